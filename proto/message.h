@@ -1,0 +1,167 @@
+/* The messages between the coordinator and a worker, as plain C.
+ *
+ *     worker               coordinator
+ *     HELLO          ->                  repeated until it is answered
+ *                    <-    ASSIGN        or REFUSE, on which the worker exits
+ *     OFFER          ->                  what the assignment costs, from headers alone
+ *                    <-    START         the memory plan, and where the other ranks are
+ *     PROGRESS ...   ->
+ *     READY          ->
+ *                    <-    PLAN          numbered from 1 in each epoch
+ *     RESULT         ->
+ *                    <-    RELEASE       the epoch is over; the worker says HELLO again
+ *
+ * From ASSIGN on, both sides send a HEARTBEAT every HEARTBEAT_MS and give up on a peer that has
+ * been silent for SILENCE_MS. A worker that cannot go on sends FAILURE. */
+#ifndef PROTO_MESSAGE_H
+#define PROTO_MESSAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/limits.h"
+#include "proto/status.h"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    HEARTBEAT_MS = 250,
+    SILENCE_MS = 4000,
+    NAME_BYTES = 128,
+    ADDRESS_BYTES = 128,
+};
+
+enum device_kind { DEVICE_CPU, DEVICE_CUDA };
+
+struct hello {
+    int32_t protocol, pid;
+    enum device_kind device;
+    char host[NAME_BYTES], device_name[NAME_BYTES];
+    char memory_id[NAME_BYTES]; /* equal for workers that draw on the same memory */
+    uint64_t shape_fingerprint;
+    uint64_t tensors_fingerprint; /* of every tensor's name, type and shape */
+};
+
+struct assignment {
+    int32_t rank, ranks;
+    int32_t max_rows; /* in one step */
+    int32_t slots;
+    int32_t context;    /* no sequence will be longer */
+    int32_t tokens;     /* head rows from this one on have no token and are never sampled */
+    bool shares_device; /* some two ranks of the group use one GPU */
+};
+
+/* How the other ranks reach this one: opaque to the coordinator, and possibly empty. */
+struct address {
+    int32_t length;
+    uint8_t bytes[ADDRESS_BYTES];
+};
+
+/* The rank will use weight_bytes + scratch_bytes + slots * slot_bytes + pages * page_bytes. */
+struct offer {
+    uint64_t weight_bytes, scratch_bytes, slot_bytes, page_bytes;
+    uint64_t available_bytes; /* of its memory_id, less a reserve */
+    struct address address;
+};
+
+struct start {
+    int32_t pages;
+    int32_t ranks;
+    struct address addresses[MAX_RANKS];
+};
+
+struct progress {
+    uint64_t done_bytes, total_bytes;
+};
+
+struct sampling {
+    float temperature; /* 0 is greedy */
+    float top_p;
+    uint64_t seed;
+    int32_t choice;
+};
+
+enum { TOKEN_SAMPLED = -1 };
+
+/* Consecutive rows of one sequence. A slot appears at most once in a plan. */
+struct segment {
+    int32_t slot;
+    int32_t position; /* of the first row: 0 starts the slot afresh, else the slot's length */
+    int32_t rows;
+    /* Pages appended to the slot's table before the step. The table must then cover every row. */
+    int32_t new_pages;
+    /* The last `output_rows` rows each yield a token and its log-probability. The token is the next
+     * row's; for the last row it is `last_target`, which may be TOKEN_SAMPLED. */
+    int32_t output_rows;
+    int32_t last_target;
+    struct sampling sampling;
+};
+
+enum index_split { INDEX_SPLIT_NONE, INDEX_SPLIT_ROWS };
+
+struct step_plan {
+    uint64_t step;
+    int32_t segment_count, token_count, page_count;
+    struct segment *segments;
+    int32_t *tokens; /* each segment's rows in turn */
+    int32_t *pages;  /* each segment's new pages in turn */
+    enum index_split index_split;
+    /* With INDEX_SPLIT_ROWS, rank r picks pools for rows [row_bounds[r], row_bounds[r + 1]).
+     * Entries past the last rank equal token_count. */
+    int32_t row_bounds[MAX_RANKS + 1];
+};
+
+struct step_result {
+    uint64_t step;
+    uint64_t digest; /* of everything gathered in this step */
+    uint64_t elapsed_us;
+    int32_t count;
+    int32_t *tokens; /* each segment's output rows in turn */
+    float *logprobs; /* NaN where the row's logits were not all finite */
+};
+
+enum message_kind {
+    MESSAGE_HELLO,
+    MESSAGE_ASSIGN,
+    MESSAGE_REFUSE,
+    MESSAGE_OFFER,
+    MESSAGE_START,
+    MESSAGE_PROGRESS,
+    MESSAGE_READY,
+    MESSAGE_PLAN,
+    MESSAGE_RESULT,
+    MESSAGE_RELEASE,
+    MESSAGE_HEARTBEAT,
+    MESSAGE_FAILURE,
+};
+
+struct message {
+    enum message_kind kind;
+    uint64_t epoch; /* 0 in HELLO and REFUSE */
+    union {
+        struct hello hello;
+        struct assignment assignment;
+        struct offer offer;
+        struct start start;
+        struct progress progress;
+        struct step_plan plan;
+        struct step_result result;
+        struct status cause; /* REFUSE and FAILURE */
+    };
+};
+
+/* The caller frees `*bytes`. */
+struct status message_encode(const struct message *message, uint8_t **bytes, size_t *length);
+
+/* Checks what a message can be checked for alone: enums, string lengths, the limits, and that a
+ * plan's counts add up. On success the message owns its arrays, until message_free(). */
+struct status message_decode(const uint8_t *bytes, size_t length, struct message *message);
+
+void message_free(struct message *message);
+
+const char *message_kind_name(enum message_kind kind);
+
+/* "cpu" or "cuda". */
+const char *device_kind_name(enum device_kind kind);
+
+#endif

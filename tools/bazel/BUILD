@@ -1,0 +1,5 @@
+config_setting(
+    name = "cuda_off",
+    define_values = {"cuda": "off"},
+    visibility = ["//visibility:public"],
+)
