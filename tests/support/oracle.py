@@ -1,0 +1,105 @@
+"""transformers' log-probabilities for a checkpoint folder: the outside reference.
+
+It dequantises with its own code, so that it shares no mistake with the checkpoint writer.
+"""
+
+import json
+import math
+import re
+import statistics
+
+import torch
+from safetensors.torch import load_file
+from transformers.models.glm5_next import Glm5NextTextConfig, Glm5NextTextModel
+
+E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+
+# From transformers' module names to the names on disk.
+RENAMES = ((r"forget_gate\.", ""), (r"(attn|ffn)_hc\.", r"hc_\1_"))
+
+
+def _read_tensors(folder, device):
+    index = folder / "model.safetensors.index.json"
+    files = {"model.safetensors"}
+    if index.exists():
+        files = set(json.loads(index.read_text())["weight_map"].values())
+    return {
+        name: tensor
+        for file in files
+        for name, tensor in load_file(folder / file, device=device).items()
+    }
+
+
+def _from_fp8(weight, scales):
+    rows, columns = weight.shape
+    spread = scales.repeat_interleave(128, dim=0).repeat_interleave(128, dim=1)
+    return weight.float() * spread[:rows, :columns]
+
+
+def _from_nvfp4(packed, scales, global_scale):
+    table = torch.tensor([*E2M1, *(-value for value in E2M1)], device=packed.device)
+    codes = torch.stack([packed % 16, packed // 16], dim=-1).flatten(1)
+    return table[codes.int()] * (scales.float() * global_scale).repeat_interleave(16, dim=1)
+
+
+def _dequantised(tensors, name):
+    if f"{name}_scale_inv" in tensors:
+        return _from_fp8(tensors[name], tensors[f"{name}_scale_inv"])
+    if f"{name}_scale_2" in tensors:
+        return _from_nvfp4(tensors[name], tensors[f"{name}_scale"], tensors[f"{name}_scale_2"])
+    return tensors[name].float()
+
+
+def _parameter(tensors, name, experts):
+    """The float32 value of transformers' parameter `name`, which may fuse several tensors."""
+    for pattern, replacement in RENAMES:
+        name = re.sub(pattern, replacement, name)
+    name = f"model.language_model.{name}"
+
+    def joined(names):
+        return torch.cat([_dequantised(tensors, part) for part in names])
+
+    if name.endswith(".conv1d.weight"):
+        return joined(name.replace("conv1d", f"{part}_conv1d") for part in "qkv")
+    if stacked := re.fullmatch(r"(.*\.experts)\.(gate_up|down)_proj", name):
+        prefix, parts = stacked[1], stacked[2].split("_")
+        names = (f"{prefix}.{e}.{part}_proj.weight" for e in range(experts) for part in parts)
+        return joined(names).unflatten(0, (experts, -1))
+    return _dequantised(tensors, name)
+
+
+class Oracle:
+    """`Glm5NextTextModel` and the head, in float32 or as transformers runs them in bfloat16."""
+
+    def __init__(self, folder, dtype=torch.float32, device="cpu"):
+        text_config = json.loads((folder / "config.json").read_text())["text_config"]
+        config = Glm5NextTextConfig(**text_config, attn_implementation="eager")
+        with torch.device("meta"):
+            self.model = Glm5NextTextModel(config).eval()
+        self.model.set_experts_implementation("eager")
+
+        tensors = _read_tensors(folder, device)
+        state = {}
+        for name in self.model.state_dict():
+            kept = any(part in name for part in self.model._keep_in_fp32_modules_strict)
+            value = _parameter(tensors, name, config.n_routed_experts)
+            state[name] = value if kept else value.to(dtype)
+        self.model.load_state_dict(state, assign=True)
+        self.head = _dequantised(tensors, "lm_head.weight").to(dtype)
+
+    @torch.no_grad()
+    def token_logprobs(self, token_ids):
+        """For each token but the first, its log-probability after those before it."""
+        # TF32 would cost a float32 run 13 of its 23 fraction bits.
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        ids = torch.tensor(token_ids, device=self.head.device)
+        hidden = self.model(input_ids=ids[None], use_cache=False).last_hidden_state[0, :-1]
+        logprobs = (hidden @ self.head.T).float().log_softmax(dim=-1)
+        return logprobs.gather(1, ids[1:, None])[:, 0].tolist()
+
+
+def median_error(logprobs, reference):
+    """NaN if any value is not finite, so that every `<` on the result fails."""
+    errors = [abs(a - b) for a, b in zip(logprobs, reference, strict=True)]
+    return statistics.median(errors) if all(map(math.isfinite, errors)) else math.nan

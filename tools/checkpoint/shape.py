@@ -1,0 +1,72 @@
+"""The sizes of a `glm5_next` model."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+# Sizes that Lockstep fixes at the real model's values.
+KDA_HEAD = 128
+CONV_TAPS = 4
+LATENT = 512
+QK_HEAD = 256
+V_HEAD = 256
+INDEX_HEADS = 32
+INDEX_HEAD = 128
+POOL = 4
+STREAMS = 4
+STREAM_MIXES = (2 + STREAMS) * STREAMS
+
+# Constants that a config may change, at the real model's values.
+RMS_EPS = 1e-5
+STREAM_EPS = 1e-6
+SINKHORN_ROUNDS = 20
+GATE_LOWER_BOUND = -5.0
+SWIGLU_LIMIT = 10.0
+ROUTED_SCALE = 2.5
+
+
+class Attention(Enum):
+    """A layer's token mixer, spelled as in `layer_types`."""
+
+    KDA = "linear_attention"
+    DSA = "deepseek_sparse_attention"
+
+
+class Mlp(Enum):
+    """A layer's channel mixer, spelled as in `mlp_layer_types`."""
+
+    DENSE = "dense"
+    MOE = "sparse"
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention: Attention
+    mlp: Mlp
+
+
+KDA_DENSE = Layer(Attention.KDA, Mlp.DENSE)
+KDA_MOE = Layer(Attention.KDA, Mlp.MOE)
+DSA_DENSE = Layer(Attention.DSA, Mlp.DENSE)
+DSA_MOE = Layer(Attention.DSA, Mlp.MOE)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Everything that a config chooses. `layers` leaves out the MTP layer."""
+
+    layers: tuple[Layer, ...]
+    vocabulary: int
+    hidden: int
+    kda_heads: int
+    dsa_heads: int
+    q_rank: int
+    index_topk: int
+    dense_width: int
+    expert_width: int
+    experts: int
+    experts_per_token: int
+    max_positions: int = 1 << 20
+    mtp: bool = False
+
+    def layers_with(self, attention: Attention) -> list[int]:
+        return [index for index, layer in enumerate(self.layers) if layer.attention is attention]
