@@ -6,12 +6,78 @@ package(default_visibility = [
 
 cc_library(
     name = "base",
-    srcs = ["status.c"],
+    srcs = [
+        "log.c",
+        "status.c",
+    ],
     hdrs = [
         "alloc.h",
         "clock.h",
         "limits.h",
+        "log.h",
         "slice.h",
         "status.h",
+        "version.h",
+    ],
+)
+
+cc_library(
+    name = "json_file",
+    srcs = ["json_file.c"],
+    hdrs = ["json_file.h"],
+    linkopts = ["-ljansson"],
+    deps = [":base"],
+)
+
+cc_library(
+    name = "options",
+    srcs = ["options.c"],
+    hdrs = ["options.h"],
+    deps = [":base"],
+)
+
+cc_library(
+    name = "shape",
+    srcs = ["shape.c"],
+    hdrs = ["shape.h"],
+    linkopts = ["-lxxhash"],
+    deps = [
+        ":base",
+        ":json_file",
+    ],
+)
+
+genrule(
+    name = "wire",
+    srcs = ["messages.proto"],
+    outs = [
+        "messages.pb-c.c",
+        "messages.pb-c.h",
+    ],
+    cmd = "protoc-c --c_out=$(GENDIR) $<",
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "message",
+    srcs = [
+        "message.c",
+        "message_decode.c",
+        "message_encode.c",
+        ":wire",
+    ],
+    hdrs = ["message.h"],
+    linkopts = ["-lprotobuf-c"],
+    deps = [":base"],
+)
+
+cc_library(
+    name = "link",
+    srcs = ["link.c"],
+    hdrs = ["link.h"],
+    linkopts = ["-lzmq"],
+    deps = [
+        ":base",
+        ":message",
     ],
 )

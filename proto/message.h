@@ -31,6 +31,9 @@ enum {
     ADDRESS_BYTES = 128,
 };
 
+/* The most that an offer may ask for any one thing, so that a memory plan cannot overflow. */
+#define MAX_OFFER_BYTES (UINT64_C(1) << 48)
+
 enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
 struct hello {

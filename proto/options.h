@@ -15,6 +15,7 @@ enum option_kind {
     OPTION_INTEGER, /* int32_t, from `least` to `most` */
     OPTION_NUMBER,  /* double, from `least` to `most` */
     OPTION_CHOICE,  /* int32_t, an index into `choices` */
+    OPTION_LONG,    /* int64_t, from `least` to `most` */
 };
 
 struct option_spec {
@@ -23,7 +24,8 @@ struct option_spec {
     void *value; /* holds the default beforehand */
     const char *placeholder, *help;
     double least, most;
-    const char *const *choices; /* ends with NULL */
+    /* Ends with NULL. An OPTION_INTEGER may have such words too: word i stores -1 - i. */
+    const char *const *choices;
 };
 
 struct operands {
@@ -32,7 +34,9 @@ struct operands {
     bool wants_help; /* --help or -h was given */
 };
 
-/* Parses argv[1..]. A bad value, an unknown flag or a missing value is named. */
+/* Parses argv[1..]. A bad value, an unknown flag or a missing value is named. Flags cannot be
+ * abbreviated, since a new flag would then break scripts. Operands point into the reordered argv.
+ */
 struct status options_parse(const struct option_spec *table, int argc, char **argv,
                             struct operands *operands);
 

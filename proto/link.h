@@ -1,0 +1,39 @@
+/* Messages over ZeroMQ, one a frame. No call here waits. Close a socket with zmq_close(), which
+ * gives queued messages a moment to leave when the context ends. */
+#ifndef PROTO_LINK_H
+#define PROTO_LINK_H
+
+#include "proto/message.h"
+
+enum { PEER_ID_BYTES = 255, ENDPOINT_BYTES = 256 };
+
+/* A worker's end: a DEALER with an identity of its own. It keeps connecting until the coordinator
+ * is there. */
+struct status link_connect(void *context, const char *endpoint, void **socket);
+
+/* A full queue is an error, except for HELLO and HEARTBEAT, which are repeated anyway. */
+struct status link_send(void *socket, const struct message *message);
+
+/* Sets `*received` if `*message` was filled; the caller then frees it. STATUS_INVALID means that a
+ * malformed message was dropped, and the socket is still good. */
+struct status link_receive(void *socket, struct message *message, bool *received);
+
+struct peer_id {
+    uint8_t length;
+    uint8_t bytes[PEER_ID_BYTES];
+};
+
+bool peer_id_equal(const struct peer_id *a, const struct peer_id *b);
+
+/* The coordinator's end: a ROUTER. `bound` is the endpoint with any wildcard port filled in. */
+struct status link_listen(void *context, const char *endpoint, void **socket,
+                          char bound[ENDPOINT_BYTES]);
+
+/* As link_send(). A peer that is not connected gives STATUS_IO. */
+struct status link_send_to(void *socket, const struct peer_id *peer, const struct message *message);
+
+/* As link_receive(). `*peer` is also set for a malformed message. */
+struct status link_receive_from(void *socket, struct peer_id *peer, struct message *message,
+                                bool *received);
+
+#endif

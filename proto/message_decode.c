@@ -1,0 +1,276 @@
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "proto/alloc.h"
+#include "proto/message.h"
+#include "proto/messages.pb-c.h"
+
+static struct status check_range(const char *name, int64_t value, int64_t least, int64_t most) {
+    if (value >= least && value <= most)
+        return status_ok();
+    return status_error(STATUS_INVALID, "%s is %" PRId64 ", outside %" PRId64 " to %" PRId64, name,
+                        value, least, most);
+}
+
+static struct status check_ids(const char *name, const int32_t *ids, size_t count, int32_t limit) {
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] < 0 || ids[i] >= limit)
+            return check_range(name, ids[i], 0, limit - 1);
+    return status_ok();
+}
+
+static void *duplicate(const void *items, size_t count, size_t item_bytes) {
+    void *copy = allocate(count, item_bytes);
+    if (count > 0)
+        memcpy(copy, items, count * item_bytes);
+    return copy;
+}
+
+static struct status take_text(const char *name, const char *text, char *out, size_t capacity) {
+    size_t length = strlen(text);
+    if (length >= capacity)
+        return status_error(STATUS_INVALID, "%s is longer than %zu bytes", name, capacity - 1);
+    memcpy(out, text, length + 1);
+    return status_ok();
+}
+
+static struct status take_address(ProtobufCBinaryData in, struct address *address) {
+    TRY(check_range("an address's length", (int64_t)in.len, 0, ADDRESS_BYTES));
+    address->length = (int32_t)in.len;
+    if (in.len > 0)
+        memcpy(address->bytes, in.data, in.len);
+    return status_ok();
+}
+
+static struct status take_cause(const Wire__Cause *in, struct status *cause) {
+    TRY(check_range("code", in->code, STATUS_INVALID, STATUS_ABORTED));
+    cause->code = (enum status_code)in->code;
+    return take_text("text", in->text, cause->message, sizeof cause->message);
+}
+
+static struct status take_hello(const Wire__Hello *in, struct hello *hello) {
+    hello->protocol = in->protocol;
+    hello->pid = in->pid;
+    hello->shape_fingerprint = in->shape_fingerprint;
+    hello->tensors_fingerprint = in->tensors_fingerprint;
+    /* Another version may know other devices, and must still be told that it differs. */
+    if (in->protocol == PROTOCOL_VERSION)
+        TRY(check_range("device", in->device, DEVICE_CPU, DEVICE_CUDA));
+    hello->device = in->device == DEVICE_CUDA ? DEVICE_CUDA : DEVICE_CPU;
+    TRY(take_text("host", in->host, hello->host, NAME_BYTES));
+    TRY(take_text("device_name", in->device_name, hello->device_name, NAME_BYTES));
+    return take_text("memory_id", in->memory_id, hello->memory_id, NAME_BYTES);
+}
+
+static struct status take_assignment(const Wire__Assignment *in, struct assignment *assignment) {
+    TRY(check_range("ranks", in->ranks, 1, MAX_RANKS));
+    TRY(check_range("rank", in->rank, 0, in->ranks - 1));
+    TRY(check_range("max_rows", in->max_rows, 1, MAX_STEP_ROWS));
+    TRY(check_range("slots", in->slots, 1, MAX_SLOTS));
+    TRY(check_range("context", in->context, 1, MAX_CONTEXT));
+    TRY(check_range("tokens", in->tokens, 1, MAX_VOCABULARY));
+    *assignment = (struct assignment){.rank = in->rank,
+                                      .ranks = in->ranks,
+                                      .max_rows = in->max_rows,
+                                      .slots = in->slots,
+                                      .context = in->context,
+                                      .tokens = in->tokens,
+                                      .shares_device = in->shares_device};
+    return status_ok();
+}
+
+static struct status take_offer(const Wire__Offer *in, struct offer *offer) {
+    if (in->weight_bytes > MAX_OFFER_BYTES || in->scratch_bytes > MAX_OFFER_BYTES ||
+        in->slot_bytes > MAX_OFFER_BYTES || in->page_bytes > MAX_OFFER_BYTES)
+        return status_error(STATUS_INVALID, "a cost is over %" PRIu64 " bytes", MAX_OFFER_BYTES);
+    offer->weight_bytes = in->weight_bytes;
+    offer->scratch_bytes = in->scratch_bytes;
+    offer->slot_bytes = in->slot_bytes;
+    offer->page_bytes = in->page_bytes;
+    offer->available_bytes = in->available_bytes;
+    return take_address(in->address, &offer->address);
+}
+
+static struct status take_start(const Wire__Start *in, struct start *start) {
+    TRY(check_range("pages", in->pages, 1, MAX_PAGES));
+    TRY(check_range("the number of addresses", (int64_t)in->n_addresses, 1, MAX_RANKS));
+    start->pages = in->pages;
+    start->ranks = (int32_t)in->n_addresses;
+    for (int32_t rank = 0; rank < start->ranks; rank++)
+        TRY(take_address(in->addresses[rank], &start->addresses[rank]));
+    return status_ok();
+}
+
+static struct status check_segment(const Wire__Segment *in) {
+    TRY(check_range("slot", in->slot, 0, MAX_SLOTS - 1));
+    TRY(check_range("rows", in->rows, 1, MAX_STEP_ROWS));
+    TRY(check_range("position", in->position, 0, MAX_CONTEXT - in->rows));
+    TRY(check_range("new_pages", in->new_pages, 0, MAX_CONTEXT / PAGE_TOKENS));
+    TRY(check_range("output_rows", in->output_rows, 0, in->rows));
+    TRY(check_range("last_target", in->last_target, TOKEN_SAMPLED, MAX_VOCABULARY - 1));
+    TRY(check_range("choice", in->choice, 0, INT32_MAX));
+    if (!isfinite(in->temperature) || in->temperature < 0)
+        return status_error(STATUS_INVALID, "temperature is %g", in->temperature);
+    if (!(in->top_p >= 0 && in->top_p <= 1))
+        return status_error(STATUS_INVALID, "top_p is %g", in->top_p);
+    return status_ok();
+}
+
+static struct status check_segments(const Wire__Plan *in) {
+    TRY(check_range("the number of segments", (int64_t)in->n_segments, 1, MAX_SLOTS));
+    bool slot_seen[MAX_SLOTS] = {false};
+    size_t rows = 0, pages = 0;
+    for (size_t i = 0; i < in->n_segments; i++) {
+        const Wire__Segment *segment = in->segments[i];
+        struct status status = check_segment(segment);
+        if (failed(status))
+            return status_within(status, "segment %zu", i);
+        if (slot_seen[segment->slot])
+            return status_error(STATUS_INVALID, "slot %d appears twice", segment->slot);
+        slot_seen[segment->slot] = true;
+        rows += (size_t)segment->rows;
+        pages += (size_t)segment->new_pages;
+    }
+    if (rows != in->n_tokens)
+        return status_error(STATUS_INVALID, "%zu tokens for %zu rows", in->n_tokens, rows);
+    if (pages != in->n_pages)
+        return status_error(STATUS_INVALID, "%zu pages where the segments add %zu", in->n_pages,
+                            pages);
+    return check_range("the number of rows", (int64_t)rows, 1, MAX_STEP_ROWS);
+}
+
+static struct status take_split(const Wire__Plan *in, struct step_plan *plan) {
+    TRY(check_range("index_split", in->index_split, INDEX_SPLIT_NONE, INDEX_SPLIT_ROWS));
+    plan->index_split = (enum index_split)in->index_split;
+    if (plan->index_split == INDEX_SPLIT_NONE)
+        return status_ok();
+    bool rising = in->n_row_bounds == MAX_RANKS + 1 && in->row_bounds[0] == 0 &&
+                  in->row_bounds[MAX_RANKS] == (int32_t)in->n_tokens;
+    for (int32_t rank = 0; rising && rank < MAX_RANKS; rank++)
+        rising = in->row_bounds[rank] <= in->row_bounds[rank + 1];
+    if (!rising)
+        return status_error(STATUS_INVALID, "row_bounds must rise from 0 to %zu in %d entries",
+                            in->n_tokens, MAX_RANKS + 1);
+    memcpy(plan->row_bounds, in->row_bounds, sizeof plan->row_bounds);
+    return status_ok();
+}
+
+static struct segment take_segment(const Wire__Segment *in) {
+    return (struct segment){.slot = in->slot,
+                            .position = in->position,
+                            .rows = in->rows,
+                            .new_pages = in->new_pages,
+                            .output_rows = in->output_rows,
+                            .last_target = in->last_target,
+                            .sampling = {in->temperature, in->top_p, in->seed, in->choice}};
+}
+
+static struct status take_plan(const Wire__Plan *in, struct step_plan *plan) {
+    TRY(check_segments(in));
+    TRY(check_ids("a token", in->tokens, in->n_tokens, MAX_VOCABULARY));
+    TRY(check_ids("a page", in->pages, in->n_pages, MAX_PAGES));
+    TRY(take_split(in, plan));
+    plan->step = in->step;
+    plan->segment_count = (int32_t)in->n_segments;
+    plan->token_count = (int32_t)in->n_tokens;
+    plan->page_count = (int32_t)in->n_pages;
+    plan->tokens = duplicate(in->tokens, in->n_tokens, sizeof *in->tokens);
+    plan->pages = duplicate(in->pages, in->n_pages, sizeof *in->pages);
+    plan->segments = allocate(in->n_segments, sizeof *plan->segments);
+    for (size_t i = 0; i < in->n_segments; i++)
+        plan->segments[i] = take_segment(in->segments[i]);
+    return status_ok();
+}
+
+static struct status take_result(const Wire__Result *in, struct step_result *result) {
+    TRY(check_range("the number of tokens", (int64_t)in->n_tokens, 0, MAX_STEP_ROWS));
+    if (in->n_logprobs != in->n_tokens)
+        return status_error(STATUS_INVALID, "%zu log-probabilities for %zu tokens", in->n_logprobs,
+                            in->n_tokens);
+    /* A row without finite logits has no token worth checking. */
+    for (size_t i = 0; i < in->n_tokens; i++)
+        if (!isnan(in->logprobs[i]))
+            TRY(check_ids("a token", &in->tokens[i], 1, MAX_VOCABULARY));
+    result->step = in->step;
+    result->digest = in->digest;
+    result->elapsed_us = in->elapsed_us;
+    result->count = (int32_t)in->n_tokens;
+    result->tokens = duplicate(in->tokens, in->n_tokens, sizeof *in->tokens);
+    result->logprobs = duplicate(in->logprobs, in->n_logprobs, sizeof *in->logprobs);
+    return status_ok();
+}
+
+static bool find_kind(Wire__Envelope__BodyCase body, enum message_kind *kind) {
+    static const Wire__Envelope__BodyCase bodies[] = {
+        [MESSAGE_HELLO] = WIRE__ENVELOPE__BODY_HELLO,
+        [MESSAGE_ASSIGN] = WIRE__ENVELOPE__BODY_ASSIGN,
+        [MESSAGE_REFUSE] = WIRE__ENVELOPE__BODY_REFUSE,
+        [MESSAGE_OFFER] = WIRE__ENVELOPE__BODY_OFFER,
+        [MESSAGE_START] = WIRE__ENVELOPE__BODY_START,
+        [MESSAGE_PROGRESS] = WIRE__ENVELOPE__BODY_PROGRESS,
+        [MESSAGE_READY] = WIRE__ENVELOPE__BODY_READY,
+        [MESSAGE_PLAN] = WIRE__ENVELOPE__BODY_PLAN,
+        [MESSAGE_RESULT] = WIRE__ENVELOPE__BODY_RESULT,
+        [MESSAGE_RELEASE] = WIRE__ENVELOPE__BODY_RELEASE,
+        [MESSAGE_HEARTBEAT] = WIRE__ENVELOPE__BODY_HEARTBEAT,
+        [MESSAGE_FAILURE] = WIRE__ENVELOPE__BODY_FAILURE,
+    };
+    for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
+        if (bodies[i] == body) {
+            *kind = (enum message_kind)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Allocates only once every check has passed. */
+static struct status take_body(const Wire__Envelope *in, struct message *message) {
+    switch (message->kind) {
+    case MESSAGE_HELLO:
+        return take_hello(in->hello, &message->hello);
+    case MESSAGE_ASSIGN:
+        return take_assignment(in->assign, &message->assignment);
+    case MESSAGE_REFUSE:
+        return take_cause(in->refuse, &message->cause);
+    case MESSAGE_OFFER:
+        return take_offer(in->offer, &message->offer);
+    case MESSAGE_START:
+        return take_start(in->start, &message->start);
+    case MESSAGE_PROGRESS:
+        message->progress = (struct progress){in->progress->done_bytes, in->progress->total_bytes};
+        break;
+    case MESSAGE_PLAN:
+        return take_plan(in->plan, &message->plan);
+    case MESSAGE_RESULT:
+        return take_result(in->result, &message->result);
+    case MESSAGE_FAILURE:
+        return take_cause(in->failure, &message->cause);
+    case MESSAGE_READY:
+    case MESSAGE_RELEASE:
+    case MESSAGE_HEARTBEAT:
+        break;
+    }
+    return status_ok();
+}
+
+struct status message_decode(const uint8_t *bytes, size_t length, struct message *message) {
+    memset(message, 0, sizeof *message);
+    if (length > MAX_MESSAGE_BYTES)
+        return status_error(STATUS_INVALID, "malformed message: %zu bytes, over the limit of %d",
+                            length, MAX_MESSAGE_BYTES);
+    Wire__Envelope *in = wire__envelope__unpack(NULL, length, bytes);
+    if (in == NULL)
+        return status_error(STATUS_INVALID, "malformed message: its %zu bytes do not parse",
+                            length);
+    message->epoch = in->epoch;
+    struct status status;
+    if (find_kind(in->body_case, &message->kind))
+        status = status_within(take_body(in, message), "malformed %s message",
+                               message_kind_name(message->kind));
+    else
+        status = status_error(STATUS_INVALID, "malformed message: it is of no known kind");
+    wire__envelope__free_unpacked(in, NULL);
+    return status;
+}

@@ -1,0 +1,200 @@
+#include "proto/alloc.h"
+#include "proto/message.h"
+#include "proto/messages.pb-c.h"
+
+/* The wire structs only borrow the message's strings and arrays, though they are not const. */
+struct wire {
+    Wire__Envelope envelope;
+    union {
+        Wire__Empty empty;
+        Wire__Cause cause;
+        Wire__Hello hello;
+        Wire__Assignment assignment;
+        Wire__Offer offer;
+        Wire__Start start;
+        Wire__Progress progress;
+        Wire__Plan plan;
+        Wire__Result result;
+    };
+    ProtobufCBinaryData addresses[MAX_RANKS];
+    Wire__Segment segments[MAX_SLOTS], *segment_list[MAX_SLOTS];
+};
+
+static ProtobufCBinaryData put_address(const struct address *address) {
+    INVARIANT(address->length >= 0 && address->length <= ADDRESS_BYTES);
+    return (ProtobufCBinaryData){(size_t)address->length, (uint8_t *)address->bytes};
+}
+
+static Wire__Empty *put_empty(struct wire *wire) {
+    wire__empty__init(&wire->empty);
+    return &wire->empty;
+}
+
+static Wire__Cause *put_cause(struct wire *wire, const struct status *cause) {
+    wire__cause__init(&wire->cause);
+    wire->cause.code = (int32_t)cause->code;
+    wire->cause.text = (char *)cause->message;
+    return &wire->cause;
+}
+
+static Wire__Hello *put_hello(struct wire *wire, const struct hello *hello) {
+    Wire__Hello *out = &wire->hello;
+    wire__hello__init(out);
+    out->protocol = hello->protocol;
+    out->pid = hello->pid;
+    out->device = (int32_t)hello->device;
+    out->host = (char *)hello->host;
+    out->device_name = (char *)hello->device_name;
+    out->memory_id = (char *)hello->memory_id;
+    out->shape_fingerprint = hello->shape_fingerprint;
+    out->tensors_fingerprint = hello->tensors_fingerprint;
+    return out;
+}
+
+static Wire__Assignment *put_assignment(struct wire *wire, const struct assignment *assignment) {
+    Wire__Assignment *out = &wire->assignment;
+    wire__assignment__init(out);
+    out->rank = assignment->rank;
+    out->ranks = assignment->ranks;
+    out->max_rows = assignment->max_rows;
+    out->slots = assignment->slots;
+    out->context = assignment->context;
+    out->tokens = assignment->tokens;
+    out->shares_device = assignment->shares_device;
+    return out;
+}
+
+static Wire__Offer *put_offer(struct wire *wire, const struct offer *offer) {
+    Wire__Offer *out = &wire->offer;
+    wire__offer__init(out);
+    out->weight_bytes = offer->weight_bytes;
+    out->scratch_bytes = offer->scratch_bytes;
+    out->slot_bytes = offer->slot_bytes;
+    out->page_bytes = offer->page_bytes;
+    out->available_bytes = offer->available_bytes;
+    out->address = put_address(&offer->address);
+    return out;
+}
+
+static Wire__Start *put_start(struct wire *wire, const struct start *start) {
+    INVARIANT(start->ranks >= 0 && start->ranks <= MAX_RANKS);
+    for (int32_t rank = 0; rank < start->ranks; rank++)
+        wire->addresses[rank] = put_address(&start->addresses[rank]);
+    wire__start__init(&wire->start);
+    wire->start.pages = start->pages;
+    wire->start.n_addresses = (size_t)start->ranks;
+    wire->start.addresses = wire->addresses;
+    return &wire->start;
+}
+
+static Wire__Progress *put_progress(struct wire *wire, const struct progress *progress) {
+    wire__progress__init(&wire->progress);
+    wire->progress.done_bytes = progress->done_bytes;
+    wire->progress.total_bytes = progress->total_bytes;
+    return &wire->progress;
+}
+
+static Wire__Segment *put_segment(Wire__Segment *out, const struct segment *segment) {
+    wire__segment__init(out);
+    out->slot = segment->slot;
+    out->position = segment->position;
+    out->rows = segment->rows;
+    out->new_pages = segment->new_pages;
+    out->output_rows = segment->output_rows;
+    out->last_target = segment->last_target;
+    out->temperature = segment->sampling.temperature;
+    out->top_p = segment->sampling.top_p;
+    out->seed = segment->sampling.seed;
+    out->choice = segment->sampling.choice;
+    return out;
+}
+
+static Wire__Plan *put_plan(struct wire *wire, const struct step_plan *plan) {
+    INVARIANT(plan->segment_count >= 0 && plan->segment_count <= MAX_SLOTS);
+    for (int32_t i = 0; i < plan->segment_count; i++)
+        wire->segment_list[i] = put_segment(&wire->segments[i], &plan->segments[i]);
+    Wire__Plan *out = &wire->plan;
+    wire__plan__init(out);
+    out->step = plan->step;
+    out->n_segments = (size_t)plan->segment_count;
+    out->segments = wire->segment_list;
+    out->n_tokens = (size_t)plan->token_count;
+    out->tokens = plan->tokens;
+    out->n_pages = (size_t)plan->page_count;
+    out->pages = plan->pages;
+    out->index_split = (int32_t)plan->index_split;
+    out->n_row_bounds = plan->index_split == INDEX_SPLIT_ROWS ? MAX_RANKS + 1 : 0;
+    out->row_bounds = (int32_t *)plan->row_bounds;
+    return out;
+}
+
+static Wire__Result *put_result(struct wire *wire, const struct step_result *result) {
+    Wire__Result *out = &wire->result;
+    wire__result__init(out);
+    out->step = result->step;
+    out->digest = result->digest;
+    out->elapsed_us = result->elapsed_us;
+    out->n_tokens = out->n_logprobs = (size_t)result->count;
+    out->tokens = result->tokens;
+    out->logprobs = result->logprobs;
+    return out;
+}
+
+static Wire__Envelope__BodyCase put_body(struct wire *wire, const struct message *message) {
+    Wire__Envelope *out = &wire->envelope;
+    switch (message->kind) {
+    case MESSAGE_HELLO:
+        out->hello = put_hello(wire, &message->hello);
+        return WIRE__ENVELOPE__BODY_HELLO;
+    case MESSAGE_ASSIGN:
+        out->assign = put_assignment(wire, &message->assignment);
+        return WIRE__ENVELOPE__BODY_ASSIGN;
+    case MESSAGE_REFUSE:
+        out->refuse = put_cause(wire, &message->cause);
+        return WIRE__ENVELOPE__BODY_REFUSE;
+    case MESSAGE_OFFER:
+        out->offer = put_offer(wire, &message->offer);
+        return WIRE__ENVELOPE__BODY_OFFER;
+    case MESSAGE_START:
+        out->start = put_start(wire, &message->start);
+        return WIRE__ENVELOPE__BODY_START;
+    case MESSAGE_PROGRESS:
+        out->progress = put_progress(wire, &message->progress);
+        return WIRE__ENVELOPE__BODY_PROGRESS;
+    case MESSAGE_READY:
+        out->ready = put_empty(wire);
+        return WIRE__ENVELOPE__BODY_READY;
+    case MESSAGE_PLAN:
+        out->plan = put_plan(wire, &message->plan);
+        return WIRE__ENVELOPE__BODY_PLAN;
+    case MESSAGE_RESULT:
+        out->result = put_result(wire, &message->result);
+        return WIRE__ENVELOPE__BODY_RESULT;
+    case MESSAGE_RELEASE:
+        out->release = put_empty(wire);
+        return WIRE__ENVELOPE__BODY_RELEASE;
+    case MESSAGE_HEARTBEAT:
+        out->heartbeat = put_empty(wire);
+        return WIRE__ENVELOPE__BODY_HEARTBEAT;
+    case MESSAGE_FAILURE:
+        out->failure = put_cause(wire, &message->cause);
+        return WIRE__ENVELOPE__BODY_FAILURE;
+    }
+    invariant_broken(__FILE__, __LINE__, "the message has a kind");
+}
+
+struct status message_encode(const struct message *message, uint8_t **bytes, size_t *length) {
+    struct wire wire;
+    wire__envelope__init(&wire.envelope);
+    wire.envelope.epoch = message->epoch;
+    wire.envelope.body_case = put_body(&wire, message);
+
+    *bytes = NULL;
+    *length = wire__envelope__get_packed_size(&wire.envelope);
+    if (*length > MAX_MESSAGE_BYTES)
+        return status_error(STATUS_EXHAUSTED, "a %s of %zu bytes is over the limit of %d",
+                            message_kind_name(message->kind), *length, MAX_MESSAGE_BYTES);
+    *bytes = allocate(*length, 1);
+    wire__envelope__pack(&wire.envelope, *bytes);
+    return status_ok();
+}
