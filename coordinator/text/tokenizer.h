@@ -9,7 +9,7 @@
 
 #include "proto/status.h"
 
-enum { TOKEN_NONE = -1, MAX_TEXT_BYTES = 1 << 28 };
+enum { TOKEN_NONE = -1, MAX_TEXT_BYTES = 64 << 20 };
 
 struct tokenizer;
 
