@@ -17,7 +17,15 @@ from tools.checkpoint import config
 from tools.checkpoint.files import write_json, write_tensors
 from tools.checkpoint.inventory import inventory, layer_prefix
 from tools.checkpoint.quantise import quantise_fp8, quantise_nvfp4
-from tools.checkpoint.shape import DSA_DENSE, DSA_MOE, KDA_DENSE, KDA_MOE, Attention, Shape
+from tools.checkpoint.shape import (
+    DSA_DENSE,
+    DSA_MOE,
+    KDA_DENSE,
+    KDA_MOE,
+    REAL_FOUR_LAYERS,
+    Attention,
+    Shape,
+)
 from tools.checkpoint.tokenizer import ADDED_TOKENS, SPARE_ROWS, stop_ids, train_tokenizer
 
 # Head counts and widths that no rank count from 2 to 4 divides evenly.
@@ -38,19 +46,7 @@ SHAPES = {
     "small": _SMALL,
     "small-7-5": replace(_SMALL, kda_heads=7, dsa_heads=5),
     "dsa-first": replace(_SMALL, layers=(DSA_DENSE, KDA_MOE, DSA_MOE), kda_heads=7, dsa_heads=5),
-    "real": Shape(
-        layers=(KDA_DENSE, KDA_MOE, KDA_MOE, DSA_MOE),
-        vocabulary=4096,
-        hidden=4096,
-        kda_heads=64,
-        dsa_heads=64,
-        q_rank=1536,
-        index_topk=512,
-        dense_width=12288,
-        expert_width=2048,
-        experts=16,
-        experts_per_token=8,
-    ),
+    "real": replace(REAL_FOUR_LAYERS, vocabulary=4096, index_topk=512, experts=16),
 }
 
 # The linears that the official FP8 pack and NVIDIA's NVFP4 pack quantise.
@@ -118,7 +114,7 @@ def _quantization_config(shape, pack):
     return config.fp8_quantization(plain) if pack == "fp8" else config.nvfp4_quantization(plain)
 
 
-def _random_tokenizer(head_rows, seed):
+def random_tokenizer(head_rows, seed=0):
     rng = random.Random(seed)
     words = ("".join(rng.choices(string.ascii_lowercase, k=6)) for _ in range(head_rows))
     return train_tokenizer([" ".join(words)], head_rows)
@@ -135,7 +131,7 @@ def write_random_checkpoint(
             tensors[name] = torch.full(dims, torch.nan, dtype=torch.bfloat16)
     write_tensors(folder, tensors, shards)
 
-    tokenizer = _random_tokenizer(shape.vocabulary, seed)
+    tokenizer = random_tokenizer(shape.vocabulary, seed)
     tokenizer.save(str(folder / "tokenizer.json"))
     stops = stop_ids(tokenizer)
     quantization = _quantization_config(shape, pack)

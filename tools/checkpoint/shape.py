@@ -70,3 +70,19 @@ class Shape:
 
     def layers_with(self, attention: Attention) -> list[int]:
         return [index for index, layer in enumerate(self.layers) if layer.attention is attention]
+
+
+# GLM-5.3-Flash cut down to four layers that hold every kind of block.
+REAL_FOUR_LAYERS = Shape(
+    layers=(KDA_DENSE, KDA_MOE, KDA_MOE, DSA_MOE),
+    vocabulary=154880,
+    hidden=4096,
+    kda_heads=64,
+    dsa_heads=64,
+    q_rank=1536,
+    index_topk=2048,
+    dense_width=12288,
+    expert_width=2048,
+    experts=288,
+    experts_per_token=8,
+)

@@ -1,5 +1,6 @@
 """Byte-level BPE tokenizers with GLM's splitting rule and added tokens."""
 
+import re
 from collections.abc import Iterable
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -51,7 +52,8 @@ def train_tokenizer(texts: Iterable[str], head_rows: int) -> Tokenizer:
     trainer = trainers.BpeTrainer(
         vocab_size=learned, initial_alphabet=alphabet, show_progress=False
     )
-    tokenizer.train_from_iterator(texts, trainer)
+    added = re.compile("|".join(map(re.escape, ADDED_TOKENS)))
+    tokenizer.train_from_iterator((part for text in texts for part in added.split(text)), trainer)
     if tokenizer.get_vocab_size() != learned:
         raise ValueError(f"the texts give {tokenizer.get_vocab_size()} tokens, not {learned}")
     tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in SPECIAL_TOKENS])

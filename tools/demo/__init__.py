@@ -1,0 +1,1 @@
+"""Trains the demo model in deploy/demo. Its README gives the commands."""
