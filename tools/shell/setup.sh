@@ -1,0 +1,197 @@
+# shellcheck shell=bash
+# Finds what the scripts need, and installs what is missing. Sourced, not run.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
+VENV=$CACHE/venv
+BAZEL_VERSION=$(<"$ROOT/.bazelversion")
+BUILDIFIER_VERSION=8.5.1
+
+BUILD_PACKAGES=(
+    gcc g++ libc6-dev patchelf protobuf-c-compiler
+    libevent-dev libjansson-dev libpcre2-dev libprotobuf-c-dev libxxhash-dev libzmq3-dev
+)
+
+say() {
+    printf 'lockstep: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+has_gpu() {
+    have nvidia-smi && [[ $(nvidia-smi -L 2>/dev/null) == "GPU "* ]]
+}
+
+# Runs a command while no other script is installing the thing called $1.
+with_lock() {
+    mkdir -p "$CACHE" && (flock 9 && "${@:2}") 9>"$CACHE/$1.lock"
+}
+
+apt_get() {
+    local as_root=()
+    if ((EUID != 0)); then
+        have sudo || die "that needs root, and there is no sudo; install them and run this again"
+        as_root=(sudo)
+    fi
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+need_packages() {
+    if ! have apt-get; then
+        say "this is not Debian or Ubuntu; assuming that it has the equivalents of: $*"
+        return
+    fi
+    local package missing=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    say "installing with apt-get: ${missing[*]}"
+    apt_get update || say "apt-get update failed; trying the lists that are there"
+    apt_get install -y --no-install-recommends "${missing[@]}" ||
+        die "could not install ${missing[*]}"
+}
+
+# For programs whose Debian package has the same name.
+need_programs() {
+    local program missing=()
+    for program in "$@"; do
+        have "$program" || missing+=("$program")
+    done
+    ((${#missing[@]} == 0)) || need_packages "${missing[@]}"
+}
+
+# Where tools/bazel/cuda_toolkit.bzl looks.
+cuda_home() {
+    if [[ -v CUDA_HOME ]]; then
+        echo "$CUDA_HOME"
+    elif have nvcc; then
+        dirname "$(dirname "$(realpath "$(command -v nvcc)")")"
+    else
+        echo /usr/local/cuda
+    fi
+}
+
+has_cuda_toolkit() {
+    [[ -x $(cuda_home)/bin/nvcc ]]
+}
+
+need_nccl_header() {
+    local top
+    for top in "$(cuda_home)" /usr /usr/local; do
+        [[ ! -f $top/include/nccl.h ]] || return 0
+    done
+    say "the CUDA build needs NCCL; CUDA_HOME=none builds for the CPU alone"
+    need_packages libnccl-dev
+}
+
+install_from_conda_forge() {
+    local name=$1 version=$2 conda
+    for conda in micromamba mamba conda; do
+        have "$conda" || continue
+        say "installing $name $version from conda-forge into $CACHE/$name"
+        "$conda" create -y -q -p "$CACHE/$name" --override-channels -c conda-forge \
+            "$name=$version" >&2
+        return
+    done
+    return 1
+}
+
+install_from_release() {
+    local name=$1 version=$2 program=$CACHE/$1/bin/$1 sha256 url
+    read -r sha256 url < <(awk -v wanted="$name $version $(uname -m)" \
+        '$1 " " $2 " " $3 == wanted { print $4, $5 }' "$ROOT/tools/shell/releases.txt") ||
+        die "tools/shell/releases.txt lists no $name $version for $(uname -m)"
+    need_packages ca-certificates curl
+    say "downloading $url to $program"
+    curl --fail --location --silent --show-error --create-dirs -o "$program.part" "$url" &&
+        sha256sum --check --quiet <<<"$sha256  $program.part" >&2 &&
+        chmod +x "$program.part" && mv "$program.part" "$program"
+}
+
+# install_program NAME VERSION leaves $CACHE/NAME/bin/NAME at that version.
+install_program() {
+    local name=$1 version=$2 stamp=$CACHE/$1/.installed-$2
+    [[ ! -e $stamp ]] || return 0
+    if [[ $("$CACHE/$name/bin/$name" --version 2>/dev/null) != *"$version"* ]]; then
+        # Bazel leaves read-only folders behind.
+        [[ ! -e $CACHE/$name ]] || chmod -R u+w "$CACHE/$name"
+        rm -rf "${CACHE:?}/$name"
+        install_from_conda_forge "$name" "$version" ||
+            { rm -rf "${CACHE:?}/$name" && install_from_release "$name" "$version"; } || return
+    fi
+    touch "$stamp"
+}
+
+need_bazel() {
+    if have bazel && [[ $(cd "$ROOT" && bazel --version 2>/dev/null) == *" $BAZEL_VERSION"* ]]; then
+        BAZEL=(bazel)
+        return
+    fi
+    local prefix=$CACHE/bazel
+    with_lock bazel install_program bazel "$BAZEL_VERSION" ||
+        die "could not install Bazel $BAZEL_VERSION; put it on PATH and run this again"
+    BAZEL=("$prefix/bin/bazel")
+    # conda-forge's wrapper does just this, but it also splits arguments at their spaces.
+    if [[ -x $prefix/bin/bazel-real ]]; then
+        BAZEL=(env "JAVA_HOME=$prefix/lib/jvm" "$prefix/bin/bazel-real"
+            --output_user_root "$prefix/share/bazel")
+    fi
+}
+
+# Afterwards run_bazel can build the programs.
+need_build_tools() {
+    need_packages "${BUILD_PACKAGES[@]}"
+    ! has_cuda_toolkit || need_nccl_header
+    need_bazel
+}
+
+run_bazel() {
+    (cd "$ROOT" && "${BAZEL[@]}" "$@")
+}
+
+# Sets BUILDIFIER.
+need_buildifier() {
+    BUILDIFIER=$(command -v buildifier) && return
+    BUILDIFIER=$CACHE/buildifier/bin/buildifier
+    with_lock buildifier install_program buildifier "$BUILDIFIER_VERSION" ||
+        die "could not install $BUILDIFIER; put buildifier on PATH and run this again"
+}
+
+need_system_python() {
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv ca-certificates
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        die "the tests need python3 to be 3.11 or later"
+}
+
+install_python_environment() {
+    local pins=$ROOT/tests/requirements.txt stamp=$VENV/installed.txt
+    if "$VENV/bin/python" -c 'import pip' 2>/dev/null; then
+        ! cmp -s "$pins" "$stamp" || return 0
+    else
+        python3 -m venv --clear "$VENV" || return
+    fi
+    say "installing the Python packages of tests/requirements.txt into $VENV"
+    "$VENV/bin/python" -m pip install --quiet --constraint "$pins" uv >&2 || return
+    # uv is several times faster, but only pip reads pip's mirror and proxy settings.
+    "$VENV/bin/uv" pip install --quiet --no-deps --python "$VENV" --cache-dir "$VENV/downloads" \
+        --requirement "$pins" >&2 ||
+        "$VENV/bin/python" -m pip install --quiet --no-deps --requirement "$pins" >&2 || return
+    rm -rf "$VENV/downloads"
+    cp "$pins" "$stamp"
+}
+
+# Afterwards $VENV/bin has python, pytest, ruff and mypy.
+need_python_environment() {
+    need_system_python
+    with_lock venv install_python_environment || die "could not install the Python environment"
+}
