@@ -12,6 +12,9 @@ import torch
 from safetensors.torch import load_file
 from transformers.models.glm5_next import Glm5NextTextConfig, Glm5NextTextModel
 
+FLOAT32_ERROR = 1e-4
+BFLOAT16_ERROR_RATIO = 1.5
+
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 # From transformers' module names to the names on disk.
@@ -103,3 +106,18 @@ def median_error(logprobs, reference):
     """NaN if any value is not finite, so that every `<` on the result fails."""
     errors = [abs(a - b) for a, b in zip(logprobs, reference, strict=True)]
     return statistics.median(errors) if all(map(math.isfinite, errors)) else math.nan
+
+
+def assert_matches_transformers(logprobs, folder, token_ids, device):
+    """On CPU the engine is held to float32, and on a GPU to transformers' own bfloat16 error.
+
+    The measure is a median because a near tie in a top-k choice may fall either way.
+    """
+    reference = Oracle(folder, torch.float32, device).token_logprobs(token_ids)
+    limit = FLOAT32_ERROR
+    if device == "cuda":
+        rounded = Oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
+        limit = BFLOAT16_ERROR_RATIO * median_error(rounded, reference)
+    error = median_error(logprobs, reference)
+    print(f"median log-probability error {error:.3g}, limit {limit:.3g}")
+    assert error < limit

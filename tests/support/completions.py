@@ -1,0 +1,43 @@
+"""Token ids and log-probabilities from /v1/completions."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The server prints float32 so that it round-trips, so equal values are equal bits."""
+
+    token_ids: list[int]
+    logprobs: list[float]
+
+
+def _checked(logprobs, count):
+    assert len(logprobs) == count
+    assert all(math.isfinite(value) and value <= 0 for value in logprobs), logprobs
+    return logprobs
+
+
+def score(server, token_ids):
+    """For each token but the first, its log-probability after those before it."""
+    request = {"prompt": token_ids, "max_tokens": 0, "echo": True, "logprobs": 0}
+    choice = server.post_ok("/v1/completions", request)["choices"][0]
+    first, *rest = choice["logprobs"]["token_logprobs"]
+    assert first is None
+    return _checked(rest, len(token_ids) - 1)
+
+
+def generate(server, token_ids, count, **sampling):
+    """Exactly `count` tokens; greedy unless `sampling` gives a temperature."""
+    request = {
+        "prompt": token_ids,
+        "max_tokens": count,
+        "ignore_eos": True,
+        "temperature": 0,
+        "logprobs": 0,
+        "return_token_ids": True,
+        **sampling,
+    }
+    choice = server.post_ok("/v1/completions", request)["choices"][0]
+    assert len(choice["token_ids"]) == count
+    return Generation(choice["token_ids"], _checked(choice["logprobs"]["token_logprobs"], count))
