@@ -1,0 +1,63 @@
+#include "coordinator/cli/runtime.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* From the executable's real folder, so that an install can be moved or linked to. */
+static struct status installed_path(const char *relative, char path[PATH_MAX]) {
+    char *folder = realpath("/proc/self/exe", NULL);
+    if (folder == NULL)
+        return status_error(STATUS_IO, "cannot find this program: /proc/self/exe: %s",
+                            strerror(errno));
+    *strrchr(folder, '/') = '\0';
+    int length = snprintf(path, PATH_MAX, "%s/%s", folder, relative);
+    free(folder);
+    if (length >= PATH_MAX)
+        return status_error(STATUS_IO, "the path of %s is too long", relative);
+    return status_ok();
+}
+
+static void on_signal(evutil_socket_t number, short what, void *context) {
+    (void)what;
+    struct runtime *runtime = context;
+    runtime->signal = number;
+    event_base_loopbreak(runtime->loop);
+}
+
+static struct event *catch_signal(struct runtime *runtime, int number) {
+    struct event *event = evsignal_new(runtime->loop, number, on_signal, runtime);
+    INVARIANT(event != NULL && event_add(event, NULL) == 0);
+    return event;
+}
+
+struct status runtime_open(const struct settings *settings, struct runtime *runtime) {
+    *runtime = (struct runtime){.engine_config = settings->engine};
+    char demo[PATH_MAX];
+    TRY(installed_path("../share/lockstep/demo", demo));
+    TRY(installed_path("lockstep-worker", runtime->worker_program));
+    TRY(model_open(settings->model_dir != NULL ? settings->model_dir : demo, &runtime->model));
+
+    struct engine_config *config = &runtime->engine_config;
+    config->worker_program = runtime->worker_program;
+    /* Before this position no row scores any pool, so there is little to share. */
+    if (config->split_rows_from == SPLIT_AUTOMATIC)
+        config->split_rows_from = runtime->model.shape.index_topk;
+
+    runtime->loop = event_base_new();
+    INVARIANT(runtime->loop != NULL);
+    runtime->interrupt = catch_signal(runtime, SIGINT);
+    runtime->terminate = catch_signal(runtime, SIGTERM);
+    signal(SIGPIPE, SIG_IGN);
+    /* If a parent left this ignored, workers' exit codes would be lost. */
+    signal(SIGCHLD, SIG_DFL);
+    return status_ok();
+}
+
+void runtime_close(struct runtime *runtime) {
+    event_free(runtime->interrupt);
+    event_free(runtime->terminate);
+    event_base_free(runtime->loop);
+    model_close(&runtime->model);
+}

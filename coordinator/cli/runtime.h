@@ -1,0 +1,22 @@
+/* What a command needs around its engine: the model, the event loop and the signals. */
+#ifndef COORDINATOR_CLI_RUNTIME_H
+#define COORDINATOR_CLI_RUNTIME_H
+
+#include <linux/limits.h>
+
+#include "coordinator/cli/settings.h"
+
+struct runtime {
+    struct model model;
+    struct engine_config engine_config;
+    struct event_base *loop;
+    struct event *interrupt, *terminate;
+    int signal; /* SIGINT or SIGTERM, once one has broken the loop */
+    char worker_program[PATH_MAX];
+};
+
+/* After a failure there is nothing to close. The runtime must not move. */
+struct status runtime_open(const struct settings *settings, struct runtime *runtime);
+void runtime_close(struct runtime *runtime);
+
+#endif

@@ -1,0 +1,111 @@
+#include "coordinator/cli/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "coordinator/cli/commands.h"
+#include "proto/log.h"
+
+enum { MAX_FLAGS = 32 };
+
+static const char *const NEVER[] = {"never", NULL};
+_Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
+
+static void list_flags(struct settings *settings, const struct option_spec *own,
+                       struct option_spec table[MAX_FLAGS]) {
+    struct engine_config *engine = &settings->engine;
+    const struct option_spec shared[] = {
+        {"model", OPTION_TEXT, &settings->model_dir, "DIR",
+         .help = "the checkpoint's folder (default: the demo model)"},
+        {"tp", OPTION_INTEGER, &engine->ranks, "N", "ranks in the group (default: 1)", 1, MAX_RANKS,
+         NULL},
+        {"device", OPTION_CHOICE, &engine->device, NULL,
+         "what the workers compute on (default: auto)", .choices = DEVICE_CHOICES},
+        {"listen", OPTION_TEXT, &engine->listen, "tcp://HOST:PORT",
+         .help = "wait for workers here instead of starting them"},
+        {"host", OPTION_TEXT, &settings->host, "HOST",
+         .help = "serve's HTTP address (default: 127.0.0.1)"},
+        {"port", OPTION_INTEGER, &settings->port, "PORT",
+         "serve's HTTP port; 0 picks a free one (default: 8000)", 0, UINT16_MAX, NULL},
+        {"context", OPTION_INTEGER, &engine->context, "TOKENS",
+         "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
+        {"parallel", OPTION_INTEGER, &engine->slots, "N",
+         "requests that run at once (default: 8; for generate, 1)", 1, MAX_SLOTS, NULL},
+        {"chunk", OPTION_INTEGER, &engine->chunk, "ROWS", "rows in one step (default: 2048)", 1,
+         MAX_STEP_ROWS, NULL},
+        {"max-tokens", OPTION_INTEGER, &engine->max_tokens, "TOKENS",
+         "the default limit of a reply (default: what the context leaves)", 1, INT32_MAX, NULL},
+        {"split-rows-from", OPTION_INTEGER, &engine->split_rows_from, "POSITION|never",
+         "where ranks start to share a prompt's indexer rows (default: index_topk)", 0, INT32_MAX,
+         NEVER},
+        {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
+         "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
+    };
+    size_t count = sizeof shared / sizeof *shared;
+    memcpy(table, shared, sizeof shared);
+    for (; own != NULL && own->name != NULL; own++) {
+        INVARIANT(count + 1 < MAX_FLAGS);
+        table[count++] = *own;
+    }
+    table[count] = (struct option_spec){0};
+}
+
+static struct status check_operands(const char *name, const struct operands *operands) {
+    if (name == NULL && operands->count > 0)
+        return status_error(STATUS_INVALID, "unexpected argument '%s'; see --help",
+                            operands->words[0]);
+    if (name != NULL && operands->count == 0)
+        return status_error(STATUS_INVALID, "%s is missing; see --help", name);
+    if (name != NULL && operands->count > 1)
+        return status_error(STATUS_INVALID, "unexpected argument '%s'; put %s in quotes",
+                            operands->words[1], name);
+    return status_ok();
+}
+
+static struct status check_listen(const char *endpoint) {
+    if (endpoint == NULL)
+        return status_ok();
+    /* ZeroMQ would take a port such as 99999 or 55x, and listen on another. */
+    const char *port = strncmp(endpoint, "tcp://", 6) == 0 ? strrchr(endpoint + 6, ':') : NULL;
+    size_t digits = port != NULL ? strspn(port + 1, "0123456789") : 0;
+    if (digits == 0 || port[1 + digits] != '\0' || strtol(port + 1, NULL, 10) > UINT16_MAX)
+        return status_error(STATUS_INVALID, "--listen: '%s' is not tcp://HOST:PORT", endpoint);
+    return status_ok();
+}
+
+bool settings_parse(const struct command_line *command, int argc, char **argv,
+                    struct settings *settings, const char **operand, int *exit_code) {
+    *settings = (struct settings){.host = "127.0.0.1",
+                                  .port = 8000,
+                                  .engine = {.ranks = 1,
+                                             .slots = command->default_slots,
+                                             .chunk = 2048,
+                                             .context = CONTEXT_AUTOMATIC,
+                                             .max_tokens = TOKENS_UNSET,
+                                             .split_rows_from = SPLIT_AUTOMATIC,
+                                             .device = DEVICE_CHOICE_AUTO,
+                                             .step_deadline_s = 60}};
+    struct option_spec table[MAX_FLAGS];
+    list_flags(settings, command->own_flags, table);
+    struct operands operands;
+    struct status status = options_parse(table, argc, argv, &operands);
+    if (!failed(status) && operands.wants_help) {
+        printf("%s\n\n", command->usage);
+        options_print_help(table, stdout);
+        printf("\nA flag --some-name can also be set as LOCKSTEP_SOME_NAME.\n");
+        *exit_code = EXIT_SUCCESS;
+        return false;
+    }
+    if (!failed(status))
+        status = check_operands(command->operand, &operands);
+    if (!failed(status))
+        status = check_listen(settings->engine.listen);
+    if (failed(status)) {
+        log_line("%s", status.message);
+        *exit_code = EXIT_USAGE;
+        return false;
+    }
+    if (command->operand != NULL)
+        *operand = operands.words[0];
+    return true;
+}

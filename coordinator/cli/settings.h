@@ -1,0 +1,29 @@
+/* The flags that `serve` and `generate` share. */
+#ifndef COORDINATOR_CLI_SETTINGS_H
+#define COORDINATOR_CLI_SETTINGS_H
+
+#include "coordinator/engine/engine.h"
+#include "proto/options.h"
+
+/* For split_rows_from, until the model is known. */
+enum { SPLIT_AUTOMATIC = -2 };
+
+struct settings {
+    const char *model_dir; /* NULL for the demo */
+    const char *host;
+    int32_t port;
+    struct engine_config engine;
+};
+
+struct command_line {
+    const char *usage;
+    const struct option_spec *own_flags; /* or NULL */
+    const char *operand;                 /* its name, if the command takes one */
+    int32_t default_slots;
+};
+
+/* Returns false if the program should end with `*exit_code`, having printed help or an error. */
+bool settings_parse(const struct command_line *command, int argc, char **argv,
+                    struct settings *settings, const char **operand, int *exit_code);
+
+#endif

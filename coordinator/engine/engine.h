@@ -1,0 +1,74 @@
+/* Requests in, reply events out: the scheduler and the group, joined on one event loop. */
+#ifndef COORDINATOR_ENGINE_ENGINE_H
+#define COORDINATOR_ENGINE_ENGINE_H
+
+#include "coordinator/engine/model.h"
+#include "coordinator/engine/request.h"
+#include "coordinator/group/group.h"
+#include "coordinator/scheduler/scheduler.h"
+
+enum { MAX_QUEUED_REQUESTS = 256, CONTEXT_AUTOMATIC = 0 };
+
+enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
+extern const char *const DEVICE_CHOICES[]; /* their names, then NULL */
+
+struct engine_config {
+    int32_t ranks, slots, chunk;
+    int32_t context;         /* or CONTEXT_AUTOMATIC */
+    int32_t max_tokens;      /* for requests that set none; or TOKENS_UNSET */
+    int32_t split_rows_from; /* or SPLIT_NEVER */
+    int32_t device;          /* enum device_choice */
+    double step_deadline_s;
+    const char *listen; /* NULL starts `worker_program` for each rank */
+    const char *worker_program;
+};
+
+struct engine_listener {
+    void (*ready)(void *context);
+    void (*failed)(void *context, const struct status *cause); /* open requests have been ended */
+    void *context;
+};
+
+enum engine_state { ENGINE_WAITING, ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED, ENGINE_STOPPING };
+
+struct engine_counters {
+    uint64_t index_steps[INDEX_SPLIT_ROWS + 1]; /* by enum index_split */
+    uint64_t prompt_tokens, generated_tokens;
+};
+
+struct engine_report {
+    enum engine_state state;
+    const struct membership *group;
+    int32_t context; /* final once the engine is ready */
+    struct scheduler_load load;
+    struct engine_counters counters;
+};
+
+enum verdict { VERDICT_ADMITTED, VERDICT_TOO_LONG, VERDICT_QUEUE_FULL, VERDICT_UNAVAILABLE };
+
+struct engine;
+struct job;
+
+/* `model` must outlive the engine. */
+struct status engine_open(struct event_base *loop, const struct model *model,
+                          const struct engine_config *config, struct engine_listener listener,
+                          struct engine **opened);
+
+/* Ends the open requests with an error, and admits no more. */
+void engine_stop(struct engine *engine);
+
+/* Stops it, and ends its local workers. */
+void engine_close(struct engine *engine);
+
+/* Sets `*admitted`, or else `*refusal`. The request is borrowed, and the job is good, until the
+ * reply's last event or engine_cancel(). No event comes before this returns. */
+enum verdict engine_submit(struct engine *engine, const struct request *request,
+                           struct reply_listener listener, struct job **admitted,
+                           struct status *refusal);
+
+/* No event follows. */
+void engine_cancel(struct job *job);
+
+struct engine_report engine_report(const struct engine *engine);
+
+#endif

@@ -1,0 +1,110 @@
+#include "coordinator/engine/model.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "coordinator/engine/request.h"
+#include "proto/json_file.h"
+
+static struct status read_stop_tokens(const json_t *object, struct model *model) {
+    const json_t *value = json_object_get(object, "eos_token_id");
+    if (value == NULL || json_is_null(value))
+        return status_ok();
+    size_t count = json_is_array(value) ? json_array_size(value) : 1;
+    if (count > MAX_STOP_TOKENS)
+        return status_error(STATUS_UNSUPPORTED, "eos_token_id has more than %d entries",
+                            MAX_STOP_TOKENS);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *entry = json_is_array(value) ? json_array_get(value, i) : value;
+        json_int_t id = json_is_integer(entry) ? json_integer_value(entry) : -1;
+        if (id < 0 || id >= model->shape.vocabulary)
+            return status_error(STATUS_INVALID, "eos_token_id must hold token ids below %d",
+                                model->shape.vocabulary);
+        model->stop_tokens[i] = (int32_t)id;
+        model->stop_token_count = (int32_t)i + 1;
+    }
+    return status_ok();
+}
+
+static struct status read_number(const json_t *object, const char *name, double most,
+                                 double *number) {
+    const json_t *value = json_object_get(object, name);
+    if (value == NULL || json_is_null(value))
+        return status_ok();
+    *number = json_number_value(value);
+    if (!json_is_number(value) || *number < 0 || *number > most)
+        return status_error(STATUS_INVALID, "%s must be a number from 0 to %g", name, most);
+    return status_ok();
+}
+
+/* What `object` says replaces what was known. */
+static struct status read_defaults(const json_t *object, struct model *model) {
+    TRY(read_stop_tokens(object, model));
+    TRY(read_number(object, "temperature", MAX_TEMPERATURE, &model->temperature));
+    return read_number(object, "top_p", 1, &model->top_p);
+}
+
+static struct status read_defaults_file(const char *name, struct model *model) {
+    if (!file_exists(model->dir, name))
+        return status_ok();
+    json_t *file;
+    TRY(json_file_read(model->dir, name, &file));
+    struct status status = read_defaults(file, model);
+    if (!failed(status))
+        status = read_defaults(json_object_get(file, "text_config"), model);
+    json_decref(file);
+    return status_within(status, "%s/%s", model->dir, name);
+}
+
+static void find_stop_tokens(struct model *model) {
+    static const char *const texts[] = {"<|endoftext|>", "<|user|>", "<|observation|>"};
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
+        int32_t id = tokenizer_find(model->tokenizer, texts[i]);
+        if (id != TOKEN_NONE)
+            model->stop_tokens[model->stop_token_count++] = id;
+    }
+}
+
+static struct status read_model(struct model *model) {
+    TRY(shape_read(model->dir, &model->shape));
+    TRY(tokenizer_load(model->dir, &model->tokenizer));
+    int32_t tokens = tokenizer_count(model->tokenizer);
+    if (tokens > model->shape.vocabulary)
+        return status_error(STATUS_INVALID,
+                            "%s: tokenizer.json has %d tokens, but config.json's vocab_size is %d",
+                            model->dir, tokens, model->shape.vocabulary);
+    find_stop_tokens(model);
+    TRY(read_defaults_file("config.json", model));
+    return read_defaults_file("generation_config.json", model);
+}
+
+struct status model_open(const char *dir, struct model *model) {
+    *model = (struct model){.dir = realpath(dir, NULL), .temperature = 1, .top_p = 1};
+    if (model->dir == NULL)
+        return status_error(STATUS_IO, "%s: %s; --model names a checkpoint's folder", dir,
+                            strerror(errno));
+    model->name = strrchr(model->dir, '/') + 1;
+    struct status status = read_model(model);
+    if (failed(status))
+        model_close(model);
+    return status;
+}
+
+void model_close(struct model *model) {
+    tokenizer_free(model->tokenizer);
+    free(model->dir);
+}
+
+bool model_stops_at(const struct model *model, int32_t token) {
+    for (int32_t i = 0; i < model->stop_token_count; i++)
+        if (model->stop_tokens[i] == token)
+            return true;
+    return false;
+}
+
+struct token model_token(const struct model *model, int32_t id) {
+    if (id >= tokenizer_count(model->tokenizer))
+        return (struct token){.bytes = ""};
+    return tokenizer_token(model->tokenizer, id);
+}

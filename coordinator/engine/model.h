@@ -1,0 +1,27 @@
+/* What the coordinator needs of a checkpoint: everything but the weights. It never changes once it
+ * is open, so any thread may read it. */
+#ifndef COORDINATOR_ENGINE_MODEL_H
+#define COORDINATOR_ENGINE_MODEL_H
+
+#include "coordinator/text/tokenizer.h"
+#include "proto/shape.h"
+
+struct model {
+    char *dir;        /* absolute */
+    const char *name; /* the last part of `dir` */
+    struct model_shape shape;
+    struct tokenizer *tokenizer;
+    int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count;
+    double temperature, top_p; /* for requests that set none */
+};
+
+/* After a failure there is nothing to close. */
+struct status model_open(const char *dir, struct model *model);
+void model_close(struct model *model);
+
+bool model_stops_at(const struct model *model, int32_t token);
+
+/* Any id below the vocabulary. The head's spare rows have no bytes. */
+struct token model_token(const struct model *model, int32_t id);
+
+#endif

@@ -1,0 +1,40 @@
+cc_library(
+    name = "group",
+    srcs = [
+        "group.c",
+        "local_workers.c",
+        "local_workers.h",
+    ],
+    hdrs = ["group.h"],
+    linkopts = ["-levent_core"],
+    visibility = ["//coordinator/engine:__pkg__"],
+    deps = [
+        ":membership",
+        "//proto:base",
+        "//proto:link",
+    ],
+)
+
+cc_library(
+    name = "membership",
+    srcs = [
+        "admission.c",
+        "agreement.c",
+        "membership.c",
+        "memory_plan.c",
+        "step_deadline.c",
+    ],
+    hdrs = [
+        "admission.h",
+        "agreement.h",
+        "membership.h",
+        "memory_plan.h",
+        "step_deadline.h",
+    ],
+    deps = [
+        "//proto:base",
+        "//proto:link",
+        "//proto:message",
+        "//proto:shape",
+    ],
+)

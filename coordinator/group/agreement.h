@@ -1,0 +1,15 @@
+/* The checks that a step's results pass before any of its tokens is released. */
+#ifndef COORDINATOR_GROUP_AGREEMENT_H
+#define COORDINATOR_GROUP_AGREEMENT_H
+
+#include "proto/message.h"
+
+/* That one rank's result answers the step that was asked. */
+struct status check_result(const struct step_result *result, uint64_t step, int32_t output_rows,
+                           int32_t vocabulary);
+
+/* That the ranks' checked results have the same bits. If not, `*dissenter` differs from the most
+ * common one; among equally common ones, the lowest rank's counts. */
+struct status check_agreement(const struct step_result *results, int32_t ranks, int32_t *dissenter);
+
+#endif

@@ -1,0 +1,35 @@
+/* Worker processes on this machine. They cannot outlive the thread that starts them. */
+#ifndef COORDINATOR_GROUP_LOCAL_WORKERS_H
+#define COORDINATOR_GROUP_LOCAL_WORKERS_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "proto/limits.h"
+#include "proto/status.h"
+
+/* Starts zeroed. */
+struct local_workers {
+    pid_t pids[MAX_RANKS]; /* 0 where there is none */
+};
+
+struct worker_command {
+    const char *program, *endpoint, *model_dir, *device;
+};
+
+struct worker_exit {
+    pid_t pid;
+    char how[96]; /* such as "exited with code 1" */
+};
+
+/* After a failure, those that did start still need local_workers_stop(). */
+struct status local_workers_start(struct local_workers *workers,
+                                  const struct worker_command *command, int32_t count);
+
+/* Collects one worker that has ended, if there is one. */
+bool local_workers_reap(struct local_workers *workers, struct worker_exit *ended);
+
+/* Asks them to end, kills any that has not within a few seconds, and waits for all. */
+void local_workers_stop(struct local_workers *workers);
+
+#endif

@@ -1,0 +1,105 @@
+/* The coordinator's side of the protocol in proto/message.h, as a state machine. It does no I/O and
+ * reads no clock: events come in through the functions below, and actions go out as callbacks. */
+#ifndef COORDINATOR_GROUP_MEMBERSHIP_H
+#define COORDINATOR_GROUP_MEMBERSHIP_H
+
+#include "coordinator/group/admission.h"
+#include "coordinator/group/memory_plan.h"
+#include "proto/link.h"
+#include "proto/shape.h"
+
+enum {
+    /* How long a start may go without a worker joining, offering or loading more. */
+    STALL_MS = 10 * 60 * 1000,
+    /* How long a FAILURE is held back, in case its sender is only the witness of a death. */
+    BLAME_MS = 750,
+};
+
+struct membership_config {
+    const struct model_shape *shape;
+    struct admission_rules admission;
+    struct assignment assignment; /* but for `rank` and `shares_device` */
+    bool context_is_firm;
+    bool remote;              /* workers come when they like */
+    int64_t step_deadline_ms; /* on top of the allowance for a step's work */
+};
+
+/* None of these may free the membership. */
+struct group_listener {
+    void (*ready)(void *context, const struct memory_plan *plan);
+    void (*stepped)(void *context, const struct step_result *result); /* every rank agrees */
+    void (*failed)(void *context, const struct status *cause);        /* the last call */
+    void *context;
+};
+
+struct membership_io {
+    struct status (*send)(void *context, const struct peer_id *peer, const struct message *message);
+    void (*note)(void *context, const char *line);
+    void *context;
+};
+
+enum group_phase {
+    GROUP_GATHERING,
+    GROUP_OFFERING,
+    GROUP_LOADING,
+    GROUP_IDLE,
+    GROUP_STEPPING,
+    GROUP_FAILING, /* for BLAME_MS */
+    GROUP_ENDED,
+};
+
+struct member {
+    struct peer_id peer;
+    struct hello hello;
+    struct offer offer;
+    struct progress progress;
+    int64_t heard_ms;
+    bool answered; /* has given what this phase waits for */
+    bool loaded, complained, blamed;
+};
+
+/* Only this module writes the fields. */
+struct membership {
+    struct membership_config config;
+    struct membership_io io;
+    struct group_listener listener;
+    enum group_phase phase;
+    uint64_t epoch, step;
+    struct member members[MAX_RANKS]; /* by rank, once gathered */
+    int32_t count;
+    struct memory_plan memory;
+    struct step_result results[MAX_RANKS];
+    int32_t output_rows;
+    struct status cause; /* of the failure, if there is one */
+    struct peer_id last_stranger;
+    int64_t now_ms, phase_began_ms, deadline_ms, heartbeat_ms, progress_noted_ms;
+};
+
+struct membership *membership_create(const struct membership_config *config,
+                                     struct membership_io io, struct group_listener listener,
+                                     int64_t now_ms);
+void membership_free(struct membership *membership);
+
+void membership_receive(struct membership *membership, const struct peer_id *peer,
+                        const struct message *message, int64_t now_ms);
+
+/* `peer` sent something that does not decode. */
+void membership_malformed(struct membership *membership, const struct peer_id *peer,
+                          const struct status *cause, int64_t now_ms);
+
+/* A local worker, which need not have joined yet, has ended: `how` is like "exited with code 1". */
+void membership_exited(struct membership *membership, int32_t pid, const char *how);
+
+/* Call it several times a heartbeat. */
+void membership_tick(struct membership *membership, int64_t now_ms);
+
+/* Numbers the plan and sends it to every rank. The phase must be GROUP_IDLE. */
+void membership_step(struct membership *membership, const struct step_plan *plan, int64_t now_ms);
+
+/* Releases the workers. The listener hears no more. */
+void membership_end(struct membership *membership);
+
+/* "joined", "loading", "ready" or "failed". */
+const char *membership_rank_state(const struct membership *group, int32_t rank);
+
+#endif

@@ -1,0 +1,95 @@
+#include "coordinator/group/memory_plan.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* What the ranks that draw on one memory ask of it together. */
+struct memory_use {
+    const char *host;
+    int32_t first_rank, ranks;
+    uint64_t weight_bytes, scratch_bytes, state_bytes, page_bytes, available_bytes;
+};
+
+struct size_text spell_size(uint64_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes / 1024;
+    size_t unit = 0;
+    for (; amount >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++)
+        amount /= 1024;
+    struct size_text size;
+    snprintf(size.text, sizeof size.text, "%.1f %s", amount, units[unit]);
+    return size;
+}
+
+static struct memory_use use_of(const struct memory_demand *demand, int32_t rank) {
+    struct memory_use use = {
+        .host = demand->hellos[rank]->host, .first_rank = rank, .available_bytes = UINT64_MAX};
+    for (int32_t other = 0; other < demand->ranks; other++) {
+        if (strcmp(demand->hellos[other]->memory_id, demand->hellos[rank]->memory_id) != 0)
+            continue;
+        const struct offer *offer = demand->offers[other];
+        use.ranks++;
+        use.weight_bytes += offer->weight_bytes;
+        use.scratch_bytes += offer->scratch_bytes;
+        use.state_bytes += offer->slot_bytes * (uint64_t)demand->slots;
+        use.page_bytes += offer->page_bytes;
+        use.available_bytes = MIN(use.available_bytes, offer->available_bytes);
+    }
+    return use;
+}
+
+static int32_t pages_that_fit(const struct memory_use *use) {
+    uint64_t fixed_bytes = use->weight_bytes + use->scratch_bytes + use->state_bytes;
+    if (fixed_bytes > use->available_bytes)
+        return 0;
+    if (use->page_bytes == 0)
+        return MAX_PAGES;
+    return (int32_t)MIN((use->available_bytes - fixed_bytes) / use->page_bytes, MAX_PAGES);
+}
+
+static struct status shortage(const struct memory_use *use, int32_t pages, const char *remedy) {
+    char who[64];
+    if (use->ranks == 1)
+        snprintf(who, sizeof who, "rank %d needs", use->first_rank);
+    else
+        snprintf(who, sizeof who, "%d ranks that share memory need", use->ranks);
+    uint64_t cache_bytes;
+    if (__builtin_mul_overflow(use->page_bytes, (uint64_t)pages, &cache_bytes))
+        cache_bytes = UINT64_MAX;
+    return status_error(STATUS_EXHAUSTED,
+                        "on %s, %s %s of weights, %s of scratch, %s of sequence state and %s of "
+                        "cache, and %s is available; %s",
+                        use->host, who, spell_size(use->weight_bytes).text,
+                        spell_size(use->scratch_bytes).text, spell_size(use->state_bytes).text,
+                        spell_size(cache_bytes).text, spell_size(use->available_bytes).text,
+                        remedy);
+}
+
+struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {
+    struct memory_use tightest = use_of(demand, 0);
+    for (int32_t rank = 1; rank < demand->ranks; rank++) {
+        struct memory_use use = use_of(demand, rank);
+        if (pages_that_fit(&use) < pages_that_fit(&tightest))
+            tightest = use;
+    }
+    int32_t fit = pages_that_fit(&tightest), wanted = howmany(demand->context, PAGE_TOKENS);
+
+    if (fit == 0) {
+        const char *remedy = tightest.weight_bytes >= tightest.available_bytes
+                                 ? "free some memory, or use more nodes or a smaller checkpoint"
+                                 : "lower --context, --parallel or --chunk, or use more nodes";
+        return status_within(shortage(&tightest, demand->context_is_firm ? wanted : 1, remedy),
+                             "the model does not fit in memory");
+    }
+    if (fit < wanted && demand->context_is_firm) {
+        char remedy[96];
+        snprintf(remedy, sizeof remedy, "use --context %d or less, or lower --parallel or --chunk",
+                 fit * PAGE_TOKENS);
+        return status_within(shortage(&tightest, wanted, remedy),
+                             "--context %d does not fit in memory", demand->context);
+    }
+    plan->context = fit < wanted ? fit * PAGE_TOKENS : demand->context;
+    plan->pages = MIN(fit, wanted * demand->slots);
+    return status_ok();
+}

@@ -1,0 +1,51 @@
+#include "coordinator/group/step_deadline.h"
+
+#include <sys/param.h>
+
+/* Multiply-adds a second, for the whole group, since its ranks may share one device. The first is
+ * about a thirtieth of one core's scalar rate, and the second of one GB10's. */
+static const double SLOWEST_CPU = 5e7, SLOWEST_GPU = 1e12;
+
+static double kda_work(const struct model_shape *shape) {
+    return (double)shape->kda_heads * KDA_DIM * 4 * (shape->hidden + KDA_DIM);
+}
+
+static double dsa_work(const struct model_shape *shape, int32_t length) {
+    double hidden = shape->hidden, q_rank = shape->q_rank;
+    double seen = MIN(length, shape->index_topk + POOL_TOKENS),
+           pools = (double)length / POOL_TOKENS;
+    double head =
+        q_rank * QK_DIM + (QK_DIM + VALUE_DIM + 2 * seen) * LATENT_DIM + hidden * VALUE_DIM;
+    double indexer = (q_rank + pools) * INDEX_HEADS * INDEX_DIM;
+    return hidden * (q_rank + LATENT_DIM) + shape->dsa_heads * head + indexer;
+}
+
+static double mlp_work(const struct model_shape *shape, enum mlp_kind kind) {
+    int32_t width = kind == MLP_DENSE
+                        ? shape->dense_width
+                        : shape->experts_per_token * shape->expert_width + shape->shared_width;
+    return 3.0 * shape->hidden * width;
+}
+
+/* Multiply-adds for the last row of a sequence of this length. */
+static double row_work(const struct model_shape *shape, int32_t length) {
+    double work = 0;
+    for (int32_t layer = 0; layer < shape->layers; layer++) {
+        work +=
+            shape->attention[layer] == ATTENTION_KDA ? kda_work(shape) : dsa_work(shape, length);
+        work += mlp_work(shape, shape->mlp[layer]);
+    }
+    return work;
+}
+
+int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
+                          const struct step_plan *plan) {
+    double work = 0;
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        /* One row costs as much as several: it reads all the weights, and redoes its open chunk. */
+        work += (segment->rows + DELTA_CHUNK) * row_work(shape, segment->position + segment->rows);
+        work += (double)segment->output_rows * shape->vocabulary * shape->hidden;
+    }
+    return (int64_t)(1000 * work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU));
+}

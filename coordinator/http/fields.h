@@ -1,0 +1,38 @@
+/* Reads a request's JSON object. A field that is absent or null leaves its output as it was. */
+#ifndef COORDINATOR_HTTP_FIELDS_H
+#define COORDINATOR_HTTP_FIELDS_H
+
+#include <jansson.h>
+
+#include "coordinator/engine/model.h"
+
+struct fields {
+    const json_t *object;
+    const char *last; /* the field last asked for: after a failure, the one at fault */
+};
+
+/* A feature that is not built, and the values that amount to not asking for it. */
+struct unbuilt_field {
+    const char *name;
+    const char *neutral; /* a JSON array; null is always neutral */
+};
+
+/* NULL for a field that is absent or null. `name` must outlive `fields`. */
+const json_t *field(struct fields *fields, const char *name);
+
+struct status field_switch(struct fields *fields, const char *name, bool *value);
+struct status field_integer(struct fields *fields, const char *name, int64_t least, int64_t most,
+                            int64_t *value);
+struct status field_number(struct fields *fields, const char *name, double least, double most,
+                           double *value);
+
+/* The table ends with a NULL name. */
+struct status refuse_unbuilt(struct fields *fields, const struct unbuilt_field *table);
+
+/* Both fill an empty list, which the caller frees whatever the outcome. */
+struct status read_token_ids(const struct model *model, const char *name, const json_t *array,
+                             struct token_list *tokens);
+struct status read_text_tokens(const struct model *model, const char *name, const json_t *string,
+                               struct token_list *tokens);
+
+#endif

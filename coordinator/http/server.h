@@ -1,0 +1,18 @@
+#ifndef COORDINATOR_HTTP_SERVER_H
+#define COORDINATOR_HTTP_SERVER_H
+
+#include "coordinator/engine/engine.h"
+
+struct http_server;
+
+/* Binds the port, so that a busy one stops the start before any worker runs. Port 0 picks one. */
+struct status http_open(struct event_base *loop, const char *host, int32_t port,
+                        struct http_server **opened);
+
+/* Must come before the loop runs. Both arguments must outlive the server. */
+void http_serve(struct http_server *server, const struct model *model, struct engine *engine);
+
+/* The engine must have been stopped. */
+void http_close(struct http_server *server);
+
+#endif

@@ -1,0 +1,44 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "coordinator/cli/commands.h"
+#include "proto/log.h"
+#include "proto/version.h"
+
+static const struct command {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+} COMMANDS[] = {
+    {"serve", "serve a model over HTTP", serve_command},
+    {"generate", "write one reply to standard output", generate_command},
+    {0},
+};
+
+static void print_usage(FILE *stream) {
+    fprintf(stream, "Usage: lockstep COMMAND [FLAGS]\n\n");
+    for (const struct command *command = COMMANDS; command->name != NULL; command++)
+        fprintf(stream, "  %-12s%s\n", command->name, command->summary);
+    fprintf(stream, "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` "
+                    "prints the version.\n");
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("lockstep %s\n", LOCKSTEP_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (const struct command *command = COMMANDS; command->name != NULL; command++)
+        if (strcmp(argv[1], command->name) == 0)
+            return command->run(argc - 1, argv + 1);
+    log_line("unknown command '%s'; see --help", argv[1]);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,15 @@
+cc_library(
+    name = "reply",
+    srcs = [
+        "buffer.c",
+        "reply_text.c",
+        "utf8.c",
+    ],
+    hdrs = [
+        "buffer.h",
+        "reply_text.h",
+        "utf8.h",
+    ],
+    visibility = ["//coordinator:__subpackages__"],
+    deps = ["//proto:base"],
+)
