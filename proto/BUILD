@@ -81,3 +81,52 @@ cc_library(
         ":message",
     ],
 )
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["testing.h"],
+    linkopts = ["-lcmocka"],
+    deps = [":base"],
+)
+
+cc_test(
+    name = "link_test",
+    size = "small",
+    srcs = ["link_test.c"],
+    deps = [
+        ":link",
+        ":testing",
+    ],
+)
+
+cc_test(
+    name = "message_test",
+    size = "small",
+    srcs = ["message_test.c"],
+    deps = [
+        ":message",
+        ":testing",
+    ],
+)
+
+cc_test(
+    name = "options_test",
+    size = "small",
+    srcs = ["options_test.c"],
+    deps = [
+        ":options",
+        ":testing",
+    ],
+)
+
+cc_test(
+    name = "shape_test",
+    size = "small",
+    srcs = ["shape_test.c"],
+    deps = [
+        ":json_file",
+        ":shape",
+        ":testing",
+    ],
+)

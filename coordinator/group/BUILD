@@ -38,3 +38,23 @@ cc_library(
         "//proto:shape",
     ],
 )
+
+cc_test(
+    name = "membership_test",
+    size = "small",
+    srcs = ["membership_test.c"],
+    deps = [
+        ":membership",
+        "//proto:testing",
+    ],
+)
+
+cc_test(
+    name = "memory_plan_test",
+    size = "small",
+    srcs = ["memory_plan_test.c"],
+    deps = [
+        ":membership",
+        "//proto:testing",
+    ],
+)

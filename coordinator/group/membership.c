@@ -84,12 +84,37 @@ static void lose(struct membership *group, int32_t rank, struct status cause) {
         fail(group, blame(group, rank, cause));
 }
 
-static void broadcast(struct membership *group, struct message message) {
-    for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++) {
-        struct status status = send_to(group, rank, message);
-        if (failed(status))
-            lose(group, rank, status_within(status, "is unreachable"));
+static void gather(struct membership *group) {
+    group->epoch++;
+    group->count = 0;
+    enter(group, GROUP_GATHERING, group->config.remote ? NO_DEADLINE : STALL_MS);
+}
+
+static void note_departure(struct membership *group, const struct hello *hello) {
+    note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
+}
+
+/* For a rank that cannot be heard or reached. A remote one that has yet to offer has most likely
+ * left while it waited for the others, who will say HELLO again once they are released. */
+static void miss(struct membership *group, int32_t rank, struct status cause) {
+    if (group->config.remote && group->phase == GROUP_OFFERING && !group->members[rank].answered) {
+        note_departure(group, &group->members[rank].hello);
+        release_all(group);
+        gather(group);
+    } else {
+        lose(group, rank, cause);
     }
+}
+
+static void deliver(struct membership *group, int32_t rank, struct message message) {
+    struct status status = send_to(group, rank, message);
+    if (failed(status))
+        miss(group, rank, status_within(status, "is unreachable"));
+}
+
+static void broadcast(struct membership *group, struct message message) {
+    for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
+        deliver(group, rank, message);
 }
 
 /* Marks the rank, and says whether it was the last. */
@@ -99,12 +124,6 @@ static bool answer(struct membership *group, int32_t rank) {
         if (!group->members[other].answered)
             return false;
     return true;
-}
-
-static void gather(struct membership *group) {
-    group->epoch++;
-    group->count = 0;
-    enter(group, GROUP_GATHERING, group->config.remote ? NO_DEADLINE : STALL_MS);
 }
 
 struct membership *membership_create(const struct membership_config *config,
@@ -153,17 +172,9 @@ static void assign_ranks(struct membership *group) {
     enter(group, GROUP_OFFERING, STALL_MS);
     struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
     message.assignment.shares_device = shares_device(group);
-    for (int32_t rank = 0; rank < group->count; rank++) {
+    for (int32_t rank = 0; rank < group->count && group->phase == GROUP_OFFERING; rank++) {
         message.assignment.rank = rank;
-        if (failed(send_to(group, rank, message))) {
-            /* It left while it waited for the others. They will say HELLO again. */
-            const struct hello *hello = &group->members[rank].hello;
-            note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
-            group->count = rank;
-            release_all(group);
-            gather(group);
-            return;
-        }
+        deliver(group, rank, message);
     }
 }
 
@@ -385,8 +396,7 @@ static void drop_silent_candidates(struct membership *group) {
     for (int32_t seat = group->count - 1; seat >= 0; seat--) {
         if (!is_silent(group, seat))
             continue;
-        const struct hello *hello = &group->members[seat].hello;
-        note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
+        note_departure(group, &group->members[seat].hello);
         group->members[seat] = group->members[--group->count];
     }
 }
@@ -416,7 +426,7 @@ static struct status overdue(struct membership *group) {
 static void keep_in_touch(struct membership *group) {
     for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
         if (is_silent(group, rank))
-            lose(group, rank,
+            miss(group, rank,
                  status_error(STATUS_ABORTED, "has been silent for %d s", SILENCE_MS / 1000));
     if (group->now_ms - group->heartbeat_ms >= HEARTBEAT_MS) {
         group->heartbeat_ms = group->now_ms;

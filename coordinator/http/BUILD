@@ -40,3 +40,13 @@ cc_library(
         "//proto:base",
     ],
 )
+
+cc_test(
+    name = "json_text_test",
+    size = "small",
+    srcs = ["json_text_test.c"],
+    deps = [
+        ":json_text",
+        "//proto:testing",
+    ],
+)

@@ -13,3 +13,13 @@ cc_library(
     visibility = ["//coordinator:__subpackages__"],
     deps = ["//proto:base"],
 )
+
+cc_test(
+    name = "reply_text_test",
+    size = "small",
+    srcs = ["reply_text_test.c"],
+    deps = [
+        ":reply",
+        "//proto:testing",
+    ],
+)

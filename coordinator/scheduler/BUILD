@@ -16,3 +16,23 @@ cc_library(
         "//proto:message",
     ],
 )
+
+cc_test(
+    name = "row_split_test",
+    size = "small",
+    srcs = ["row_split_test.c"],
+    deps = [
+        ":scheduler",
+        "//proto:testing",
+    ],
+)
+
+cc_test(
+    name = "scheduler_test",
+    size = "small",
+    srcs = ["scheduler_test.c"],
+    deps = [
+        ":scheduler",
+        "//proto:testing",
+    ],
+)

@@ -1,0 +1,276 @@
+/* Drives the membership with a made-up clock. Worker w has peer id w + 1 and pid 100 + w. */
+#include "coordinator/group/membership.h"
+
+#include <math.h>
+
+#include "coordinator/group/step_deadline.h"
+#include "proto/testing.h"
+
+enum { RANKS = 3, WORKERS = 4, EVERYONE = 7, DEADLINE_MS = 10000, TICK_MS = 50 };
+
+static const struct model_shape SHAPE = {.hidden = 256,
+                                         .vocabulary = 1024,
+                                         .layers = 2,
+                                         .kda_heads = 4,
+                                         .dsa_heads = 4,
+                                         .q_rank = 128,
+                                         .index_topk = 64,
+                                         .dense_width = 512,
+                                         .attention = {ATTENTION_KDA, ATTENTION_DSA}};
+
+static struct segment one_row = {.rows = 1, .output_rows = 1};
+static const struct step_plan PLAN = {.segment_count = 1, .token_count = 1, .segments = &one_row};
+
+static struct membership *group;
+static struct bench {
+    int64_t now_ms;
+    struct message last[WORKERS]; /* heartbeats apart */
+    int32_t heartbeats[WORKERS];
+    bool unreachable[WORKERS];
+    int32_t readies, steps, failures;
+} bench;
+
+static struct status on_send(void *context, const struct peer_id *peer,
+                             const struct message *message) {
+    (void)context;
+    int32_t worker = peer->bytes[0] - 1;
+    if (bench.unreachable[worker])
+        return status_error(STATUS_IO, "closed");
+    if (message->kind == MESSAGE_HEARTBEAT)
+        bench.heartbeats[worker]++;
+    else
+        bench.last[worker] = *message;
+    return status_ok();
+}
+
+static void on_note(void *context, const char *line) {
+    (void)context, (void)line;
+}
+
+static void on_ready(void *context, const struct memory_plan *plan) {
+    (void)context, (void)plan;
+    bench.readies++;
+}
+
+static void on_stepped(void *context, const struct step_result *result) {
+    (void)context, (void)result;
+    bench.steps++;
+}
+
+static void on_failed(void *context, const struct status *cause) {
+    (void)context, (void)cause;
+    bench.failures++;
+}
+
+static void create(bool remote) {
+    bench = (struct bench){0};
+    struct membership_config config = {
+        .shape = &SHAPE,
+        .admission = {.any_device = true},
+        .assignment = {.ranks = RANKS, .max_rows = 16, .slots = 2, .context = 512, .tokens = 1000},
+        .remote = remote,
+        .step_deadline_ms = DEADLINE_MS};
+    group = membership_create(&config, (struct membership_io){on_send, on_note, NULL},
+                              (struct group_listener){on_ready, on_stepped, on_failed, NULL}, 0);
+}
+
+static int destroy(void **state) {
+    (void)state;
+    membership_free(group);
+    return 0;
+}
+
+static void say(int32_t worker, struct message message) {
+    if (message.epoch == 0 && message.kind != MESSAGE_HELLO)
+        message.epoch = group->epoch;
+    membership_receive(group, &(struct peer_id){1, {(uint8_t)(worker + 1)}}, &message,
+                       bench.now_ms);
+}
+
+static void say_hello(int32_t worker) {
+    say(worker, (struct message){.kind = MESSAGE_HELLO,
+                                 .hello = {PROTOCOL_VERSION, 100 + worker, DEVICE_CUDA, .host = "h",
+                                           .memory_id = {(char)('a' + worker / 2)}}});
+}
+
+static void say_result(int32_t worker, uint64_t digest, int32_t token, float logprob) {
+    say(worker, (struct message){.kind = MESSAGE_RESULT,
+                                 .result = {group->step, digest, 0, 1, &token, &logprob}});
+}
+
+/* Bit w of `alive` makes worker w send heartbeats meanwhile. */
+static void pass_time(int64_t duration_ms, uint32_t alive) {
+    for (int64_t end_ms = bench.now_ms + duration_ms; bench.now_ms < end_ms;) {
+        bench.now_ms += TICK_MS;
+        for (int32_t worker = 0; worker < WORKERS; worker++)
+            if (alive >> worker & 1)
+                say(worker, (struct message){.kind = MESSAGE_HEARTBEAT});
+        membership_tick(group, bench.now_ms);
+    }
+}
+
+static void begin_loading(void) {
+    create(true);
+    for (int32_t worker = RANKS - 1; worker >= 0; worker--)
+        say_hello(worker);
+    for (int32_t worker = 0; worker < RANKS; worker++) {
+        say_hello(worker);
+        assert_int_equal(bench.last[worker].kind, MESSAGE_ASSIGN);
+        assert_int_equal(bench.last[worker].assignment.rank, worker);
+        assert_true(bench.last[worker].assignment.shares_device);
+        say(worker, (struct message){.kind = MESSAGE_OFFER,
+                                     .offer = {1, 1, 1, 1, 1000, {1, {(uint8_t)worker}}}});
+    }
+}
+
+static void begin_step(void) {
+    begin_loading();
+    for (int32_t worker = 0; worker < RANKS; worker++) {
+        const struct start *start = &bench.last[worker].start;
+        assert_true(start->pages == 4 && start->addresses[2].bytes[0] == 2 && bench.readies == 0);
+        say(worker, (struct message){.kind = MESSAGE_READY});
+    }
+    assert_int_equal(bench.readies, 1);
+    membership_step(group, &PLAN, bench.now_ms);
+}
+
+static void assert_failure(const char *text) {
+    assert_int_equal(bench.failures, 1);
+    assert_fails_with(group->cause, text);
+}
+
+TEST(a_step_ends_when_every_rank_agrees) {
+    begin_step();
+    for (int32_t worker = 0; worker < RANKS; worker++) {
+        assert_true(bench.last[worker].plan.step == 1 && bench.steps == 0);
+        say_result(worker, 5, 6, -1);
+    }
+    membership_step(group, &PLAN, bench.now_ms);
+    assert_int_equal(bench.last[0].plan.step, 2);
+    for (int32_t worker = 0; worker < RANKS; worker++)
+        say_result(worker, 5, worker, worker ? NAN : -NAN);
+    assert_true(bench.steps == 2 && bench.failures == 0);
+}
+
+TEST(the_odd_rank_out_is_blamed) {
+    begin_step();
+    for (int32_t worker = 0; worker < RANKS; worker++)
+        say_result(worker, 5, 6, worker == 0 ? 0.0f : -0.0f);
+    assert_failure("rank 0 (h, pid 100) disagrees with rank 1");
+    assert_true(bench.steps == 0 && bench.last[2].kind == MESSAGE_RELEASE);
+    assert_string_equal(membership_rank_state(group, 0), "failed");
+    assert_string_equal(membership_rank_state(group, 1), "ready");
+}
+
+TEST(another_epochs_messages_are_dropped) {
+    begin_step();
+    for (int32_t tick = 0; tick <= SILENCE_MS / TICK_MS; tick++) {
+        assert_int_equal(bench.failures, 0);
+        say(1, (struct message){.kind = MESSAGE_READY, .epoch = 9});
+        pass_time(TICK_MS, 5);
+    }
+    assert_failure("rank 1 (h, pid 101) has been silent");
+    assert_in_range(bench.heartbeats[0], SILENCE_MS / HEARTBEAT_MS, SILENCE_MS / HEARTBEAT_MS + 1);
+}
+
+TEST(the_coordinators_own_pause_is_forgiven) {
+    begin_step();
+    bench.now_ms += 100 * DEADLINE_MS;
+    pass_time(SILENCE_MS / 2, 0);
+    assert_int_equal(bench.failures, 0);
+}
+
+TEST(a_rank_that_is_alive_but_stuck_meets_the_deadline) {
+    begin_step();
+    say_result(0, 5, 6, -1);
+    say_result(1, 5, 6, -1);
+    pass_time(DEADLINE_MS, EVERYONE);
+    assert_int_equal(bench.failures, 0);
+    pass_time(1000, EVERYONE);
+    assert_failure("rank 2 (h, pid 102) did not finish step 1");
+    assert_null(strstr(group->cause.message, "rank 1"));
+}
+
+TEST(the_allowance_grows_with_the_work) {
+    create(true);
+    struct segment segment = {.rows = 2048};
+    struct step_plan plan = {.segment_count = 1, .segments = &segment};
+    int64_t early_ms = step_allowance_ms(&SHAPE, DEVICE_CPU, &plan);
+    assert_true(early_ms > 50 * step_allowance_ms(&SHAPE, DEVICE_CPU, &PLAN));
+    assert_true(early_ms > 50 * step_allowance_ms(&SHAPE, DEVICE_CUDA, &plan));
+    segment.position = 1 << 20;
+    assert_true(step_allowance_ms(&SHAPE, DEVICE_CPU, &plan) > 50 * early_ms);
+}
+
+TEST(a_dead_rank_is_blamed_and_not_its_witness) {
+    begin_step();
+    say(0, (struct message){.kind = MESSAGE_FAILURE, .cause = {STATUS_IO, "the gather broke"}});
+    bench.unreachable[2] = true;
+    pass_time(BLAME_MS, 3);
+    assert_failure("rank 2 (h, pid 102) is unreachable");
+}
+
+TEST(a_ranks_own_account_outranks_its_exit) {
+    begin_step();
+    say(1, (struct message){.kind = MESSAGE_FAILURE, .cause = {STATUS_IO, "a bad disk"}});
+    membership_exited(group, 101, "exited with code 1");
+    pass_time(2 * BLAME_MS, 5);
+    assert_failure("rank 1 (h, pid 101) failed: a bad disk");
+}
+
+TEST(loading_may_take_long_but_may_not_stall) {
+    begin_loading();
+    for (uint64_t done = 1; done < 4; done++) {
+        say(0, (struct message){.kind = MESSAGE_PROGRESS, .progress = {done, 9}});
+        pass_time(STALL_MS, EVERYONE);
+    }
+    assert_int_equal(bench.failures, 0);
+    pass_time(TICK_MS, EVERYONE);
+    assert_failure("stalled while loading");
+}
+
+TEST(a_seat_that_was_left_goes_to_the_next_worker) {
+    create(true);
+    say_hello(3);
+    pass_time(2 * STALL_MS, 0);
+    assert_int_equal(group->count, 0);
+
+    bench.unreachable[1] = true;
+    for (int32_t worker = 0; worker < RANKS; worker++)
+        say_hello(worker);
+    assert_int_equal(bench.last[0].kind, MESSAGE_RELEASE);
+    say_hello(0);
+    say_hello(2);
+    say_hello(3);
+    assert_true(bench.last[3].kind == MESSAGE_ASSIGN && bench.last[3].epoch == 2);
+    assert_int_equal(bench.failures, 0);
+}
+
+TEST(local_workers_must_start) {
+    create(false);
+    say_hello(0);
+    membership_exited(group, 101, "exited with code 1");
+    assert_failure("a worker (pid 101) exited with code 1");
+    membership_free(group);
+
+    create(false);
+    pass_time(STALL_MS + TICK_MS, 0);
+    assert_failure("only 0 of 3 workers started");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(a_step_ends_when_every_rank_agrees, destroy),
+        cmocka_unit_test_teardown(the_odd_rank_out_is_blamed, destroy),
+        cmocka_unit_test_teardown(another_epochs_messages_are_dropped, destroy),
+        cmocka_unit_test_teardown(the_coordinators_own_pause_is_forgiven, destroy),
+        cmocka_unit_test_teardown(a_rank_that_is_alive_but_stuck_meets_the_deadline, destroy),
+        cmocka_unit_test_teardown(the_allowance_grows_with_the_work, destroy),
+        cmocka_unit_test_teardown(a_dead_rank_is_blamed_and_not_its_witness, destroy),
+        cmocka_unit_test_teardown(a_ranks_own_account_outranks_its_exit, destroy),
+        cmocka_unit_test_teardown(loading_may_take_long_but_may_not_stall, destroy),
+        cmocka_unit_test_teardown(a_seat_that_was_left_goes_to_the_next_worker, destroy),
+        cmocka_unit_test_teardown(local_workers_must_start, destroy),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,63 @@
+#include "coordinator/group/memory_plan.h"
+
+#include "proto/testing.h"
+
+#define GIB (UINT64_C(1) << 30)
+#define MIB (UINT64_C(1) << 20)
+
+static const struct hello FIRST = {.host = "first", .memory_id = "a"};
+static const struct hello SECOND = {.host = "second", .memory_id = "b"};
+static struct offer offers[2];
+static struct memory_plan plan;
+
+/* With 4 slots, each rank needs 4 GiB before its first page. */
+static struct memory_demand two_ranks(const struct hello *second, uint64_t available_bytes) {
+    offers[0] = offers[1] = (struct offer){2 * GIB, GIB, GIB / 4, MIB, available_bytes, {0}};
+    return (struct memory_demand){2, {&FIRST, second},     {offers, offers + 1},
+                                  4, 10 * PAGE_TOKENS + 1, false};
+}
+
+static void assert_plan(const struct memory_demand *demand, int32_t pages, int32_t context) {
+    assert_ok(plan_memory(demand, &plan));
+    assert_int_equal(plan.pages, pages);
+    assert_int_equal(plan.context, context);
+}
+
+TEST(the_tightest_memory_sets_the_pages) {
+    struct memory_demand demand = two_ranks(&SECOND, 5 * GIB);
+    assert_plan(&demand, 44, demand.context);
+    offers[1].available_bytes = 4 * GIB + 11 * MIB;
+    assert_plan(&demand, 11, demand.context);
+    offers[1].available_bytes--;
+    assert_plan(&demand, 10, 10 * PAGE_TOKENS);
+
+    demand.context_is_firm = true;
+    assert_fails_with(plan_memory(&demand, &plan), "on second, rank 1 needs 2.0 GiB of weights");
+    assert_fails_with(plan_memory(&demand, &plan), "use --context 2560");
+}
+
+TEST(ranks_that_share_memory_add_up) {
+    struct memory_demand demand = two_ranks(&FIRST, 8 * GIB + 30 * MIB);
+    assert_plan(&demand, 15, demand.context);
+    demand = two_ranks(&FIRST, 5 * GIB);
+    assert_fails_with(plan_memory(&demand, &plan), "lower --context, --parallel or --chunk");
+    demand = two_ranks(&FIRST, 3 * GIB);
+    assert_fails_with(plan_memory(&demand, &plan), "3.0 GiB is available; free some memory");
+}
+
+TEST(pages_that_cost_nothing_stay_within_the_limit) {
+    struct memory_demand demand = two_ranks(&SECOND, UINT64_MAX);
+    offers[0].page_bytes = offers[1].page_bytes = 0;
+    demand.slots = MAX_SLOTS;
+    demand.context = MAX_CONTEXT;
+    assert_plan(&demand, MAX_PAGES, MAX_CONTEXT);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_tightest_memory_sets_the_pages),
+        cmocka_unit_test(ranks_that_share_memory_add_up),
+        cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,161 @@
+#include "proto/message.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "proto/alloc.h"
+#include "proto/testing.h"
+
+static struct segment segments[2];
+static int32_t tokens[3], pages[1];
+
+static struct message good_plan(void) {
+    segments[0] = (struct segment){3, 255, 2, 1, 2, 9, {0.5f, 0.25f, UINT64_MAX, 6}};
+    segments[1] = (struct segment){0, 7, 1, 0, 1, TOKEN_SAMPLED, {0, 1, 0, 0}};
+    memcpy(tokens, (int32_t[]){4, 0, MAX_VOCABULARY - 1}, sizeof tokens);
+    pages[0] = 12;
+    return (struct message){
+        .kind = MESSAGE_PLAN,
+        .epoch = 2,
+        .plan = {8, 2, 3, 1, segments, tokens, pages, INDEX_SPLIT_ROWS, {0, 0, 2, 3, 3}}};
+}
+
+static struct status pass(const struct message *in, struct message *out) {
+    uint8_t *bytes;
+    size_t length;
+    memset(out, 0, sizeof *out);
+    TRY(message_encode(in, &bytes, &length));
+    struct status status = message_decode(bytes, length, out);
+    free(bytes);
+    return status;
+}
+
+/* Static, so that their padding is zero like a decoded message's. */
+static const struct message FLAT[] = {
+    {MESSAGE_HELLO, 0, .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX}},
+    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true}},
+    {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
+    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}}},
+    {MESSAGE_START, 3, .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}}},
+    {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
+    {.kind = MESSAGE_READY, .epoch = 5},
+    {.kind = MESSAGE_RELEASE, .epoch = 6},
+    {.kind = MESSAGE_HEARTBEAT, .epoch = UINT64_MAX},
+    {MESSAGE_FAILURE, 7, .cause = {STATUS_ABORTED, "why"}},
+};
+
+TEST(flat_messages_round_trip) {
+    for (size_t i = 0; i < COUNT_OF(FLAT); i++) {
+        struct message out;
+        assert_ok(pass(&FLAT[i], &out));
+        assert_memory_equal(&out, &FLAT[i], sizeof out);
+    }
+}
+
+TEST(a_plan_round_trips) {
+    struct message in = good_plan(), out;
+    assert_ok(pass(&in, &out));
+    const struct step_plan *plan = &out.plan;
+    INVARIANT(out.kind == MESSAGE_PLAN && plan->segment_count == 2);
+    assert_true(plan->step == 8 && plan->token_count == 3 && plan->page_count == 1);
+    for (int32_t i = 0; i < 2; i++) {
+        const struct sampling *a = &plan->segments[i].sampling, *b = &segments[i].sampling;
+        assert_memory_equal(&plan->segments[i], &segments[i], offsetof(struct segment, sampling));
+        assert_true(a->temperature == b->temperature && a->top_p == b->top_p);
+        assert_true(a->seed == b->seed && a->choice == b->choice);
+    }
+    assert_memory_equal(plan->tokens, tokens, sizeof tokens);
+    assert_memory_equal(plan->pages, pages, sizeof pages);
+    assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
+    assert_memory_equal(plan->row_bounds, in.plan.row_bounds, sizeof plan->row_bounds);
+    message_free(&out);
+}
+
+TEST(a_result_keeps_its_bits) {
+    int32_t picks[] = {1, -1, 3};
+    float logprobs[] = {-0.0f, NAN, -1e-45f};
+    struct message in = {MESSAGE_RESULT, 1, .result = {2, UINT64_MAX, 4, 3, picks, logprobs}}, out;
+    assert_ok(pass(&in, &out));
+    assert_true(out.result.step == 2 && out.result.digest == UINT64_MAX);
+    assert_true(out.result.elapsed_us == 4 && out.result.count == 3);
+    assert_memory_equal(out.result.tokens, picks, sizeof picks);
+    assert_memory_equal(out.result.logprobs, logprobs, sizeof logprobs);
+    message_free(&out);
+
+    logprobs[1] = -1;
+    assert_fails_with(pass(&in, &out), "a token is -1");
+}
+
+#define ASSERT_REFUSED(good, damage, text)                                                         \
+    do {                                                                                           \
+        struct message in = (good), out;                                                           \
+        (damage);                                                                                  \
+        assert_fails_with(pass(&in, &out), text);                                                  \
+    } while (0)
+
+TEST(fields_are_checked) {
+    ASSERT_REFUSED(good_plan(), segments[1].slot = 3, "slot 3 appears twice");
+    ASSERT_REFUSED(good_plan(), segments[1].slot = MAX_SLOTS, "segment 1: slot");
+    ASSERT_REFUSED(good_plan(), segments[1].rows = 0, "rows is 0");
+    ASSERT_REFUSED(good_plan(), segments[1].rows = 2, "3 tokens for 4 rows");
+    ASSERT_REFUSED(good_plan(), segments[1].new_pages = 1, "1 pages");
+    ASSERT_REFUSED(good_plan(), segments[0].position = MAX_CONTEXT - 1, "position");
+    ASSERT_REFUSED(good_plan(), segments[0].output_rows = 3, "output_rows");
+    ASSERT_REFUSED(good_plan(), segments[0].last_target = -2, "last_target");
+    ASSERT_REFUSED(good_plan(), segments[0].sampling.temperature = NAN, "temperature");
+    ASSERT_REFUSED(good_plan(), segments[0].sampling.top_p = 2, "top_p");
+    ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
+    ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
+    ASSERT_REFUSED(good_plan(), in.plan.segment_count = 0, "segments");
+    ASSERT_REFUSED(good_plan(), in.plan.index_split = 7, "index_split");
+    ASSERT_REFUSED(good_plan(), in.plan.row_bounds[1] = 3, "row_bounds");
+    ASSERT_REFUSED(good_plan(), in.plan.row_bounds[MAX_RANKS] = 4, "row_bounds");
+    ASSERT_REFUSED(FLAT[MESSAGE_HELLO], in.hello.device = 2, "malformed HELLO message: device");
+    ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.rank = 3, "rank is 3");
+    ASSERT_REFUSED(FLAT[MESSAGE_REFUSE], in.cause.code = STATUS_OK, "code");
+    ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "a cost");
+    ASSERT_REFUSED(FLAT[MESSAGE_START], in.start.ranks = 0, "addresses");
+}
+
+TEST(an_oversized_message_is_refused_by_its_sender) {
+    struct message in = good_plan(), out;
+    in.plan.page_count = MAX_MESSAGE_BYTES;
+    in.plan.pages = allocate(MAX_MESSAGE_BYTES, sizeof(int32_t));
+    assert_fails_with(pass(&in, &out), "over the limit");
+    free(in.plan.pages);
+}
+
+/* Whatever still decodes must be a message that could have been sent. */
+TEST(damaged_bytes_are_refused_or_valid) {
+    uint64_t seed = 1;
+    int32_t refused = 0, rounds = 20000;
+    for (int32_t round = 0; round < rounds; round++) {
+        struct message in = round % 2 ? good_plan() : FLAT[random_below(&seed, COUNT_OF(FLAT))];
+        uint8_t *bytes;
+        size_t length;
+        assert_ok(message_encode(&in, &bytes, &length));
+        bytes[random_below(&seed, (int32_t)length)] = (uint8_t)random_below(&seed, 256);
+        struct message out, again;
+        if (failed(message_decode(bytes, length - (round % 7 == 0), &out))) {
+            refused++;
+        } else {
+            assert_ok(pass(&out, &again));
+            message_free(&out);
+            message_free(&again);
+        }
+        free(bytes);
+    }
+    assert_in_range(refused, 1, rounds - 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(flat_messages_round_trip),
+        cmocka_unit_test(a_plan_round_trips),
+        cmocka_unit_test(a_result_keeps_its_bits),
+        cmocka_unit_test(fields_are_checked),
+        cmocka_unit_test(an_oversized_message_is_refused_by_its_sender),
+        cmocka_unit_test(damaged_bytes_are_refused_or_valid),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
