@@ -18,7 +18,7 @@ struct group;
 struct status group_open(struct event_base *loop, const struct group_config *config,
                          struct group_listener listener, struct group **opened);
 
-/* Releases the workers, and ends the local ones. Accepts NULL. */
+/* Releases remote workers, and ends local ones. Accepts NULL. */
 void group_close(struct group *group);
 
 const struct membership *group_membership(const struct group *group);

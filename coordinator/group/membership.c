@@ -52,9 +52,10 @@ static struct status send_to(struct membership *group, int32_t rank, struct mess
     return group->io.send(group->io.context, &group->members[rank].peer, &message);
 }
 
-/* A worker that misses this gives up on the silence that follows. */
+/* A worker that misses this gives up on the silence that follows. Local ones are about to be ended,
+ * and have no next coordinator to wait for. */
 static void release_all(struct membership *group) {
-    for (int32_t rank = 0; rank < group->count; rank++)
+    for (int32_t rank = 0; rank < group->count && group->config.remote; rank++)
         send_to(group, rank, (struct message){.kind = MESSAGE_RELEASE});
 }
 

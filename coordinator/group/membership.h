@@ -78,26 +78,26 @@ struct membership {
 struct membership *membership_create(const struct membership_config *config,
                                      struct membership_io io, struct group_listener listener,
                                      int64_t now_ms);
-void membership_free(struct membership *membership);
+void membership_free(struct membership *group);
 
-void membership_receive(struct membership *membership, const struct peer_id *peer,
+void membership_receive(struct membership *group, const struct peer_id *peer,
                         const struct message *message, int64_t now_ms);
 
 /* `peer` sent something that does not decode. */
-void membership_malformed(struct membership *membership, const struct peer_id *peer,
+void membership_malformed(struct membership *group, const struct peer_id *peer,
                           const struct status *cause, int64_t now_ms);
 
 /* A local worker, which need not have joined yet, has ended: `how` is like "exited with code 1". */
-void membership_exited(struct membership *membership, int32_t pid, const char *how);
+void membership_exited(struct membership *group, int32_t pid, const char *how);
 
 /* Call it several times a heartbeat. */
-void membership_tick(struct membership *membership, int64_t now_ms);
+void membership_tick(struct membership *group, int64_t now_ms);
 
 /* Numbers the plan and sends it to every rank. The phase must be GROUP_IDLE. */
-void membership_step(struct membership *membership, const struct step_plan *plan, int64_t now_ms);
+void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms);
 
-/* Releases the workers. The listener hears no more. */
-void membership_end(struct membership *membership);
+/* Releases remote workers. The listener hears no more. */
+void membership_end(struct membership *group);
 
 /* "joined", "loading", "ready" or "failed". */
 const char *membership_rank_state(const struct membership *group, int32_t rank);

@@ -26,6 +26,12 @@ static struct bufferevent *channel(const struct exchange *exchange) {
     return evhttp_connection_get_bufferevent(exchange->connection);
 }
 
+/* A client that waits for its reply must not time out as idle, and what it sends meanwhile can wait
+ * in the kernel. evhttp resumes reading whenever it writes. */
+static void pause_reading(const struct exchange *exchange) {
+    bufferevent_disable(channel(exchange), EV_READ);
+}
+
 static void on_close(struct evhttp_connection *connection, void *context) {
     (void)connection;
     struct exchange *exchange = context;
@@ -47,6 +53,7 @@ static void send_chunk(struct exchange *exchange, const char *prefix, const char
     evbuffer_add(chunk, "\n\n", 2);
     evhttp_send_reply_chunk(exchange->request, chunk);
     evbuffer_free(chunk);
+    pause_reading(exchange);
     exchange->written_ms = monotonic_ms();
 }
 
@@ -69,9 +76,7 @@ struct exchange *exchange_open(struct event_base *loop, struct evhttp_request *r
     INVARIANT(exchange->watch != NULL);
     event_add(exchange->watch, &(struct timeval){.tv_usec = WATCH_MS * 1000L});
     evhttp_connection_set_closecb(exchange->connection, on_close, exchange);
-    /* A client that waits for its reply is not idle, and what it sends meanwhile can wait in the
-     * kernel. evhttp reads again once the reply is out. */
-    bufferevent_disable(channel(exchange), EV_READ);
+    pause_reading(exchange);
     return exchange;
 }
 
@@ -139,6 +144,7 @@ void exchange_begin_stream(struct exchange *exchange) {
     evhttp_add_header(headers, "Content-Type", "text/event-stream");
     evhttp_add_header(headers, "Cache-Control", "no-cache");
     evhttp_send_reply_start(exchange->request, HTTP_OK, NULL);
+    pause_reading(exchange);
 }
 
 void exchange_send_event(struct exchange *exchange, struct buffer *data) {
