@@ -18,6 +18,9 @@ def _cuda_objects_impl(ctx):
     )
     flags = ["-c", "-O3", "-std=c++20", "-I.", "-Werror=all-warnings", "-Xcompiler=-fPIC,-Wall,-Werror"]
 
+    # The C headers state their limits as enumerators.
+    flags.append("-Xcompiler=-Wno-deprecated-enum-enum-conversion,-Wno-deprecated-enum-float-conversion")
+
     # Only an explicit fmaf() fuses, so two kernels that share an expression share its bits.
     flags.append("-fmad=false")
     for arch in ctx.var.get("cuda_archs", _ARCHS).split(","):

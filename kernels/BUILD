@@ -1,0 +1,56 @@
+load("//tools/bazel:cuda.bzl", "cuda_library", "if_cuda")
+
+package(default_visibility = ["//visibility:private"])
+
+cc_library(
+    name = "contracts",
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = [
+            "cuda/*",
+            "testing/*",
+        ],
+    ),
+    deps = [
+        "//proto:base",
+        "//proto:message",
+    ],
+)
+
+cuda_library(
+    name = "cuda_operations",
+    srcs = glob(["**/*.cu"]),
+    hdrs = ["cuda/probe.h"],
+    private_hdrs = glob(["**/*.cuh"]),
+    deps = [":contracts"],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = glob([
+        "*.c",
+        "*/*_cpu.c",
+    ]) + ["linear/matrix.c"] + if_cuda(
+        ["cuda/cuda_device.c"],
+        ["cuda/absent.c"],
+    ),
+    copts = ["-O3"],
+    linkopts = ["-lm"],
+    visibility = ["//worker:__subpackages__"],
+    deps = [
+        ":contracts",
+        ":cuda_operations",
+    ],
+)
+
+# One program, so that the GPU code is linked and copied once. It tests CUDA where there is a GPU.
+cc_test(
+    name = "kernels_test",
+    srcs = glob([
+        "*/*_test.c",
+        "testing/*",
+    ]),
+    linkopts = ["-lcmocka"],
+    tags = ["no-sandbox"],
+    deps = [":kernels"],
+)

@@ -1,0 +1,39 @@
+/* Attention over the cached latents of each row's picked pools, then of its unfinished pool. The
+ * latent is both key and value: the heads' key matrices are folded into the queries beforehand, and
+ * their value matrices are applied afterwards. Scores are divided by sqrt(QK_DIM). */
+#ifndef KERNELS_ATTENTION_ATTENTION_H
+#define KERNELS_ATTENTION_ATTENTION_H
+
+#include "kernels/batch.h"
+#include "kernels/operation.h"
+
+#define ATTENTION_SCALE 0.0625F
+
+struct attention_args {
+    struct batch batch;
+    void *queries; /* [rows][heads][LATENT_DIM], replaced by the results */
+    /* [rows][k], as `select` writes them. Not read for a row with at most k pools: it sees all. */
+    const int32_t *picks;
+    const void *latent_cache; /* [pages][PAGE_TOKENS][LATENT_DIM] */
+    int32_t heads, k;
+};
+
+PORTABLE int32_t seen_tokens(int32_t position, int32_t k) {
+    return min_i32(finished_pools(position), k) * POOL_TOKENS + (position + 1) % POOL_TOKENS;
+}
+
+/* The pool of the row's seen tokens number POOL_TOKENS * `index` onwards. */
+PORTABLE int32_t seen_pool(const struct attention_args *args, size_t row, int32_t position,
+                           int32_t index) {
+    int32_t finished = finished_pools(position);
+    if (finished <= args->k)
+        return index;
+    if (index == args->k)
+        return finished;
+    /* Picks may have crossed a network. A damaged one shows in the digest, not as a stray read. */
+    return min_i32(max_i32(args->picks[row * args->k + index], 0), finished - 1);
+}
+
+DECLARE_OPERATION(attention);
+
+#endif

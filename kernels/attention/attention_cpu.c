@@ -1,0 +1,32 @@
+#include "kernels/attention/attention.h"
+#include "kernels/cpu_math.h"
+
+enum { MAX_SEEN = MAX_INDEX_TOPK + POOL_TOKENS };
+
+static void attend(float *query, const float *const *latents, int32_t count) {
+    float shares[MAX_SEEN];
+    for (int32_t i = 0; i < count; i++)
+        shares[i] = dot(query, latents[i], LATENT_DIM) * ATTENTION_SCALE;
+    softmax(shares, count);
+    memset(query, 0, LATENT_DIM * sizeof(float));
+    for (int32_t i = 0; i < count; i++)
+        add_scaled(query, shares[i], latents[i], LATENT_DIM);
+}
+
+void attention_cpu(struct device *device, const struct attention_args *args) {
+    (void)device;
+    for (size_t row = 0; row < (size_t)args->batch.rows; row++) {
+        struct row_place place = args->batch.places[row];
+        int32_t count = seen_tokens(place.position, args->k);
+        const float *latents[MAX_SEEN];
+        for (int32_t i = 0; i < count; i++) {
+            int32_t pool = seen_pool(args, row, place.position, i / POOL_TOKENS);
+            size_t token =
+                paged_token(&args->batch, place.slot, pool * POOL_TOKENS + i % POOL_TOKENS);
+            latents[i] = (const float *)args->latent_cache + token * LATENT_DIM;
+        }
+        for (int32_t head = 0; head < args->heads; head++)
+            attend((float *)args->queries + (row * args->heads + head) * LATENT_DIM, latents,
+                   count);
+    }
+}

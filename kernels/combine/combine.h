@@ -1,0 +1,17 @@
+/* Adds each row's weighted expert outputs, in the order of its picks, to the shared expert's. */
+#ifndef KERNELS_COMBINE_COMBINE_H
+#define KERNELS_COMBINE_COMBINE_H
+
+#include "kernels/operation.h"
+
+struct combine_args {
+    const void *expert_outputs; /* [rows][picks][width] */
+    const float *weights;       /* [rows][picks] */
+    void *sums;                 /* [rows][width], in and out */
+    int32_t rows, picks;
+    int32_t width; /* a multiple of 16 */
+};
+
+DECLARE_OPERATION(combine);
+
+#endif

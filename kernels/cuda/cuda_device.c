@@ -1,0 +1,121 @@
+/* A GPU, driven through one stream. */
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+
+#include "kernels/cuda/probe.h"
+#include "kernels/device.h"
+
+static struct status checked(cudaError_t error, const char *what) {
+    if (error == cudaSuccess)
+        return status_ok();
+    return status_error(error == cudaErrorMemoryAllocation ? STATUS_EXHAUSTED : STATUS_IO,
+                        "CUDA failed %s: %s", what, cudaGetErrorString(error));
+}
+
+static struct status cuda_allocate(struct device *device, size_t bytes, void **memory) {
+    TRY(status_within(checked(cudaMalloc(memory, bytes ? bytes : 1), "to allocate"),
+                      "%zu bytes on the %s", bytes, device->name));
+    note_error(device, cudaMemsetAsync(*memory, 0, bytes, device->stream));
+    return status_ok();
+}
+
+static void cuda_release(struct device *device, void *memory) {
+    note_error(device, cudaFree(memory));
+}
+
+static struct status cuda_allocate_host(struct device *device, size_t bytes, void **memory) {
+    (void)device;
+    return checked(cudaMallocHost(memory, bytes), "to allocate pinned host memory");
+}
+
+static void cuda_release_host(struct device *device, void *memory) {
+    note_error(device, cudaFreeHost(memory));
+}
+
+static struct status cuda_free_bytes(struct device *device, uint64_t *bytes) {
+    /* On unified memory CUDA counts the page cache as used. */
+    if (device->memory_id[0] == '\0')
+        return host_free_bytes(bytes);
+    size_t free_bytes = 0, total_bytes = 0;
+    TRY(checked(cudaMemGetInfo(&free_bytes, &total_bytes), "to report free memory"));
+    *bytes = free_bytes;
+    return status_ok();
+}
+
+static void cuda_upload(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
+}
+
+static void cuda_download(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, device->stream));
+    note_error(device, cudaStreamSynchronize(device->stream));
+}
+
+static struct status cuda_poll(struct device *device, bool *idle) {
+    cudaError_t state = cudaStreamQuery(device->stream);
+    *idle = state == cudaSuccess;
+    if (state != cudaErrorNotReady)
+        note_error(device, state);
+    return checked(device->first_error, "to run a kernel or a copy");
+}
+
+static void cuda_close(struct device *device) {
+    cudaStreamDestroy(device->stream);
+}
+
+static const struct device_ops CUDA_OPS = {
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .allocate_host = cuda_allocate_host,
+    .release_host = cuda_release_host,
+    .free_bytes = cuda_free_bytes,
+    .upload = cuda_upload,
+    .download = cuda_download,
+    .poll = cuda_poll,
+    .close = cuda_close,
+    .matrix_bytes = matrix_bytes_cuda,
+    .delta_workspace_bytes = delta_workspace_bytes_cuda,
+    .assemble = assemble_cuda,
+    .attention = attention_cuda,
+    .combine = combine_cuda,
+    .delta = delta_cuda,
+    .embed = embed_cuda,
+    .hyper = hyper_cuda,
+    .latent = latent_cuda,
+    .linear = linear_cuda,
+    .matrix_store = matrix_store_cuda,
+    .merge = merge_cuda,
+    .route = route_cuda,
+    .sample = sample_cuda,
+    .scores = scores_cuda,
+    .select = select_cuda,
+    .sort = sort_cuda,
+};
+
+static void describe(struct device *device, const struct cudaDeviceProp *properties) {
+    device->multiprocessors = properties->multiProcessorCount;
+    snprintf(device->name, sizeof device->name, "%.100s", properties->name);
+    for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)
+        snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);
+}
+
+struct status device_open_cuda(struct device *device, int32_t index) {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess || count == 0)
+        return status_error(STATUS_UNSUPPORTED, "no usable GPU: %s", cudaGetErrorString(error));
+    *device = (struct device){
+        .ops = &CUDA_OPS, .kind = DEVICE_CUDA, .element_bytes = 2, .ordinal = index % count};
+    struct cudaDeviceProp properties;
+    TRY(checked(cudaGetDeviceProperties(&properties, device->ordinal), "to describe the GPU"));
+    describe(device, &properties);
+    TRY(checked(cudaSetDevice(device->ordinal), "to open the GPU"));
+    if (!build_fits_gpu())
+        return status_error(STATUS_UNSUPPORTED,
+                            "this build has no code for the %s (compute capability %d.%d)",
+                            device->name, properties.major, properties.minor);
+    cudaStream_t stream = NULL;
+    TRY(checked(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream"));
+    device->stream = stream;
+    return status_ok();
+}

@@ -1,0 +1,116 @@
+/* The recurrence as written, a token at a time. It stores the state at the same chunk boundaries
+ * as the CUDA form. */
+#include "kernels/cpu_math.h"
+#include "kernels/delta/delta.h"
+
+size_t delta_workspace_bytes_cpu(int32_t chunks, int32_t heads) {
+    (void)chunks;
+    (void)heads;
+    return sizeof(float[KDA_DIM][KDA_DIM]);
+}
+
+struct token {
+    float qkv[DELTA_FORGET][KDA_DIM], decay[KDA_DIM], beta;
+};
+
+static const float *input_at(const struct delta_args *args, const struct span *span,
+                             int32_t position, enum delta_input input, int32_t head) {
+    const float *row = delta_row_at(args, span, position, sizeof(float)).inputs;
+    return row + ((size_t)input * args->heads + head) * KDA_DIM;
+}
+
+static void convolve(const struct delta_args *args, const struct span *span, int32_t position,
+                     enum delta_input input, int32_t head, float *out) {
+    const float *taps =
+        args->weights.conv + ((size_t)input * args->heads + head) * KDA_DIM * CONV_TAPS;
+    memset(out, 0, KDA_DIM * sizeof(float));
+    for (int32_t tap = max_i32(0, CONV_TAPS - 1 - position); tap < CONV_TAPS; tap++) {
+        const float *x = input_at(args, span, position - (CONV_TAPS - 1) + tap, input, head);
+        for (int32_t c = 0; c < KDA_DIM; c++)
+            out[c] += taps[c * CONV_TAPS + tap] * x[c];
+    }
+    for (int32_t c = 0; c < KDA_DIM; c++)
+        out[c] = silu(out[c]);
+}
+
+static void set_length(float *x, float length) {
+    float scale = length / sqrtf(dot(x, x, KDA_DIM) + DELTA_LENGTH_EPS);
+    for (int32_t c = 0; c < KDA_DIM; c++)
+        x[c] *= scale;
+}
+
+static void read_token(const struct delta_args *args, const struct span *span, int32_t position,
+                       int32_t head, struct token *token) {
+    for (enum delta_input input = DELTA_Q; input < DELTA_FORGET; input++)
+        convolve(args, span, position, input, head, token->qkv[input]);
+    set_length(token->qkv[DELTA_Q], 1 / sqrtf(KDA_DIM));
+    set_length(token->qkv[DELTA_K], 1);
+    const float *forget = input_at(args, span, position, DELTA_FORGET, head);
+    const float *bias = args->weights.dt_bias + (size_t)head * KDA_DIM;
+    float rate = expf(args->weights.a_log[head]);
+    for (int32_t c = 0; c < KDA_DIM; c++)
+        token->decay[c] = expf(args->gate_lower_bound * sigmoid(rate * (forget[c] + bias[c])));
+    token->beta = sigmoid(delta_row_at(args, span, position, sizeof(float)).betas[head]);
+}
+
+static void advance(float (*restrict state)[KDA_DIM], const struct token *restrict token) {
+    for (int32_t v = 0; v < KDA_DIM; v++) {
+        for (int32_t k = 0; k < KDA_DIM; k++)
+            state[v][k] *= token->decay[k];
+        float error = token->qkv[DELTA_V][v] - dot(state[v], token->qkv[DELTA_K], KDA_DIM);
+        add_scaled(state[v], token->beta * error, token->qkv[DELTA_K], KDA_DIM);
+    }
+}
+
+static void write_output(const struct delta_args *args, float (*state)[KDA_DIM], const float *query,
+                         size_t offset) {
+    float *output = (float *)args->output + offset;
+    for (int32_t v = 0; v < KDA_DIM; v++)
+        output[v] = dot(state[v], query, KDA_DIM);
+    rms_norm(output, output, args->weights.norm, KDA_DIM, args->norm_eps);
+    for (int32_t v = 0; v < KDA_DIM; v++)
+        output[v] *= sigmoid(((const float *)args->output_gate)[offset + v]);
+}
+
+static void run_head(const struct delta_args *args, const struct span *span, int32_t head) {
+    float(*state)[KDA_DIM] = args->workspace;
+    size_t state_bytes = KDA_DIM * sizeof *state;
+    float *stored = delta_slot_of(args, span->slot).states + (size_t)head * KDA_DIM * KDA_DIM;
+    if (span->state_from == 0)
+        memset(state, 0, state_bytes);
+    else
+        memcpy(state, stored, state_bytes);
+    for (int32_t position = span->state_from; position < span_end(span); position++) {
+        struct token token;
+        read_token(args, span, position, head, &token);
+        advance(state, &token);
+        if (position + 1 == span->state_to)
+            memcpy(stored, state, state_bytes);
+        if (position < span->position)
+            continue;
+        size_t row = span->first_row + position - span->position;
+        write_output(args, state, token.qkv[DELTA_Q], (row * args->heads + head) * KDA_DIM);
+    }
+}
+
+static void keep_rows(const struct delta_args *args, const struct span *span) {
+    struct delta_slot slot = delta_slot_of(args, span->slot);
+    size_t width = (size_t)DELTA_INPUTS * args->heads * KDA_DIM;
+    for (int32_t position = span->position; position < span_end(span); position++) {
+        if (!delta_keeps_row(span, position))
+            continue;
+        struct delta_row row = delta_row_at(args, span, position, sizeof(float));
+        size_t place = position % RING_ROWS;
+        memcpy((float *)slot.inputs + place * width, row.inputs, width * sizeof(float));
+        memcpy(slot.betas + place * args->heads, row.betas, args->heads * sizeof(float));
+    }
+}
+
+void delta_cpu(struct device *device, const struct delta_args *args) {
+    (void)device;
+    for (int32_t s = 0; s < args->batch.span_count; s++) {
+        for (int32_t head = 0; head < args->heads; head++)
+            run_head(args, &args->batch.spans[s], head);
+        keep_rows(args, &args->batch.spans[s]);
+    }
+}

@@ -1,0 +1,96 @@
+/* A place to compute: its memory, and its implementation of every operation.
+ *
+ * Operations run in the order of their calls and neither allocate nor wait. Their pointers are to
+ * device memory, 16-byte aligned. A `void *` holds elements: float32 on the CPU, bf16 on CUDA.
+ * Strides count elements, and are multiples of 8. A failure surfaces in the next poll(). */
+#ifndef KERNELS_DEVICE_H
+#define KERNELS_DEVICE_H
+
+#include "kernels/assemble/assemble.h"
+#include "kernels/attention/attention.h"
+#include "kernels/combine/combine.h"
+#include "kernels/delta/delta.h"
+#include "kernels/embed/embed.h"
+#include "kernels/hyper/hyper.h"
+#include "kernels/latent/latent.h"
+#include "kernels/linear/linear.h"
+#include "kernels/route/route.h"
+#include "kernels/sample/sample.h"
+#include "kernels/scores/scores.h"
+#include "kernels/select/select.h"
+#include "kernels/sort/sort.h"
+#include "proto/message.h"
+#include "proto/status.h"
+
+struct device_ops {
+    /* Zeroed device memory. */
+    struct status (*allocate)(struct device *, size_t bytes, void **memory);
+    void (*release)(struct device *, void *memory);
+    /* Host memory that uploads fast. */
+    struct status (*allocate_host)(struct device *, size_t bytes, void **memory);
+    void (*release_host)(struct device *, void *memory);
+    /* What can still be allocated, with no reserve taken off. */
+    struct status (*free_bytes)(struct device *, uint64_t *bytes);
+    /* A source from allocate_host() must stay as it is until the device is idle. */
+    void (*upload)(struct device *, void *to, const void *from, size_t bytes);
+    /* Waits for the work before it. */
+    void (*download)(struct device *, void *to, const void *from, size_t bytes);
+    struct status (*poll)(struct device *, bool *idle);
+    void (*close)(struct device *);
+
+    size_t (*matrix_bytes)(const struct matrix *);
+    size_t (*delta_workspace_bytes)(int32_t chunks, int32_t heads);
+
+    void (*assemble)(struct device *, const struct assemble_args *);
+    void (*attention)(struct device *, const struct attention_args *);
+    void (*combine)(struct device *, const struct combine_args *);
+    void (*delta)(struct device *, const struct delta_args *);
+    void (*embed)(struct device *, const struct embed_args *);
+    void (*hyper)(struct device *, const struct hyper_args *);
+    void (*latent)(struct device *, const struct latent_args *);
+    void (*linear)(struct device *, const struct linear_args *);
+    void (*matrix_store)(struct device *, const struct matrix_store_args *);
+    void (*merge)(struct device *, const struct merge_args *);
+    void (*route)(struct device *, const struct route_args *);
+    void (*sample)(struct device *, const struct sample_args *);
+    void (*scores)(struct device *, const struct scores_args *);
+    void (*select)(struct device *, const struct select_args *);
+    void (*sort)(struct device *, const struct sort_args *);
+};
+
+struct device {
+    const struct device_ops *ops;
+    enum device_kind kind;
+    int32_t element_bytes;
+    char name[NAME_BYTES];
+    char memory_id[NAME_BYTES]; /* empty where the device uses the host's memory */
+    /* CUDA alone: */
+    int32_t ordinal, multiprocessors;
+    void *stream;
+    int first_error;
+};
+
+C_LINKAGE void device_open_cpu(struct device *device);
+
+/* Opens GPU number `index` modulo their count, for the calling thread. STATUS_UNSUPPORTED means
+ * that this build or machine has no GPU to offer. */
+C_LINKAGE struct status device_open_cuda(struct device *device, int32_t index);
+
+/* Waits until the device is idle. Not for work that depends on other ranks. */
+C_LINKAGE struct status device_finish(struct device *device);
+
+/* The host's MemAvailable, or its control group's headroom if that is less. */
+C_LINKAGE struct status host_free_bytes(uint64_t *bytes);
+
+/* Equal for processes that share the host's memory. */
+C_LINKAGE void host_memory_id(char id[NAME_BYTES]);
+
+/* Writes `count` values to host memory in the device's element type. */
+C_LINKAGE void device_encode(const struct device *device, void *to, const float *values,
+                             size_t count);
+
+static inline void *element_at(const struct device *device, void *elements, size_t index) {
+    return (char *)elements + index * (size_t)device->element_bytes;
+}
+
+#endif

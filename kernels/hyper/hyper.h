@@ -1,0 +1,46 @@
+/* The hyper-connection between two blocks: takes the last block's output into the four residual
+ * streams, then draws the next block's normalised input from them. */
+#ifndef KERNELS_HYPER_HYPER_H
+#define KERNELS_HYPER_HYPER_H
+
+#include "kernels/linear/matrix.h"
+#include "proto/limits.h"
+
+enum {
+    HYPER_LOGITS = (2 + HC_STREAMS) * HC_STREAMS, /* pre, post, then the mixing matrix by rows */
+    HYPER_SEGMENT = 128, /* columns whose products CUDA sums in one chain */
+    HYPER_PARTIALS = 32,
+};
+
+/* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
+ */
+struct hyper_merge {
+    float post[HC_STREAMS], mix[HC_STREAMS][HC_STREAMS];
+};
+
+struct hyper_weights {
+    struct matrix fn;    /* [HYPER_LOGITS][HC_STREAMS * hidden], not quantised */
+    float *base, *scale; /* [HYPER_LOGITS], [3] */
+};
+
+struct hyper_args {
+    const void *block_output;   /* [rows][hidden] */
+    bool first;                 /* it is the embedding: the streams become four copies of it */
+    void *streams;              /* [rows][HC_STREAMS][hidden], in and out */
+    struct hyper_merge *merges; /* [rows]: the last block's in, the next block's out */
+    /* The host's struct. NULL after the last block: the streams' mean is drawn. */
+    const struct hyper_weights *weights;
+    const float *norm_weight; /* [hidden] */
+    void *block_input;        /* [rows][hidden] */
+    float *workspace;         /* [hyper_workspace_floats()] */
+    int32_t rows, hidden, sinkhorn_rounds;
+    float norm_eps, hc_eps;
+};
+
+PORTABLE size_t hyper_workspace_floats(int32_t rows, int32_t hidden) {
+    return (size_t)rows * (hidden / HYPER_SEGMENT) * HYPER_PARTIALS;
+}
+
+DECLARE_OPERATION(hyper);
+
+#endif

@@ -1,0 +1,41 @@
+/* Products of rows with weight matrices: output = input . matrix'. */
+#ifndef KERNELS_LINEAR_LINEAR_H
+#define KERNELS_LINEAR_LINEAR_H
+
+#include "kernels/linear/matrix.h"
+#include "kernels/sort/sort.h"
+
+enum { MAX_PRODUCTS = 6 };
+
+/* A gated matrix gives silu(min(gate, limit)) * clamp(up, -limit, limit). */
+struct product {
+    const struct matrix *matrix; /* the struct is the host's; NULL ends the list */
+    const void *input;
+    int32_t input_stride;
+    void *output;
+    int32_t output_stride;
+    /* The output is float32, of any width and stride; not for gated matrices or experts. Otherwise
+     * `outputs` is a multiple of 8. */
+    bool float_output;
+    /* If not 0, each run of this many outputs (a multiple of 256) has inputs of its own, which
+     * follow the last run's in the row: one matrix a head. */
+    int32_t group_outputs;
+};
+
+/* The products share their rows, and none reads what another writes.
+ *
+ * Without `row_map`, output row r is made from input row r. With it alone, from row_map[r]. With
+ * `tiles` too, row_map and tiles are what `sort` made of `rows` picks, and output row p is input
+ * row p / picks_per_input times the matrix of pick p's expert. */
+struct linear_args {
+    struct product products[MAX_PRODUCTS];
+    int32_t rows;
+    float swiglu_limit;
+    const int32_t *row_map;
+    const struct expert_tile *tiles;
+    int32_t picks_per_input;
+};
+
+DECLARE_OPERATION(linear);
+
+#endif

@@ -1,0 +1,26 @@
+/* The indexer's scores: for a row and a pool, the sum over the index heads of
+ * head weight * relu(query . pool key), times SCORE_SCALE. */
+#ifndef KERNELS_SCORES_SCORES_H
+#define KERNELS_SCORES_SCORES_H
+
+#include "kernels/batch.h"
+#include "kernels/operation.h"
+
+#define SCORE_SCALE 0.015625F /* 1 / sqrt(INDEX_HEADS * INDEX_DIM) */
+
+/* Covers rows [first_row, first_row + rows) of the batch; the arrays below begin at first_row. */
+struct scores_args {
+    struct batch batch;
+    int32_t first_row, rows;
+    const void *queries;       /* [rows][INDEX_HEADS][INDEX_DIM] */
+    const float *head_weights; /* [rows][INDEX_HEADS] */
+    /* [rows]. Within a span, `first` is one multiple of PAGE_POOLS and `count` does not fall. */
+    const struct pool_range *ranges;
+    const void *pool_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
+    float *scores;          /* [rows][stride], from the range's first pool; past it, anything */
+    int32_t stride;         /* a multiple of PAGE_POOLS, and at least every count */
+};
+
+DECLARE_OPERATION(scores);
+
+#endif

@@ -1,0 +1,38 @@
+/* Groups a step's expert picks by expert, and cuts the groups into tiles for `linear`. */
+#ifndef KERNELS_SORT_SORT_H
+#define KERNELS_SORT_SORT_H
+
+#include "kernels/operation.h"
+
+enum { NARROW_TILE_ROWS = 8, WIDE_TILE_ROWS = 64 };
+
+/* `count` entries of the order, from `first` on, that all picked `expert`. */
+struct expert_tile {
+    int32_t expert, first, count;
+};
+
+/* The most entries in a tile, chosen for the average expert. */
+PORTABLE int32_t expert_tile_rows(int32_t picks, int32_t experts) {
+    return picks <= NARROW_TILE_ROWS * experts ? NARROW_TILE_ROWS : WIDE_TILE_ROWS;
+}
+
+/* Enough tiles for any routing. */
+PORTABLE int32_t expert_tile_count(int32_t picks, int32_t experts) {
+    return min_i32(picks, picks / expert_tile_rows(picks, experts) + experts);
+}
+
+/* Enough for any number of picks up to `picks`. */
+PORTABLE int32_t expert_tile_capacity(int32_t picks, int32_t experts) {
+    return picks / NARROW_TILE_ROWS + experts;
+}
+
+struct sort_args {
+    const int32_t *expert_ids; /* [picks], each below `experts` */
+    int32_t *order;            /* [picks]: their indices, by expert and then ascending */
+    struct expert_tile *tiles; /* [expert_tile_count()], in order; unused ones are all zero */
+    int32_t picks, experts;
+};
+
+DECLARE_OPERATION(sort);
+
+#endif

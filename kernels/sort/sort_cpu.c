@@ -1,0 +1,21 @@
+#include "kernels/sort/sort.h"
+#include "proto/limits.h"
+
+void sort_cpu(struct device *device, const struct sort_args *args) {
+    (void)device;
+    int32_t counts[MAX_EXPERTS] = {0}, next[MAX_EXPERTS] = {0};
+    for (int32_t pick = 0; pick < args->picks; pick++)
+        counts[args->expert_ids[pick]]++;
+
+    int32_t tile_rows = expert_tile_rows(args->picks, args->experts);
+    struct expert_tile *tile = args->tiles;
+    memset(tile, 0, expert_tile_count(args->picks, args->experts) * sizeof *tile);
+    for (int32_t expert = 0, first = 0; expert < args->experts; first += counts[expert++]) {
+        next[expert] = first;
+        for (int32_t done = 0; done < counts[expert]; done += tile_rows)
+            *tile++ = (struct expert_tile){expert, first + done,
+                                           min_i32(tile_rows, counts[expert] - done)};
+    }
+    for (int32_t pick = 0; pick < args->picks; pick++)
+        args->order[next[args->expert_ids[pick]]++] = pick;
+}
