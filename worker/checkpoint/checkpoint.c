@@ -1,0 +1,151 @@
+#include "worker/checkpoint/checkpoint.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "proto/alloc.h"
+#include "proto/json_file.h"
+
+#define INDEX_FILE "model.safetensors.index.json"
+#define SINGLE_FILE "model.safetensors"
+
+static int by_place(const void *a, const void *b) {
+    const struct tensor *left = a, *right = b;
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct tensor *)a)->name, ((const struct tensor *)b)->name);
+}
+
+static struct status check_disjoint(struct tensor *tensors, size_t count) {
+    qsort(tensors, count, sizeof *tensors, by_place);
+    const struct tensor *last = NULL;
+    for (const struct tensor *next = tensors; next < tensors + count; next++) {
+        if (next->bytes == 0)
+            continue;
+        if (last && last->offset + last->bytes > next->offset)
+            return status_error(STATUS_INVALID, "%s: the data_offsets of %s and %s overlap",
+                                next->file->path, last->name, next->name);
+        last = next;
+    }
+    return status_ok();
+}
+
+/* Takes the tensors that are keys of `wanted`. */
+static struct status add_tensors(struct checkpoint *checkpoint, const struct tensor_file *file,
+                                 json_t *header, json_t *wanted) {
+    size_t first = checkpoint->tensor_count;
+    checkpoint->tensors =
+        reallocate(checkpoint->tensors, first + json_object_size(wanted), sizeof(struct tensor));
+    const char *name = NULL;
+    json_t *unused = NULL;
+    json_object_foreach(wanted, name, unused) {
+        json_t *entry = json_object_get(header, name);
+        if (!entry)
+            return status_error(STATUS_INVALID, "%s lacks %s, which " INDEX_FILE " puts there",
+                                file->path, name);
+        struct tensor *tensor = &checkpoint->tensors[checkpoint->tensor_count];
+        TRY(tensor_parse(file, name, entry, tensor));
+        INVARIANT((tensor->name = strdup(name)) != NULL);
+        checkpoint->tensor_count++;
+    }
+    return check_disjoint(checkpoint->tensors + first, checkpoint->tensor_count - first);
+}
+
+/* Without `wanted`, takes all of the file's tensors. */
+static struct status add_file(struct checkpoint *checkpoint, const char *name, json_t *wanted) {
+    struct tensor_file *file = &checkpoint->files[checkpoint->file_count++];
+    json_t *header = NULL;
+    struct status status = tensor_file_open(file, checkpoint->dir, name, &header);
+    if (!failed(status))
+        status = add_tensors(checkpoint, file, header, wanted ? wanted : header);
+    json_decref(header);
+    return status;
+}
+
+static bool leaves_folder(const char *path) {
+    for (const char *dots = strstr(path, ".."); dots; dots = strstr(dots + 1, ".."))
+        if ((dots == path || dots[-1] == '/') && (dots[2] == '\0' || dots[2] == '/'))
+            return true;
+    return path[0] == '/';
+}
+
+/* Makes `by_file` map each file's name to an object whose keys are its tensors. */
+static struct status group_by_file(json_t *index, json_t *by_file) {
+    json_t *map = json_object_get(index, "weight_map"), *value = NULL;
+    if (!json_is_object(map))
+        return status_error(STATUS_INVALID, "weight_map is missing or not an object");
+    const char *name = NULL;
+    json_object_foreach(map, name, value) {
+        const char *file = json_string_value(value);
+        if (!file || leaves_folder(file))
+            return status_error(
+                STATUS_INVALID,
+                "weight_map must put %s in a file inside the model's folder, not %s", name,
+                file ? file : "a value that is no string");
+        if (!json_object_get(by_file, file))
+            json_object_set_new(by_file, file, json_object());
+        INVARIANT(json_object_set_new(json_object_get(by_file, file), name, json_null()) == 0);
+    }
+    return status_ok();
+}
+
+static struct status add_indexed_files(struct checkpoint *checkpoint) {
+    json_t *index = NULL, *wanted = NULL;
+    TRY(json_file_read(checkpoint->dir, INDEX_FILE, &index));
+    json_t *by_file = json_object();
+    struct status status =
+        status_within(group_by_file(index, by_file), "%s/" INDEX_FILE, checkpoint->dir);
+    checkpoint->files = allocate(json_object_size(by_file), sizeof(struct tensor_file));
+    const char *name = NULL;
+    json_object_foreach(by_file, name, wanted) {
+        if (!failed(status))
+            status = add_file(checkpoint, name, wanted);
+    }
+    json_decref(by_file);
+    json_decref(index);
+    return status;
+}
+
+struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir) {
+    *checkpoint = (struct checkpoint){.dir = dir, .tensors = allocate(0, sizeof(struct tensor))};
+    if (file_exists(dir, INDEX_FILE)) {
+        TRY(add_indexed_files(checkpoint));
+    } else if (file_exists(dir, SINGLE_FILE)) {
+        checkpoint->files = allocate(1, sizeof(struct tensor_file));
+        TRY(add_file(checkpoint, SINGLE_FILE, NULL));
+    } else {
+        return status_error(STATUS_INVALID, "%s has neither " INDEX_FILE " nor " SINGLE_FILE, dir);
+    }
+    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
+    return status_ok();
+}
+
+void checkpoint_close(struct checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        free(checkpoint->tensors[i].name);
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        tensor_file_close(&checkpoint->files[i]);
+    free(checkpoint->tensors);
+    free(checkpoint->files);
+}
+
+const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
+                                     const char *suffix) {
+    char whole[256];
+    snprintf(whole, sizeof whole, "%s%s", name, suffix);
+    return bsearch(&(struct tensor){.name = whole}, checkpoint->tensors, checkpoint->tensor_count,
+                   sizeof(struct tensor), by_name);
+}
+
+uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const struct tensor *tensor = &checkpoint->tensors[i];
+        hash = XXH64(tensor->name, strlen(tensor->name), hash);
+        hash = XXH64(tensor->dtype_name, strlen(tensor->dtype_name), hash);
+        hash = XXH64(tensor->shape, tensor->dimensions * sizeof *tensor->shape, hash);
+    }
+    return hash;
+}

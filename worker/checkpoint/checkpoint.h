@@ -1,0 +1,25 @@
+/* The tensors of a Hugging Face model folder. Opening it reads only the headers. */
+#ifndef WORKER_CHECKPOINT_CHECKPOINT_H
+#define WORKER_CHECKPOINT_CHECKPOINT_H
+
+#include "worker/checkpoint/safetensors.h"
+
+struct checkpoint {
+    const char *dir;
+    struct tensor_file *files;
+    struct tensor *tensors; /* by name */
+    size_t file_count, tensor_count;
+};
+
+/* `dir` must outlive the checkpoint. Close it whatever the outcome. */
+struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir);
+void checkpoint_close(struct checkpoint *checkpoint);
+
+/* The tensor called `name` followed by `suffix`, or NULL. */
+const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
+                                     const char *suffix);
+
+/* Of every tensor's name, type and shape, however they are spread over files. */
+uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,41 @@
+/* The header of one safetensors file. */
+#ifndef WORKER_CHECKPOINT_SAFETENSORS_H
+#define WORKER_CHECKPOINT_SAFETENSORS_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "proto/status.h"
+
+enum dtype { DTYPE_BF16, DTYPE_F16, DTYPE_F32, DTYPE_E4M3, DTYPE_U8, DTYPE_OTHER };
+
+enum { MAX_DIMENSIONS = 8 };
+
+struct tensor_file {
+    char *path;
+    int descriptor;
+    uint64_t data_offset, data_bytes;
+};
+
+struct tensor {
+    char *name;
+    const struct tensor_file *file;
+    enum dtype dtype;
+    char dtype_name[16];
+    int32_t dimensions;
+    int64_t shape[MAX_DIMENSIONS];
+    uint64_t offset, bytes; /* within the file's data */
+};
+
+/* `*header` maps names to entries, and is the caller's. Close the file whatever the outcome. */
+struct status tensor_file_open(struct tensor_file *file, const char *dir, const char *name,
+                               json_t **header);
+void tensor_file_close(struct tensor_file *file);
+
+/* Checks a header entry against itself and the file. Sets everything but the tensor's name. */
+struct status tensor_parse(const struct tensor_file *file, const char *name, json_t *entry,
+                           struct tensor *tensor);
+
+struct status tensor_read(const struct tensor *tensor, uint64_t offset, size_t bytes, void *to);
+
+#endif

@@ -1,0 +1,31 @@
+/* The worker's line to the coordinator. A thread of its own keeps up the heartbeats, and notices
+ * the end of an epoch, while the caller is busy loading or computing. */
+#ifndef WORKER_CONTROL_H
+#define WORKER_CONTROL_H
+
+#include <stdatomic.h>
+
+#include "proto/message.h"
+
+struct control;
+
+struct status control_open(struct control **control, const char *endpoint,
+                           const struct hello *hello);
+void control_close(struct control *control);
+
+/* Leaves the last epoch, says HELLO until the coordinator answers, and gives its ASSIGN. A refusal
+ * is a failure. */
+struct status control_join(struct control *control, struct message *assign);
+
+/* Waits for the epoch's next message, which the caller frees. STATUS_ABORTED means that the epoch
+ * is over, and says why. */
+struct status control_receive(struct control *control, struct message *message);
+
+/* Stamps the message with the epoch. */
+struct status control_send(struct control *control, struct message message);
+
+/* Is set when the epoch is over. The caller must then come back to control_join() soon: a worker
+ * that stays stuck is ended. */
+const atomic_bool *control_epoch_over(const struct control *control);
+
+#endif

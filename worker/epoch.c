@@ -1,0 +1,113 @@
+#include "worker/epoch.h"
+
+#include <inttypes.h>
+
+#include "proto/clock.h"
+
+enum { PROGRESS_INTERVAL_MS = 250 };
+
+struct epoch {
+    struct worker *worker;
+    struct engine *engine;
+    struct transport *transport;
+    int64_t reported_ms;
+};
+
+static struct status send(const struct epoch *epoch, struct message message) {
+    return control_send(epoch->worker->control, message);
+}
+
+static struct status expect(const struct epoch *epoch, enum message_kind kind,
+                            struct message *message) {
+    TRY(control_receive(epoch->worker->control, message));
+    if (message->kind == kind)
+        return status_ok();
+    struct status status = status_error(STATUS_INVALID, "the coordinator sent %s where %s was due",
+                                        message_kind_name(message->kind), message_kind_name(kind));
+    message_free(message);
+    return status;
+}
+
+/* A tenth of the host's memory stays free, since a GB10 freezes when it runs out. A GPU's own
+ * memory need only leave room for NCCL's buffers and the kernels' code. */
+static struct status available_bytes(struct device *device, uint64_t *bytes) {
+    TRY(device->ops->free_bytes(device, bytes));
+    uint64_t reserve = device->memory_id[0] == '\0' ? *bytes / 10 : UINT64_C(3) << 30;
+    *bytes = *bytes > reserve ? *bytes - reserve : 0;
+    return status_ok();
+}
+
+static struct status make_offer(struct epoch *epoch, const struct message *assign) {
+    struct worker *worker = epoch->worker;
+    TRY(engine_create(&epoch->engine, &worker->device, worker->source, &worker->shape,
+                      &assign->assignment));
+    struct transport_settings settings = {&worker->device, &assign->assignment,
+                                          control_epoch_over(worker->control), assign->epoch,
+                                          worker->coordinator};
+    TRY(transport_open(&settings, &epoch->transport));
+    struct offer offer = epoch->engine->costs;
+    offer.address = epoch->transport->address;
+    TRY(available_bytes(&worker->device, &offer.available_bytes));
+    return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
+}
+
+static struct status report_progress(void *context, uint64_t done_bytes) {
+    struct epoch *epoch = context;
+    TRY(check_wanted(epoch->transport));
+    if (monotonic_ms() - epoch->reported_ms < PROGRESS_INTERVAL_MS)
+        return status_ok();
+    epoch->reported_ms = monotonic_ms();
+    return send(epoch,
+                (struct message){MESSAGE_PROGRESS,
+                                 .progress = {done_bytes, epoch->engine->costs.weight_bytes}});
+}
+
+static struct status get_ready(struct epoch *epoch) {
+    struct message message;
+    TRY(expect(epoch, MESSAGE_START, &message));
+    if (message.start.ranks != epoch->transport->ranks)
+        return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
+                            message.start.ranks, epoch->transport->ranks);
+    TRY(epoch->transport->connect(epoch->transport, &message.start));
+    TRY(engine_load(epoch->engine, message.start.pages, epoch->transport,
+                    (struct load_watcher){report_progress, epoch}));
+    return send(epoch, (struct message){.kind = MESSAGE_READY});
+}
+
+static struct status run_step(struct epoch *epoch, const struct step_plan *plan, uint64_t number) {
+    if (plan->step != number)
+        return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
+    int64_t start_us = monotonic_us();
+    struct step_result result;
+    TRY(engine_prepare(epoch->engine, plan));
+    TRY(engine_issue(epoch->engine));
+    TRY(engine_collect(epoch->engine, &result));
+    result.step = number;
+    result.elapsed_us = monotonic_us() - start_us;
+    return send(epoch, (struct message){MESSAGE_RESULT, .result = result});
+}
+
+static struct status run_epoch(struct epoch *epoch, const struct message *assign) {
+    TRY(make_offer(epoch, assign));
+    TRY(get_ready(epoch));
+    for (uint64_t number = 1;; number++) {
+        struct message message;
+        TRY(expect(epoch, MESSAGE_PLAN, &message));
+        struct status status = status_within(run_step(epoch, &message.plan, number),
+                                             "the plan of step %" PRIu64, message.plan.step);
+        message_free(&message);
+        TRY(status);
+    }
+}
+
+struct status serve_epoch(struct worker *worker, const struct message *assign) {
+    struct epoch epoch = {.worker = worker, .reported_ms = monotonic_ms()};
+    struct status ending = run_epoch(&epoch, assign);
+    if (ending.code != STATUS_ABORTED)
+        send(&epoch, (struct message){MESSAGE_FAILURE, .cause = ending});
+    /* First, since a gather that is under way would keep the device's memory busy for ever. */
+    if (epoch.transport)
+        epoch.transport->close(epoch.transport);
+    engine_destroy(epoch.engine);
+    return ending;
+}

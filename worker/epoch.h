@@ -1,0 +1,20 @@
+/* A worker's life in one group: offer, load, then step until the coordinator lets it go. */
+#ifndef WORKER_EPOCH_H
+#define WORKER_EPOCH_H
+
+#include "worker/control.h"
+#include "worker/model/engine.h"
+
+struct worker {
+    const char *coordinator;
+    struct control *control;
+    struct device device;
+    struct model_shape shape;
+    struct weight_source *source;
+};
+
+/* Returns why the epoch ended: STATUS_ABORTED if it was not this worker's doing. Any other cause
+ * has been sent to the coordinator. All of the epoch's memory is free again. */
+struct status serve_epoch(struct worker *worker, const struct message *assign);
+
+#endif

@@ -1,0 +1,100 @@
+#include "worker/model/engine.h"
+
+#include "proto/alloc.h"
+#include "worker/model/forward.h"
+
+/* Loading stages its pieces in the scratch, which has no other use yet. */
+static size_t lay_out_scratch(struct engine *engine, void *memory) {
+    struct arena arena = {memory, 0};
+    scratch_lay_out(&engine->scratch, &engine->share, engine->device, &arena);
+    if (arena.used < LOADER_STAGING_BYTES)
+        arena.used = LOADER_STAGING_BYTES;
+    step_builder_lay_out(&engine->builder, &engine->share, engine->device, &arena);
+    return arena.used;
+}
+
+struct status engine_create(struct engine **created, struct device *device,
+                            struct weight_source *source, const struct model_shape *shape,
+                            const struct assignment *assignment) {
+    struct engine *engine = *created = allocate(1, sizeof *engine);
+    engine->device = device;
+    engine->source = source;
+    TRY(share_make(&engine->share, shape, assignment));
+    struct loader measure = {.device = device, .source = source};
+    TRY(weights_load(&engine->weights, &measure, &engine->share));
+    engine->costs = (struct offer){.weight_bytes = measure.arena.used,
+                                   .scratch_bytes = lay_out_scratch(engine, NULL),
+                                   .slot_bytes = cache_slot_bytes(&engine->share, device),
+                                   .page_bytes = cache_page_bytes(&engine->share, device)};
+    return status_ok();
+}
+
+void engine_destroy(struct engine *engine) {
+    if (!engine)
+        return;
+    const struct device_ops *ops = engine->device->ops;
+    ops->release(engine->device, engine->weight_memory);
+    ops->release(engine->device, engine->scratch_memory);
+    ops->release(engine->device, engine->cache_memory);
+    ops->release_host(engine->device, engine->builder.host_arrays);
+    free(engine);
+}
+
+static struct status take_memory(struct engine *engine, int32_t pages) {
+    struct device *device = engine->device;
+    const struct offer *costs = &engine->costs;
+    TRY(device->ops->allocate(device, costs->weight_bytes, &engine->weight_memory));
+    TRY(device->ops->allocate(device, costs->scratch_bytes, &engine->scratch_memory));
+    TRY(device->ops->allocate(
+        device, engine->share.assignment.slots * costs->slot_bytes + pages * costs->page_bytes,
+        &engine->cache_memory));
+    lay_out_scratch(engine, engine->scratch_memory);
+    cache_lay_out(&engine->cache, &engine->share, device, engine->cache_memory, pages);
+    engine->builder.pages = pages;
+    return device->ops->allocate_host(device, engine->builder.array_bytes,
+                                      &engine->builder.host_arrays);
+}
+
+struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
+                          struct load_watcher watcher) {
+    struct device *device = engine->device;
+    engine->transport = transport;
+    TRY(take_memory(engine, pages));
+    struct loader loader = {.device = device,
+                            .source = engine->source,
+                            .arena = {engine->weight_memory, 0},
+                            .device_staging = engine->scratch_memory,
+                            .watcher = watcher};
+    TRY(device->ops->allocate_host(device, LOADER_STAGING_BYTES, &loader.host_staging));
+    struct status status = weights_load(&engine->weights, &loader, &engine->share);
+    device->ops->release_host(device, loader.host_staging);
+    return status;
+}
+
+struct status engine_prepare(struct engine *engine, const struct step_plan *plan) {
+    return step_build(&engine->builder, plan, &engine->step);
+}
+
+struct status engine_issue(struct engine *engine) {
+    struct pass pass = {.device = engine->device,
+                        .transport = engine->transport,
+                        .share = &engine->share,
+                        .weights = &engine->weights,
+                        .cache = &engine->cache,
+                        .scratch = &engine->scratch,
+                        .step = &engine->step,
+                        .rows = engine->step.batch.rows};
+    return forward(&pass);
+}
+
+struct status engine_collect(struct engine *engine, struct step_result *result) {
+    const struct step *step = &engine->step;
+    TRY(await_device(engine->transport, engine->device));
+    engine->device->ops->download(engine->device, step->host.digest, step->device.digest,
+                                  step->host.result_bytes);
+    *result = (struct step_result){.digest = *step->host.digest,
+                                   .count = step->outputs,
+                                   .tokens = step->host.output_tokens,
+                                   .logprobs = step->host.logprobs};
+    return device_finish(engine->device);
+}

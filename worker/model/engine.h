@@ -1,0 +1,39 @@
+/* One rank of the model for one epoch: its memory, and its steps. */
+#ifndef WORKER_MODEL_ENGINE_H
+#define WORKER_MODEL_ENGINE_H
+
+#include "worker/model/pass.h"
+
+struct engine {
+    struct device *device;
+    struct weight_source *source;
+    struct transport *transport;
+    struct share share;
+    struct offer costs; /* the four sizes alone */
+    void *weight_memory, *scratch_memory, *cache_memory;
+    struct weights weights;
+    struct scratch scratch;
+    struct cache cache;
+    struct step_builder builder;
+    struct step step;
+};
+
+/* Checks that every weight is there and works out `costs`, reading no weight and taking no device
+ * memory. The device and source must outlive the engine. Destroy it whatever the outcome. */
+struct status engine_create(struct engine **engine, struct device *device,
+                            struct weight_source *source, const struct model_shape *shape,
+                            const struct assignment *assignment);
+void engine_destroy(struct engine *engine);
+
+/* Takes the memory that `costs` names, and loads the weights. The transport must be connected
+ * before the first step. */
+struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
+                          struct load_watcher watcher);
+
+/* A step in three parts, so that the middle one can be recorded as a graph. The result's arrays are
+ * the engine's until the next step. */
+struct status engine_prepare(struct engine *engine, const struct step_plan *plan);
+struct status engine_issue(struct engine *engine);
+struct status engine_collect(struct engine *engine, struct step_result *result);
+
+#endif

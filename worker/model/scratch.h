@@ -1,0 +1,48 @@
+/* A step's working memory. The kinds of block never run together, so they share one region. */
+#ifndef WORKER_MODEL_SCRATCH_H
+#define WORKER_MODEL_SCRATCH_H
+
+#include "kernels/device.h"
+#include "worker/model/arena.h"
+#include "worker/model/share.h"
+
+enum { LOGIT_ROWS = 64 }; /* that are gathered at once */
+
+struct kda_scratch {
+    void *inputs, *low_ranks, *output_gate, *workspace, *head_outputs;
+    float *betas;
+};
+
+struct dsa_scratch {
+    void *low_queries, *latents, *pool_inputs, *queries, *attended, *head_outputs;
+    void *index_queries;
+    float *head_weights, *scores;
+    size_t score_capacity; /* floats: at least one row's */
+    struct candidate *select_workspace;
+    int32_t *picks;
+};
+
+struct moe_scratch {
+    float *logits, *weights;
+    int32_t *expert_ids, *order;
+    struct expert_tile *tiles;
+    void *activations, *shared_activations, *expert_outputs;
+};
+
+struct scratch {
+    void *streams, *block_input, *block_output;
+    struct hyper_merge *merges;
+    float *hyper_workspace;
+    void *gather_staging;
+    size_t gather_capacity; /* bytes */
+    struct kda_scratch kda;
+    struct dsa_scratch dsa;
+    struct moe_scratch moe;
+    void *dense_activations;
+    float *logits;
+};
+
+void scratch_lay_out(struct scratch *scratch, const struct share *share,
+                     const struct device *device, struct arena *arena);
+
+#endif

@@ -1,0 +1,127 @@
+/* NCCL's ring all-gather, with the parts padded to the stride. The communicator is non-blocking, so
+ * that every wait can be abandoned. The library is opened on first use: a machine that runs one
+ * rank, or CPU ranks, need not have it. */
+#include <dlfcn.h>
+#include <nccl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "worker/transport/kinds.h"
+
+#define NCCL_FUNCTIONS(X)                                                                          \
+    X(GetUniqueId)                                                                                 \
+    X(CommInitRankConfig) X(CommGetAsyncError) X(CommAbort) X(AllGather) X(GetErrorString)         \
+        X(GetLastError)
+
+#define DECLARE(name) __typeof__(nccl##name) *(name);
+static struct { NCCL_FUNCTIONS(DECLARE) } nccl;
+
+struct nccl_transport {
+    struct transport base;
+    struct device *device;
+    ncclComm_t communicator;
+};
+
+_Static_assert(sizeof(ncclUniqueId) <= ADDRESS_BYTES, "rank 0's address is the group's id");
+
+static struct status open_library(void) {
+    void *library = dlopen("libnccl.so.2", RTLD_NOW);
+    if (!library)
+        return status_error(STATUS_UNSUPPORTED,
+                            "several GPU ranks need NCCL: install libnccl2, or put its folder in "
+                            "LD_LIBRARY_PATH (%s)",
+                            dlerror());
+#define RESOLVE(name)                                                                              \
+    nccl.name = dlsym(library, "nccl" #name);                                                      \
+    if (!nccl.name)                                                                                \
+        return status_error(STATUS_UNSUPPORTED, "libnccl.so.2 is too old: it lacks nccl" #name);
+    NCCL_FUNCTIONS(RESOLVE)
+    return status_ok();
+}
+
+static struct status checked(ncclResult_t result, const char *what) {
+    if (result == ncclSuccess || result == ncclInProgress)
+        return status_ok();
+    return status_error(STATUS_IO, "NCCL failed %s: %s. %s", what, nccl.GetErrorString(result),
+                        nccl.GetLastError(NULL));
+}
+
+static ncclResult_t state_of(const struct nccl_transport *self) {
+    ncclResult_t state = ncclSuccess, asked = nccl.CommGetAsyncError(self->communicator, &state);
+    return asked == ncclSuccess ? state : asked;
+}
+
+static struct status check_peers(struct transport *transport) {
+    return checked(state_of((struct nccl_transport *)transport), "to reach another rank");
+}
+
+/* Nothing may be put on the stream until a call that is in progress has settled. */
+static struct status settle(struct nccl_transport *self, ncclResult_t result, const char *what) {
+    while (result == ncclInProgress && (result = state_of(self)) == ncclInProgress)
+        TRY(transport_pause(&self->base));
+    return checked(result, what);
+}
+
+static struct status gather_parts(struct transport *transport, void *buffer, size_t stride_bytes,
+                                  const size_t *part_bytes) {
+    (void)part_bytes;
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    return settle(self,
+                  nccl.AllGather((char *)buffer + transport->rank * stride_bytes, buffer,
+                                 stride_bytes, ncclUint8, self->communicator, self->device->stream),
+                  "to start a gather");
+}
+
+static struct status join_group(struct transport *transport, const struct start *start) {
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    ncclUniqueId id;
+    if (start->addresses[0].length != sizeof id)
+        return status_error(STATUS_INVALID, "rank 0's address is not an NCCL id");
+    memcpy(&id, start->addresses[0].bytes, sizeof id);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    return settle(self,
+                  nccl.CommInitRankConfig(&self->communicator, transport->ranks, id,
+                                          transport->rank, &config),
+                  "to form the group");
+}
+
+static void leave_group(struct transport *transport) {
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    if (self->communicator)
+        nccl.CommAbort(self->communicator);
+    free(self);
+}
+
+/* NCCL refuses two ranks on one GPU unless it takes them for two hosts, which then talk by socket.
+ */
+static void pose_as_own_host(void) {
+    char id[32];
+    snprintf(id, sizeof id, "lockstep-%d", getpid());
+    setenv("NCCL_HOSTID", id, 1);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    setenv("NCCL_IB_DISABLE", "1", 0);
+}
+
+struct status nccl_transport_open(const struct transport_settings *settings,
+                                  struct transport **transport) {
+    unsetenv("NCCL_COMM_BLOCKING"); /* it would override the communicator's setting */
+    if (settings->assignment->shares_device)
+        pose_as_own_host();
+    TRY(open_library());
+    struct nccl_transport *self = transport_allocate(settings, sizeof *self);
+    *transport = &self->base;
+    self->base.connect = join_group;
+    self->base.all_gather = gather_parts;
+    self->base.check = check_peers;
+    self->base.close = leave_group;
+    self->device = settings->device;
+    if (self->base.rank != 0)
+        return status_ok();
+    ncclUniqueId id;
+    TRY(checked(nccl.GetUniqueId(&id), "to make the group's id"));
+    memcpy(self->base.address.bytes, &id, sizeof id);
+    self->base.address.length = sizeof id;
+    return status_ok();
+}

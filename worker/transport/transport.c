@@ -1,0 +1,56 @@
+#include <time.h>
+
+#include "proto/alloc.h"
+#include "worker/transport/kinds.h"
+
+void *transport_allocate(const struct transport_settings *settings, size_t bytes) {
+    struct transport *transport = allocate(1, bytes);
+    transport->aborted = settings->aborted;
+    transport->rank = settings->assignment->rank;
+    transport->ranks = settings->assignment->ranks;
+    return transport;
+}
+
+static struct status connect_alone(struct transport *transport, const struct start *start) {
+    (void)transport;
+    (void)start;
+    return status_ok();
+}
+
+static void close_alone(struct transport *transport) {
+    free(transport);
+}
+
+struct status transport_open(const struct transport_settings *settings,
+                             struct transport **transport) {
+    *transport = NULL;
+    if (settings->assignment->ranks == 1) {
+        *transport = transport_allocate(settings, sizeof **transport);
+        (*transport)->connect = connect_alone;
+        (*transport)->close = close_alone;
+        return status_ok();
+    }
+#ifdef LOCKSTEP_CUDA
+    if (settings->device->kind == DEVICE_CUDA)
+        return nccl_transport_open(settings, transport);
+#endif
+    return zmq_transport_open(settings, transport);
+}
+
+struct status transport_pause(struct transport *transport) {
+    TRY(check_wanted(transport));
+    if (transport->check)
+        TRY(transport->check(transport));
+    /* A GB10 overheats if its cores spin. */
+    nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
+    return status_ok();
+}
+
+struct status await_device(struct transport *transport, struct device *device) {
+    for (bool idle = false;;) {
+        TRY(device->ops->poll(device, &idle));
+        if (idle)
+            return status_ok();
+        TRY(transport_pause(transport));
+    }
+}

@@ -1,0 +1,159 @@
+/* Each rank pushes its part to every other. A rank cannot finish a gather without everyone's part,
+ * so a peer is at most one gather ahead, and one early part a peer is all that needs keeping. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <zmq.h>
+
+#include "worker/transport/kinds.h"
+#include "worker/transport/local_address.h"
+
+enum { ABORT_CHECK_MS = 50 };
+
+struct part_header {
+    uint64_t epoch, gather, rank;
+};
+
+struct zmq_transport {
+    struct transport base;
+    void *context, *inbox, *outboxes[MAX_RANKS];
+    uint64_t epoch, gather;
+    zmq_msg_t arrived[MAX_RANKS][2]; /* by the gather's parity; empty until it arrives */
+};
+
+static struct status zmq_failure(const char *what) {
+    return status_error(STATUS_IO, "cannot %s: %s", what, zmq_strerror(zmq_errno()));
+}
+
+static struct status open_socket(struct zmq_transport *self, int type, void **socket) {
+    int linger_ms = 0;
+    *socket = zmq_socket(self->context, type);
+    if (!*socket || zmq_setsockopt(*socket, ZMQ_LINGER, &linger_ms, sizeof linger_ms) != 0)
+        return zmq_failure("open a socket to the other ranks");
+    return status_ok();
+}
+
+static struct status connect_peers(struct transport *transport, const struct start *start) {
+    struct zmq_transport *self = (struct zmq_transport *)transport;
+    for (int32_t peer = 0; peer < transport->ranks; peer++) {
+        if (peer == transport->rank)
+            continue;
+        char endpoint[ADDRESS_BYTES + 1] = "";
+        memcpy(endpoint, start->addresses[peer].bytes, start->addresses[peer].length);
+        TRY(open_socket(self, ZMQ_PUSH, &self->outboxes[peer]));
+        if (zmq_connect(self->outboxes[peer], endpoint) != 0)
+            return status_within(zmq_failure("connect"), "rank %d at \"%s\"", peer, endpoint);
+    }
+    return status_ok();
+}
+
+static struct status send_part(struct zmq_transport *self, const void *part, size_t bytes) {
+    struct part_header header = {self->epoch, self->gather, self->base.rank};
+    zmq_msg_t frame, copy;
+    if (zmq_msg_init_size(&frame, sizeof header + bytes) != 0)
+        return zmq_failure("make room for a gather's part");
+    memcpy(zmq_msg_data(&frame), &header, sizeof header);
+    memcpy((char *)zmq_msg_data(&frame) + sizeof header, part, bytes);
+    struct status status = status_ok();
+    zmq_msg_init(&copy);
+    for (int32_t peer = 0; peer < self->base.ranks && !failed(status); peer++)
+        if (peer != self->base.rank &&
+            (zmq_msg_copy(&copy, &frame) != 0 ||
+             zmq_msg_send(&copy, self->outboxes[peer], ZMQ_DONTWAIT) < 0))
+            status = status_within(zmq_failure("send a gather's part"), "rank %d", peer);
+    zmq_msg_close(&copy);
+    zmq_msg_close(&frame);
+    return status;
+}
+
+/* Frames that belong to no open gather of this epoch are dropped. */
+static void file_frame(struct zmq_transport *self, zmq_msg_t *frame) {
+    struct part_header header;
+    if (zmq_msg_size(frame) < sizeof header)
+        return;
+    memcpy(&header, zmq_msg_data(frame), sizeof header);
+    if (header.epoch == self->epoch && header.rank < MAX_RANKS && header.gather - self->gather < 2)
+        zmq_msg_move(&self->arrived[header.rank][header.gather % 2], frame);
+}
+
+static struct status receive_part(struct zmq_transport *self, int32_t peer, void *part,
+                                  size_t bytes) {
+    zmq_msg_t *wanted = &self->arrived[peer][self->gather % 2], frame;
+    while (zmq_msg_size(wanted) == 0) {
+        TRY(check_wanted(&self->base));
+        zmq_msg_init(&frame);
+        bool received = zmq_msg_recv(&frame, self->inbox, 0) >= 0;
+        if (!received && zmq_errno() != EAGAIN && zmq_errno() != EINTR)
+            return zmq_failure("receive a gather's part");
+        file_frame(self, &frame);
+        zmq_msg_close(&frame);
+    }
+    size_t got = zmq_msg_size(wanted) - sizeof(struct part_header);
+    if (got != bytes)
+        return status_error(STATUS_INVALID, "rank %d sent a part of %zu bytes where %zu were due",
+                            peer, got, bytes);
+    memcpy(part, (char *)zmq_msg_data(wanted) + sizeof(struct part_header), bytes);
+    zmq_msg_close(wanted);
+    zmq_msg_init(wanted);
+    return status_ok();
+}
+
+static struct status gather_parts(struct transport *transport, void *buffer, size_t stride_bytes,
+                                  const size_t *part_bytes) {
+    struct zmq_transport *self = (struct zmq_transport *)transport;
+    char *parts = buffer;
+    TRY(send_part(self, parts + transport->rank * stride_bytes, part_bytes[transport->rank]));
+    for (int32_t peer = 0; peer < transport->ranks; peer++)
+        if (peer != transport->rank)
+            TRY(receive_part(self, peer, parts + peer * stride_bytes, part_bytes[peer]));
+    self->gather++;
+    return status_ok();
+}
+
+static void close_sockets(struct transport *transport) {
+    struct zmq_transport *self = (struct zmq_transport *)transport;
+    for (int32_t peer = 0; peer < MAX_RANKS; peer++) {
+        zmq_msg_close(&self->arrived[peer][0]);
+        zmq_msg_close(&self->arrived[peer][1]);
+        if (self->outboxes[peer])
+            zmq_close(self->outboxes[peer]);
+    }
+    if (self->inbox)
+        zmq_close(self->inbox);
+    if (self->context)
+        zmq_ctx_term(self->context);
+    free(self);
+}
+
+static struct status open_inbox(struct zmq_transport *self, const char *coordinator) {
+    char host[LOCAL_ADDRESS_BYTES], endpoint[ADDRESS_BYTES];
+    TRY(local_address_towards(coordinator, host));
+    snprintf(endpoint, sizeof endpoint, "tcp://%s:*", host);
+    TRY(open_socket(self, ZMQ_PULL, &self->inbox));
+    int timeout_ms = ABORT_CHECK_MS;
+    size_t length = ADDRESS_BYTES;
+    if (zmq_setsockopt(self->inbox, ZMQ_RCVTIMEO, &timeout_ms, sizeof timeout_ms) != 0 ||
+        zmq_bind(self->inbox, endpoint) != 0 ||
+        zmq_getsockopt(self->inbox, ZMQ_LAST_ENDPOINT, self->base.address.bytes, &length) != 0)
+        return status_within(zmq_failure("listen for the other ranks"), "%s", endpoint);
+    self->base.address.length = (int32_t)length - 1;
+    return status_ok();
+}
+
+struct status zmq_transport_open(const struct transport_settings *settings,
+                                 struct transport **transport) {
+    struct zmq_transport *self = transport_allocate(settings, sizeof *self);
+    *transport = &self->base;
+    self->base.connect = connect_peers;
+    self->base.all_gather = gather_parts;
+    self->base.close = close_sockets;
+    self->epoch = settings->epoch;
+    for (int32_t peer = 0; peer < MAX_RANKS; peer++) {
+        zmq_msg_init(&self->arrived[peer][0]);
+        zmq_msg_init(&self->arrived[peer][1]);
+    }
+    self->context = zmq_ctx_new();
+    if (!self->context)
+        return zmq_failure("start ZeroMQ");
+    return open_inbox(self, settings->coordinator);
+}
