@@ -66,3 +66,9 @@ void all_gather(struct pass *pass, const struct gather *gather) {
         if (!failed(pass->status))
             assemble(pass, gather, i);
 }
+
+void project_output(struct pass *pass, const struct matrix *matrix, const void *input) {
+    struct gather output = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
+    RUN(pass, linear, {product_of(matrix, input, output.mine[0])}, .rows = pass->rows);
+    all_gather(pass, &output);
+}

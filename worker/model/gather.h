@@ -39,4 +39,7 @@ static inline struct gather gather_columns(const struct pass *pass, void *whole,
 /* Also adds everything gathered to the step's digest. */
 void all_gather(struct pass *pass, const struct gather *gather);
 
+/* Makes the scratch's block_output from a matrix that is cut by hidden columns. */
+void project_output(struct pass *pass, const struct matrix *matrix, const void *input);
+
 #endif
