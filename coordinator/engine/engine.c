@@ -148,7 +148,7 @@ static void on_sequence_event(void *owner, const struct sequence_event *event) {
 
 static struct sampling sampling_for(const struct request *request) {
     struct sampling sampling = {(float)request->temperature, (float)request->top_p, request->seed,
-                                0};
+                                request->choice};
     if (request->temperature < LEAST_TEMPERATURE || sampling.top_p == 0) {
         sampling.temperature = 0;
         sampling.top_p = 1;
@@ -354,4 +354,28 @@ struct engine_report engine_report(const struct engine *engine) {
     if (engine->scheduler != NULL)
         report.load = scheduler_load(engine->scheduler);
     return report;
+}
+
+static struct stream_report describe(const struct job *job) {
+    struct sequence_progress progress = sequence_progress(job->sequence);
+    int32_t prompt = job->request->prompt.count;
+    enum stream_state state = progress.length < prompt ? STREAM_READING : STREAM_GENERATING;
+    return (struct stream_report){.number = job->number,
+                                  .state = progress.running ? state : STREAM_QUEUED,
+                                  .prompt_tokens = prompt,
+                                  .read_tokens = MIN(progress.length, prompt),
+                                  .generated_tokens = progress.generated};
+}
+
+int32_t engine_streams(const struct engine *engine, struct stream_report *streams,
+                       int32_t capacity) {
+    int32_t count = 0;
+    for (const struct job *job = LIST_FIRST(&engine->jobs); job != NULL && count < capacity;
+         job = LIST_NEXT(job, link))
+        streams[count++] = describe(job);
+    return count;
+}
+
+uint64_t engine_job_number(const struct job *job) {
+    return job->number;
 }

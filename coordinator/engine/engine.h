@@ -44,6 +44,15 @@ struct engine_report {
     struct engine_counters counters;
 };
 
+enum stream_state { STREAM_QUEUED, STREAM_READING, STREAM_GENERATING, STREAM_PAUSED };
+
+/* An open request, without its text. */
+struct stream_report {
+    uint64_t number; /* as in the log */
+    enum stream_state state;
+    int32_t prompt_tokens, read_tokens, cached_tokens, generated_tokens;
+};
+
 enum verdict { VERDICT_ADMITTED, VERDICT_TOO_LONG, VERDICT_QUEUE_FULL, VERDICT_UNAVAILABLE };
 
 struct engine;
@@ -70,5 +79,11 @@ enum verdict engine_submit(struct engine *engine, const struct request *request,
 void engine_cancel(struct job *job);
 
 struct engine_report engine_report(const struct engine *engine);
+
+/* Describes the newest `capacity` open requests, newest first. Returns how many it described. */
+int32_t engine_streams(const struct engine *engine, struct stream_report *streams,
+                       int32_t capacity);
+
+uint64_t engine_job_number(const struct job *job);
 
 #endif

@@ -5,7 +5,7 @@
 #include "coordinator/reply/reply_text.h"
 #include "coordinator/text/tokenizer.h"
 
-enum { TOKENS_UNSET = -1, MAX_TEMPERATURE = 100 };
+enum { TOKENS_UNSET = -1, MAX_TEMPERATURE = 100, MAX_CACHE_MARKS = 4 };
 
 struct request {
     struct token_list prompt; /* not empty; ids below the vocabulary */
@@ -13,6 +13,10 @@ struct request {
     double temperature, top_p;
     bool has_seed;
     uint64_t seed;
+    int32_t choice; /* from 0: requests that differ only in this sample independently */
+    /* Lengths of prefixes that other prompts are likely to share, such as the system prompt and
+     * tools, in any order. 0 is no mark. The ends of the prompt and the reply need none. */
+    int32_t cache_marks[MAX_CACHE_MARKS];
     bool ignore_eos, score_prompt;
     struct stop_strings stops;
 };
@@ -37,6 +41,7 @@ struct reply_event {
     const struct buffer *text;
     int64_t text_offset;        /* characters that the tokens before this one have completed */
     enum finish_reason finish;  /* in the last token too */
+    int32_t cached_tokens;      /* of the prompt, that were not read again */
     const struct status *cause; /* STATUS_ABORTED if the fault is not the request's own */
 };
 

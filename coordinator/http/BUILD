@@ -10,6 +10,7 @@ cc_library(
         "exchange.h",
         "fields.c",
         "fields.h",
+        "metrics.c",
         "route.h",
         "server.c",
         "status_routes.c",

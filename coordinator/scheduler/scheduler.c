@@ -261,3 +261,8 @@ struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
         .pages_used = scheduler->pool.total - scheduler->pool.free,
     };
 }
+
+struct sequence_progress sequence_progress(const struct sequence *sequence) {
+    return (struct sequence_progress){sequence->slot != NO_SLOT, sequence->length,
+                                      sequence->generated};
+}

@@ -45,6 +45,11 @@ struct scheduler_load {
     int32_t queued, running, pages_used;
 };
 
+struct sequence_progress {
+    bool running;
+    int32_t length, generated;
+};
+
 struct scheduler;
 struct sequence;
 
@@ -73,5 +78,7 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler);
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler);
+
+struct sequence_progress sequence_progress(const struct sequence *sequence);
 
 #endif
