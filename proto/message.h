@@ -6,7 +6,7 @@
  *     OFFER          ->                  what the assignment costs, from headers alone
  *                    <-    START         the memory plan, and where the other ranks are
  *     PROGRESS ...   ->
- *     READY          ->
+ *     READY          ->                  what the indexer and a gather take
  *                    <-    PLAN          numbered from 1 in each epoch
  *     RESULT         ->
  *                    <-    RELEASE       the epoch is over; the worker says HELLO again
@@ -52,6 +52,7 @@ struct assignment {
     int32_t context;    /* no sequence will be longer */
     int32_t tokens;     /* head rows from this one on have no token and are never sampled */
     bool shares_device; /* some two ranks of the group use one GPU */
+    bool times_splits;  /* READY is to carry timings */
 };
 
 /* How the other ranks reach this one: opaque to the coordinator, and possibly empty. */
@@ -77,6 +78,17 @@ struct progress {
     uint64_t done_bytes, total_bytes;
 };
 
+/* What one layer's indexer took for some rows, unsplit, with `near_pools` and with `far_pools`
+ * before them, and what a split of them would add. All zero if nothing was timed. */
+struct split_timing {
+    int32_t near_pools, far_pools;
+    float near_us, far_us, exchange_us;
+};
+
+struct ready {
+    struct split_timing rows, pools; /* of a prompt's chunk, and of a decode window */
+};
+
 struct sampling {
     float temperature; /* 0 is greedy */
     float top_p;
@@ -100,7 +112,13 @@ struct segment {
     struct sampling sampling;
 };
 
-enum index_split { INDEX_SPLIT_NONE, INDEX_SPLIT_ROWS };
+enum index_split {
+    INDEX_SPLIT_NONE,
+    INDEX_SPLIT_ROWS,  /* each rank picks for some rows */
+    INDEX_SPLIT_POOLS, /* each rank scores some of every row's pools */
+};
+
+enum { INDEX_SPLITS = INDEX_SPLIT_POOLS + 1, MAX_POOL_SPLIT_ROWS = 64 };
 
 struct step_plan {
     uint64_t step;
@@ -147,6 +165,7 @@ struct message {
         struct offer offer;
         struct start start;
         struct progress progress;
+        struct ready ready;
         struct step_plan plan;
         struct step_result result;
         struct status cause; /* REFUSE and FAILURE */

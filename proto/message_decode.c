@@ -1,3 +1,4 @@
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -11,6 +12,12 @@ static struct status check_range(const char *name, int64_t value, int64_t least,
         return status_ok();
     return status_error(STATUS_INVALID, "%s is %" PRId64 ", outside %" PRId64 " to %" PRId64, name,
                         value, least, most);
+}
+
+static struct status check_number(const char *name, float value, float least, float most) {
+    if (value >= least && value <= most)
+        return status_ok();
+    return status_error(STATUS_INVALID, "%s is %g", name, value);
 }
 
 static struct status check_ids(const char *name, const int32_t *ids, size_t count, int32_t limit) {
@@ -76,7 +83,8 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
                                       .slots = in->slots,
                                       .context = in->context,
                                       .tokens = in->tokens,
-                                      .shares_device = in->shares_device};
+                                      .shares_device = in->shares_device,
+                                      .times_splits = in->times_splits};
     return status_ok();
 }
 
@@ -102,6 +110,19 @@ static struct status take_start(const Wire__Start *in, struct start *start) {
     return status_ok();
 }
 
+static struct status take_timing(const Wire__SplitTiming *in, struct split_timing *timing) {
+    if (in == NULL)
+        return status_ok();
+    TRY(check_range("far_pools", in->far_pools, 0, MAX_CONTEXT / POOL_TOKENS));
+    TRY(check_range("near_pools", in->near_pools, 0, in->far_pools));
+    TRY(check_number("near_us", in->near_us, 0, FLT_MAX));
+    TRY(check_number("far_us", in->far_us, 0, FLT_MAX));
+    TRY(check_number("exchange_us", in->exchange_us, 0, FLT_MAX));
+    *timing = (struct split_timing){in->near_pools, in->far_pools, in->near_us, in->far_us,
+                                    in->exchange_us};
+    return status_ok();
+}
+
 static struct status check_segment(const Wire__Segment *in) {
     TRY(check_range("slot", in->slot, 0, MAX_SLOTS - 1));
     TRY(check_range("rows", in->rows, 1, MAX_STEP_ROWS));
@@ -110,11 +131,8 @@ static struct status check_segment(const Wire__Segment *in) {
     TRY(check_range("output_rows", in->output_rows, 0, in->rows));
     TRY(check_range("last_target", in->last_target, TOKEN_SAMPLED, MAX_VOCABULARY - 1));
     TRY(check_range("choice", in->choice, 0, INT32_MAX));
-    if (!isfinite(in->temperature) || in->temperature < 0)
-        return status_error(STATUS_INVALID, "temperature is %g", in->temperature);
-    if (!(in->top_p >= 0 && in->top_p <= 1))
-        return status_error(STATUS_INVALID, "top_p is %g", in->top_p);
-    return status_ok();
+    TRY(check_number("temperature", in->temperature, 0, FLT_MAX));
+    return check_number("top_p", in->top_p, 0, 1);
 }
 
 static struct status check_segments(const Wire__Plan *in) {
@@ -141,10 +159,13 @@ static struct status check_segments(const Wire__Plan *in) {
 }
 
 static struct status take_split(const Wire__Plan *in, struct step_plan *plan) {
-    TRY(check_range("index_split", in->index_split, INDEX_SPLIT_NONE, INDEX_SPLIT_ROWS));
+    TRY(check_range("index_split", in->index_split, INDEX_SPLIT_NONE, INDEX_SPLITS - 1));
     plan->index_split = (enum index_split)in->index_split;
     if (plan->index_split == INDEX_SPLIT_NONE)
         return status_ok();
+    if (plan->index_split == INDEX_SPLIT_POOLS)
+        return check_range("the number of rows whose pools are split", (int64_t)in->n_tokens, 1,
+                           MAX_POOL_SPLIT_ROWS);
     bool rising = in->n_row_bounds == MAX_RANKS + 1 && in->row_bounds[0] == 0 &&
                   in->row_bounds[MAX_RANKS] == (int32_t)in->n_tokens;
     for (int32_t rank = 0; rising && rank < MAX_RANKS; rank++)
@@ -248,6 +269,8 @@ static struct status take_body(const Wire__Envelope *in, struct message *message
     case MESSAGE_FAILURE:
         return take_cause(in->failure, &message->cause);
     case MESSAGE_READY:
+        TRY(take_timing(in->ready->rows, &message->ready.rows));
+        return take_timing(in->ready->pools, &message->ready.pools);
     case MESSAGE_RELEASE:
     case MESSAGE_HEARTBEAT:
         break;

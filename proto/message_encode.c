@@ -13,10 +13,12 @@ struct wire {
         Wire__Offer offer;
         Wire__Start start;
         Wire__Progress progress;
+        Wire__Ready ready;
         Wire__Plan plan;
         Wire__Result result;
     };
     ProtobufCBinaryData addresses[MAX_RANKS];
+    Wire__SplitTiming timings[2];
     Wire__Segment segments[MAX_SLOTS], *segment_list[MAX_SLOTS];
 };
 
@@ -61,6 +63,7 @@ static Wire__Assignment *put_assignment(struct wire *wire, const struct assignme
     out->context = assignment->context;
     out->tokens = assignment->tokens;
     out->shares_device = assignment->shares_device;
+    out->times_splits = assignment->times_splits;
     return out;
 }
 
@@ -92,6 +95,23 @@ static Wire__Progress *put_progress(struct wire *wire, const struct progress *pr
     wire->progress.done_bytes = progress->done_bytes;
     wire->progress.total_bytes = progress->total_bytes;
     return &wire->progress;
+}
+
+static Wire__SplitTiming *put_timing(Wire__SplitTiming *out, const struct split_timing *timing) {
+    wire__split_timing__init(out);
+    out->near_pools = timing->near_pools;
+    out->far_pools = timing->far_pools;
+    out->near_us = timing->near_us;
+    out->far_us = timing->far_us;
+    out->exchange_us = timing->exchange_us;
+    return out;
+}
+
+static Wire__Ready *put_ready(struct wire *wire, const struct ready *ready) {
+    wire__ready__init(&wire->ready);
+    wire->ready.rows = put_timing(&wire->timings[0], &ready->rows);
+    wire->ready.pools = put_timing(&wire->timings[1], &ready->pools);
+    return &wire->ready;
 }
 
 static Wire__Segment *put_segment(Wire__Segment *out, const struct segment *segment) {
@@ -162,7 +182,7 @@ static Wire__Envelope__BodyCase put_body(struct wire *wire, const struct message
         out->progress = put_progress(wire, &message->progress);
         return WIRE__ENVELOPE__BODY_PROGRESS;
     case MESSAGE_READY:
-        out->ready = put_empty(wire);
+        out->ready = put_ready(wire, &message->ready);
         return WIRE__ENVELOPE__BODY_READY;
     case MESSAGE_PLAN:
         out->plan = put_plan(wire, &message->plan);

@@ -33,12 +33,12 @@ static struct status pass(const struct message *in, struct message *out) {
 /* Static, so that their padding is zero like a decoded message's. */
 static const struct message FLAT[] = {
     {MESSAGE_HELLO, 0, .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX}},
-    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true}},
+    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true, true}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
     {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}}},
     {MESSAGE_START, 3, .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}}},
     {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
-    {.kind = MESSAGE_READY, .epoch = 5},
+    {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}}},
     {.kind = MESSAGE_RELEASE, .epoch = 6},
     {.kind = MESSAGE_HEARTBEAT, .epoch = UINT64_MAX},
     {MESSAGE_FAILURE, 7, .cause = {STATUS_ABORTED, "why"}},
@@ -114,6 +114,7 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.rank = 3, "rank is 3");
     ASSERT_REFUSED(FLAT[MESSAGE_REFUSE], in.cause.code = STATUS_OK, "code");
     ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "a cost");
+    ASSERT_REFUSED(FLAT[MESSAGE_READY], in.ready.pools.far_us = NAN, "far_us");
     ASSERT_REFUSED(FLAT[MESSAGE_START], in.start.ranks = 0, "addresses");
 }
 

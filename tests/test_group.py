@@ -319,6 +319,7 @@ def test_a_worker_answers_a_bad_plan_with_failure(install, fault):
         (["serve", "--device", "tpu"], "--device"),
         (["serve", "--port", "65536"], "--port"),
         (["serve", "--split-rows-from", "always"], "--split-rows-from"),
+        (["serve", "--split-pools-from", "-1"], "--split-pools-from"),
         (["serve", "--step-deadline", "nan"], "--step-deadline"),
         (["serve", "--listen", "127.0.0.1:5000"], "--listen"),
         (["serve", "--listen", "tcp://127.0.0.1:99999"], "--listen"),

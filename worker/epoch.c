@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proto/clock.h"
+#include "worker/model/split_timing.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
 
@@ -71,7 +72,10 @@ static struct status get_ready(struct epoch *epoch) {
     TRY(epoch->transport->connect(epoch->transport, &message.start));
     TRY(engine_load(epoch->engine, message.start.pages, epoch->transport,
                     (struct load_watcher){report_progress, epoch}));
-    return send(epoch, (struct message){.kind = MESSAGE_READY});
+    struct ready ready = {0};
+    if (epoch->engine->share.assignment.times_splits && epoch->transport->ranks > 1)
+        TRY(time_splits(epoch->engine, &ready));
+    return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
 
 static struct status run_step(struct epoch *epoch, const struct step_plan *plan, uint64_t number) {

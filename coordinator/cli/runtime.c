@@ -39,11 +39,7 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
     TRY(installed_path("lockstep-worker", runtime->worker_program));
     TRY(model_open(settings->model_dir != NULL ? settings->model_dir : demo, &runtime->model));
 
-    struct engine_config *config = &runtime->engine_config;
-    config->worker_program = runtime->worker_program;
-    /* Before this position no row scores any pool, so there is little to share. */
-    if (config->split_rows_from == SPLIT_AUTOMATIC)
-        config->split_rows_from = runtime->model.shape.index_topk;
+    runtime->engine_config.worker_program = runtime->worker_program;
 
     runtime->loop = event_base_new();
     INVARIANT(runtime->loop != NULL);

@@ -5,9 +5,6 @@
 #include "coordinator/engine/engine.h"
 #include "proto/options.h"
 
-/* For split_rows_from, until the model is known. */
-enum { SPLIT_AUTOMATIC = -2 };
-
 struct settings {
     const char *model_dir; /* NULL for the demo */
     const char *host;

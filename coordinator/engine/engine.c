@@ -240,6 +240,25 @@ static void abort_jobs(struct engine *engine) {
     engine->scheduler = NULL;
 }
 
+static int32_t settle_split(const struct engine *engine, enum index_split split, int32_t given) {
+    const struct membership *group = group_membership(engine->group);
+    if (group->count == 1)
+        return SPLIT_NEVER;
+    struct ready timings[MAX_RANKS];
+    for (int32_t rank = 0; rank < group->count; rank++)
+        timings[rank] = group->members[rank].ready;
+    bool measured = given == SPLIT_AUTOMATIC;
+    int32_t from =
+        measured ? split_threshold(split, timings, group->count, engine->context) : given;
+    const char *part = split == INDEX_SPLIT_ROWS ? "rows" : "pools";
+    const char *origin = measured ? "measured" : "as given";
+    if (from == SPLIT_NEVER)
+        log_line("the indexer's %s are never split (%s)", part, origin);
+    else
+        log_line("the indexer's %s are split from position %d (%s)", part, from, origin);
+    return from;
+}
+
 static void on_group_ready(void *context, const struct memory_plan *plan) {
     struct engine *engine = context;
     const struct model_shape *shape = &engine->model->shape;
@@ -251,7 +270,8 @@ static void on_group_ready(void *context, const struct memory_plan *plan) {
         .chunk = config->chunk,
         .queue_limit = MAX_QUEUED_REQUESTS,
         .ranks = config->ranks,
-        .split_rows_from = config->split_rows_from,
+        .split_rows_from = settle_split(engine, INDEX_SPLIT_ROWS, config->split_rows_from),
+        .split_pools_from = settle_split(engine, INDEX_SPLIT_POOLS, config->split_pools_from),
         /* Projecting a row's index queries takes as many multiply-adds as scoring q_rank pools. */
         .row_costs = {.fixed = shape->q_rank, .picked_pools = shape->index_topk / POOL_TOKENS},
     });
@@ -285,7 +305,9 @@ static struct group_config group_config_for(const struct engine *engine) {
                        .max_rows = step_rows_limit(config->chunk, config->slots),
                        .slots = config->slots,
                        .context = engine->context,
-                       .tokens = tokenizer_count(model->tokenizer)},
+                       .tokens = tokenizer_count(model->tokenizer),
+                       .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
+                                       config->split_pools_from == SPLIT_AUTOMATIC},
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
         .remote = config->listen != NULL,
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),

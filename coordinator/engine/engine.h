@@ -7,17 +7,17 @@
 #include "coordinator/group/group.h"
 #include "coordinator/scheduler/scheduler.h"
 
-enum { MAX_QUEUED_REQUESTS = 256, CONTEXT_AUTOMATIC = 0 };
+enum { MAX_QUEUED_REQUESTS = 256, CONTEXT_AUTOMATIC = 0, SPLIT_AUTOMATIC = -2 };
 
 enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
 extern const char *const DEVICE_CHOICES[]; /* their names, then NULL */
 
 struct engine_config {
     int32_t ranks, slots, chunk;
-    int32_t context;         /* or CONTEXT_AUTOMATIC */
-    int32_t max_tokens;      /* for requests that set none; or TOKENS_UNSET */
-    int32_t split_rows_from; /* or SPLIT_NEVER */
-    int32_t device;          /* enum device_choice */
+    int32_t context;                           /* or CONTEXT_AUTOMATIC */
+    int32_t max_tokens;                        /* for requests that set none; or TOKENS_UNSET */
+    int32_t split_rows_from, split_pools_from; /* or SPLIT_NEVER or SPLIT_AUTOMATIC */
+    int32_t device;                            /* enum device_choice */
     double step_deadline_s;
     const char *listen; /* NULL starts `worker_program` for each rank */
     const char *worker_program;
@@ -32,7 +32,7 @@ struct engine_listener {
 enum engine_state { ENGINE_WAITING, ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED, ENGINE_STOPPING };
 
 struct engine_counters {
-    uint64_t index_steps[INDEX_SPLIT_ROWS + 1]; /* by enum index_split */
+    uint64_t index_steps[INDEX_SPLITS]; /* by enum index_split */
     uint64_t prompt_tokens, generated_tokens;
 };
 

@@ -258,7 +258,8 @@ static void take_progress(struct membership *group, int32_t rank, struct progres
     note(group, "loading: %.0f%%", 100 * done / group->count);
 }
 
-static void take_ready(struct membership *group, int32_t rank) {
+static void take_ready(struct membership *group, int32_t rank, const struct ready *ready) {
+    group->members[rank].ready = *ready;
     group->members[rank].loaded = true;
     if (answer(group, rank)) {
         enter(group, GROUP_IDLE, NO_DEADLINE);
@@ -333,7 +334,7 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     } else if (kind == MESSAGE_PROGRESS && group->phase == GROUP_LOADING) {
         take_progress(group, rank, message->progress);
     } else if (kind == MESSAGE_READY && group->phase == GROUP_LOADING && awaited) {
-        take_ready(group, rank);
+        take_ready(group, rank, &message->ready);
     } else if (kind == MESSAGE_RESULT && group->phase == GROUP_STEPPING && awaited) {
         take_result(group, rank, &message->result);
     } else if (kind != MESSAGE_PROGRESS) {

@@ -53,6 +53,7 @@ struct member {
     struct hello hello;
     struct offer offer;
     struct progress progress;
+    struct ready ready;
     int64_t heard_ms;
     bool answered; /* has given what this phase waits for */
     bool loaded, complained, blamed;

@@ -15,7 +15,7 @@ static void put_metric(struct buffer *out, const char *name, const char *type, c
 
 static void answer_metrics(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
-    static const char *const splits[] = {[INDEX_SPLIT_NONE] = "none", [INDEX_SPLIT_ROWS] = "rows"};
+    static const char *const splits[INDEX_SPLITS] = {"none", "rows", "pools"};
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
     put_family(&body, "index_steps_total", "counter", "Steps, by how the indexer was split.");

@@ -1,15 +1,10 @@
 cc_library(
     name = "scheduler",
-    srcs = [
-        "page_pool.c",
-        "page_pool.h",
-        "row_split.c",
-        "scheduler.c",
-    ],
-    hdrs = [
-        "row_split.h",
-        "scheduler.h",
-    ],
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
+    hdrs = glob(["*.h"]),
     visibility = ["//coordinator/engine:__pkg__"],
     deps = [
         "//proto:base",
@@ -17,22 +12,12 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "row_split_test",
+[cc_test(
+    name = source.removesuffix(".c"),
     size = "small",
-    srcs = ["row_split_test.c"],
+    srcs = [source],
     deps = [
         ":scheduler",
         "//proto:testing",
     ],
-)
-
-cc_test(
-    name = "scheduler_test",
-    size = "small",
-    srcs = ["scheduler_test.c"],
-    deps = [
-        ":scheduler",
-        "//proto:testing",
-    ],
-)
+) for source in glob(["*_test.c"])]

@@ -183,15 +183,21 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
         return NULL;
     start_waiting_sequences(scheduler);
 
+    int32_t longest = -1;
     struct sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (sequence->generated > 0)
+        if (sequence->generated > 0) {
             add_segment(scheduler, sequence, &sequence->last_token, 1);
+            longest = MAX(longest, sequence->length);
+        }
     }
     int32_t furthest = fill_with_prompts(scheduler);
     if (config->ranks > 1 && config->split_rows_from != SPLIT_NEVER &&
         furthest >= config->split_rows_from)
         split_rows(plan, config->row_costs, config->ranks);
+    else if (config->ranks > 1 && config->split_pools_from != SPLIT_NEVER &&
+             longest >= config->split_pools_from && plan->token_count <= MAX_POOL_SPLIT_ROWS)
+        plan->index_split = INDEX_SPLIT_POOLS;
     return plan->segment_count > 0 ? plan : NULL;
 }
 

@@ -7,13 +7,12 @@
 #define COORDINATOR_SCHEDULER_SCHEDULER_H
 
 #include "coordinator/scheduler/row_split.h"
+#include "coordinator/scheduler/split_thresholds.h"
 #include "proto/message.h"
-
-enum { SPLIT_NEVER = -1 };
 
 struct scheduler_config {
     int32_t slots, pages, chunk, queue_limit, ranks;
-    int32_t split_rows_from; /* a position, or SPLIT_NEVER */
+    int32_t split_rows_from, split_pools_from; /* a position, or SPLIT_NEVER */
     struct row_costs row_costs;
 };
 

@@ -229,6 +229,7 @@ static void simulate(uint64_t seed) {
     struct world *world = allocate(1, sizeof *world);
     world->config = (struct scheduler_config){.chunk = chunks[seed % COUNT_OF(chunks)],
                                               .split_rows_from = splits[seed % COUNT_OF(splits)],
+                                              .split_pools_from = SPLIT_NEVER,
                                               .row_costs = {128, 16}};
     world->config.slots = 1 + random_below(&seed, SLOTS);
     world->config.pages = PAGES - random_below(&seed, PAGES - CONTEXT / PAGE_TOKENS + 1);

@@ -41,3 +41,10 @@ def generate(server, token_ids, count, **sampling):
     choice = server.post_ok("/v1/completions", request)["choices"][0]
     assert len(choice["token_ids"]) == count
     return Generation(choice["token_ids"], _checked(choice["logprobs"]["token_logprobs"], count))
+
+
+def metrics(server):
+    """Every sample of /metrics, by its name and labels less the `lockstep_` prefix."""
+    lines = server.get("/metrics").text.splitlines()
+    samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+    return {name.removeprefix("lockstep_"): float(value) for name, value in samples}

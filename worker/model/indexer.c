@@ -2,6 +2,10 @@
 
 #include "worker/model/gather.h"
 
+_Static_assert((size_t)MAX_POOL_SPLIT_ROWS *MAX_RANKS *MAX_PICKS * sizeof(struct candidate) <=
+                   SELECT_WORKSPACE_BYTES,
+               "the gathered candidates are assembled in the select's workspace");
+
 static int32_t score_stride(const struct step *step, struct slice rows) {
     int32_t most = 1;
     for (int32_t row = rows.first; row < rows.first + rows.count; row++)
@@ -47,26 +51,51 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
 }
 
 /* All the picks are gathered as one long row. */
-static void pick_by_rows(struct pass *pass, const struct indexer_weights *weights,
-                         const struct layer_cache *cache) {
-    const struct assignment *group = &pass->share->assignment;
-    const int32_t *bounds = pass->step->row_bounds;
+static struct gather gather_of_picks(const struct pass *pass) {
     struct split_output picks = {.whole = pass->scratch->dsa.picks, .rows = 1};
-    for (int32_t rank = 0; rank <= group->ranks; rank++)
-        picks.bounds[rank] = (size_t)bounds[rank] * pass->share->k * sizeof(int32_t);
-    struct gather gather = gather_one(pass, picks);
-    struct slice mine = {bounds[group->rank], bounds[group->rank + 1] - bounds[group->rank]};
-    choose(pass, weights, cache, mine, (struct chosen){.picks = gather.mine[0]});
+    for (int32_t rank = 0; rank <= pass->share->assignment.ranks; rank++)
+        picks.bounds[rank] =
+            (size_t)pass->step->row_bounds[rank] * pass->share->k * sizeof(int32_t);
+    return gather_one(pass, picks);
+}
+
+/* A row's candidates come out side by side in rank order, which is pool order. */
+static struct gather gather_of_candidates(const struct pass *pass) {
+    int32_t k = pass->share->k;
+    struct cut cut = {.total = pass->share->assignment.ranks * k, .granule = k};
+    return gather_one(pass, split_columns(pass, pass->scratch->dsa.select_workspace, pass->rows,
+                                          cut, sizeof(struct candidate)));
+}
+
+void exchange_choices(struct pass *pass) {
+    const struct dsa_scratch *scratch = &pass->scratch->dsa;
+    bool by_rows = pass->step->index_split == INDEX_SPLIT_ROWS;
+    struct gather gather = by_rows ? gather_of_picks(pass) : gather_of_candidates(pass);
     all_gather(pass, &gather);
+    if (!by_rows)
+        RUN(pass, merge, .candidates = scratch->select_workspace, .chosen.picks = scratch->picks,
+            .rows = pass->rows, .k = pass->share->k,
+            .count = pass->share->assignment.ranks * pass->share->k);
 }
 
 void pick_pools(struct pass *pass, const struct indexer_weights *weights,
                 const struct layer_cache *cache) {
     if (!pass->step->selects)
         return;
-    if (pass->step->index_split == INDEX_SPLIT_ROWS)
-        pick_by_rows(pass, weights, cache);
-    else
-        choose(pass, weights, cache, (struct slice){0, pass->rows},
-               (struct chosen){.picks = pass->scratch->dsa.picks});
+    struct slice all = {0, pass->rows};
+    const int32_t *mine = &pass->step->row_bounds[pass->share->assignment.rank];
+    switch (pass->step->index_split) {
+    case INDEX_SPLIT_NONE:
+        choose(pass, weights, cache, all, (struct chosen){.picks = pass->scratch->dsa.picks});
+        return;
+    case INDEX_SPLIT_ROWS:
+        choose(pass, weights, cache, (struct slice){mine[0], mine[1] - mine[0]},
+               (struct chosen){.picks = gather_of_picks(pass).mine[0]});
+        break;
+    case INDEX_SPLIT_POOLS:
+        choose(pass, weights, cache, all,
+               (struct chosen){.candidates = gather_of_candidates(pass).mine[0]});
+        break;
+    }
+    exchange_choices(pass);
 }

@@ -8,4 +8,7 @@
 void pick_pools(struct pass *pass, const struct indexer_weights *weights,
                 const struct layer_cache *cache);
 
+/* The end of a split pick_pools(): from each rank's own choices to everyone's picks. */
+void exchange_choices(struct pass *pass);
+
 #endif

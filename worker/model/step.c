@@ -101,13 +101,25 @@ static struct span extend_sequence(struct step_builder *builder, const struct se
     return span;
 }
 
+/* The pools of a span that this rank scores. */
+static struct slice own_pools(const struct step *step, const struct assignment *group,
+                              const struct span *span) {
+    int32_t pools = (int32_t)round_up(finished_pools(span_end(span) - 1), PAGE_POOLS);
+    if (step->index_split != INDEX_SPLIT_POOLS)
+        return (struct slice){0, pools};
+    struct slice own = slice_of(pools, PAGE_POOLS, group->ranks, group->rank);
+    return own.count > 0 ? own : (struct slice){0, 0};
+}
+
 static void add_rows(struct step *step, const struct share *share, const struct span *span) {
+    struct slice own = own_pools(step, &share->assignment, span);
     int32_t index = step->batch.span_count++;
     step->host.spans[index] = *span;
     for (int32_t position = span->position; position < span_end(span); position++) {
         int32_t row = step->batch.rows++;
         step->host.places[row] = (struct row_place){index, span->slot, position};
-        step->host.ranges[row] = (struct pool_range){0, finished_pools(position)};
+        step->host.ranges[row] = (struct pool_range){
+            own.first, min_i32(max_i32(finished_pools(position) - own.first, 0), own.count)};
     }
     step->batch.chunks += span_chunks(span);
     step->selects |= finished_pools(span_end(span) - 1) > share->k;
@@ -134,7 +146,7 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
             lay_out_arrays(builder->host_arrays, plan->segment_count, plan->token_count, outputs),
         .device =
             lay_out_arrays(builder->device_arrays, plan->segment_count, plan->token_count, outputs),
-        .index_split = plan->index_split,
+        .index_split = builder->share->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE,
     };
     step->batch = (struct batch){step->device.spans, step->device.places, builder->device_tables,
                                  .table_pages = builder->table_pages};
