@@ -20,8 +20,11 @@ cc_library(
 cuda_library(
     name = "cuda_operations",
     srcs = glob(["**/*.cu"]),
-    hdrs = ["cuda/probe.h"],
-    private_hdrs = glob(["**/*.cuh"]),
+    hdrs = ["cuda/probe.h"] + glob(["cuda/*.cuh"]),
+    private_hdrs = glob(
+        ["**/*.cuh"],
+        exclude = ["cuda/*"],
+    ),
     deps = [":contracts"],
 )
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/device.h"
+#include "proto/alloc.h"
 
 static struct status cpu_allocate(struct device *device, size_t bytes, void **memory) {
     (void)device;
@@ -28,13 +29,12 @@ static void cpu_copy(struct device *device, void *to, const void *from, size_t b
 }
 
 static struct status cpu_poll(struct device *device, bool *idle) {
-    (void)device;
     *idle = true;
-    return status_ok();
+    return device_take_fault(device);
 }
 
 static void cpu_close(struct device *device) {
-    (void)device;
+    free(device->fault);
 }
 
 static const struct device_ops CPU_OPS = {
@@ -53,10 +53,10 @@ static const struct device_ops CPU_OPS = {
     .attention = attention_cpu,
     .combine = combine_cpu,
     .delta = delta_cpu,
-    .embed = embed_cpu,
     .hyper = hyper_cpu,
     .latent = latent_cpu,
     .linear = linear_cpu,
+    .lookup = lookup_cpu,
     .matrix_store = matrix_store_cpu,
     .merge = merge_cpu,
     .route = route_cpu,
@@ -68,5 +68,6 @@ static const struct device_ops CPU_OPS = {
 
 void device_open_cpu(struct device *device) {
     *device = (struct device){.ops = &CPU_OPS, .kind = DEVICE_CPU, .element_bytes = sizeof(float)};
+    device->fault = allocate(1, sizeof *device->fault);
     snprintf(device->name, sizeof device->name, "CPU");
 }

@@ -10,10 +10,10 @@
 #include "kernels/attention/attention.h"
 #include "kernels/combine/combine.h"
 #include "kernels/delta/delta.h"
-#include "kernels/embed/embed.h"
 #include "kernels/hyper/hyper.h"
 #include "kernels/latent/latent.h"
 #include "kernels/linear/linear.h"
+#include "kernels/lookup/lookup.h"
 #include "kernels/route/route.h"
 #include "kernels/sample/sample.h"
 #include "kernels/scores/scores.h"
@@ -21,6 +21,9 @@
 #include "kernels/sort/sort.h"
 #include "proto/message.h"
 #include "proto/status.h"
+
+/* Bad data that an operation met and worked around. The next poll() reports it, once. */
+enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
 struct device_ops {
     /* Zeroed device memory. */
@@ -45,10 +48,10 @@ struct device_ops {
     void (*attention)(struct device *, const struct attention_args *);
     void (*combine)(struct device *, const struct combine_args *);
     void (*delta)(struct device *, const struct delta_args *);
-    void (*embed)(struct device *, const struct embed_args *);
     void (*hyper)(struct device *, const struct hyper_args *);
     void (*latent)(struct device *, const struct latent_args *);
     void (*linear)(struct device *, const struct linear_args *);
+    void (*lookup)(struct device *, const struct lookup_args *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
     void (*merge)(struct device *, const struct merge_args *);
     void (*route)(struct device *, const struct route_args *);
@@ -64,6 +67,7 @@ struct device {
     int32_t element_bytes;
     char name[NAME_BYTES];
     char memory_id[NAME_BYTES]; /* empty where the device uses the host's memory */
+    enum device_fault *fault;   /* host memory that operations can write */
     /* CUDA alone: */
     int32_t ordinal, multiprocessors;
     void *stream;
@@ -75,6 +79,9 @@ C_LINKAGE void device_open_cpu(struct device *device);
 /* Opens GPU number `index` modulo their count, for the calling thread. STATUS_UNSUPPORTED means
  * that this build or machine has no GPU to offer. */
 C_LINKAGE struct status device_open_cuda(struct device *device, int32_t index);
+
+/* The last step of poll(). */
+C_LINKAGE struct status device_take_fault(struct device *device);
 
 /* Waits until the device is idle. Not for work that depends on other ranks. */
 C_LINKAGE struct status device_finish(struct device *device);

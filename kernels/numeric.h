@@ -2,6 +2,7 @@
 #ifndef KERNELS_NUMERIC_H
 #define KERNELS_NUMERIC_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -26,6 +27,10 @@ PORTABLE int32_t ceil_div(int32_t value, int32_t divisor) {
 
 PORTABLE size_t round_up(size_t value, size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
+}
+
+PORTABLE float softplus(float x) {
+    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
 }
 
 PORTABLE uint32_t float_bits(float value) {

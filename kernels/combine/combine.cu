@@ -13,13 +13,12 @@ __global__ __launch_bounds__(THREADS) void combine_rows(combine_args args) {
     if (column >= args.width)
         return;
     bf16 *sums = static_cast<bf16 *>(args.sums) + row * args.width + column;
-    const bf16 *outputs =
-        static_cast<const bf16 *>(args.expert_outputs) + row * args.picks * args.width + column;
+    const bf16 *outputs = static_cast<const bf16 *>(args.expert_outputs) + column;
     octet sum = load_octet(sums);
 #pragma unroll 8
     for (int pick = 0; pick < args.picks; pick++)
         add_scaled(sum, args.weights[row * args.picks + pick],
-                   load_octet(outputs + pick * args.width));
+                   load_octet(outputs + size_t(args.places[row * args.picks + pick]) * args.width));
     store16(sums, pack(sum));
 }
 

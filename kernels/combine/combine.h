@@ -5,7 +5,8 @@
 #include "kernels/operation.h"
 
 struct combine_args {
-    const void *expert_outputs; /* [rows][picks][width] */
+    const void *expert_outputs; /* [rows * picks][width], in the order that `sort` gave */
+    const int32_t *places;      /* [rows][picks] */
     const float *weights;       /* [rows][picks] */
     void *sums;                 /* [rows][width], in and out */
     int32_t rows, picks;

@@ -56,11 +56,13 @@ static struct status cuda_poll(struct device *device, bool *idle) {
     *idle = state == cudaSuccess;
     if (state != cudaErrorNotReady)
         note_error(device, state);
-    return checked(device->first_error, "to run a kernel or a copy");
+    TRY(checked(device->first_error, "to run a kernel or a copy"));
+    return *idle ? device_take_fault(device) : status_ok();
 }
 
 static void cuda_close(struct device *device) {
     cudaStreamDestroy(device->stream);
+    cudaFreeHost(device->fault);
 }
 
 static const struct device_ops CUDA_OPS = {
@@ -79,10 +81,10 @@ static const struct device_ops CUDA_OPS = {
     .attention = attention_cuda,
     .combine = combine_cuda,
     .delta = delta_cuda,
-    .embed = embed_cuda,
     .hyper = hyper_cuda,
     .latent = latent_cuda,
     .linear = linear_cuda,
+    .lookup = lookup_cuda,
     .matrix_store = matrix_store_cuda,
     .merge = merge_cuda,
     .route = route_cuda,
@@ -117,5 +119,7 @@ struct status device_open_cuda(struct device *device, int32_t index) {
     cudaStream_t stream = NULL;
     TRY(checked(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream"));
     device->stream = stream;
+    TRY(cuda_allocate_host(device, sizeof *device->fault, (void **)&device->fault));
+    *device->fault = FAULT_NONE;
     return status_ok();
 }

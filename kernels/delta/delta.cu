@@ -126,10 +126,12 @@ __global__ __launch_bounds__(THREADS) void scan_chunks(const __grid_constant__ d
 __device__ void keep_row(const delta_args &args, const span &s, int position, int column) {
     delta_slot slot = delta_slot_of(&args, s.slot);
     delta_row row = delta_row_at(&args, &s, position, sizeof(bf16));
-    int width = args.heads * KDA_DIM, place = position % RING_ROWS;
-    for (int input = 0; input < DELTA_INPUTS; input++)
-        store16(static_cast<bf16 *>(slot.inputs) + (place * DELTA_INPUTS + input) * width + column,
-                load16(static_cast<const bf16 *>(row.inputs) + input * width + column));
+    int width = delta_width(&args), place = position % RING_ROWS;
+#pragma unroll
+    for (int i = 0; i < DELTA_INPUTS; i++)
+        if (int at = column + i * args.heads * KDA_DIM; at < width)
+            store16(static_cast<bf16 *>(slot.inputs) + place * width + at,
+                    load16(static_cast<const bf16 *>(row.inputs) + at));
     if (column % KDA_DIM == 0)
         slot.betas[place * args.heads + column / KDA_DIM] = row.betas[column / KDA_DIM];
 }
@@ -151,7 +153,7 @@ __global__ __launch_bounds__(THREADS) void finish_rows(const __grid_constant__ d
                  args.weights.norm + column % KDA_DIM);
 #pragma unroll
     for (int i = 0; i < 8; i++)
-        o[i] *= sigmoid(gate[i]);
+        o[i] *= sigmoid(gate[i]) * (args.rule == RULE_KDA ? 1 : gate[i]);
     store16(output, pack(o));
     if (const span s = args.batch.spans[place.span]; delta_keeps_row(&s, place.position))
         keep_row(args, s, place.position, column);

@@ -1,10 +1,17 @@
-/* Kimi delta attention, from the raw projections to the gated and normalised head outputs. For each
+/* The gated delta rule, from the raw projections to the gated and normalised head outputs. For each
  * head and token:
  *
  *     q, k, v = silu(conv(projection));  q and k get length 1, then q is divided by sqrt(KDA_DIM)
- *     g = gate_lower_bound * sigmoid(exp(a_log) * (forget + dt_bias))
  *     S = diag(exp g) S;  S += k (sigmoid(beta) (v - S'k))';  o = S'q
+ *
+ * Kimi delta attention has a bounded gate for each key channel:
+ *
+ *     g = gate_lower_bound * sigmoid(exp(a_log) * (forget + dt_bias))
  *     output = rms_norm(o) * sigmoid(output gate)
+ *
+ * Gated DeltaNet has an unbounded one for each head:
+ *
+ *     g = -exp(a_log) * softplus(forget + dt_bias);  output = rms_norm(o) * silu(output gate)
  *
  * A span runs from its stored state: the rows between that and the span's first come from the
  * slot's ring, and are computed again. */
@@ -18,19 +25,23 @@
 
 enum delta_input { DELTA_Q, DELTA_K, DELTA_V, DELTA_FORGET, DELTA_INPUTS };
 
+enum delta_rule { RULE_KDA, RULE_GATED_DELTANET };
+
 struct delta_weights {
-    float *conv;  /* [q, k, v][heads * KDA_DIM][CONV_TAPS]; the last tap takes the current token */
-    float *a_log; /* [heads] */
-    float *dt_bias; /* [heads * KDA_DIM] */
+    float *conv;    /* [q, k and v's columns][CONV_TAPS]; the last tap takes the current token */
+    float *a_log;   /* [heads] */
+    float *dt_bias; /* one for each column of the forget input */
     float *norm;    /* [KDA_DIM] */
 };
 
 struct delta_args {
     struct batch batch;
-    const void *inputs;      /* [rows][DELTA_INPUTS][heads * KDA_DIM] */
+    enum delta_rule rule;
+    const void *inputs;      /* [rows][delta_width()]; see delta_column() */
     const void *output_gate; /* [rows][heads * KDA_DIM] */
     const float *betas;      /* [rows][beta_stride]; needs no alignment */
     int32_t beta_stride, heads;
+    int32_t key_heads; /* divides `heads`: each run of heads shares one q and k */
     struct delta_weights weights;
     float gate_lower_bound; /* from -5 to 0 */
     float norm_eps;
@@ -40,10 +51,24 @@ struct delta_args {
     void *workspace; /* delta_workspace_bytes() */
 };
 
+/* A row holds the inputs one after another, each with its heads in order. */
+PORTABLE int32_t delta_column(const struct delta_args *args, enum delta_input input, int32_t head) {
+    if (input < DELTA_V)
+        return (input * args->key_heads + head / (args->heads / args->key_heads)) * KDA_DIM;
+    if (input == DELTA_V)
+        return (2 * args->key_heads + head) * KDA_DIM;
+    return (2 * args->key_heads + args->heads) * KDA_DIM +
+           head * (args->rule == RULE_KDA ? KDA_DIM : 1);
+}
+
+PORTABLE int32_t delta_width(const struct delta_args *args) {
+    return (int32_t)round_up(delta_column(args, DELTA_FORGET, args->heads), 8);
+}
+
 struct delta_slot {
     float *states; /* [heads][value][key] */
     float *betas;  /* [RING_ROWS][heads] */
-    void *inputs;  /* [RING_ROWS][DELTA_INPUTS][heads * KDA_DIM] */
+    void *inputs;  /* [RING_ROWS][delta_width()] */
 };
 
 PORTABLE size_t delta_slot_bytes(int32_t heads, int32_t element_bytes) {
@@ -67,7 +92,7 @@ struct delta_row {
 /* From the step if `position` is in the span, else from the ring. */
 PORTABLE struct delta_row delta_row_at(const struct delta_args *args, const struct span *span,
                                        int32_t position, size_t element_bytes) {
-    size_t row_bytes = (size_t)DELTA_INPUTS * args->heads * KDA_DIM * element_bytes;
+    size_t row_bytes = delta_width(args) * element_bytes;
     if (position >= span->position) {
         size_t row = span->first_row + position - span->position;
         struct delta_row fresh = {(const char *)args->inputs + row * row_bytes,

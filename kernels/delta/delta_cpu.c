@@ -16,13 +16,12 @@ struct token {
 static const float *input_at(const struct delta_args *args, const struct span *span,
                              int32_t position, enum delta_input input, int32_t head) {
     const float *row = delta_row_at(args, span, position, sizeof(float)).inputs;
-    return row + ((size_t)input * args->heads + head) * KDA_DIM;
+    return row + delta_column(args, input, head);
 }
 
 static void convolve(const struct delta_args *args, const struct span *span, int32_t position,
                      enum delta_input input, int32_t head, float *out) {
-    const float *taps =
-        args->weights.conv + ((size_t)input * args->heads + head) * KDA_DIM * CONV_TAPS;
+    const float *taps = args->weights.conv + (size_t)delta_column(args, input, head) * CONV_TAPS;
     memset(out, 0, KDA_DIM * sizeof(float));
     for (int32_t tap = max_i32(0, CONV_TAPS - 1 - position); tap < CONV_TAPS; tap++) {
         const float *x = input_at(args, span, position - (CONV_TAPS - 1) + tap, input, head);
@@ -46,10 +45,13 @@ static void read_token(const struct delta_args *args, const struct span *span, i
     set_length(token->qkv[DELTA_Q], 1 / sqrtf(KDA_DIM));
     set_length(token->qkv[DELTA_K], 1);
     const float *forget = input_at(args, span, position, DELTA_FORGET, head);
-    const float *bias = args->weights.dt_bias + (size_t)head * KDA_DIM;
+    const float *bias = args->weights.dt_bias;
     float rate = expf(args->weights.a_log[head]);
     for (int32_t c = 0; c < KDA_DIM; c++)
-        token->decay[c] = expf(args->gate_lower_bound * sigmoid(rate * (forget[c] + bias[c])));
+        token->decay[c] =
+            expf(args->rule == RULE_KDA ? args->gate_lower_bound *
+                                              sigmoid(rate * (forget[c] + bias[head * KDA_DIM + c]))
+                                        : -rate * softplus(*forget + bias[head]));
     token->beta = sigmoid(delta_row_at(args, span, position, sizeof(float)).betas[head]);
 }
 
@@ -65,11 +67,12 @@ static void advance(float (*restrict state)[KDA_DIM], const struct token *restri
 static void write_output(const struct delta_args *args, float (*state)[KDA_DIM], const float *query,
                          size_t offset) {
     float *output = (float *)args->output + offset;
+    const float *gate = (const float *)args->output_gate + offset;
     for (int32_t v = 0; v < KDA_DIM; v++)
         output[v] = dot(state[v], query, KDA_DIM);
     rms_norm(output, output, args->weights.norm, KDA_DIM, args->norm_eps);
     for (int32_t v = 0; v < KDA_DIM; v++)
-        output[v] *= sigmoid(((const float *)args->output_gate)[offset + v]);
+        output[v] *= args->rule == RULE_KDA ? sigmoid(gate[v]) : silu(gate[v]);
 }
 
 static void run_head(const struct delta_args *args, const struct span *span, int32_t head) {
@@ -95,7 +98,7 @@ static void run_head(const struct delta_args *args, const struct span *span, int
 
 static void keep_rows(const struct delta_args *args, const struct span *span) {
     struct delta_slot slot = delta_slot_of(args, span->slot);
-    size_t width = (size_t)DELTA_INPUTS * args->heads * KDA_DIM;
+    size_t width = delta_width(args);
     for (int32_t position = span->position; position < span_end(span); position++) {
         if (!delta_keeps_row(span, position))
             continue;

@@ -10,6 +10,9 @@ constexpr int THREADS = KDA_DIM, REACH = CONV_TAPS - 1;
  * exp(-G_j) lowered by this power of two. */
 constexpr float HEADROOM = 0x1p58F;
 
+/* In powers of two: nothing survives it, and larger sums would cost their differences precision. */
+constexpr float DEAD_GATE = -150;
+
 struct storage {
     prepared_chunk chunk;
     union {
@@ -20,7 +23,7 @@ struct storage {
     };
     float squares[THREADS / WARP][2 * DELTA_CHUNK]; /* of q's rows, then k's */
     alignas(16) float lower[DELTA_CHUNK][DELTA_CHUNK];
-    float betas[DELTA_CHUNK];
+    float betas[DELTA_CHUNK], head_gates[DELTA_CHUNK];
 };
 
 __device__ span span_of_chunk(const batch &step, int chunk) {
@@ -39,14 +42,15 @@ __device__ void fetch_inputs(storage &shared, const delta_args &args, const span
     constexpr int PIECES = KDA_DIM / 8, ROW_THREADS = DELTA_INPUTS * PIECES;
     int head = blockIdx.y, input = threadIdx.x % ROW_THREADS / PIECES;
     int column = threadIdx.x % PIECES * 8;
+    int source = delta_column(&args, delta_input(input), head) / 8 * 8 + column;
+    bool wanted = input != DELTA_FORGET || args.rule == RULE_KDA || column == 0;
     for (int r = threadIdx.x / ROW_THREADS; r < REACH + DELTA_CHUNK; r += THREADS / ROW_THREADS) {
         int position = start - REACH + r;
         bool real = position >= 0 && position < span_end(&s);
         delta_row row = delta_row_at(&args, &s, real ? position : s.position, sizeof(bf16));
-        copy_async(&shared.inputs[input][r][column],
-                   static_cast<const bf16 *>(row.inputs) + (input * args.heads + head) * KDA_DIM +
-                       column,
-                   real);
+        if (wanted)
+            copy_async(&shared.inputs[input][r][column],
+                       static_cast<const bf16 *>(row.inputs) + source, real);
     }
     commit_copies();
     if (int r = threadIdx.x; r < DELTA_CHUNK)
@@ -95,7 +99,33 @@ __device__ void set_lengths(storage &shared, channel &q, channel &k) {
     }
 }
 
-/* `gates` is G, in powers of two. */
+/* G, in powers of two. */
+template <delta_rule RULE>
+__device__ void sum_gates(channel &gates, storage &shared, const delta_args &args, float rate,
+                          float bias) {
+    auto forget = [&](int r, int c) {
+        return bf16_value(shared.inputs[DELTA_FORGET][REACH + r][c]) + bias;
+    };
+    float sum = 0, of_row = 0;
+    if constexpr (RULE == RULE_GATED_DELTANET)
+        of_row =
+            fmaxf(-LOG2_E * rate * softplus(forget(lane_index() % DELTA_CHUNK, blockIdx.y % 8)),
+                  DEAD_GATE);
+#pragma unroll
+    for (int r = 0; r < DELTA_CHUNK; r++) {
+        if constexpr (RULE == RULE_KDA)
+            sum = fmaf(args.gate_lower_bound * LOG2_E, sigmoid(rate * forget(r, threadIdx.x)), sum);
+        else
+            sum += __shfl_sync(ALL_LANES, of_row, r);
+        gates[r] = sum;
+        if (RULE == RULE_GATED_DELTANET && threadIdx.x == 0)
+            shared.head_gates[r] = sum;
+    }
+}
+
+/* A gate for each channel must go into the operands of L and A. One for the head comes afterwards.
+ */
+template <delta_rule RULE>
 __device__ void write_channel(storage &shared, const channel &q, const channel &k, const channel &v,
                               const channel &gates) {
     int c = threadIdx.x;
@@ -103,37 +133,45 @@ __device__ void write_channel(storage &shared, const channel &q, const channel &
     shared.chunk.decay[c] = fast_exp2(last);
 #pragma unroll
     for (int r = 0; r < DELTA_CHUNK; r++) {
-        float decay = fast_exp2(gates[r]), raised = decay * HEADROOM;
+        float decay = fast_exp2(gates[r]), raised = RULE == RULE_KDA ? decay * HEADROOM : 1;
         shared.chunk.decayed_q[r][c] = to_bf16(q[r] * decay);
         shared.chunk.decayed_k[r][c] = to_bf16(k[r] * decay);
         shared.chunk.closing_k[r][c] = to_bf16(k[r] * fast_exp2(last - gates[r]));
         shared.chunk.v[r][c] = to_bf16(v[r]);
         shared.raised.q[r][c] = to_bf16(q[r] * raised);
         shared.raised.k[r][c] = to_bf16(k[r] * raised);
-        shared.raised.inverse_k[r][c] = to_bf16(k[r] * fast_inverse(raised));
+        shared.raised.inverse_k[r][c] =
+            to_bf16(RULE == RULE_KDA ? k[r] * fast_inverse(raised) : k[r]);
     }
 }
 
-/* Calls emit(i, j, left_i . right_j) for the calling warp's share of the 16 x 16 pairs. */
-template <class Emit>
-__device__ void each_product(const token_tile &left, const token_tile &right, Emit emit) {
+/* Calls emit(i, j, left_i . k_j exp(G_i - G_j), or 0 if j > i) for the calling warp's share of the
+ * 16 x 16 pairs. */
+template <delta_rule RULE, class Emit>
+__device__ void each_product(const storage &shared, const token_tile &left, Emit emit) {
     float sums[2][4] = {};
 #pragma unroll
     for (int c = 0; c < KDA_DIM; c += 16) {
         uint4 a = load_tile<quarters::down_first>(&left[0][c], TOKEN_STRIDE);
-        uint4 b = load_tile<quarters::across_first>(&right[0][c], TOKEN_STRIDE);
+        uint4 b = load_tile<quarters::across_first>(&shared.raised.inverse_k[0][c], TOKEN_STRIDE);
         mma(sums[0], a, b.x, b.y);
         mma(sums[1], a, b.z, b.w);
     }
 #pragma unroll
-    for (int at = 0; at < 8; at++)
-        emit(lane_g() + at % 4 / 2 * 8, at / 4 * 8 + 2 * lane_t() + at % 2, sums[at / 4][at % 4]);
+    for (int at = 0; at < 8; at++) {
+        int i = lane_g() + at % 4 / 2 * 8, j = at / 4 * 8 + 2 * lane_t() + at % 2;
+        float value = sums[at / 4][at % 4];
+        if constexpr (RULE == RULE_GATED_DELTANET)
+            value *= fast_exp2(shared.head_gates[i] - shared.head_gates[j]);
+        emit(i, j, j <= i ? value : 0);
+    }
 }
 
 /* Lane j finds column j of T. */
+template <delta_rule RULE>
 __device__ void solve(storage &shared) {
-    each_product(shared.raised.k, shared.raised.inverse_k,
-                 [&](int i, int j, float value) { shared.lower[i][j] = value; });
+    each_product<RULE>(shared, shared.raised.k,
+                       [&](int i, int j, float value) { shared.lower[i][j] = value; });
     __syncwarp();
     int j = lane_index();
     if (j >= DELTA_CHUNK)
@@ -150,15 +188,17 @@ __device__ void solve(storage &shared) {
     }
 }
 
+template <delta_rule RULE>
 __global__ __launch_bounds__(THREADS) void prepare_chunk(const __grid_constant__ delta_args args) {
     storage &shared = shared_as<storage>();
-    int head = blockIdx.y, c = head * KDA_DIM + threadIdx.x;
+    int head = blockIdx.y;
     float4 taps[DELTA_FORGET];
 #pragma unroll
     for (int input = 0; input < DELTA_FORGET; input++)
-        taps[input] =
-            reinterpret_cast<const float4 *>(args.weights.conv)[input * args.heads * KDA_DIM + c];
-    float rate = expf(args.weights.a_log[head]), bias = args.weights.dt_bias[c];
+        taps[input] = reinterpret_cast<const float4 *>(
+            args.weights.conv)[delta_column(&args, delta_input(input), head) + threadIdx.x];
+    float rate = expf(args.weights.a_log[head]),
+          bias = args.weights.dt_bias[RULE == RULE_KDA ? head * KDA_DIM + threadIdx.x : head];
     await_inputs();
     span s = span_of_chunk(args.batch, blockIdx.x);
     int start = s.state_from + (blockIdx.x - s.first_chunk) * DELTA_CHUNK;
@@ -169,22 +209,16 @@ __global__ __launch_bounds__(THREADS) void prepare_chunk(const __grid_constant__
     convolve(q, shared, DELTA_Q, taps[DELTA_Q], rows);
     convolve(k, shared, DELTA_K, taps[DELTA_K], rows);
     convolve(v, shared, DELTA_V, taps[DELTA_V], rows);
-    float sum = 0;
-#pragma unroll
-    for (int r = 0; r < DELTA_CHUNK; r++) {
-        float forget = bf16_value(shared.inputs[DELTA_FORGET][REACH + r][threadIdx.x]);
-        sum = fmaf(args.gate_lower_bound * LOG2_E, sigmoid(rate * (forget + bias)), sum);
-        gates[r] = sum;
-    }
+    sum_gates<RULE>(gates, shared, args, rate, bias);
     set_lengths(shared, q, k);
-    write_channel(shared, q, k, v, gates);
+    write_channel<RULE>(shared, q, k, v, gates);
     __syncthreads();
 
     if (warp_index() == 0)
-        solve(shared);
+        solve<RULE>(shared);
     else if (warp_index() == 1)
-        each_product(shared.raised.q, shared.raised.inverse_k, [&](int i, int j, float value) {
-            shared.chunk.attention[i][j] = to_bf16(j <= i ? value : 0);
+        each_product<RULE>(shared, shared.raised.q, [&](int i, int j, float value) {
+            shared.chunk.attention[i][j] = to_bf16(value);
         });
     __syncthreads();
     auto *out = reinterpret_cast<uint4 *>(static_cast<prepared_chunk *>(args.workspace) +
@@ -196,5 +230,7 @@ __global__ __launch_bounds__(THREADS) void prepare_chunk(const __grid_constant__
 } // namespace
 
 void prepare_chunks(device *gpu, const delta_args &args) {
-    launch(gpu, prepare_chunk, dim3(args.batch.chunks, args.heads), THREADS, args, sizeof(storage));
+    launch(gpu,
+           args.rule == RULE_KDA ? prepare_chunk<RULE_KDA> : prepare_chunk<RULE_GATED_DELTANET>,
+           dim3(args.batch.chunks, args.heads), THREADS, args, sizeof(storage));
 }

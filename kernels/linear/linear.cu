@@ -75,7 +75,7 @@ void launch_job(device *gpu, linear_job &job, int experts) {
 template <class Packing>
 void launch_format(device *gpu, const linear_args &args) {
     linear_job job = {.rows = args.rows,
-                      .picks_per_input = args.tiles ? args.picks_per_input : 1,
+                      .picks_per_input = max_i32(args.picks_per_input, 1),
                       .swiglu_limit = args.swiglu_limit,
                       .row_map = args.row_map,
                       .tiles = args.tiles};

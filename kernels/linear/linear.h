@@ -24,9 +24,9 @@ struct product {
 
 /* The products share their rows, and none reads what another writes.
  *
- * Without `row_map`, output row r is made from input row r. With it alone, from row_map[r]. With
- * `tiles` too, row_map and tiles are what `sort` made of `rows` picks, and output row p is input
- * row p / picks_per_input times the matrix of pick p's expert. */
+ * Without `row_map`, output row r is made from input row r; with it, from row_map[r], divided by
+ * `picks_per_input` if that is set. With `tiles`, which `sort` made of `rows` picks, each row takes
+ * the matrix of its tile's expert. */
 struct linear_args {
     struct product products[MAX_PRODUCTS];
     int32_t rows;

@@ -91,9 +91,9 @@ static void apply_to_tile(const struct linear_args *args, const struct product *
                           struct expert_tile tile) {
     struct row_set rows = {.index = tile.expert, .count = tile.count};
     for (int32_t r = 0; r < tile.count; r++) {
-        int32_t mapped = args->row_map ? args->row_map[tile.first + r] : tile.first + r;
-        rows.inputs[r] = args->tiles ? mapped / args->picks_per_input : mapped;
-        rows.outputs[r] = args->tiles ? mapped : tile.first + r;
+        int32_t row = rows.outputs[r] = tile.first + r;
+        rows.inputs[r] =
+            args->row_map ? args->row_map[row] / max_i32(args->picks_per_input, 1) : row;
     }
     if (rows.count > 0)
         apply(product, &rows, args->swiglu_limit);

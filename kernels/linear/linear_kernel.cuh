@@ -213,8 +213,7 @@ class tile_product {
     }
 
     __device__ size_t output_row(int r) const {
-        return size_t(job.tiles ? job.row_map[rows.first + r] : rows.first + r) *
-               part.output_stride;
+        return size_t(rows.first + r) * part.output_stride;
     }
 
     /* Unlike fminf and fmaxf, the comparisons let a NaN through. */

@@ -8,6 +8,15 @@ namespace {
 
 constexpr int THREADS = MAX_EXPERTS; /* a thread an expert, while counts are scanned */
 
+struct sort_job : sort_args {
+    device_fault *fault;
+};
+
+__device__ int expert_of(const sort_job &job, int pick) {
+    int id = job.expert_ids[pick];
+    return uint32_t(id) < uint32_t(job.experts) ? id : 0;
+}
+
 __device__ void write_tiles(const sort_args &args, int expert, int first, int count) {
     int tile_rows = expert_tile_rows(args.picks, args.experts);
     prefix tiles = block_prefix<THREADS>(ceil_div(count, tile_rows));
@@ -19,7 +28,7 @@ __device__ void write_tiles(const sort_args &args, int expert, int first, int co
         args.tiles[unused] = {};
 }
 
-__global__ __launch_bounds__(THREADS) void sort_picks(sort_args args) {
+__global__ __launch_bounds__(THREADS) void sort_picks(sort_job args) {
     __shared__ int earlier[MAX_EXPERTS], rest[MAX_EXPERTS];
     __shared__ alignas(16) uint8_t in_warp[MAX_EXPERTS][THREADS / WARP];
     int thread = threadIdx.x, first_pick = blockIdx.x * THREADS, pick = first_pick + thread;
@@ -29,10 +38,12 @@ __global__ __launch_bounds__(THREADS) void sort_picks(sort_args args) {
     await_inputs();
     __syncthreads();
 
-#pragma unroll 4
+#pragma unroll 8
     for (int other = thread; other < args.picks; other += THREADS)
-        atomicAdd((other < first_pick ? earlier : rest) + args.expert_ids[other], 1);
-    int expert = pick < args.picks ? args.expert_ids[pick] : -1;
+        atomicAdd((other < first_pick ? earlier : rest) + expert_of(args, other), 1);
+    int expert = pick < args.picks ? expert_of(args, pick) : -1;
+    if (expert == 0 && args.expert_ids[pick] != 0)
+        *args.fault = FAULT_EXPERT_ID;
     unsigned peers = __match_any_sync(ALL_LANES, expert);
     int place = __popc(peers & lanes_below());
     if (expert >= 0 && place == 0)
@@ -50,10 +61,11 @@ __global__ __launch_bounds__(THREADS) void sort_picks(sort_args args) {
     for (int warp = 0; warp < warp_index(); warp++)
         place += in_warp[expert][warp];
     args.order[earlier[expert] + place] = pick;
+    args.places[pick] = earlier[expert] + place;
 }
 
 } // namespace
 
 void sort_cuda(device *gpu, const sort_args *args) {
-    launch(gpu, sort_picks, ceil_div(args->picks, THREADS), THREADS, *args);
+    launch(gpu, sort_picks, ceil_div(args->picks, THREADS), THREADS, sort_job{*args, gpu->fault});
 }

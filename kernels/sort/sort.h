@@ -27,8 +27,9 @@ PORTABLE int32_t expert_tile_capacity(int32_t picks, int32_t experts) {
 }
 
 struct sort_args {
-    const int32_t *expert_ids; /* [picks], each below `experts` */
+    const int32_t *expert_ids; /* [picks]; one out of range counts as 0, with FAULT_EXPERT_ID */
     int32_t *order;            /* [picks]: their indices, by expert and then ascending */
+    int32_t *places;           /* [picks]: where each is in the order */
     struct expert_tile *tiles; /* [expert_tile_count()], in order; unused ones are all zero */
     int32_t picks, experts;
 };

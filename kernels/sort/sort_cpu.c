@@ -1,11 +1,17 @@
-#include "kernels/sort/sort.h"
-#include "proto/limits.h"
+#include "kernels/device.h"
+
+static int32_t expert_of(struct device *device, const struct sort_args *args, int32_t pick) {
+    int32_t id = args->expert_ids[pick];
+    if (id >= 0 && id < args->experts)
+        return id;
+    *device->fault = FAULT_EXPERT_ID;
+    return 0;
+}
 
 void sort_cpu(struct device *device, const struct sort_args *args) {
-    (void)device;
     int32_t counts[MAX_EXPERTS] = {0}, next[MAX_EXPERTS] = {0};
     for (int32_t pick = 0; pick < args->picks; pick++)
-        counts[args->expert_ids[pick]]++;
+        counts[expert_of(device, args, pick)]++;
 
     int32_t tile_rows = expert_tile_rows(args->picks, args->experts);
     struct expert_tile *tile = args->tiles;
@@ -16,6 +22,8 @@ void sort_cpu(struct device *device, const struct sort_args *args) {
             *tile++ = (struct expert_tile){expert, first + done,
                                            min_i32(tile_rows, counts[expert] - done)};
     }
-    for (int32_t pick = 0; pick < args->picks; pick++)
-        args->order[next[args->expert_ids[pick]]++] = pick;
+    for (int32_t pick = 0; pick < args->picks; pick++) {
+        args->places[pick] = next[expert_of(device, args, pick)]++;
+        args->order[args->places[pick]] = pick;
+    }
 }

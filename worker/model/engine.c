@@ -40,10 +40,11 @@ void engine_destroy(struct engine *engine) {
     free(engine);
 }
 
-static struct status take_memory(struct engine *engine, int32_t pages) {
+struct status engine_take_memory(struct engine *engine, int32_t pages,
+                                 struct transport *transport) {
     struct device *device = engine->device;
     const struct offer *costs = &engine->costs;
-    TRY(device->ops->allocate(device, costs->weight_bytes, &engine->weight_memory));
+    engine->transport = transport;
     TRY(device->ops->allocate(device, costs->scratch_bytes, &engine->scratch_memory));
     TRY(device->ops->allocate(
         device, engine->share.assignment.slots * costs->slot_bytes + pages * costs->page_bytes,
@@ -58,8 +59,8 @@ static struct status take_memory(struct engine *engine, int32_t pages) {
 struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
                           struct load_watcher watcher) {
     struct device *device = engine->device;
-    engine->transport = transport;
-    TRY(take_memory(engine, pages));
+    TRY(engine_take_memory(engine, pages, transport));
+    TRY(device->ops->allocate(device, engine->costs.weight_bytes, &engine->weight_memory));
     struct loader loader = {.device = device,
                             .source = engine->source,
                             .arena = {engine->weight_memory, 0},
@@ -75,15 +76,19 @@ struct status engine_prepare(struct engine *engine, const struct step_plan *plan
     return step_build(&engine->builder, plan, &engine->step);
 }
 
+struct pass engine_pass(struct engine *engine) {
+    return (struct pass){.device = engine->device,
+                         .transport = engine->transport,
+                         .share = &engine->share,
+                         .weights = &engine->weights,
+                         .cache = &engine->cache,
+                         .scratch = &engine->scratch,
+                         .step = &engine->step,
+                         .rows = engine->step.batch.rows};
+}
+
 struct status engine_issue(struct engine *engine) {
-    struct pass pass = {.device = engine->device,
-                        .transport = engine->transport,
-                        .share = &engine->share,
-                        .weights = &engine->weights,
-                        .cache = &engine->cache,
-                        .scratch = &engine->scratch,
-                        .step = &engine->step,
-                        .rows = engine->step.batch.rows};
+    struct pass pass = engine_pass(engine);
     return forward(&pass);
 }
 

@@ -25,10 +25,16 @@ struct status engine_create(struct engine **engine, struct device *device,
                             const struct assignment *assignment);
 void engine_destroy(struct engine *engine);
 
-/* Takes the memory that `costs` names, and loads the weights. The transport must be connected
- * before the first step. */
+/* Takes the scratch and cache that `costs` names. The transport must be connected before the first
+ * step. */
+struct status engine_take_memory(struct engine *engine, int32_t pages, struct transport *transport);
+
+/* The same, and then takes the weights' memory and fills it. */
 struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
                           struct load_watcher watcher);
+
+/* For issuing the prepared step, or parts of it. */
+struct pass engine_pass(struct engine *engine);
 
 /* A step in three parts, so that the middle one can be recorded as a graph. The result's arrays are
  * the engine's until the next step. */

@@ -31,8 +31,9 @@ static void run_layer(struct pass *pass, int32_t index) {
 
 static void embed(struct pass *pass) {
     struct gather output = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
-    RUN(pass, embed, .table = pass->weights->embedding, .tokens = pass->step->device.tokens,
-        .output = output.mine[0], .rows = pass->rows, .width = pass->share->hidden.mine.count);
+    RUN(pass, lookup, .table = pass->weights->embedding, .ids = pass->step->device.tokens,
+        .output = output.mine[0], .rows = pass->rows, .table_rows = pass->share->shape.vocabulary,
+        .width = pass->share->hidden.mine.count);
     all_gather(pass, &output);
 }
 

@@ -30,10 +30,10 @@ void kda_block(struct pass *pass, const struct kda_weights *weights,
     RUN(pass, delta, .batch = pass->step->batch, .inputs = scratch->inputs,
         .output_gate = scratch->output_gate, .betas = scratch->betas + share->kda_heads.first,
         .beta_stride = share->shape.kda_heads, .heads = share->kda_heads.count,
-        .weights = weights->delta, .gate_lower_bound = share->shape.gate_lower_bound,
-        .norm_eps = share->shape.norm_eps, .slots = cache->slots,
-        .slot_stride_bytes = pass->cache->slot_bytes, .output = heads.mine[0],
-        .workspace = scratch->workspace);
+        .key_heads = share->kda_heads.count, .weights = weights->delta,
+        .gate_lower_bound = share->shape.gate_lower_bound, .norm_eps = share->shape.norm_eps,
+        .slots = cache->slots, .slot_stride_bytes = pass->cache->slot_bytes,
+        .output = heads.mine[0], .workspace = scratch->workspace);
     all_gather(pass, &heads);
     project_output(pass, &weights->output, scratch->head_outputs);
 }

@@ -21,7 +21,7 @@ struct pass {
     struct status status; /* the first failure, after which nothing more is gathered */
 };
 
-/* Runs an operation: RUN(pass, embed, .table = ..., .rows = ...). */
+/* Runs an operation: RUN(pass, lookup, .table = ..., .rows = ...). */
 #define RUN(pass, operation, ...)                                                                  \
     (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__})
 

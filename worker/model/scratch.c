@@ -67,6 +67,7 @@ static void lay_out_moe(const struct layout *layout, struct scratch *scratch) {
     moe->weights = take_word_rows(layout, picks);
     moe->expert_ids = take_word_rows(layout, picks);
     moe->order = take_word_rows(layout, picks);
+    moe->places = take_word_rows(layout, picks);
     moe->tiles = arena_take(
         layout->arena, expert_tile_capacity((int32_t)(layout->rows * picks), share->shape.experts),
         sizeof(struct expert_tile));

@@ -24,7 +24,7 @@ struct dsa_scratch {
 
 struct moe_scratch {
     float *logits, *weights;
-    int32_t *expert_ids, *order;
+    int32_t *expert_ids, *order, *places;
     struct expert_tile *tiles;
     void *activations, *shared_activations, *expert_outputs;
 };
