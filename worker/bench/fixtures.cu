@@ -1,0 +1,128 @@
+#include "worker/bench/fixtures.h"
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/tensor_core.cuh"
+
+namespace {
+
+constexpr int THREADS = 256, CHAINS = 8, CHAIN_LENGTH = 4096;
+
+template <class Visit>
+__device__ void each_index(size_t count, Visit visit) {
+#pragma unroll 4
+    for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < count; i += gridDim.x * THREADS)
+        visit(i);
+}
+
+template <class Body>
+__global__ __launch_bounds__(THREADS) void run_body(Body body) {
+    await_inputs();
+    body();
+}
+
+template <class Body>
+void launch_body(device *gpu, size_t threads, Body body) {
+    size_t blocks = round_up(threads, THREADS) / THREADS, most = 8 * gpu->multiprocessors;
+    launch(gpu, run_body<Body>, blocks < most ? blocks : most, THREADS, body);
+}
+
+struct filler {
+    void *to;
+    noise type;
+    size_t count;
+    uint64_t key;
+
+    __device__ void operator()() const {
+        each_index(count, [&](size_t i) {
+            if (type == NOISE_FLOAT)
+                static_cast<float *>(to)[i] = counted_normal(key, i);
+            else
+                static_cast<bf16 *>(to)[i] = to_bf16(counted_normal(key, i));
+        });
+    }
+};
+
+struct sweeper {
+    const uint4 *memory;
+    size_t count;
+
+    __device__ void operator()() const {
+        each_index(count, [&](size_t i) {
+            asm volatile(
+                "{ .reg .b32 a, b, c, d; ld.volatile.global.v4.b32 {a, b, c, d}, [%0]; }" ::"l"(
+                    memory + i));
+        });
+    }
+};
+
+/* The operands are random, since an MMA of zeros draws less power and runs at a higher clock. */
+struct multiplier {
+    float *sink;
+
+    __device__ void operator()() const {
+        auto pair = [](int i) {
+            return pack_pair(counted_normal(i, threadIdx.x), counted_normal(~i, threadIdx.x));
+        };
+        uint4 a = {pair(0), pair(1), pair(2), pair(3)};
+        uint32_t b[CHAINS + 1];
+        for (int i = 0; i <= CHAINS; i++)
+            b[i] = pair(4 + i);
+        float sums[CHAINS][4] = {};
+#pragma unroll 4
+        for (int step = 0; step < CHAIN_LENGTH; step++)
+#pragma unroll
+            for (int i = 0; i < CHAINS; i++)
+                mma(sums[i], a, b[i], b[i + 1]);
+        float total = 0;
+        for (int i = 0; i < CHAINS; i++)
+            total += sums[i][0];
+        sink[threadIdx.x] = total;
+    }
+};
+
+__device__ uint64_t now_ns() {
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+struct echo {
+    uint4 *buffer;
+    size_t count;
+    int ranks;
+    uint64_t wire_ns;
+
+    __device__ void operator()() const {
+        bool timer = wire_ns > 0 && blockIdx.x + threadIdx.x == 0;
+        uint64_t end_ns = timer ? now_ns() + wire_ns : 0;
+        each_index(count, [&](size_t i) {
+            uint4 piece = buffer[i];
+            for (int rank = 1; rank < ranks; rank++)
+                buffer[rank * count + i] = piece;
+        });
+        while (timer && now_ns() < end_ns)
+            __nanosleep(200);
+    }
+};
+
+} // namespace
+
+void fill_normal(device *gpu, void *to, noise type, size_t count, uint64_t key) {
+    launch_body(gpu, count, filler{to, type, count, key});
+}
+
+void sweep(device *gpu, const void *memory, size_t bytes) {
+    launch_body(gpu, bytes / 16, sweeper{static_cast<const uint4 *>(memory), bytes / 16});
+}
+
+double multiply_idly(device *gpu, void *sink) {
+    size_t threads = size_t(2) * THREADS * gpu->multiprocessors;
+    launch_body(gpu, threads, multiplier{static_cast<float *>(sink)});
+    return double(threads / WARP) * CHAINS * CHAIN_LENGTH * (2 * 16 * 8 * 16);
+}
+
+void echo_part(device *gpu, void *buffer, size_t stride_bytes, int32_t ranks, double wire_us) {
+    launch_body(
+        gpu, stride_bytes / 16,
+        echo{static_cast<uint4 *>(buffer), stride_bytes / 16, ranks, uint64_t(1e3 * wire_us)});
+}

@@ -1,0 +1,31 @@
+/* Kernels that only benchmarks need. They run on the device's stream. */
+#ifndef WORKER_BENCH_FIXTURES_H
+#define WORKER_BENCH_FIXTURES_H
+
+#include "kernels/device.h"
+
+enum noise { NOISE_BF16, NOISE_FLOAT };
+
+/* Close to a normal deviate, and the same on the host and the device. */
+PORTABLE float counted_normal(uint64_t key, uint64_t counter) {
+    uint64_t bits = counted_bits(key, counter);
+    int32_t sum = 0;
+    for (int i = 0; i < 4; i++)
+        sum += (int16_t)(bits >> 16 * i);
+    return (float)sum * (1.7320508F / 65536);
+}
+
+C_LINKAGE void fill_normal(struct device *gpu, void *to, enum noise type, size_t count,
+                           uint64_t key);
+
+/* Reads `bytes`, which pushes all else out of L2 and leaves nothing to write back. */
+C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
+
+/* Does nothing but MMAs, and returns their FLOPs. */
+C_LINKAGE double multiply_idly(struct device *gpu, void *sink);
+
+/* Copies rank 0's part of a gather to the other ranks' places, and lasts at least `wire_us`. */
+C_LINKAGE void echo_part(struct device *gpu, void *buffer, size_t stride_bytes, int32_t ranks,
+                         double wire_us);
+
+#endif

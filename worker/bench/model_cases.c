@@ -1,0 +1,159 @@
+/* Whole steps, and the routed experts, through the worker's own forward pass. */
+#include "proto/clock.h"
+#include "worker/bench/rank.h"
+#include "worker/bench/timing.h"
+#include "worker/model/blocks.h"
+
+enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
+
+static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT};
+static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CONTEXT};
+
+static void issue_step(struct bench *bench, void *engine) {
+    (void)bench;
+    must(engine_issue(engine));
+}
+
+/* Times mean little if the values have overflowed. */
+static void check_finite(struct engine *engine) {
+    uint16_t row[MAX_HIDDEN];
+    int32_t hidden = engine->share.shape.hidden;
+    engine->device->ops->download(engine->device, row, engine->scratch.block_output,
+                                  hidden * sizeof *row);
+    for (int32_t i = 0; i < hidden; i++)
+        if (!isfinite(bf16_value(row[i])))
+            must(status_error(STATUS_INVALID, "the last layer's output is not finite"));
+}
+
+static void time_step(struct bench *bench, struct rank_spec rank, struct step_spec step) {
+    struct engine *engine = bench_rank(bench, rank);
+    prepare_step(engine, step);
+    time_and_report(bench, (struct timed_work){issue_step, engine, COLD, 0});
+    check_finite(engine);
+}
+
+static void layers_prompt(struct bench *bench) {
+    time_step(bench, FOUR_LAYERS, (struct step_spec){.streams = 1, .rows = CHUNK});
+}
+
+static void layers_decode(struct bench *bench) {
+    time_step(bench, FOUR_LAYERS, (struct step_spec){.streams = 1, .position = CHUNK, .rows = 1});
+}
+
+static void share_prompt(struct bench *bench) {
+    time_step(bench, SHARE, (struct step_spec){1, 30720, CHUNK, .split_rows = true});
+}
+
+static void pair_prompt(struct bench *bench) {
+    time_step(bench, (struct rank_spec){2, REAL_LAYERS, 16, LONG_CHUNK, 1, CONTEXT},
+              (struct step_spec){1, 24576, LONG_CHUNK, .split_rows = true});
+}
+
+static void share_decode(struct bench *bench) {
+    time_step(bench, SHARE, (struct step_spec){1, 32768, 1, .output_rows = 1});
+}
+
+static void share_sampled(struct bench *bench) {
+    time_step(bench, SHARE,
+              (struct step_spec){1, 32768, 1, .output_rows = 1,
+                                 .sampling = {.temperature = 1, .top_p = 0.95F}});
+}
+
+static void share_window(struct bench *bench) {
+    time_step(bench, SHARE, (struct step_spec){8, 32768, 4, .output_rows = 4});
+}
+
+/* A step's work grows evenly with its position, so a step in the middle gives the limit. */
+static struct workload million_workload(struct bench *bench, struct rank_spec rank) {
+    struct engine *engine = bench_rank(bench, rank);
+    prepare_step(engine,
+                 (struct step_spec){1, (MILLION - LONG_CHUNK) / 2, LONG_CHUNK, .split_rows = true});
+    struct meter *counter = meter_create(&bench->gpu, METER_WORK);
+    meter_start(counter);
+    must(engine_issue(engine));
+    meter_stop(counter);
+    struct workload step = meter_workload(counter), total = {0};
+    meter_destroy(counter);
+    for (int32_t i = 0; i < MILLION / LONG_CHUNK; i++)
+        add_workload(&total, &step);
+    return total;
+}
+
+static const struct rank_spec LONG_SHARE = {4, REAL_LAYERS, REAL_LAYERS, LONG_CHUNK, 1, MILLION};
+
+static void share_middle(struct bench *bench) {
+    time_step(bench, LONG_SHARE,
+              (struct step_spec){1, MILLION / 2, LONG_CHUNK, .split_rows = true});
+}
+
+static void share_million(struct bench *bench) {
+    struct workload least = million_workload(bench, LONG_SHARE);
+    struct engine *engine = bench_rank(bench, LONG_SHARE);
+    must(device_finish(&bench->gpu));
+    int64_t start_us = monotonic_us();
+    for (int32_t position = 0; position < MILLION; position += LONG_CHUNK) {
+        prepare_step(engine,
+                     (struct step_spec){1, position, LONG_CHUNK, position + LONG_CHUNK == MILLION,
+                                        .split_rows = true});
+        must(engine_issue(engine));
+        must(device_finish(&bench->gpu));
+    }
+    report(bench, (double)(monotonic_us() - start_us), least);
+    check_finite(engine);
+}
+
+static void issue_experts(struct bench *bench, void *engine) {
+    (void)bench;
+    struct pass pass = engine_pass(engine);
+    routed_experts(&pass, &pass.weights->layers[3].moe.experts, NULL);
+    must(pass.status);
+}
+
+/* Each row picks `picks` distinct experts at random among the first `among`. */
+static void time_experts(struct bench *bench, int32_t rows, int32_t among) {
+    struct engine *engine = bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT});
+    prepare_step(engine, (struct step_spec){.streams = 1, .rows = rows});
+    const struct moe_scratch *moe = &engine->scratch.moe;
+    const struct model_shape *shape = &engine->share.shape;
+    fill_normal(&bench->gpu, engine->scratch.block_input, NOISE_BF16, (size_t)rows * shape->hidden,
+                4);
+    CALL(bench, route,
+         (&(struct route_args){.logits = case_noise(bench, NOISE_FLOAT, (size_t)rows * among),
+                               .bias = case_memory(bench, among * sizeof(float)),
+                               .expert_ids = moe->expert_ids,
+                               .weights = moe->weights,
+                               .rows = rows,
+                               .experts = among,
+                               .picks = shape->experts_per_token,
+                               .scale = 1,
+                               .normalise = true}));
+    time_and_report(bench, (struct timed_work){issue_experts, engine, COLD, 0});
+}
+
+static void experts_prompt(struct bench *bench) {
+    time_experts(bench, CHUNK, 288);
+}
+
+static void experts_skewed(struct bench *bench) {
+    time_experts(bench, CHUNK, 8);
+}
+
+static void experts_decode(struct bench *bench) {
+    time_experts(bench, 8, 288);
+}
+
+const struct bench_case MODEL_CASES[] = {
+    {"layers.prompt", layers_prompt, "one rank, 4 real-width layers, 2,048 rows, no head"},
+    {"layers.decode", layers_decode, "the same, 1 row at position 2,048"},
+    {"experts.prompt", experts_prompt, "rank 0 of 4: a layer's routed experts, 2,048 rows"},
+    {"experts.skewed", experts_skewed, "the same, every row on the same 8 experts"},
+    {"experts.decode", experts_decode, "the same, 8 rows"},
+    {"share.prompt", share_prompt, "rank 0 of 4: 45 layers, 2,048 rows at position 30,720"},
+    {"share.decode", share_decode, "the same with head and greedy choice, 1 row at 32,768"},
+    {"share.sampled", share_sampled, "the same at temperature 1 and top_p 0.95"},
+    {"share.window", share_window, "the same, greedy, 8 streams of 4 rows"},
+    {"share.middle", share_middle, "rank 0 of 4: 8,192 rows at position 524,288"},
+    {"share.million", share_million, "rank 0 of 4: a whole prompt of 1,048,576 tokens, once"},
+    {"pair.prompt", pair_prompt, "rank 0 of 2: 8,192 rows at position 24,576"},
+    {0},
+};

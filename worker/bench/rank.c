@@ -1,0 +1,148 @@
+#include "worker/bench/rank.h"
+
+#include "proto/alloc.h"
+#include "worker/bench/meter.h"
+#include "worker/bench/synthetic.h"
+
+static struct {
+    struct rank_spec spec;
+    struct engine *engine, *lender;
+    struct transport transport;
+    struct bench *bench;
+    atomic_bool aborted;
+    int32_t lengths[MAX_SLOTS];
+} kept;
+
+static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
+    struct model_shape shape = {.hidden = 4096,
+                                .vocabulary = 154880,
+                                .layers = layers,
+                                .max_positions = 1 << 20,
+                                .kda_heads = 64,
+                                .dsa_heads = 64,
+                                .q_rank = 1536,
+                                .index_topk = 2048,
+                                .dense_width = 12288,
+                                .expert_width = 2048,
+                                .shared_width = 2048,
+                                .experts = 288,
+                                .experts_per_token = 8,
+                                .sinkhorn_rounds = 20,
+                                .norm_eps = 1e-5F,
+                                .hc_eps = 1e-6F,
+                                .gate_lower_bound = -5,
+                                .swiglu_limit = 10,
+                                .routed_scale = 2.5F,
+                                .normalise_routing = true};
+    for (int32_t i = 0; i < layers; i++) {
+        shape.attention[i] = i % 4 == 3 ? ATTENTION_DSA : ATTENTION_KDA;
+        shape.mlp[i] = i < dense_layers ? MLP_DENSE : MLP_MOE;
+    }
+    return shape;
+}
+
+static struct status echo_gather(struct transport *transport, void *buffer, size_t stride_bytes,
+                                 const size_t *part_bytes) {
+    const struct bench_settings *settings = &kept.bench->settings;
+    struct workload work = {"absent ranks",
+                            .passing_bytes = (double)stride_bytes * transport->ranks};
+    for (int32_t rank = 1; rank < transport->ranks; rank++)
+        work.link_bytes += (double)part_bytes[rank];
+    double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
+    echo_part(&kept.bench->gpu, buffer, stride_bytes, transport->ranks,
+              settings->link_latency_us + wire_us);
+    meter_note(work);
+    return status_ok();
+}
+
+static struct engine *create(struct rank_spec spec, int32_t layers) {
+    struct model_shape shape = real_shape(layers, spec.layers == REAL_LAYERS ? 3 : 1);
+    struct assignment assignment = {.ranks = spec.ranks,
+                                    .max_rows = spec.max_rows,
+                                    .slots = spec.streams,
+                                    .context = spec.context,
+                                    .tokens = shape.vocabulary};
+    struct engine *engine = NULL;
+    must(engine_create(&engine, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
+    return engine;
+}
+
+void drop_rank(void) {
+    engine_destroy(kept.engine);
+    engine_destroy(kept.lender);
+    memset(&kept, 0, sizeof kept);
+}
+
+static void load_lender(struct rank_spec spec) {
+    spec.max_rows = spec.streams = spec.context = 1;
+    kept.lender = create(spec, spec.distinct_layers);
+    must(engine_load(kept.lender, 1, &kept.transport, (struct load_watcher){0}));
+}
+
+struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
+    if (bench->settings.distinct_layers > 0)
+        spec.distinct_layers = min_i32(spec.distinct_layers, bench->settings.distinct_layers);
+    if (spec.ranks != kept.spec.ranks || spec.layers != kept.spec.layers ||
+        spec.distinct_layers != kept.spec.distinct_layers) {
+        drop_rank();
+        kept.bench = bench;
+        kept.transport = (struct transport){
+            .all_gather = echo_gather, .aborted = &kept.aborted, .ranks = spec.ranks};
+        load_lender(spec);
+    }
+    kept.spec = spec;
+    engine_destroy(kept.engine);
+    memset(kept.lengths, 0, sizeof kept.lengths);
+    struct engine *engine = kept.engine = create(spec, spec.layers);
+    int32_t pages = spec.streams * ceil_div(spec.context, PAGE_TOKENS);
+    must(engine_take_memory(engine, pages, &kept.transport));
+    engine->weights = kept.lender->weights;
+    for (int32_t i = spec.distinct_layers; i < spec.layers; i++)
+        engine->weights.layers[i] = engine->weights.layers[i - 4];
+    size_t cache_bytes = spec.streams * engine->costs.slot_bytes + pages * engine->costs.page_bytes;
+    fill_normal(&bench->gpu, engine->cache_memory, NOISE_BF16, cache_bytes / 2, 3);
+    return engine;
+}
+
+static void add_segment(struct step_plan *plan, const struct share *share, int32_t slot,
+                        struct step_spec spec) {
+    int32_t position = kept.lengths[slot], end = kept.lengths[slot] += spec.rows;
+    int32_t pages = ceil_div(position, PAGE_TOKENS), new_pages = ceil_div(end, PAGE_TOKENS) - pages;
+    plan->segments[plan->segment_count++] = (struct segment){.slot = slot,
+                                                             .position = position,
+                                                             .rows = spec.rows,
+                                                             .new_pages = new_pages,
+                                                             .output_rows = spec.output_rows,
+                                                             .last_target = TOKEN_SAMPLED,
+                                                             .sampling = spec.sampling};
+    for (int32_t i = 0; i < new_pages; i++)
+        plan->pages[plan->page_count++] = (pages + i) * share->assignment.slots + slot;
+    for (int32_t at = position; at < end; at++)
+        plan->tokens[plan->token_count++] =
+            (int32_t)(counted_bits(slot, at) % share->shape.vocabulary);
+}
+
+static void prepare_slots(struct engine *engine, struct slice slots, struct step_spec spec) {
+    static struct segment segments[MAX_SLOTS];
+    static int32_t tokens[MAX_STEP_ROWS], pages[MAX_STEP_ROWS];
+    struct step_plan plan = {.segments = segments, .tokens = tokens, .pages = pages};
+    for (int32_t slot = slots.first; slot < slots.first + slots.count; slot++)
+        add_segment(&plan, &engine->share, slot, spec);
+    int32_t ranks = engine->share.assignment.ranks;
+    if (spec.split_rows && ranks > 1) {
+        plan.index_split = INDEX_SPLIT_ROWS;
+        for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
+            plan.row_bounds[rank] = plan.token_count * min_i32(rank, ranks) / ranks;
+    }
+    must(engine_prepare(engine, &plan));
+    must(device_finish(engine->device));
+}
+
+void prepare_step(struct engine *engine, struct step_spec spec) {
+    for (int32_t slot = 0; slot < spec.streams; slot++)
+        while (kept.lengths[slot] < spec.position)
+            prepare_slots(engine, (struct slice){slot, 1},
+                          (struct step_spec){.rows = min_i32(spec.position - kept.lengths[slot],
+                                                             kept.spec.max_rows)});
+    prepare_slots(engine, (struct slice){0, spec.streams}, spec);
+}

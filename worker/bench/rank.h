@@ -1,0 +1,32 @@
+/* Rank 0 of a group at the real widths, with synthetic weights. The other ranks are absent: their
+ * parts of each gather are copies of this rank's. */
+#ifndef WORKER_BENCH_RANK_H
+#define WORKER_BENCH_RANK_H
+
+#include "worker/bench/bench.h"
+#include "worker/model/engine.h"
+
+enum { REAL_LAYERS = 45 };
+
+struct rank_spec {
+    int32_t ranks;
+    int32_t layers;          /* REAL_LAYERS, or 4 to have each kind of block */
+    int32_t distinct_layers; /* each later layer has the weights of the fourth before it */
+    int32_t max_rows, streams, context;
+};
+
+/* The cache begins as noise. A rank lasts until another is asked for. */
+struct engine *bench_rank(struct bench *bench, struct rank_spec spec);
+void drop_rank(void);
+
+/* Prepares a step of `rows` random tokens from `position` on in each of the first `streams` slots,
+ * taking the rows before as read. */
+struct step_spec {
+    int32_t streams, position, rows, output_rows;
+    bool split_rows;
+    struct sampling sampling;
+};
+
+void prepare_step(struct engine *engine, struct step_spec spec);
+
+#endif

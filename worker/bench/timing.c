@@ -1,0 +1,113 @@
+#include "worker/bench/timing.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/cuda/probe.h"
+
+enum { SWEEP_BYTES = 256 << 20, CALLS_A_GRAPH = 100, MIN_REPLAYS = 3, MAX_REPLAYS = 101 };
+static const double REPLAY_BUDGET_US = 300000;
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The graph holds the sweep and the marks too, so that its own launch is not timed. */
+static cudaGraphExec_t record(struct bench *bench, struct timed_work work, struct meter *meter) {
+    struct device *gpu = &bench->gpu;
+    note_error(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed));
+    if (work.style == COLD)
+        sweep(gpu, bench->sweep_memory, SWEEP_BYTES);
+    meter_start(meter);
+    for (int call = 0; call < (work.style == REPEATED ? CALLS_A_GRAPH : 1); call++)
+        work.issue(bench, work.context);
+    meter_stop(meter);
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t replayable = NULL;
+    note_error(gpu, cudaStreamEndCapture(gpu->stream, &graph));
+    note_error(gpu, cudaGraphInstantiate(&replayable, graph, 0));
+    note_error(gpu, cudaGraphDestroy(graph));
+    must(device_finish(gpu));
+    return replayable;
+}
+
+/* The meter is left with the last replay's times. */
+static double median_us(struct bench *bench, struct timed_work work, struct meter *meter) {
+    cudaGraphExec_t graph = record(bench, work, meter);
+    double times[MAX_REPLAYS + 1], spent_us = 0;
+    size_t count = 0;
+    while (count <= MIN_REPLAYS || (count <= MAX_REPLAYS && spent_us < REPLAY_BUDGET_US)) {
+        note_error(&bench->gpu, cudaGraphLaunch(graph, bench->gpu.stream));
+        must(device_finish(&bench->gpu));
+        spent_us += times[count++] = meter_total_us(meter);
+    }
+    cudaGraphExecDestroy(graph);
+    qsort(times + 1, count - 1, sizeof *times, by_value); /* the first uploads the graph */
+    return times[1 + (count - 1) / 2] / (work.style == REPEATED ? CALLS_A_GRAPH : 1);
+}
+
+static double plain_median_us(struct bench *bench, struct timed_work work) {
+    struct meter *clock = meter_create(&bench->gpu, METER_WHOLE);
+    double us = median_us(bench, work, clock);
+    meter_destroy(clock);
+    return us;
+}
+
+static void issue_products(struct bench *bench, void *flops) {
+    *(double *)flops = multiply_idly(&bench->gpu, bench->sweep_memory);
+}
+
+static void issue_copy(struct bench *bench, void *memory) {
+    note_error(&bench->gpu,
+               cudaMemcpyAsync((char *)memory + 4L * SWEEP_BYTES, memory, 4L * SWEEP_BYTES,
+                               cudaMemcpyDeviceToDevice, bench->gpu.stream));
+}
+
+void open_timing(struct bench *bench) {
+    must(bench->gpu.ops->allocate(&bench->gpu, SWEEP_BYTES, &bench->sweep_memory));
+    double flops = 0;
+    double us = plain_median_us(bench, (struct timed_work){issue_products, &flops, COLD, 0});
+    bench->peak_flops_per_us = flops / us;
+    void *memory = case_noise(bench, NOISE_FLOAT, 2L * SWEEP_BYTES);
+    us = plain_median_us(bench, (struct timed_work){issue_copy, memory, COLD, 0});
+    bench->peak_bytes_per_us = 8.0 * SWEEP_BYTES / us;
+    end_case(bench);
+}
+
+void report(const struct bench *bench, double us, struct workload least) {
+    const struct bench_settings *settings = &bench->settings;
+    double limit_us =
+        fmax(least.flops / bench->peak_flops_per_us, least.held_bytes / bench->peak_bytes_per_us);
+    bool simulated = settings->link_latency_us > 0 || settings->link_gbps > 0;
+    char limit[32];
+    snprintf(limit, sizeof limit, "%.1f", limit_us);
+    if (settings->json)
+        printf("{\"case\": \"%s\", \"us\": %.2f, \"limit_us\": %s, \"gpu\": \"%s\"%s}\n",
+               bench->name, us, limit_us > 0 ? limit : "null", bench->gpu.name,
+               simulated ? ", \"link\": \"simulated\"" : "");
+    else
+        printf("%-18s %12.1f us   limit %10s%s\n", bench->name, us, limit_us > 0 ? limit : "-",
+               simulated ? "   simulated link" : "");
+    fflush(stdout);
+}
+
+void time_and_report(struct bench *bench, struct timed_work work) {
+    struct meter *counter = meter_create(&bench->gpu, METER_WORK);
+    meter_start(counter);
+    work.issue(bench, work.context);
+    meter_stop(counter);
+    must(device_finish(&bench->gpu));
+    struct workload least = meter_workload(counter);
+    if (work.least_bytes > 0)
+        least.held_bytes = work.least_bytes;
+    if (!bench->settings.once)
+        report(bench, plain_median_us(bench, work),
+               work.style == COLD ? least : (struct workload){0});
+    if (bench->settings.profile && work.style == COLD) {
+        struct meter *timer = meter_create(&bench->gpu, METER_EACH);
+        median_us(bench, work, timer);
+        meter_print_profile(counter, timer, bench->name, bench->settings.json);
+        meter_destroy(timer);
+    }
+    meter_destroy(counter);
+}

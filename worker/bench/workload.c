@@ -1,0 +1,113 @@
+#include "worker/bench/workload.h"
+
+#include <stdio.h>
+
+#include "proto/alloc.h"
+
+static const double ELEMENT = 2, WORD = 4;
+
+/* The caller frees it. */
+static void *fetched(struct device *gpu, const void *from, size_t count, size_t item_bytes) {
+    void *copy = allocate(count, item_bytes);
+    gpu->ops->download(gpu, copy, from, count * item_bytes);
+    return copy;
+}
+
+#define PASSING_ONLY(name, bytes)                                                                  \
+    struct workload name##_workload(struct device *gpu, const struct name##_args *args) {          \
+        (void)gpu;                                                                                 \
+        return (struct workload){#name, .passing_bytes = (bytes)};                                 \
+    }
+
+PASSING_ONLY(assemble, 2.0 * args->rows * args->bounds[args->ranks])
+PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
+PASSING_ONLY(latent, 2 * ELEMENT * args->batch.rows * (args->q_rank + LATENT_DIM + INDEX_DIM))
+PASSING_ONLY(lookup,
+             ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
+                 args->rows * args->width)
+PASSING_ONLY(merge, (2 * args->count + args->k) * WORD * args->rows)
+PASSING_ONLY(route, (args->experts + 2 * args->picks) * WORD * args->rows)
+PASSING_ONLY(sample, args->vocabulary *WORD * args->rows)
+PASSING_ONLY(select, (args->stride + args->k) * WORD * args->rows)
+PASSING_ONLY(sort, 3 * WORD * args->picks)
+
+struct workload attention_workload(struct device *gpu, const struct attention_args *args) {
+    const struct batch *batch = &args->batch;
+    struct workload work = {"attention",
+                            .passing_bytes = 2 * ELEMENT * batch->rows * args->heads * LATENT_DIM};
+    struct span *spans = fetched(gpu, batch->spans, batch->span_count, sizeof *spans);
+    for (const struct span *span = spans; span < spans + batch->span_count; span++) {
+        double seen = 0;
+        for (int32_t position = span->position; position < span_end(span); position++)
+            seen += seen_tokens(position, args->k);
+        work.flops += 4 * seen * args->heads * LATENT_DIM;
+        work.held_bytes += fmin(seen, span_end(span)) * LATENT_DIM * ELEMENT;
+    }
+    free(spans);
+    return work;
+}
+
+struct workload delta_workload(struct device *gpu, const struct delta_args *args) {
+    (void)gpu;
+    double heads = args->heads, rows = args->batch.rows;
+    return (struct workload){"delta", rows * heads * KDA_DIM * (6 * KDA_DIM + 8 * DELTA_CHUNK),
+                             WORD * args->batch.span_count * heads * KDA_DIM * KDA_DIM,
+                             ELEMENT * rows * (delta_width(args) + 2 * heads * KDA_DIM), 0};
+}
+
+struct workload hyper_workload(struct device *gpu, const struct hyper_args *args) {
+    (void)gpu;
+    double weights = args->weights ? (double)HYPER_LOGITS * HC_STREAMS * args->hidden : 0;
+    return (struct workload){"hyper", 2 * weights * args->rows, ELEMENT * weights,
+                             (2 * HC_STREAMS + 2) * ELEMENT * args->rows * args->hidden, 0};
+}
+
+static int32_t experts_used(struct device *gpu, const struct linear_args *args, int32_t experts) {
+    int32_t count = expert_tile_count(args->rows, experts), used = 0;
+    struct expert_tile *tiles = fetched(gpu, args->tiles, count, sizeof *tiles);
+    for (int32_t i = 0; i < count; i++)
+        used += tiles[i].count > 0 && (i == 0 || tiles[i].expert != tiles[i - 1].expert);
+    free(tiles);
+    return used;
+}
+
+struct workload linear_workload(struct device *gpu, const struct linear_args *args) {
+    struct workload work = {0};
+    const struct matrix *first = args->products[0].matrix;
+    int32_t used = args->tiles ? experts_used(gpu, args, first->count) : 1, outputs = 0;
+    double rows = args->rows;
+    for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
+        const struct product *product = &args->products[p];
+        const struct matrix *matrix = product->matrix;
+        int32_t height = matrix->outputs * (matrix->gated ? 2 : 1);
+        outputs += height;
+        work.flops += 2 * rows * height * matrix->inputs;
+        work.held_bytes +=
+            (double)used * (double)(format_value_bytes(matrix->format, height, matrix->inputs) +
+                                    format_scale_bytes(matrix->format, height, matrix->inputs));
+        work.passing_bytes += rows * matrix->outputs * (product->float_output ? WORD : ELEMENT);
+        if (p == 0 || product->input != args->products[0].input)
+            work.passing_bytes +=
+                rows / max_i32(args->picks_per_input, 1) * product->input_stride * ELEMENT;
+    }
+    snprintf(work.kind, sizeof work.kind, "%s %d x %d", args->tiles ? "experts" : "linear",
+             first->inputs, outputs);
+    return work;
+}
+
+struct workload scores_workload(struct device *gpu, const struct scores_args *args) {
+    struct pool_range *ranges = fetched(gpu, args->ranges, args->rows, sizeof *ranges);
+    struct row_place *places =
+        fetched(gpu, args->batch.places + args->first_row, args->rows, sizeof *places);
+    struct workload work = {"scores",
+                            .passing_bytes = ELEMENT * args->rows * INDEX_HEADS * INDEX_DIM};
+    for (int32_t row = 0; row < args->rows; row++) {
+        work.flops += 2.0 * ranges[row].count * INDEX_HEADS * INDEX_DIM;
+        work.passing_bytes += WORD * ranges[row].count;
+        if (row + 1 == args->rows || places[row + 1].span != places[row].span)
+            work.held_bytes += ELEMENT * ranges[row].count * INDEX_DIM;
+    }
+    free(ranges);
+    free(places);
+    return work;
+}
