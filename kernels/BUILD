@@ -53,7 +53,10 @@ cc_test(
         "*/*_test.c",
         "testing/*",
     ]),
-    linkopts = ["-lcmocka"],
+    copts = ["-O3"],
     tags = ["no-sandbox"],
-    deps = [":kernels"],
+    deps = [
+        ":kernels",
+        "//proto:testing",
+    ],
 )

@@ -41,6 +41,12 @@ struct device_ops {
     struct status (*poll)(struct device *, bool *idle);
     void (*close)(struct device *);
 
+    /* CUDA alone. Operations between the first two are recorded as a graph instead of being run. */
+    void (*begin_graph)(struct device *);
+    void *(*end_graph)(struct device *);
+    void (*replay_graph)(struct device *, void *graph);
+    void (*release_graph)(struct device *, void *graph);
+
     size_t (*matrix_bytes)(const struct matrix *);
     size_t (*delta_workspace_bytes)(int32_t chunks, int32_t heads);
 

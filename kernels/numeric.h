@@ -97,4 +97,13 @@ PORTABLE uint64_t counted_bits(uint64_t key, uint64_t counter) {
     return scramble(key + (counter + 1) * 0x9E3779B97F4A7C15);
 }
 
+/* The same as a roughly normal deviate, for test data. */
+PORTABLE float counted_normal(uint64_t key, uint64_t counter) {
+    uint64_t bits = counted_bits(key, counter);
+    int32_t sum = 0;
+    for (int i = 0; i < 4; i++)
+        sum += (int16_t)(bits >> 16 * i);
+    return (float)sum * (1.7320508F / 65536);
+}
+
 #endif

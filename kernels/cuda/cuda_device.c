@@ -65,6 +65,27 @@ static void cuda_close(struct device *device) {
     cudaFreeHost(device->fault);
 }
 
+static void cuda_begin_graph(struct device *device) {
+    note_error(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeRelaxed));
+}
+
+static void *cuda_end_graph(struct device *device) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t replayable = NULL;
+    note_error(device, cudaStreamEndCapture(device->stream, &graph));
+    note_error(device, cudaGraphInstantiate(&replayable, graph, 0));
+    note_error(device, cudaGraphDestroy(graph));
+    return replayable;
+}
+
+static void cuda_replay_graph(struct device *device, void *graph) {
+    note_error(device, cudaGraphLaunch(graph, device->stream));
+}
+
+static void cuda_release_graph(struct device *device, void *graph) {
+    note_error(device, cudaGraphExecDestroy(graph));
+}
+
 static const struct device_ops CUDA_OPS = {
     .allocate = cuda_allocate,
     .release = cuda_release,
@@ -75,6 +96,10 @@ static const struct device_ops CUDA_OPS = {
     .download = cuda_download,
     .poll = cuda_poll,
     .close = cuda_close,
+    .begin_graph = cuda_begin_graph,
+    .end_graph = cuda_end_graph,
+    .replay_graph = cuda_replay_graph,
+    .release_graph = cuda_release_graph,
     .matrix_bytes = matrix_bytes_cuda,
     .delta_workspace_bytes = delta_workspace_bytes_cuda,
     .assemble = assemble_cuda,

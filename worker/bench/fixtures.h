@@ -6,15 +6,6 @@
 
 enum noise { NOISE_BF16, NOISE_FLOAT };
 
-/* Close to a normal deviate, and the same on the host and the device. */
-PORTABLE float counted_normal(uint64_t key, uint64_t counter) {
-    uint64_t bits = counted_bits(key, counter);
-    int32_t sum = 0;
-    for (int i = 0; i < 4; i++)
-        sum += (int16_t)(bits >> 16 * i);
-    return (float)sum * (1.7320508F / 65536);
-}
-
 C_LINKAGE void fill_normal(struct device *gpu, void *to, enum noise type, size_t count,
                            uint64_t key);
 

@@ -13,35 +13,29 @@ static int by_value(const void *a, const void *b) {
 }
 
 /* The graph holds the sweep and the marks too, so that its own launch is not timed. */
-static cudaGraphExec_t record(struct bench *bench, struct timed_work work, struct meter *meter) {
+static void *record(struct bench *bench, struct timed_work work, struct meter *meter) {
     struct device *gpu = &bench->gpu;
-    note_error(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed));
+    gpu->ops->begin_graph(gpu);
     if (work.style == COLD)
         sweep(gpu, bench->sweep_memory, SWEEP_BYTES);
     meter_start(meter);
     for (int call = 0; call < (work.style == REPEATED ? CALLS_A_GRAPH : 1); call++)
         work.issue(bench, work.context);
     meter_stop(meter);
-    cudaGraph_t graph = NULL;
-    cudaGraphExec_t replayable = NULL;
-    note_error(gpu, cudaStreamEndCapture(gpu->stream, &graph));
-    note_error(gpu, cudaGraphInstantiate(&replayable, graph, 0));
-    note_error(gpu, cudaGraphDestroy(graph));
-    must(device_finish(gpu));
-    return replayable;
+    return gpu->ops->end_graph(gpu);
 }
 
 /* The meter is left with the last replay's times. */
 static double median_us(struct bench *bench, struct timed_work work, struct meter *meter) {
-    cudaGraphExec_t graph = record(bench, work, meter);
+    void *graph = record(bench, work, meter);
     double times[MAX_REPLAYS + 1], spent_us = 0;
     size_t count = 0;
     while (count <= MIN_REPLAYS || (count <= MAX_REPLAYS && spent_us < REPLAY_BUDGET_US)) {
-        note_error(&bench->gpu, cudaGraphLaunch(graph, bench->gpu.stream));
+        bench->gpu.ops->replay_graph(&bench->gpu, graph);
         must(device_finish(&bench->gpu));
         spent_us += times[count++] = meter_total_us(meter);
     }
-    cudaGraphExecDestroy(graph);
+    bench->gpu.ops->release_graph(&bench->gpu, graph);
     qsort(times + 1, count - 1, sizeof *times, by_value); /* the first uploads the graph */
     return times[1 + (count - 1) / 2] / (work.style == REPEATED ? CALLS_A_GRAPH : 1);
 }

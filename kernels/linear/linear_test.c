@@ -1,0 +1,201 @@
+#include "kernels/testing/matrices.h"
+
+static const enum matrix_format FORMATS[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_NVFP4, FORMAT_F16,
+                                             FORMAT_F32};
+enum { PACKED_FORMATS = 3 };
+static const float LIMIT = 1.5F;
+
+struct problem {
+    enum matrix_format format;
+    int32_t rows, outputs, inputs;
+    bool gated, float_output;
+};
+
+/* The same seed gives the same weights and rows, of which `rows` and `outputs` are computed. */
+static float *multiply(struct rig *rig, struct problem problem, struct slice rows,
+                       struct slice outputs) {
+    reseed(rig, problem.outputs);
+    struct matrix_rows sources[2];
+    for (int half = 0; half <= problem.gated; half++)
+        sources[half] = random_rows(rig, problem.format, problem.outputs, problem.inputs);
+    float *input = host_normals(rig, (size_t)problem.rows * problem.inputs, 1);
+    struct matrix matrix = put_matrix(rig, sources, 1, problem.gated, outputs);
+    size_t count = (size_t)rows.count * outputs.count;
+    void *output =
+        problem.float_output ? poisoned(rig, count * sizeof(float)) : poisoned_elements(rig, count);
+    void *elements = put_elements(rig, input + (size_t)rows.first * problem.inputs,
+                                  (size_t)rows.count * problem.inputs);
+    PERFORM(rig, linear,
+            {{&matrix, elements, problem.inputs, output, outputs.count, problem.float_output, 0}},
+            .rows = rows.count, .swiglu_limit = LIMIT);
+    return problem.float_output ? get_bytes(rig, output, count * sizeof(float))
+                                : get_elements(rig, output, count);
+}
+
+static float *multiply_all(struct rig *rig, struct problem problem) {
+    return multiply(rig, problem, (struct slice){0, problem.rows},
+                    (struct slice){0, problem.outputs});
+}
+
+static double exact_product(const struct matrix_rows *source, int32_t output, const float *input) {
+    float weights[MAX_HIDDEN];
+    matrix_decode_row(source, output, weights);
+    double sum = 0;
+    for (int32_t k = 0; k < source->inputs; k++)
+        sum += (double)weights[k] * input[k];
+    return sum;
+}
+
+KERNEL_TEST(linear_clamps_the_gate_above_and_up_on_both_sides, ON_CPU) {
+    enum { OUTPUTS = 200, INPUTS = 256 };
+    float *actual =
+        multiply_all(rig, (struct problem){FORMAT_NVFP4, 1, OUTPUTS, INPUTS, true, false});
+    reseed(rig, OUTPUTS);
+    struct matrix_rows gates = random_rows(rig, FORMAT_NVFP4, OUTPUTS, INPUTS);
+    struct matrix_rows ups = random_rows(rig, FORMAT_NVFP4, OUTPUTS, INPUTS);
+    float *input = host_normals(rig, INPUTS, 1), expected[OUTPUTS];
+    int32_t clamped = 0;
+    for (int32_t output = 0; output < OUTPUTS; output++) {
+        double gate = fmin(exact_product(&gates, output, input), LIMIT),
+               up = exact_product(&ups, output, input);
+        expected[output] = (float)(gate / (1 + exp(-gate)) * fmax(fmin(up, LIMIT), -LIMIT));
+        clamped += gate == LIMIT && fabs(up) > LIMIT;
+    }
+    assert_true(clamped > 0);
+    assert_rows_near(actual, expected, 1, OUTPUTS, 1e-5);
+}
+
+KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
+    static const struct problem PROBLEMS[] = {
+        {0, 1, 40, 128, false, false},     {0, 8, 37, 1152, false, true},
+        {0, 5, 72, 640, true, false},      {0, 9, 200, 384, false, false},
+        {0, 33, 88, 384, true, false},     {0, 70, 21, 256, false, true},
+        {0, 130, 3000, 128, false, false}, {0, 300, 2904, 256, true, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(PROBLEMS); i++) {
+        struct problem problem = PROBLEMS[i % COUNT_OF(PROBLEMS)];
+        problem.format = FORMATS[i / COUNT_OF(PROBLEMS)];
+        assert_rows_near(multiply_all(rig, problem), multiply_all(rig->reference, problem),
+                         problem.rows, problem.outputs,
+                         problem.float_output && problem.format != FORMAT_FP8 ? 1e-5
+                                                                              : BF16_TOLERANCE);
+    }
+}
+
+/* The slices reach every tiling. Float32 outputs show differences that rounding would hide. */
+KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
+    static const struct slice ROWS[] = {{7, 1}, {3, 8}, {100, 16}, {64, 31}, {1, 130}};
+    for (size_t i = 0; i < 2 * (size_t)PACKED_FORMATS; i++) {
+        int32_t width = rig->device.kind == DEVICE_CPU ? 120 : (rig->thorough ? 12296 : 4600);
+        struct problem problem = {FORMATS[i / 2], 300,     width, rig->thorough ? 1152 : 128,
+                                  i % 2,          !(i % 2)};
+        float *whole = multiply_all(rig, problem);
+        for (size_t j = 0; j < COUNT_OF(ROWS); j++) {
+            struct slice outputs = {16 * (int32_t)j, j % 2 ? 24 : width / 24 * 16};
+            outputs.count = min_i32(outputs.count, width - outputs.first);
+            float *part = multiply(rig, problem, ROWS[j], outputs);
+            for (size_t r = 0; r < (size_t)ROWS[j].count; r++)
+                assert_same_floats(part + r * outputs.count,
+                                   whole + (ROWS[j].first + r) * width + outputs.first,
+                                   outputs.count);
+        }
+    }
+}
+
+/* Three formats in one call, each into its own columns, the last with a matrix for each head. */
+static float *multiply_together(struct rig *rig, int32_t rows, const int32_t *row_map) {
+    enum { HEADS = 3, INPUTS = 128, STRIDE = HEADS * INPUTS, WIDTH = 40 + 24 + HEADS * 256 };
+    static const int32_t OUTPUTS[] = {40, 24, HEADS * 256};
+    reseed(rig, rows);
+    struct matrix matrices[PACKED_FORMATS];
+    struct linear_args args = {
+        .rows = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
+    void *input = random_elements(rig, (size_t)200 * STRIDE, 1),
+         *output = poisoned_elements(rig, (size_t)rows * WIDTH);
+    for (int32_t p = 0, column = 0; p < PACKED_FORMATS; column += OUTPUTS[p++]) {
+        struct matrix_rows source = random_rows(rig, FORMATS[p], OUTPUTS[p], INPUTS);
+        matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS[p]});
+        args.products[p] = (struct product){
+            &matrices[p], input, STRIDE,          element_at(&rig->device, output, column),
+            WIDTH,        false, p == 2 ? 256 : 0};
+    }
+    rig->device.ops->linear(&rig->device, &args);
+    assert_ok(device_finish(&rig->device));
+    return get_elements(rig, output, (size_t)rows * WIDTH);
+}
+
+KERNEL_TEST(linear_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
+    static const int32_t MAP[] = {199, 0, 17, 17, 64}, ROWS[] = {0, 2, 20, 200};
+    for (size_t i = 0; i < COUNT_OF(ROWS); i++)
+        assert_rows_near(multiply_together(rig, ROWS[i], NULL),
+                         multiply_together(rig->reference, ROWS[i], NULL), ROWS[i], 832,
+                         BF16_TOLERANCE);
+    assert_rows_near(multiply_together(rig, 5, MAP), multiply_together(rig->reference, 5, MAP), 5,
+                     832, BF16_TOLERANCE);
+}
+
+enum { EXPERTS = 6, PICKS = 3 };
+
+/* Picks are drawn from the first `busy` experts, so some rows have one twice and others idle. Each
+ * expert's rows must get the bits that a dense product with its matrix gives. */
+static void check_experts(struct rig *rig, struct problem problem, int32_t busy) {
+    struct matrix_rows sources[2 * EXPERTS];
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        sources[i] = random_rows(rig, problem.format, problem.outputs, problem.inputs);
+    struct slice all = {0, problem.outputs};
+    struct matrix experts = put_matrix(rig, sources, EXPERTS, problem.gated, all);
+    int32_t picks = problem.rows * PICKS, *ids = host_zeros(rig, picks, sizeof *ids);
+    for (int32_t pick = 0; pick < picks; pick++)
+        ids[pick] = EXPERTS - 1 - random_int(rig, busy);
+    size_t width = problem.outputs, id_bytes = picks * sizeof *ids;
+    int32_t *order = poisoned(rig, id_bytes), *places = poisoned(rig, id_bytes);
+    struct expert_tile *tiles = poisoned(rig, expert_tile_count(picks, EXPERTS) * sizeof *tiles);
+    PERFORM(rig, sort, .expert_ids = put_bytes(rig, ids, id_bytes), .order = order,
+            .places = places, .tiles = tiles, .picks = picks, .experts = EXPERTS);
+    void *input = random_elements(rig, (size_t)problem.rows * problem.inputs, 1);
+    void *output = poisoned_elements(rig, picks * width);
+    PERFORM(rig, linear, {{&experts, input, problem.inputs, output, problem.outputs, false, 0}},
+            .rows = picks, .swiglu_limit = LIMIT, .row_map = order, .tiles = tiles,
+            .picks_per_input = PICKS);
+    float *sorted = get_elements(rig, output, picks * width);
+    places = get_bytes(rig, places, id_bytes);
+    for (int32_t expert = EXPERTS - busy; expert < EXPERTS; expert++) {
+        struct matrix alone =
+            put_matrix(rig, &sources[problem.gated ? 2 * expert : expert], 1, problem.gated, all);
+        PERFORM(rig, linear, {{&alone, input, problem.inputs, output, problem.outputs, false, 0}},
+                .rows = problem.rows, .swiglu_limit = LIMIT);
+        float *dense = get_elements(rig, output, problem.rows * width);
+        for (int32_t pick = 0; pick < picks; pick++)
+            if (ids[pick] == expert)
+                assert_same_floats(sorted + places[pick] * width, dense + pick / PICKS * width,
+                                   width);
+    }
+}
+
+KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
+    static const int32_t ROWS[] = {0, 1, 15, 40, 113, 300};
+    for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS); i++)
+        check_experts(rig,
+                      (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS],
+                                       rig->device.kind == DEVICE_CPU ? 24 : 296, 384, i % 2,
+                                       false},
+                      i % 4 == 3 ? 1 : EXPERTS - 1);
+}
+
+KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {
+    enum { ROWS = 40, SIZE = 128, STRIDE = (1 << 26) - 8 };
+    if (!rig->thorough)
+        skip();
+    struct matrix_rows source = random_rows(rig, FORMAT_BF16, SIZE, SIZE);
+    struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, SIZE});
+    void *rows = zeroed(rig, (size_t)ROWS * STRIDE * rig->device.element_bytes);
+    void *last = element_at(&rig->device, rows, (size_t)(ROWS - 1) * STRIDE),
+         *near = poisoned_elements(rig, SIZE);
+    overwrite_elements(rig, last, host_normals(rig, SIZE, 1), SIZE);
+    PERFORM(rig, linear,
+            {{&matrix, rows, STRIDE, element_at(&rig->device, rows, SIZE), STRIDE, false, 0}},
+            .rows = ROWS);
+    PERFORM(rig, linear, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .rows = 1);
+    assert_same_floats(get_elements(rig, element_at(&rig->device, last, SIZE), SIZE),
+                       get_elements(rig, near, SIZE), SIZE);
+}

@@ -1,0 +1,15 @@
+#ifndef KERNELS_TESTING_MATRICES_H
+#define KERNELS_TESTING_MATRICES_H
+
+#include "kernels/testing/rig.h"
+#include "proto/slice.h"
+
+/* In host memory, with weights near 1 / sqrt(inputs). Quantised ones use every finite code. */
+struct matrix_rows random_rows(struct rig *rig, enum matrix_format format, int32_t rows,
+                               int32_t inputs);
+
+/* Puts `outputs` of each source on the device: `count` of them, or as many gate and up pairs. */
+struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int32_t count,
+                         bool gated, struct slice outputs);
+
+#endif
