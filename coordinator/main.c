@@ -12,6 +12,7 @@ static const struct command {
 } COMMANDS[] = {
     {"serve", "serve a model over HTTP", serve_command},
     {"generate", "write one reply to standard output", generate_command},
+    {"chat", "talk to a model in the terminal", chat_command},
     {0},
 };
 

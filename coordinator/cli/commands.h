@@ -6,5 +6,6 @@ enum { EXIT_USAGE = 2 };
 
 int serve_command(int argc, char **argv);
 int generate_command(int argc, char **argv);
+int chat_command(int argc, char **argv);
 
 #endif

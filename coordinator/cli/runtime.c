@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "coordinator/cli/template_check.h"
+
 /* From the executable's real folder, so that an install can be moved or linked to. */
 static struct status installed_path(const char *relative, char path[PATH_MAX]) {
     char *folder = realpath("/proc/self/exe", NULL);
@@ -38,6 +40,7 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
     TRY(installed_path("../share/lockstep/demo", demo));
     TRY(installed_path("lockstep-worker", runtime->worker_program));
     TRY(model_open(settings->model_dir != NULL ? settings->model_dir : demo, &runtime->model));
+    warn_of_unknown_template(runtime->model.dir);
 
     runtime->engine_config.worker_program = runtime->worker_program;
 

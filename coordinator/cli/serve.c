@@ -10,7 +10,8 @@ static const struct timeval LINGER = {.tv_sec = 1};
 
 struct service {
     struct runtime runtime;
-    bool was_ready, failed;
+    bool was_ready;
+    struct status failure; /* logged last, after the requests that it ended */
 };
 
 static void on_ready(void *context) {
@@ -20,8 +21,7 @@ static void on_ready(void *context) {
 
 static void on_failure(void *context, const struct status *cause) {
     struct service *service = context;
-    log_line("%s", cause->message);
-    service->failed = true;
+    service->failure = *cause;
     event_base_loopexit(service->runtime.loop, service->was_ready ? &LINGER : NULL);
 }
 
@@ -38,7 +38,7 @@ static void run(struct event_base *loop, struct engine *engine) {
 static struct status serve(const struct settings *settings, struct service *service) {
     struct runtime *runtime = &service->runtime;
     struct http_server *server;
-    TRY(http_open(runtime->loop, settings->host, settings->port, &server));
+    TRY(http_open(runtime->loop, settings->host, settings->port, settings->api_key, &server));
     struct engine *engine = NULL;
     struct status status =
         engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
@@ -50,7 +50,15 @@ static struct status serve(const struct settings *settings, struct service *serv
     http_close(server);
     if (engine != NULL)
         engine_close(engine);
-    return status;
+    return failed(status) ? status : service->failure;
+}
+
+/* An empty key is likely to be an unset variable, and must not leave the server open. */
+static bool is_usable_key(const char *key) {
+    for (const char *at = key; at != NULL && *at != '\0'; at++)
+        if (*at <= ' ' || *at > '~')
+            return false;
+    return key == NULL || *key != '\0';
 }
 
 int serve_command(int argc, char **argv) {
@@ -61,6 +69,11 @@ int serve_command(int argc, char **argv) {
     if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
         return exit_code;
 
+    if (!is_usable_key(settings.api_key)) {
+        log_line("--api-key must be one or more ASCII letters, digits or punctuation marks");
+        return EXIT_USAGE;
+    }
+
     struct service service = {0};
     struct status status = runtime_open(&settings, &service.runtime);
     if (!failed(status)) {
@@ -69,5 +82,5 @@ int serve_command(int argc, char **argv) {
     }
     if (failed(status))
         log_line("%s", status.message);
-    return failed(status) || service.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+    return failed(status) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

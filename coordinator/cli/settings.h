@@ -1,4 +1,4 @@
-/* The flags that `serve` and `generate` share. */
+/* The flags that `serve`, `generate` and `chat` share. */
 #ifndef COORDINATOR_CLI_SETTINGS_H
 #define COORDINATOR_CLI_SETTINGS_H
 
@@ -7,7 +7,7 @@
 
 struct settings {
     const char *model_dir; /* NULL for the demo */
-    const char *host;
+    const char *host, *api_key;
     int32_t port;
     struct engine_config engine;
 };

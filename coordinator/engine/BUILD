@@ -3,15 +3,14 @@ cc_library(
     srcs = [
         "engine.c",
         "model.c",
-        "user_turn.c",
     ],
     hdrs = [
         "engine.h",
         "model.h",
         "request.h",
-        "user_turn.h",
     ],
     visibility = [
+        "//coordinator/api:__pkg__",
         "//coordinator/cli:__pkg__",
         "//coordinator/http:__pkg__",
     ],

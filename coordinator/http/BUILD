@@ -3,16 +3,17 @@ cc_library(
     srcs = [
         "background.c",
         "background.h",
-        "completion_request.c",
-        "completion_request.h",
-        "completions.c",
+        "connection.c",
+        "connection.h",
+        "dispatch.c",
+        "dispatch.h",
         "exchange.c",
         "exchange.h",
-        "fields.c",
-        "fields.h",
+        "inference_routes.c",
         "metrics.c",
         "route.h",
         "server.c",
+        "status_page.inc",
         "status_routes.c",
         "token_routes.c",
     ],
@@ -24,30 +25,17 @@ cc_library(
     ],
     visibility = ["//coordinator/cli:__pkg__"],
     deps = [
-        ":json_text",
+        "//coordinator/api",
         "//coordinator/engine",
+        "//coordinator/json",
         "//coordinator/reply",
         "//proto:base",
     ],
 )
 
-cc_library(
-    name = "json_text",
-    srcs = ["json_text.c"],
-    hdrs = ["json_text.h"],
-    linkopts = ["-ljansson"],
-    deps = [
-        "//coordinator/reply",
-        "//proto:base",
-    ],
-)
-
-cc_test(
-    name = "json_text_test",
-    size = "small",
-    srcs = ["json_text_test.c"],
-    deps = [
-        ":json_text",
-        "//proto:testing",
-    ],
+genrule(
+    name = "status_page",
+    srcs = ["status_page.html"],
+    outs = ["status_page.inc"],
+    cmd = "od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' > $@",
 )

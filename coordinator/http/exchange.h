@@ -1,47 +1,60 @@
-/* One HTTP request, from its arrival to the end of its reply. Its owner always ends it, with
- * exchange_reply(), exchange_fail() or exchange_end(). Once the client has left, writes do nothing.
- */
+/* One HTTP request, from its arrival to the end of its reply and its line in the log. Its owner
+ * always ends it, with exchange_reply(), exchange_fail() or exchange_end(). Once the client has
+ * left, writes do nothing. */
 #ifndef COORDINATOR_HTTP_EXCHANGE_H
 #define COORDINATOR_HTTP_EXCHANGE_H
 
-#include <event2/http.h>
 #include <stdbool.h>
 
-#include "coordinator/reply/buffer.h"
+#include "coordinator/api/api_error.h"
+#include "coordinator/http/connection.h"
 
 enum {
+    HTTP_UNAUTHORIZED = 401,
     HTTP_TOO_MANY_REQUESTS = 429,
-    IDLE_SECONDS = 120, /* for a client that neither sends its request nor reads its reply */
+    KEEP_ALIVE_SECONDS = 10,
+    MAX_BACKLOG_BYTES = 4 << 20, /* of a stream that is not being read, besides its largest write */
 };
 
-struct api_error {
-    int status;
-    const char *message;
-    const char *code, *param; /* may be NULL */
+struct exchange_options {
+    const char *method, *path; /* for the log */
+    enum error_shape errors;
+    bool polled; /* logged only if it fails */
+};
+
+/* Both are called from the event loop, and may end the exchange. */
+struct exchange_listener {
+    void (*left)(void *context);  /* the client has gone, or was too slow and has been dropped */
+    void (*quiet)(void *context); /* a stream has sent nothing for KEEP_ALIVE_SECONDS */
+    void *context;
 };
 
 struct exchange;
 
-struct exchange *exchange_open(struct event_base *loop, struct evhttp_request *request);
+struct exchange *exchange_open(struct connections *all, struct evhttp_request *request,
+                               struct exchange_options options);
 
 bool exchange_has_client(const struct exchange *exchange);
+void exchange_listen(struct exchange *exchange, struct exchange_listener listener);
+void exchange_forget_body(struct exchange *exchange);
+void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 
-/* `left` is called from the event loop if the client goes away. It may end the exchange. */
-void exchange_on_departure(struct exchange *exchange, void (*left)(void *context), void *context);
+/* The end of its line in the log, to append to. It must never hold a user's or the model's text. */
+struct buffer *exchange_note(struct exchange *exchange);
 
 /* Takes over `body`'s bytes. */
 void exchange_reply(struct exchange *exchange, int status, const char *content_type,
                     struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
 
-/* In OpenAI's shape: as the reply, or as a stream's last event. */
+/* Not for a stream that has begun. */
 void exchange_fail(struct exchange *exchange, struct api_error error);
 
-/* Sends the headers of a stream of server-sent events, and then keep-alive comments. */
+/* Sends the headers of a stream of server-sent events. */
 void exchange_begin_stream(struct exchange *exchange);
 
-/* Takes over `data`'s bytes, which hold no line break. */
-void exchange_send_event(struct exchange *exchange, struct buffer *data);
+/* Takes over the bytes of `events`, which may be none. */
+void exchange_send(struct exchange *exchange, struct buffer *events);
 
 /* For a stream, or an exchange whose client has left. */
 void exchange_end(struct exchange *exchange);

@@ -5,8 +5,9 @@
 
 struct http_server;
 
-/* Binds the port, so that a busy one stops the start before any worker runs. Port 0 picks one. */
-struct status http_open(struct event_base *loop, const char *host, int32_t port,
+/* Binds the port, so that a busy one stops the start before any worker runs. Port 0 picks one.
+ * `key` is borrowed, and is NULL if none is demanded. */
+struct status http_open(struct event_base *loop, const char *host, int32_t port, const char *key,
                         struct http_server **opened);
 
 /* Must come before the loop runs. Both arguments must outlive the server. */

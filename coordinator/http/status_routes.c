@@ -1,44 +1,108 @@
-/* /health and /v1/models. */
-#include "coordinator/http/json_text.h"
+/* /health, /v1/models, and the status page with the /status that it polls. */
+#include <time.h>
+
 #include "coordinator/http/route.h"
+#include "coordinator/json/json_text.h"
+#include "proto/version.h"
 
-static json_t *list_ranks(const struct membership *group) {
-    json_t *ranks = json_array();
-    for (int32_t rank = 0; rank < group->count; rank++) {
-        const struct hello *hello = &group->members[rank].hello;
-        json_array_append_new(ranks, json_pack("{s:i,s:o,s:i,s:s}", "rank", rank, "host",
-                                               json_repaired(hello->host), "pid", hello->pid,
-                                               "state", membership_rank_state(group, rank)));
-    }
-    return ranks;
-}
+enum { MAX_SHOWN_STREAMS = MAX_SLOTS + MAX_QUEUED_REQUESTS };
 
-static void answer_health(const struct api *api, struct exchange *exchange, void *prepared) {
-    (void)prepared;
+static const unsigned char PAGE[] = {
+#include "coordinator/http/status_page.inc"
+};
+
+/* Leaves the object open. */
+static void put_health(struct buffer *out, const struct engine_report *report) {
     static const char *const states[] = {
         [ENGINE_WAITING] = "waiting", [ENGINE_LOADING] = "loading",   [ENGINE_READY] = "ok",
         [ENGINE_FAILED] = "failed",   [ENGINE_STOPPING] = "stopping",
     };
+    const struct membership *group = report->group;
+    struct buffer ranks = {0};
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        const struct hello *hello = &group->members[rank].hello;
+        put_json(next_item(&ranks), "{'rank':%d,'host':%s,'pid':%d,'state':%s}", rank, hello->host,
+                 hello->pid, membership_rank_state(group, rank));
+    }
+    put_json(out, "{'status':%s,'epoch':%ld,'ranks':", states[report->state],
+             (int64_t)group->epoch);
+    put_items(out, &ranks);
+    if (report->state == ENGINE_FAILED)
+        put_json(out, ",'error':%s", group->cause.message);
+}
+
+static void answer_health(const struct api *api, struct exchange *exchange, void *prepared) {
+    (void)prepared;
     struct engine_report report = engine_report(api->engine);
-    json_t *health = json_pack("{s:s,s:I,s:o}", "status", states[report.state], "epoch",
-                               (json_int_t)report.group->epoch, "ranks", list_ranks(report.group));
-    if (report.state == ENGINE_FAILED)
-        json_object_set_new(health, "error", json_repaired(report.group->cause.message));
     struct buffer body = {0};
-    put_json(&body, health);
+    put_health(&body, &report);
+    put_json(&body, "}");
     exchange_reply_json(exchange, report.state == ENGINE_READY ? HTTP_OK : HTTP_SERVUNAVAIL, &body);
 }
 
-static void answer_models(const struct api *api, struct exchange *exchange, void *prepared) {
+static void put_streams(struct buffer *out, const struct engine *engine) {
+    static const char *const states[] = {[STREAM_QUEUED] = "queued",
+                                         [STREAM_READING] = "reading",
+                                         [STREAM_GENERATING] = "generating",
+                                         [STREAM_PAUSED] = "paused"};
+    struct stream_report streams[MAX_SHOWN_STREAMS];
+    struct buffer list = {0};
+    for (int32_t i = engine_streams(engine, streams, MAX_SHOWN_STREAMS); i-- > 0;)
+        put_json(next_item(&list),
+                 "{'request':%ld,'state':%s,'prompt_tokens':%d,'read_tokens':%d,"
+                 "'cached_tokens':%d,'generated_tokens':%d}",
+                 (int64_t)streams[i].number, states[streams[i].state], streams[i].prompt_tokens,
+                 streams[i].read_tokens, streams[i].cached_tokens, streams[i].generated_tokens);
+    put_items(out, &list);
+}
+
+static void answer_status(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
-    json_t *model = json_pack("{s:o,s:s,s:I,s:s,s:o,s:i}", "id", json_repaired(api->model->name),
-                              "object", "model", "created", (json_int_t)api->started_s, "owned_by",
-                              "lockstep", "root", json_repaired(api->model->dir), "max_model_len",
-                              engine_report(api->engine).context);
+    struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
-    put_json(&body, json_pack("{s:s,s:[o]}", "object", "list", "data", model));
+    put_health(&body, &report);
+    put_json(&body, ",'version':%s,'model':%s,'context':%d,'uptime_s':%ld", LOCKSTEP_VERSION,
+             api->model->name, report.context, time(NULL) - api->started_s);
+    put_json(&body,
+             ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d},'streams':", PAGE_TOKENS,
+             report.group->memory.pages, report.load.pages_used);
+    put_streams(&body, api->engine);
+    put_json(&body, "}");
     exchange_reply_json(exchange, HTTP_OK, &body);
 }
 
+/* One list that has the fields of OpenAI's, of vLLM's and of Anthropic's. */
+static void answer_models(const struct api *api, struct exchange *exchange, void *prepared) {
+    (void)prepared;
+    const char *name = api->model->name;
+    char date[32];
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){api->started_s}, &(struct tm){0}));
+    struct buffer body = {0};
+    put_json(&body,
+             "{'object':'list','data':[{'id':%s,'object':'model','created':%ld,"
+             "'owned_by':'lockstep','root':%s,'max_model_len':%d,'type':'model','display_name':%s,"
+             "'created_at':%s}],'has_more':false,'first_id':%s,'last_id':%s}",
+             name, api->started_s, api->model->dir, engine_report(api->engine).context, name, date,
+             name, name);
+    exchange_reply_json(exchange, HTTP_OK, &body);
+}
+
+void send_status_page(struct exchange *exchange, int status) {
+    struct buffer body = {0};
+    buffer_append(&body, (const char *)PAGE, sizeof PAGE);
+    exchange_add_header(
+        exchange, "Content-Security-Policy",
+        "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; img-src data:; frame-ancestors 'none'");
+    exchange_reply(exchange, status, "text/html; charset=utf-8", &body);
+}
+
+static void answer_page(const struct api *api, struct exchange *exchange, void *prepared) {
+    (void)api, (void)prepared;
+    send_status_page(exchange, HTTP_OK);
+}
+
 const struct route HEALTH_ROUTE = {.path = "/health", .answer = answer_health};
+const struct route STATUS_ROUTE = {.path = "/status", .answer = answer_status};
 const struct route MODELS_ROUTE = {.path = "/v1/models", .answer = answer_models};
+const struct route PAGE_ROUTE = {.path = "/", .answer = answer_page};

@@ -1,39 +1,65 @@
-/* /tokenize and /detokenize. Each prepares its whole reply. */
-#include "coordinator/http/json_text.h"
+/* /tokenize, /detokenize and /v1/messages/count_tokens. Each prepares its whole reply. */
 #include "coordinator/http/route.h"
+#include "coordinator/json/json_text.h"
 #include "proto/alloc.h"
 
-static const struct unbuilt_field UNBUILT[] = {{"messages", "[]"}, {"tools", "[[]]"}, {0}};
+/* The prompt that the route's dialect would give the model for this body. */
+static struct status read_chat_tokens(const struct route *route, const struct model *model,
+                                      struct fields *body, struct token_list *tokens) {
+    struct inference inference = {.dialect = route->dialect, .model = model};
+    struct status status = inference_read(&inference, body);
+    *tokens = inference.request.prompt;
+    inference.request.prompt = (struct token_list){0};
+    inference_free(&inference);
+    return status;
+}
 
-static struct status prepare_tokenize(const struct model *model, struct fields *body,
-                                      void **prepared) {
-    TRY(refuse_unbuilt(body, UNBUILT));
+static struct status prepare_tokenize(const struct route *route, const struct model *model,
+                                      struct fields *body, void **prepared) {
+    bool has_prompt = field(body, "prompt") != NULL;
+    if (has_prompt &&
+        (json_array_size(field(body, "tools")) > 0 || field(body, "messages") != NULL))
+        return status_error(STATUS_INVALID, "send either prompt, or messages and tools");
     struct token_list tokens = {0};
-    struct status status = read_text_tokens(model, "prompt", field(body, "prompt"), &tokens);
+    struct status status = field(body, "messages") != NULL
+                               ? read_chat_tokens(route, model, body, &tokens)
+                               : read_text_tokens(model, "prompt", field(body, "prompt"), &tokens);
     if (!failed(status)) {
         struct buffer *reply = *prepared = allocate(1, sizeof *reply);
-        buffer_printf(reply, "{\"tokens\":[");
+        put_json(reply, "{'tokens':[");
         for (int32_t i = 0; i < tokens.count; i++)
-            buffer_printf(reply, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
-        buffer_printf(reply, "],\"count\":%d}", tokens.count);
+            put_json(reply, i > 0 ? ",%d" : "%d", tokens.ids[i]);
+        put_json(reply, "],'count':%d}", tokens.count);
     }
     free(tokens.ids);
     return status;
 }
 
-static struct status prepare_detokenize(const struct model *model, struct fields *body,
-                                        void **prepared) {
+static struct status prepare_count(const struct route *route, const struct model *model,
+                                   struct fields *body, void **prepared) {
+    struct token_list tokens;
+    struct status status = read_chat_tokens(route, model, body, &tokens);
+    if (!failed(status)) {
+        *prepared = allocate(1, sizeof(struct buffer));
+        put_json(*prepared, "{'input_tokens':%d}", tokens.count);
+    }
+    free(tokens.ids);
+    return status;
+}
+
+static struct status prepare_detokenize(const struct route *route, const struct model *model,
+                                        struct fields *body, void **prepared) {
+    (void)route;
     struct token_list tokens = {0};
     struct status status = read_token_ids(model, "tokens", field(body, "tokens"), &tokens);
     if (!failed(status)) {
-        struct buffer text = {0}, *reply = *prepared = allocate(1, sizeof *reply);
+        struct buffer text = {0};
         for (int32_t i = 0; i < tokens.count; i++) {
             struct token token = model_token(model, tokens.ids[i]);
             buffer_append(&text, token.bytes, token.length);
         }
-        buffer_printf(reply, "{\"prompt\":");
-        put_string(reply, text.bytes, text.length);
-        buffer_printf(reply, "}");
+        *prepared = allocate(1, sizeof(struct buffer));
+        put_json(*prepared, "{'prompt':%p}", &text);
         buffer_free(&text);
     }
     free(tokens.ids);
@@ -46,5 +72,7 @@ static void send_prepared(const struct api *api, struct exchange *exchange, void
     free(prepared);
 }
 
-const struct route TOKENIZE_ROUTE = {"/tokenize", prepare_tokenize, send_prepared};
-const struct route DETOKENIZE_ROUTE = {"/detokenize", prepare_detokenize, send_prepared};
+const struct route TOKENIZE_ROUTE = {"/tokenize", prepare_tokenize, send_prepared, &CHAT_DIALECT};
+const struct route DETOKENIZE_ROUTE = {"/detokenize", prepare_detokenize, send_prepared, NULL};
+const struct route COUNT_TOKENS_ROUTE = {"/v1/messages/count_tokens", prepare_count, send_prepared,
+                                         &MESSAGES_DIALECT};

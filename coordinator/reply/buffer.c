@@ -17,6 +17,18 @@ void buffer_append(struct buffer *buffer, const char *bytes, size_t length) {
     buffer->length += length;
 }
 
+void buffer_append_text(struct buffer *buffer, const char *text) {
+    buffer_append(buffer, text, strlen(text));
+}
+
+void buffer_append_buffer(struct buffer *buffer, const struct buffer *other) {
+    buffer_append(buffer, other->bytes, other->length);
+}
+
+bool buffer_equals(const struct buffer *a, const struct buffer *b) {
+    return a->length == b->length && (a->length == 0 || memcmp(a->bytes, b->bytes, a->length) == 0);
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...) {
     char piece[256];
     va_list arguments;

@@ -1,6 +1,7 @@
 #ifndef COORDINATOR_REPLY_BUFFER_H
 #define COORDINATOR_REPLY_BUFFER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Growable bytes, which may hold NULs and do not end with one. Starts zeroed. */
@@ -10,6 +11,11 @@ struct buffer {
 };
 
 void buffer_append(struct buffer *buffer, const char *bytes, size_t length);
+
+void buffer_append_text(struct buffer *buffer, const char *text);
+void buffer_append_buffer(struct buffer *buffer, const struct buffer *other);
+
+bool buffer_equals(const struct buffer *a, const struct buffer *b);
 
 /* For short pieces: up to 255 bytes. */
 void buffer_printf(struct buffer *buffer, const char *format, ...)

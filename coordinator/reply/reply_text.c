@@ -3,7 +3,8 @@
 #include <string.h>
 
 /* Finds the stop string that ends first, the longest if several end together. */
-static bool find_stop(const struct reply_text *text, size_t *start) {
+static const struct stop_string *find_stop(const struct reply_text *text, size_t *start) {
+    const struct stop_string *first = NULL;
     size_t first_end = SIZE_MAX;
     for (int32_t i = 0; i < text->stops->count; i++) {
         const struct stop_string *stop = &text->stops->items[i];
@@ -12,11 +13,12 @@ static bool find_stop(const struct reply_text *text, size_t *start) {
             continue;
         size_t at = (size_t)(match - text->held.bytes), end = at + stop->length;
         if (end < first_end || (end == first_end && at < *start)) {
+            first = stop;
             first_end = end;
             *start = at;
         }
     }
-    return first_end != SIZE_MAX;
+    return first;
 }
 
 static bool may_begin_stop(const struct reply_text *text, size_t at) {
@@ -40,7 +42,8 @@ void reply_text_push(struct reply_text *text, const char *bytes, size_t length, 
         return;
 
     size_t safe = 0;
-    text->stopped = find_stop(text, &safe);
+    text->match = find_stop(text, &safe);
+    text->stopped = text->match != NULL;
     while (!text->stopped && safe < text->held.length && (last || !may_begin_stop(text, safe)))
         safe++;
     buffer_append(out, text->held.bytes, safe);

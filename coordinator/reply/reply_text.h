@@ -25,6 +25,7 @@ struct reply_text {
     struct utf8_decoder decoder;
     struct buffer held;
     bool stopped; /* the text ended just before the first stop string to be completed */
+    const struct stop_string *match; /* that string */
 };
 
 /* Appends what can now be shown to `out`. After the `last` bytes nothing is held back. */

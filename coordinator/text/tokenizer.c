@@ -20,7 +20,7 @@ static void make_room(struct token_list *tokens, size_t more) {
     tokens->ids = reallocate(tokens->ids, (size_t)tokens->capacity, sizeof *tokens->ids);
 }
 
-static void append(struct token_list *tokens, int32_t id) {
+void token_list_append(struct token_list *tokens, int32_t id) {
     make_room(tokens, 1);
     tokens->ids[tokens->count++] = id;
 }
@@ -33,7 +33,7 @@ static void encode_piece(void *context, const char *piece, size_t length) {
                         ? vocabulary_find(&tokenizer->vocabulary, piece, length)
                         : TOKEN_NONE;
     if (whole != TOKEN_NONE) {
-        append(tokens, whole);
+        token_list_append(tokens, whole);
         return;
     }
     make_room(tokens, length);
@@ -52,7 +52,7 @@ static void encode_around(struct encoding *encoding, const struct added_set *add
             encode_between(encoding, text + at, gap);
         if (token == NULL)
             break;
-        append(encoding->tokens, token->id);
+        token_list_append(encoding->tokens, token->id);
         at += gap + token->length;
     }
 }

@@ -29,6 +29,8 @@ struct token_list {
     int32_t count, capacity;
 };
 
+void token_list_append(struct token_list *tokens, int32_t id);
+
 enum added_tokens {
     ADDED_TOKENS_RECOGNISED, /* "<|user|>" is one token */
     ADDED_TOKENS_AS_TEXT,    /* it is spelt out like any other text */

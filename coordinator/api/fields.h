@@ -1,10 +1,11 @@
 /* Reads a request's JSON object. A field that is absent or null leaves its output as it was. */
-#ifndef COORDINATOR_HTTP_FIELDS_H
-#define COORDINATOR_HTTP_FIELDS_H
+#ifndef COORDINATOR_API_FIELDS_H
+#define COORDINATOR_API_FIELDS_H
 
 #include <jansson.h>
 
 #include "coordinator/engine/model.h"
+#include "coordinator/reply/buffer.h"
 
 struct fields {
     const json_t *object;
@@ -25,6 +26,24 @@ struct status field_integer(struct fields *fields, const char *name, int64_t lea
                             int64_t *value);
 struct status field_number(struct fields *fields, const char *name, double least, double most,
                            double *value);
+
+/* Appends the string. */
+struct status field_text(struct fields *fields, const char *name, struct buffer *text);
+struct status required_text(struct fields *fields, const char *name, struct buffer *text);
+
+/* A string that names a kind or a choice. It is "" where the field is anything else. */
+const char *field_word(struct fields *fields, const char *name);
+
+/* Whether `word` is in a list such as "one two three". */
+bool is_one_of(const char *word, const char *list);
+
+typedef struct status object_reader(struct fields *object, void *context);
+
+/* Read an object, or each of an array of them. A failure's message gains the path to its cause. */
+struct status with_object(struct fields *fields, const char *name, object_reader *read,
+                          void *context);
+struct status for_each_object(struct fields *fields, const char *name, object_reader *read,
+                              void *context);
 
 /* The table ends with a NULL name. */
 struct status refuse_unbuilt(struct fields *fields, const struct unbuilt_field *table);

@@ -1,6 +1,7 @@
-#include "coordinator/http/fields.h"
+#include "coordinator/api/fields.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "proto/alloc.h"
 
@@ -25,8 +26,12 @@ struct status field_integer(struct fields *fields, const char *name, int64_t lea
     const json_t *given = field(fields, name);
     if (given == NULL)
         return status_ok();
-    int64_t number = json_integer_value(given);
-    if (!json_is_integer(given) || number < least || number > most)
+    /* Clients whose numbers are all doubles may write 12.0. */
+    double real = json_real_value(given);
+    bool whole =
+        json_is_real(given) && real > -0x1p53 && real < 0x1p53 && real == (double)(int64_t)real;
+    int64_t number = whole ? (int64_t)real : json_integer_value(given);
+    if (!(whole || json_is_integer(given)) || number < least || number > most)
         return status_error(STATUS_INVALID, "%s must be an integer from %" PRId64 " to %" PRId64,
                             name, least, most);
     *value = number;
@@ -42,6 +47,57 @@ struct status field_number(struct fields *fields, const char *name, double least
     if (!json_is_number(given) || number < least || number > most)
         return status_error(STATUS_INVALID, "%s must be a number from %g to %g", name, least, most);
     *value = number;
+    return status_ok();
+}
+
+struct status field_text(struct fields *fields, const char *name, struct buffer *text) {
+    return field(fields, name) != NULL ? required_text(fields, name, text) : status_ok();
+}
+
+struct status required_text(struct fields *fields, const char *name, struct buffer *text) {
+    const json_t *given = field(fields, name);
+    if (!json_is_string(given))
+        return status_error(STATUS_INVALID, "%s must be a string", name);
+    buffer_append(text, json_string_value(given), json_string_length(given));
+    return status_ok();
+}
+
+const char *field_word(struct fields *fields, const char *name) {
+    const json_t *given = field(fields, name);
+    return json_is_string(given) ? json_string_value(given) : "";
+}
+
+bool is_one_of(const char *word, const char *list) {
+    while (*list != '\0') {
+        size_t length = strcspn(list, " ");
+        if (strncmp(word, list, length) == 0 && word[length] == '\0')
+            return true;
+        list += length + (list[length] == ' ');
+    }
+    return false;
+}
+
+struct status with_object(struct fields *fields, const char *name, object_reader *read,
+                          void *context) {
+    struct fields inner = {.object = field(fields, name)};
+    if (inner.object == NULL)
+        return status_ok();
+    if (!json_is_object(inner.object))
+        return status_error(STATUS_INVALID, "%s must be an object", name);
+    return status_within(read(&inner, context), "%s", name);
+}
+
+struct status for_each_object(struct fields *fields, const char *name, object_reader *read,
+                              void *context) {
+    const json_t *array = field(fields, name);
+    if (array != NULL && !json_is_array(array))
+        return status_error(STATUS_INVALID, "%s must be an array", name);
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        struct fields item = {.object = json_array_get(array, i)};
+        if (!json_is_object(item.object))
+            return status_error(STATUS_INVALID, "%s[%zu] must be an object", name, i);
+        TRY(status_within(read(&item, context), "%s[%zu]", name, i));
+    }
     return status_ok();
 }
 

@@ -1,0 +1,105 @@
+/* The body of POST /v1/chat/completions. */
+#include "coordinator/api/request_fields.h"
+
+static const struct unbuilt_field UNBUILT[] = {
+    {"functions", "[[]]"},
+    {"function_call", "[\"none\", \"auto\"]"},
+    {"modalities", "[[\"text\"]]"},
+    {"audio", "[]"},
+    {"web_search_options", "[]"},
+    {"chat_template", "[]"},
+    {"documents", "[[]]"},
+    {"echo", "[false]"},
+    {0},
+};
+
+static const struct unbuilt_field UNBUILT_IN_MESSAGE[] = {{"function_call", "[]"}, {0}};
+
+/* A tool, a call or a choice has its details under `function`, or else beside its `type`. */
+static struct status with_function(struct fields *item, object_reader *read, void *context) {
+    const char *type = field_word(item, "type");
+    if (*type != '\0' && !is_one_of(type, "function"))
+        return status_error(STATUS_UNSUPPORTED, "type '%.40s' is not supported; use function",
+                            type);
+    return field(item, "function") != NULL ? with_object(item, "function", read, context)
+                                           : read(item, context);
+}
+
+static struct status read_called_function(struct fields *function, void *context) {
+    struct tool_call *call = context;
+    TRY(required_text(function, "name", &call->name));
+    return read_arguments(function, "arguments", call);
+}
+
+static struct status read_call(struct fields *item, void *message) {
+    struct tool_call *call;
+    TRY(begin_call(message, &call));
+    TRY(field_text(item, "id", &call->id));
+    return with_function(item, read_called_function, call);
+}
+
+static struct status read_assistant_fields(struct fields *item, struct chat_message *message) {
+    TRY(refuse_unbuilt(item, UNBUILT_IN_MESSAGE));
+    const char *name = field(item, "reasoning_content") != NULL ? "reasoning_content" : "reasoning";
+    if (json_is_string(field(item, name)) && !message->has_reasoning) {
+        message->has_reasoning = true;
+        TRY(field_text(item, name, &message->reasoning));
+    }
+    return for_each_object(item, "tool_calls", read_call, message);
+}
+
+static struct status read_message(struct fields *item, void *conversation) {
+    struct chat_message *message = add_message(conversation, ROLE_TOOL);
+    if (is_one_of(field_word(item, "role"), "tool"))
+        TRY(field_text(item, "tool_call_id", &message->call_id));
+    else
+        TRY(read_role(item, &message->role));
+    if (message->role <= ROLE_USER && field(item, "content") == NULL)
+        return status_error(STATUS_INVALID, "content is missing");
+    TRY(read_content(item, "content", message));
+    return message->role == ROLE_ASSISTANT ? read_assistant_fields(item, message) : status_ok();
+}
+
+static struct status read_definition(struct fields *function, void *conversation) {
+    return define_tool(function, conversation);
+}
+
+static struct status read_tool(struct fields *item, void *conversation) {
+    return with_function(item, read_definition, conversation);
+}
+
+static struct status read_name(struct fields *function, void *name) {
+    return required_text(function, "name", name);
+}
+
+static struct status read_chosen_name(struct fields *choice, void *name) {
+    return with_function(choice, read_name, name);
+}
+
+static struct status read_ending(struct fields *body, struct conversation *conversation) {
+    bool new_turn = true, continues = false;
+    TRY(field_switch(body, "add_generation_prompt", &new_turn));
+    TRY(field_switch(body, "continue_final_message", &continues));
+    if (continues && last_message(conversation)->role != ROLE_ASSISTANT)
+        return status_error(STATUS_INVALID,
+                            "continue_final_message needs an assistant's message last");
+    conversation->ending = continues ? ENDING_CONTINUE : new_turn ? ENDING_NEW_TURN : ENDING_BARE;
+    return status_ok();
+}
+
+struct status read_chat_request(struct fields *body, struct inference *inference) {
+    struct conversation *conversation = &inference->conversation;
+    TRY(refuse_unbuilt(body, UNBUILT));
+    bool newer_limit = field(body, "max_completion_tokens") != NULL;
+    TRY(read_sampling(body, newer_limit ? "max_completion_tokens" : "max_tokens", "stop",
+                      inference));
+    TRY(read_choices_form(body, inference));
+    TRY(field_switch(body, "logprobs", &inference->logprobs));
+    TRY(read_effort(body, conversation));
+    TRY(for_each_object(body, "tools", read_tool, conversation));
+    TRY(read_tool_choice(body, read_chosen_name, conversation));
+    TRY(for_each_object(body, "messages", read_message, conversation));
+    if (conversation->message_count == 0)
+        return status_error(STATUS_INVALID, "messages must hold at least one message");
+    return read_ending(body, conversation);
+}

@@ -1,0 +1,84 @@
+/* The reply of POST /v1/completions. Events gather in a choice: a stream writes it after every
+ * token, and a plain reply once. */
+#include "coordinator/api/reply_fields.h"
+#include "coordinator/api/request_fields.h"
+
+/* `event` is NULL for a token that has no score. */
+static void add_logprob(const struct inference *inference, struct choice *choice, int32_t id,
+                        const struct reply_event *event, int64_t offset) {
+    if (!inference->logprobs)
+        return;
+    struct token token = model_token(inference->model, id);
+    put_string(next_item(&choice->token_texts), token.bytes, token.length);
+    put_json(next_item(&choice->offsets), "%ld", offset);
+    if (event != NULL)
+        put_float(next_item(&choice->logprobs), event->logprob);
+    else
+        put_json(next_item(&choice->logprobs), "null");
+}
+
+static void echo_next_token(const struct inference *inference, struct choice *choice,
+                            const struct reply_event *score) {
+    const struct token_list *prompt = &inference->request.prompt;
+    int32_t id = prompt->ids[choice->echoed_tokens++];
+    struct token token = model_token(inference->model, id);
+    add_logprob(inference, choice, id, score, choice->echo.characters);
+    utf8_push(&choice->echo, token.bytes, token.length, &choice->text);
+    if (choice->echoed_tokens == prompt->count)
+        utf8_finish(&choice->echo, &choice->text);
+}
+
+static void put_fields(struct inference *inference, struct choice *choice) {
+    struct buffer *out = &inference->out;
+    put_json(out, ",'text':%p,'logprobs':", &choice->text);
+    buffer_free(&choice->text);
+    if (!inference->logprobs) {
+        put_json(out, "null");
+        return;
+    }
+    put_json(out, "{'tokens':");
+    put_items(out, &choice->token_texts);
+    put_json(out, ",'token_logprobs':");
+    put_items(out, &choice->logprobs);
+    put_json(out, ",'text_offset':");
+    put_items(out, &choice->offsets);
+    put_json(out, ",'top_logprobs':null}");
+}
+
+static const struct choices_style STYLE = {"cmpl-", "text_completion", "text_completion",
+                                           put_fields, plain_finish_reason};
+
+/* A prompt that is scored is echoed as its scores arrive. Its first token has none. */
+static void begin(struct inference *inference) {
+    int32_t unscored = inference->request.score_prompt ? 1 : inference->request.prompt.count;
+    for (int32_t i = 0; inference->echo && i < inference->choice_count; i++)
+        while (inference->choices[i].echoed_tokens < unscored)
+            echo_next_token(inference, &inference->choices[i], NULL);
+}
+
+static void take(struct inference *inference, struct choice *choice,
+                 const struct reply_event *event) {
+    if (event->kind == REPLY_SCORE) {
+        echo_next_token(inference, choice, event);
+        return;
+    }
+    if (event->kind == REPLY_TOKEN) {
+        buffer_append_buffer(&choice->text, event->text);
+        add_logprob(inference, choice, event->token, event,
+                    choice->echo.characters + event->text_offset);
+    }
+    if (inference->stream)
+        put_choice_chunk(inference, &STYLE, choice);
+}
+
+static void end(struct inference *inference) {
+    end_choices(inference, &STYLE);
+}
+
+const struct dialect COMPLETIONS_DIALECT = {.prompt_field = "prompt",
+                                            .read = read_completions_request,
+                                            .begin = begin,
+                                            .take = take,
+                                            .end = end,
+                                            .keep_alive = keep_choices_alive,
+                                            .fail = fail_choices};

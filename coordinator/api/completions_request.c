@@ -1,0 +1,45 @@
+/* The body of POST /v1/completions. */
+#include "coordinator/api/request_fields.h"
+
+enum { MAX_ECHOED_TOKENS = 1 << 21 };
+
+static const struct unbuilt_field UNBUILT[] = {{"suffix", "[\"\"]"}, {0}};
+
+static struct status read_prompt(const struct model *model, struct fields *body,
+                                 struct token_list *tokens) {
+    const json_t *prompt = field(body, "prompt");
+    const json_t *first = json_array_get(prompt, 0);
+    if (json_is_string(first) || json_is_array(first)) {
+        if (json_array_size(prompt) > 1)
+            return status_error(STATUS_UNSUPPORTED,
+                                "prompt holds several prompts; send one a request");
+        prompt = first;
+    }
+    if (json_is_array(prompt))
+        TRY(read_token_ids(model, "prompt", prompt, tokens));
+    else if (json_is_string(prompt))
+        TRY(read_text_tokens(model, "prompt", prompt, tokens));
+    else
+        return status_error(STATUS_INVALID, "prompt must be a string or an array of token ids");
+    if (tokens->count == 0)
+        return status_error(STATUS_INVALID, "prompt is empty");
+    return status_ok();
+}
+
+struct status read_completions_request(struct fields *body, struct inference *inference) {
+    struct request *request = &inference->request;
+    TRY(refuse_unbuilt(body, UNBUILT));
+    TRY(read_sampling(body, "max_tokens", "stop", inference));
+    TRY(read_choices_form(body, inference));
+    int64_t alternatives = -1;
+    TRY(field_integer(body, "logprobs", 0, 1, &alternatives));
+    inference->logprobs = alternatives >= 0;
+    TRY(read_prompt(inference->model, body, &request->prompt));
+    TRY(field_switch(body, "echo", &inference->echo));
+    if (inference->echo &&
+        (int64_t)inference->choice_count * request->prompt.count > MAX_ECHOED_TOKENS)
+        return status_error(STATUS_EXHAUSTED, "echo would repeat more than %d tokens in all",
+                            MAX_ECHOED_TOKENS);
+    request->score_prompt = inference->echo && inference->logprobs;
+    return status_ok();
+}

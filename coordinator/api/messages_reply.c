@@ -1,0 +1,162 @@
+/* The reply of POST /v1/messages: a content block for each part. */
+#include "coordinator/api/reply_fields.h"
+#include "coordinator/api/request_fields.h"
+
+/* Some clients drop a thinking block that has none. It is never checked. */
+static const char SIGNATURE[] = "lockstep";
+
+static void put_input(struct buffer *out, const struct reply_part *call) {
+    buffer_append(out, call->text.bytes, call->cut_off ? call->whole_bytes : call->text.length);
+    if (call->cut_off)
+        put_json(out, call->whole_bytes > 0 ? "}" : "{}");
+}
+
+static void put_block(struct buffer *out, const struct inference *inference,
+                      const struct part_news *news, bool whole) {
+    const struct reply_part *part = news->part;
+    const struct buffer *text = whole ? &part->text : &(struct buffer){0};
+    switch (part->kind) {
+    case PART_REASONING:
+        put_json(out, "{'type':'thinking','thinking':%p,'signature':%s}", text,
+                 whole ? SIGNATURE : "");
+        break;
+    case PART_TEXT:
+        put_json(out, "{'type':'text','text':%p}", text);
+        break;
+    case PART_CALL:
+        put_json(out, "{'type':'tool_use','id':");
+        put_id(out, inference, "toolu_", part->call_index);
+        put_json(out, ",'name':%p,'input':", &part->name);
+        if (whole)
+            put_input(out, part);
+        put_json(out, whole ? "}" : "{}}");
+        break;
+    }
+}
+
+static void open_block_event(struct inference *inference, const char *type,
+                             const struct part_news *news) {
+    open_event(inference, type);
+    put_json(&inference->out, ",'index':%d", news->index);
+}
+
+static void stream_news(struct inference *inference, const struct part_news *news) {
+    static const char *const deltas[][2] = {[PART_REASONING] = {"thinking_delta", "thinking"},
+                                            [PART_TEXT] = {"text_delta", "text"},
+                                            [PART_CALL] = {"input_json_delta", "partial_json"}};
+    struct buffer *out = &inference->out;
+    enum part_kind kind = news->part->kind;
+    if (news->opened) {
+        open_block_event(inference, "content_block_start", news);
+        put_json(out, ",'content_block':");
+        put_block(out, inference, news, false);
+        close_event(inference);
+    }
+    if (news->growth.length > 0) {
+        open_block_event(inference, "content_block_delta", news);
+        put_json(out, ",'delta':{'type':%s,%s:%p}", deltas[kind][0], deltas[kind][1],
+                 &news->growth);
+        close_event(inference);
+    }
+    if (news->closed && kind == PART_REASONING) {
+        open_block_event(inference, "content_block_delta", news);
+        put_json(out, ",'delta':{'type':'signature_delta','signature':%s}", SIGNATURE);
+        close_event(inference);
+    }
+    if (news->closed) {
+        open_block_event(inference, "content_block_stop", news);
+        close_event(inference);
+    }
+}
+
+static void take(struct inference *inference, struct choice *choice,
+                 const struct reply_event *event) {
+    (void)event;
+    for (struct part_news news; reply_parser_news(&choice->parser, &news);) {
+        if (inference->stream)
+            stream_news(inference, &news);
+        else if (news.closed)
+            put_block(next_item(&inference->items), inference, &news, true);
+    }
+}
+
+static void put_stop(struct buffer *out, const struct choice *choice) {
+    const struct stop_string *match = choice->parser.text.match;
+    const char *reason = choice->finish == FINISH_NONE     ? NULL
+                         : choice->finish == FINISH_LENGTH ? "max_tokens"
+                         : match != NULL                   ? "stop_sequence"
+                         : choice->parser.call_count > 0   ? "tool_use"
+                                                           : "end_turn";
+    put_json(out, "'stop_reason':%s,'stop_sequence':", reason);
+    if (match != NULL)
+        put_string(out, match->bytes, match->length);
+    else
+        put_json(out, "null");
+}
+
+/* This API counts cached tokens apart from the others, and not among them. */
+static void put_usage(struct buffer *out, const struct inference *inference) {
+    put_json(out,
+             ",'usage':{'input_tokens':%d,'cache_creation_input_tokens':0,"
+             "'cache_read_input_tokens':%d,'output_tokens':%d}",
+             inference->request.prompt.count - inference->cached_tokens, inference->cached_tokens,
+             inference->choices->tokens);
+}
+
+static void put_message(struct inference *inference) {
+    struct buffer *out = &inference->out;
+    put_json(out, "{'id':");
+    put_id(out, inference, "msg_", 0);
+    put_json(out,
+             ",'type':'message','role':'assistant','model':%s,'content':", inference->model->name);
+    put_items(out, &inference->items);
+    put_json(out, ",");
+    put_stop(out, inference->choices);
+    put_usage(out, inference);
+    put_json(out, "}");
+}
+
+static void begin(struct inference *inference) {
+    if (!inference->stream)
+        return;
+    open_event(inference, "message_start");
+    put_json(&inference->out, ",'message':");
+    put_message(inference);
+    close_event(inference);
+}
+
+static void end(struct inference *inference) {
+    struct buffer *out = &inference->out;
+    if (!inference->stream) {
+        put_message(inference);
+        return;
+    }
+    open_event(inference, "message_delta");
+    put_json(out, ",'delta':{");
+    put_stop(out, inference->choices);
+    put_json(out, "}");
+    put_usage(out, inference);
+    close_event(inference);
+    open_event(inference, "message_stop");
+    close_event(inference);
+}
+
+static void keep_alive(struct inference *inference) {
+    open_event(inference, "ping");
+    close_event(inference);
+}
+
+static void fail(struct inference *inference, const struct api_error *error) {
+    buffer_append_text(&inference->out, "event: error\ndata: ");
+    put_error(&inference->out, ERROR_ANTHROPIC, error);
+    buffer_append_text(&inference->out, "\n\n");
+}
+
+const struct dialect MESSAGES_DIALECT = {.is_chat = true,
+                                         .prompt_field = "messages",
+                                         .read = read_messages_request,
+                                         .begin = begin,
+                                         .take = take,
+                                         .end = end,
+                                         .keep_alive = keep_alive,
+                                         .fail = fail};

@@ -1,0 +1,161 @@
+/* The body of POST /v1/messages. */
+#include <string.h>
+
+#include "coordinator/api/request_fields.h"
+
+static const struct unbuilt_field UNBUILT[] = {
+    {"output_format", "[]"}, {"mcp_servers", "[[]]"}, {"n", "[1]"}, {0}};
+static const struct unbuilt_field UNBUILT_OUTPUT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
+
+/* Claude Code opens its system prompt with this line, whose rest changes between requests. */
+static const char ATTRIBUTION[] = "x-anthropic-billing-header:";
+
+static void drop_attribution(struct buffer *text) {
+    if (text->length < strlen(ATTRIBUTION) ||
+        memcmp(text->bytes, ATTRIBUTION, strlen(ATTRIBUTION)) != 0)
+        return;
+    const char *end = memchr(text->bytes, '\n', text->length);
+    buffer_drop_front(text, end != NULL ? (size_t)(end + 1 - text->bytes) : text->length);
+}
+
+static struct status read_system_block(struct fields *block, void *context) {
+    struct chat_message *message = context;
+    TRY(read_part(block, message));
+    drop_attribution(&message->content);
+    return status_ok();
+}
+
+static struct status read_system(struct fields *body, struct conversation *conversation) {
+    struct chat_message *message = add_message(conversation, ROLE_SYSTEM);
+    TRY(json_is_array(field(body, "system"))
+            ? for_each_object(body, "system", read_system_block, message)
+            : read_content(body, "system", message));
+    drop_attribution(&message->content);
+    if (message->content.length == 0)
+        conversation_drop_last_message(conversation);
+    return status_ok();
+}
+
+/* A user's blocks can make several messages: tool results, and text between them. */
+struct turn {
+    struct conversation *conversation;
+    enum role role;
+    struct chat_message *message; /* that text goes into, once there is one */
+};
+
+static struct chat_message *turn_message(struct turn *turn) {
+    if (turn->message == NULL)
+        turn->message = add_message(turn->conversation, turn->role);
+    return turn->message;
+}
+
+static struct status read_block(struct fields *block, void *context) {
+    struct turn *turn = context;
+    const char *type = field_word(block, "type");
+    if (turn->role == ROLE_USER && is_one_of(type, "tool_result")) {
+        struct chat_message *result = add_message(turn->conversation, ROLE_TOOL);
+        turn->message = NULL;
+        TRY(field_text(block, "tool_use_id", &result->call_id));
+        return read_content(block, "content", result);
+    }
+    if (turn->role == ROLE_ASSISTANT && is_one_of(type, "tool_use")) {
+        struct tool_call *call;
+        TRY(begin_call(turn_message(turn), &call));
+        TRY(field_text(block, "id", &call->id));
+        TRY(required_text(block, "name", &call->name));
+        return read_arguments(block, "input", call);
+    }
+    return read_part(block, turn_message(turn));
+}
+
+static struct status read_message(struct fields *item, void *conversation) {
+    struct turn turn = {.conversation = conversation};
+    TRY(read_role(item, &turn.role));
+    const json_t *content = field(item, "content");
+    if (content == NULL && turn.role != ROLE_ASSISTANT)
+        return status_error(STATUS_INVALID, "content is missing");
+    if (json_array_size(content) > 0)
+        return for_each_object(item, "content", read_block, &turn);
+    return read_content(item, "content", turn_message(&turn));
+}
+
+struct toolbox {
+    struct conversation *conversation;
+    const char *hosted_type; /* of a tool that Anthropic's servers would run or describe */
+    bool hosted_search;      /* for deferred tools */
+};
+
+static struct status read_tool(struct fields *item, void *context) {
+    struct toolbox *toolbox = context;
+    struct conversation *conversation = toolbox->conversation;
+    const char *type = field_word(item, "type");
+    if (field(item, "input_schema") == NULL && *type != '\0' && !is_one_of(type, "custom")) {
+        toolbox->hosted_type = type;
+        toolbox->hosted_search = toolbox->hosted_search || strstr(type, "tool_search") == type;
+        return status_ok();
+    }
+    struct buffer name = {0};
+    struct status status = required_text(item, "name", &name);
+    if (!failed(status))
+        status = compose_tool(&name, field(item, "description"), field(item, "input_schema"),
+                              conversation);
+    buffer_free(&name);
+    TRY(status);
+    return field_switch(item, "defer_loading",
+                        &conversation->tools[conversation->tool_count - 1].deferred);
+}
+
+static struct status read_tools(struct fields *body, struct conversation *conversation) {
+    struct toolbox toolbox = {.conversation = conversation};
+    TRY(for_each_object(body, "tools", read_tool, &toolbox));
+    /* Such a request is for that tool's work, which the model could only make up. */
+    if (toolbox.hosted_type != NULL && conversation->tool_count == 0)
+        return status_error(STATUS_UNSUPPORTED, "tools: this server does not run '%.60s'",
+                            toolbox.hosted_type);
+    for (int32_t i = 0; toolbox.hosted_search && i < conversation->tool_count; i++)
+        conversation->tools[i].deferred = false;
+    return status_ok();
+}
+
+static struct status read_choice(struct fields *choice, void *context) {
+    struct conversation *conversation = context;
+    TRY(field_switch(choice, "disable_parallel_tool_use", &conversation->one_call));
+    const char *type = field_word(choice, "type");
+    if (is_one_of(type, "any"))
+        return require_call(conversation, NULL);
+    if (is_one_of(type, "tool")) {
+        struct buffer name = {0};
+        struct status status = required_text(choice, "name", &name);
+        if (!failed(status))
+            status = require_call(conversation, &name);
+        buffer_free(&name);
+        return status;
+    }
+    if (!is_one_of(type, "auto none"))
+        return status_error(STATUS_INVALID, "type must be auto, none, any or tool");
+    conversation->tool_choice = is_one_of(type, "none") ? TOOLS_NONE : TOOLS_AUTO;
+    return status_ok();
+}
+
+static struct status check_output(struct fields *output, void *context) {
+    (void)context;
+    return refuse_unbuilt(output, UNBUILT_OUTPUT);
+}
+
+struct status read_messages_request(struct fields *body, struct inference *inference) {
+    struct conversation *conversation = &inference->conversation;
+    TRY(refuse_unbuilt(body, UNBUILT));
+    TRY(with_object(body, "output_config", check_output, NULL));
+    TRY(read_sampling(body, "max_tokens", "stop_sequences", inference));
+    TRY(read_effort(body, conversation));
+    TRY(read_tools(body, conversation));
+    TRY(with_object(body, "tool_choice", read_choice, conversation));
+    TRY(read_system(body, conversation));
+    TRY(for_each_object(body, "messages", read_message, conversation));
+    if (json_array_size(field(body, "messages")) == 0)
+        return status_error(STATUS_INVALID, "messages must hold at least one message");
+    const struct chat_message *last = last_message(conversation);
+    if (last->role == ROLE_ASSISTANT && last->call_count == 0)
+        conversation->ending = ENDING_CONTINUE;
+    return status_ok();
+}

@@ -1,0 +1,223 @@
+/* The reply of POST /v1/responses: an output item for each part. */
+#include <stdio.h>
+
+#include "coordinator/api/reply_fields.h"
+#include "coordinator/api/request_fields.h"
+
+struct item_style {
+    const char *type, *id_prefix;
+    const char *events; /* what its delta and done events are named after */
+    const char *text_key;
+};
+
+static const struct item_style *style_of(const struct reply_part *part) {
+    static const struct item_style styles[] = {
+        [PART_REASONING] = {"reasoning", "rs_", "reasoning_text", "text"},
+        [PART_TEXT] = {"message", "msg_", "output_text", "text"},
+        [PART_CALL] = {"function_call", "fc_", "function_call_arguments", "arguments"},
+    };
+    static const struct item_style custom = {"custom_tool_call", "ctc_", "custom_tool_call_input",
+                                             "input"};
+    return part->tool != NULL && part->tool->freeform ? &custom : &styles[part->kind];
+}
+
+static void put_logprobs(struct buffer *out, const struct reply_part *part,
+                         const struct buffer *list) {
+    if (part->kind != PART_TEXT)
+        return;
+    put_json(out, ",'logprobs':[");
+    buffer_append_buffer(out, list);
+    put_json(out, "]");
+}
+
+static void put_content(struct buffer *out, const struct inference *inference,
+                        const struct reply_part *part, bool whole) {
+    const struct buffer *none = &(struct buffer){0};
+    put_json(out, "{'type':%s,'text':%p", style_of(part)->events, whole ? &part->text : none);
+    put_logprobs(out, part, whole ? &inference->choices->part_logprobs : none);
+    put_json(out, part->kind == PART_TEXT ? ",'annotations':[]}" : "}");
+}
+
+static void put_call_fields(struct buffer *out, const struct inference *inference,
+                            const struct reply_part *part, bool whole) {
+    put_json(out, ",'call_id':");
+    put_id(out, inference, "call_", part->call_index);
+    if (part->tool != NULL && part->tool->group.length > 0)
+        put_json(out, ",'namespace':%p,'name':%p", &part->tool->group, &part->tool->own_name);
+    else
+        put_json(out, ",'name':%p", &part->name);
+    put_json(out, ",%s:%p", style_of(part)->text_key, whole ? &part->text : &(struct buffer){0});
+}
+
+static void put_item(struct buffer *out, const struct inference *inference,
+                     const struct part_news *news, bool whole) {
+    const struct reply_part *part = news->part;
+    const char *status = !whole ? "in_progress" : part->cut_off ? "incomplete" : "completed";
+    put_json(out, "{'type':%s,'status':%s,'id':", style_of(part)->type, status);
+    put_id(out, inference, style_of(part)->id_prefix, news->index);
+    if (part->kind == PART_CALL) {
+        put_call_fields(out, inference, part, whole);
+        put_json(out, "}");
+        return;
+    }
+    put_json(out, part->kind == PART_TEXT ? ",'role':'assistant','content':["
+                                          : ",'summary':[],'content':[");
+    if (whole)
+        put_content(out, inference, part, true);
+    put_json(out, "]}");
+}
+
+/* Opens the event "response.SUBJECT.STAGE", or without a `stage`, "response.SUBJECT". */
+static void open_numbered(struct inference *inference, const char *subject, const char *stage) {
+    char type[64];
+    snprintf(type, sizeof type, "response.%s%s%s", subject, stage != NULL ? "." : "",
+             stage != NULL ? stage : "");
+    open_event(inference, type);
+    put_json(&inference->out, ",'sequence_number':%d", inference->events);
+}
+
+static void open_inside_item(struct inference *inference, const char *subject, const char *stage,
+                             const struct part_news *news) {
+    open_numbered(inference, subject, stage);
+    put_json(&inference->out, ",'output_index':%d,'item_id':", news->index);
+    put_id(&inference->out, inference, style_of(news->part)->id_prefix, news->index);
+    if (news->part->kind != PART_CALL)
+        put_json(&inference->out, ",'content_index':0");
+}
+
+static void send_item(struct inference *inference, const struct part_news *news, bool whole) {
+    open_numbered(inference, "output_item", whole ? "done" : "added");
+    put_json(&inference->out, ",'output_index':%d,'item':", news->index);
+    put_item(&inference->out, inference, news, whole);
+    close_event(inference);
+}
+
+static void send_content(struct inference *inference, const struct part_news *news, bool whole) {
+    if (news->part->kind == PART_CALL)
+        return;
+    open_inside_item(inference, "content_part", whole ? "done" : "added", news);
+    put_json(&inference->out, ",'part':");
+    put_content(&inference->out, inference, news->part, whole);
+    close_event(inference);
+}
+
+static void send_growth(struct inference *inference, struct choice *choice,
+                        const struct part_news *news) {
+    open_inside_item(inference, style_of(news->part)->events, "delta", news);
+    put_json(&inference->out, ",'delta':%p", &news->growth);
+    put_logprobs(&inference->out, news->part, &choice->logprobs);
+    close_event(inference);
+    if (news->part->kind == PART_TEXT && choice->logprobs.length > 0) {
+        buffer_append_buffer(next_item(&choice->part_logprobs), &choice->logprobs);
+        buffer_free(&choice->logprobs);
+    }
+}
+
+static void close_item(struct inference *inference, struct choice *choice,
+                       const struct part_news *news) {
+    const struct reply_part *part = news->part;
+    open_inside_item(inference, style_of(part)->events, "done", news);
+    put_json(&inference->out, ",%s:%p", style_of(part)->text_key, &part->text);
+    put_logprobs(&inference->out, part, &choice->part_logprobs);
+    close_event(inference);
+    send_content(inference, news, true);
+    send_item(inference, news, true);
+    put_item(next_item(&inference->items), inference, news, true);
+    buffer_free(&choice->part_logprobs);
+}
+
+static void take(struct inference *inference, struct choice *choice,
+                 const struct reply_event *event) {
+    /* Only text has log-probabilities here. A token's waits for the text that it lets out. */
+    if (event->kind == REPLY_TOKEN && inference->logprobs &&
+        choice->tokens > choice->reasoning_tokens)
+        put_token_logprob(next_item(&choice->logprobs), inference, event);
+    bool in_call = choice->parser.state != IN_TEXT;
+    for (struct part_news news; reply_parser_news(&choice->parser, &news);) {
+        if (news.opened) {
+            send_item(inference, &news, false);
+            send_content(inference, &news, false);
+        }
+        if (news.growth.length > 0)
+            send_growth(inference, choice, &news);
+        if (news.closed)
+            close_item(inference, choice, &news);
+        in_call = in_call || news.part->kind == PART_CALL;
+    }
+    if (in_call)
+        buffer_free(&choice->logprobs);
+}
+
+static void put_usage(struct buffer *out, const struct inference *inference) {
+    int32_t prompt = inference->request.prompt.count, generated = inference->choices->tokens;
+    put_json(out,
+             "{'input_tokens':%d,'input_tokens_details':{'cached_tokens':%d,"
+             "'cache_write_tokens':0},'output_tokens':%d,"
+             "'output_tokens_details':{'reasoning_tokens':%d},'total_tokens':%d}",
+             prompt, inference->cached_tokens, generated, inference->choices->reasoning_tokens,
+             prompt + generated);
+}
+
+static void put_response(struct inference *inference, const char *status,
+                         const struct api_error *error) {
+    struct buffer *out = &inference->out;
+    put_json(out, "{'id':");
+    put_id(out, inference, "resp_", 0);
+    put_json(out, ",'object':'response','created_at':%ld,'status':%s,'model':%s,'store':false,",
+             inference->created_s, status, inference->model->name);
+    buffer_append_buffer(out, &inference->settings);
+    if (error != NULL)
+        put_json(out, "'error':{'code':%s,'message':%s}",
+                 error->code != NULL ? error->code : "server_error", error->message);
+    else
+        put_json(out, "'error':null");
+    put_json(out, inference->choices->finish == FINISH_LENGTH
+                      ? ",'incomplete_details':{'reason':'max_output_tokens'},'output':["
+                      : ",'incomplete_details':null,'output':[");
+    buffer_append_buffer(out, &inference->items);
+    put_json(out, "],'usage':");
+    if (inference->open_choices == 0)
+        put_usage(out, inference);
+    put_json(out, inference->open_choices == 0 ? "}" : "null}");
+}
+
+static void send_response(struct inference *inference, const char *subject, const char *status,
+                          const struct api_error *error) {
+    open_numbered(inference, subject, NULL);
+    put_json(&inference->out, ",'response':");
+    put_response(inference, status, error);
+    close_event(inference);
+}
+
+/* Codex's idle timer counts only events that it can parse. */
+static void keep_alive(struct inference *inference) {
+    send_response(inference, "in_progress", "in_progress", NULL);
+}
+
+static void begin(struct inference *inference) {
+    send_response(inference, "created", "in_progress", NULL);
+    keep_alive(inference);
+}
+
+static void end(struct inference *inference) {
+    const char *status = inference->choices->finish == FINISH_LENGTH ? "incomplete" : "completed";
+    if (inference->stream)
+        send_response(inference, status, status, NULL);
+    else
+        put_response(inference, status, NULL);
+}
+
+static void fail(struct inference *inference, const struct api_error *error) {
+    send_response(inference, "failed", "failed", error);
+}
+
+/* Codex recognises an overflow, and compacts its history, only from response.failed. */
+const struct dialect RESPONSES_DIALECT = {.is_chat = true,
+                                          .refuses_overflow_in_stream = true,
+                                          .prompt_field = "input",
+                                          .read = read_responses_request,
+                                          .begin = begin,
+                                          .take = take,
+                                          .end = end,
+                                          .keep_alive = keep_alive,
+                                          .fail = fail};

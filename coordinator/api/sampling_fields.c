@@ -1,0 +1,93 @@
+#include <string.h>
+
+#include "coordinator/api/request_fields.h"
+
+/* These would change the answer. Fields that are not known at all are ignored. */
+static const struct unbuilt_field UNBUILT[] = {
+    {"best_of", "[1]"},
+    {"frequency_penalty", "[0]"},
+    {"presence_penalty", "[0]"},
+    {"repetition_penalty", "[1]"},
+    {"logit_bias", "[{}]"},
+    {"top_k", "[0, -1]"},
+    {"min_p", "[0]"},
+    {"top_logprobs", "[0]"},
+    {"prompt_logprobs", "[]"},
+    {"response_format", "[{\"type\": \"text\"}]"},
+    {"structured_outputs", "[]"},
+    {"guided_json", "[]"},
+    {"guided_regex", "[]"},
+    {"guided_choice", "[]"},
+    {"guided_grammar", "[]"},
+    {"grammar", "[\"\"]"},
+    {"json_schema", "[]"},
+    {"stop_token_ids", "[[]]"},
+    {"allowed_token_ids", "[]"},
+    {"bad_words", "[[]]"},
+    {"use_beam_search", "[false]"},
+    {"skip_special_tokens", "[true]"},
+    {"include_stop_str_in_output", "[false]"},
+    {"truncate_prompt_tokens", "[]"},
+    {0},
+};
+
+static struct status read_stops(struct fields *body, const char *name, struct stop_strings *stops) {
+    const json_t *given = field(body, name);
+    size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
+    if (count > MAX_STOP_STRINGS)
+        return status_error(STATUS_EXHAUSTED, "%s has more than %d strings", name,
+                            MAX_STOP_STRINGS);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *entry = json_is_array(given) ? json_array_get(given, i) : given;
+        if (!json_is_string(entry))
+            return status_error(STATUS_INVALID, "%s must be a string or an array of strings", name);
+        size_t length = json_string_length(entry);
+        if (length > MAX_STOP_BYTES)
+            return status_error(STATUS_EXHAUSTED, "%s has a string of over %d bytes", name,
+                                MAX_STOP_BYTES);
+        if (length == 0)
+            continue;
+        struct stop_string *stop = &stops->items[stops->count++];
+        memcpy(stop->bytes, json_string_value(entry), length);
+        stop->length = length;
+    }
+    return status_ok();
+}
+
+static struct status read_length(struct fields *body, const char *name, struct request *request) {
+    int64_t most = request->max_tokens, least = 0;
+    TRY(field_integer(body, name, 0, INT32_MAX, &most));
+    request->max_tokens = (int32_t)most;
+    TRY(field_switch(body, "ignore_eos", &request->ignore_eos));
+    TRY(field_integer(body, "min_tokens", 0, INT32_MAX, &least));
+    if (least > 0 && !request->ignore_eos)
+        return status_error(STATUS_UNSUPPORTED, "min_tokens is supported only with ignore_eos");
+    return status_ok();
+}
+
+struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
+                            struct inference *inference) {
+    struct request *request = &inference->request;
+    TRY(refuse_unbuilt(body, UNBUILT));
+    TRY(field_switch(body, "stream", &inference->stream));
+    TRY(read_length(body, limit_name, request));
+    int64_t seed = 0;
+    TRY(field_integer(body, "seed", INT64_MIN, INT64_MAX, &seed));
+    request->has_seed = field(body, "seed") != NULL;
+    request->seed = (uint64_t)seed;
+    TRY(field_number(body, "temperature", 0, MAX_TEMPERATURE, &request->temperature));
+    TRY(field_number(body, "top_p", 0, 1, &request->top_p));
+    return read_stops(body, stop_name, &request->stops);
+}
+
+static struct status read_stream_options(struct fields *options, void *include_usage) {
+    return field_switch(options, "include_usage", include_usage);
+}
+
+struct status read_choices_form(struct fields *body, struct inference *inference) {
+    int64_t count = 1;
+    TRY(field_integer(body, "n", 1, MAX_CHOICES, &count));
+    inference->choice_count = (int32_t)count;
+    TRY(field_switch(body, "return_token_ids", &inference->token_ids));
+    return with_object(body, "stream_options", read_stream_options, &inference->include_usage);
+}

@@ -1,0 +1,97 @@
+#include "coordinator/api/request_fields.h"
+#include "coordinator/api/tool_schema.h"
+#include "coordinator/json/template_json.h"
+
+static struct status check_name(const struct buffer *name) {
+    bool valid = name->length > 0 && name->length <= MAX_TOOL_NAME_BYTES;
+    for (size_t i = 0; valid && i < name->length; i++)
+        valid = is_name_byte(name->bytes[i]);
+    if (!valid)
+        return status_error(STATUS_INVALID,
+                            "name must have 1 to %d bytes, and no spaces or any of <>{}()\"",
+                            MAX_TOOL_NAME_BYTES);
+    return status_ok();
+}
+
+static void put_definition(struct buffer *out, const json_t *definition) {
+    const char *key, *opening = "{\"";
+    json_t *value;
+    json_object_foreach((json_t *)definition, key, value) {
+        if (is_one_of(key, "strict defer_loading"))
+            continue;
+        buffer_append_text(out, opening);
+        buffer_append_text(out, key);
+        buffer_append_text(out, "\": ");
+        put_template_json(out, value);
+        opening = ", \"";
+    }
+    buffer_append_text(out, "}");
+}
+
+struct status define_tool(struct fields *definition, struct conversation *conversation) {
+    if (conversation->tool_count == MAX_TOOLS)
+        return status_error(STATUS_EXHAUSTED, "there are more than %d tools", MAX_TOOLS);
+    struct tool *tool = add_tool(conversation);
+    TRY(required_text(definition, "name", &tool->name));
+    TRY(check_name(&tool->name));
+    TRY(field_switch(definition, "defer_loading", &tool->deferred));
+    const json_t *parameters = field(definition, "parameters");
+    if (parameters != NULL && !json_is_object(parameters))
+        return status_error(STATUS_INVALID, "the schema of its parameters must be an object");
+    if (json_object_size(json_object_get(parameters, "properties")) > MAX_TOOL_PARAMETERS)
+        return status_error(STATUS_EXHAUSTED, "it has more than %d parameters",
+                            MAX_TOOL_PARAMETERS);
+    add_parameters(parameters, tool);
+    put_definition(&tool->definition, definition->object);
+    return status_ok();
+}
+
+struct status compose_tool(const struct buffer *name, const json_t *description,
+                           const json_t *parameters, struct conversation *conversation) {
+    TRY(check_name(name));
+    json_t *definition = json_pack("{s:s%,s:O*,s:O*}", "name", name->bytes, name->length,
+                                   "description", description, "parameters", parameters);
+    INVARIANT(definition != NULL);
+    struct status status = define_tool(&(struct fields){.object = definition}, conversation);
+    json_decref(definition);
+    return status;
+}
+
+struct status require_call(struct conversation *conversation, const struct buffer *name) {
+    if (conversation->tool_count == 0)
+        return status_error(STATUS_INVALID, "a call is demanded, but there are no tools");
+    conversation->tool_choice = TOOLS_REQUIRED;
+    if (name == NULL) {
+        conversation->named_tool = conversation->tool_count == 1 ? conversation->tools : NULL;
+        return status_ok();
+    }
+    conversation->named_tool = find_tool(conversation, name);
+    conversation->one_call = true;
+    if (conversation->named_tool == NULL)
+        return status_error(STATUS_INVALID, "'%.*s' is not among the tools", (int)name->length,
+                            name->length > 0 ? name->bytes : "");
+    return status_ok();
+}
+
+struct status read_tool_choice(struct fields *body, object_reader *read_name,
+                               struct conversation *conversation) {
+    bool parallel = true;
+    TRY(field_switch(body, "parallel_tool_calls", &parallel));
+    conversation->one_call = !parallel;
+    const json_t *given = field(body, "tool_choice");
+    const char *word = field_word(body, "tool_choice");
+    if (json_is_object(given)) {
+        struct buffer name = {0};
+        struct status status = with_object(body, "tool_choice", read_name, &name);
+        if (!failed(status))
+            status = status_within(require_call(conversation, &name), "tool_choice");
+        buffer_free(&name);
+        return status;
+    }
+    if (is_one_of(word, "required any"))
+        return status_within(require_call(conversation, NULL), "tool_choice");
+    if (given != NULL && !is_one_of(word, "auto none"))
+        return status_error(STATUS_INVALID, "tool_choice must be auto, none, required or a tool");
+    conversation->tool_choice = is_one_of(word, "none") ? TOOLS_NONE : TOOLS_AUTO;
+    return status_ok();
+}

@@ -1,0 +1,241 @@
+#include "coordinator/cli/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "coordinator/chat/chat_format.h"
+#include "proto/clock.h"
+#include "proto/log.h"
+
+enum { UNSET = -1, EXIT_SIGNAL_BASE = 128 };
+
+static const char *const EFFORTS[] = {[EFFORT_MAX] = "max",
+                                      [EFFORT_HIGH] = "high",
+                                      [EFFORT_LOW] = "low",
+                                      [EFFORT_NONE] = "none",
+                                      NULL};
+
+struct turn {
+    struct session *session;
+    struct request request;
+    struct job *job; /* NULL once it has ended */
+    bool is_chat;
+    struct reply_parser parser;
+    struct status outcome;
+    enum finish_reason finish;
+    int32_t generated, cached;
+    int64_t began_us, first_token_us, last_token_us;
+};
+
+void session_list_flags(struct session *session, struct option_spec *table) {
+    *session = (struct session){.temperature = UNSET,
+                                .top_p = UNSET,
+                                .seed = UNSET,
+                                .effort = EFFORT_LOW,
+                                .reasoning.descriptor = STDERR_FILENO,
+                                .answer.descriptor = STDOUT_FILENO};
+    const struct option_spec flags[SESSION_FLAGS] = {
+        {"temperature", OPTION_NUMBER, &session->temperature, "T",
+         "0 is greedy (default: the model's)", 0, MAX_TEMPERATURE, NULL},
+        {"top-p", OPTION_NUMBER, &session->top_p, "P",
+         "sample from this much of the probability (default: the model's)", 0, 1, NULL},
+        {"seed", OPTION_LONG, &session->seed, "N", "makes sampling repeatable (default: random)", 0,
+         (double)INT64_MAX, NULL},
+        {"effort", OPTION_CHOICE, &session->effort, NULL, "how much to reason (default: low)",
+         .choices = EFFORTS},
+        {"system", OPTION_TEXT, &session->system, "TEXT", .help = "a system prompt"},
+    };
+    memcpy(table, flags, sizeof flags);
+}
+
+void session_clear(struct session *session) {
+    conversation_drop_messages(&session->conversation);
+    if (session->system != NULL)
+        buffer_append_text(&add_message(&session->conversation, ROLE_SYSTEM)->content,
+                           session->system);
+}
+
+struct status session_open(struct session *session, const struct settings *settings) {
+    TRY(runtime_open(settings, &session->runtime));
+    session->conversation.effort = (enum effort)session->effort;
+    session_clear(session);
+    return status_ok();
+}
+
+static void on_ready(void *context) {
+    event_base_loopbreak(((struct session *)context)->runtime.loop);
+}
+
+static void on_failure(void *context, const struct status *cause) {
+    struct session *session = context;
+    session->failure = *cause;
+    event_base_loopbreak(session->runtime.loop);
+}
+
+struct status session_start(struct session *session) {
+    struct runtime *runtime = &session->runtime;
+    if (session->engine == NULL) {
+        TRY(engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
+                        (struct engine_listener){on_ready, on_failure, session}, &session->engine));
+        event_base_dispatch(runtime->loop);
+    }
+    return runtime->signal != 0 ? status_error(STATUS_ABORTED, "interrupted") : session->failure;
+}
+
+static struct status check_output(const struct printer *answer) {
+    if (answer->error != 0)
+        return status_error(STATUS_IO, "cannot write the reply: %s", strerror(answer->error));
+    return status_ok();
+}
+
+static void print_news(struct turn *turn) {
+    struct session *session = turn->session;
+    for (struct part_news news; reply_parser_news(&turn->parser, &news);) {
+        bool reasons = news.part->kind == PART_REASONING;
+        printer_write(reasons ? &session->reasoning : &session->answer, news.growth.bytes,
+                      news.growth.length);
+        if (reasons && news.closed)
+            printer_end_line(&session->reasoning);
+    }
+}
+
+static void on_reply(void *context, const struct reply_event *event) {
+    struct turn *turn = context;
+    struct session *session = turn->session;
+    if (event->kind != REPLY_TOKEN) {
+        turn->job = NULL;
+        turn->finish = event->finish;
+        turn->outcome = event->kind == REPLY_ERROR ? *event->cause : status_ok();
+        event_base_loopbreak(session->runtime.loop);
+        return;
+    }
+    turn->cached = event->cached_tokens;
+    turn->last_token_us = monotonic_us();
+    if (turn->generated++ == 0)
+        turn->first_token_us = turn->last_token_us;
+    if (turn->is_chat) {
+        reply_parser_push(&turn->parser, event->text->bytes, event->text->length);
+        print_news(turn);
+    } else {
+        printer_write(&session->answer, event->text->bytes, event->text->length);
+    }
+    if (session->answer.error != 0) {
+        struct status cause = check_output(&session->answer);
+        on_failure(session, &cause);
+    }
+}
+
+static double per_second(int32_t tokens, int64_t elapsed_us) {
+    return 1e6 * tokens / (double)MAX(elapsed_us, 1);
+}
+
+static void log_speed(const struct turn *turn, bool in_reasoning) {
+    int32_t read = turn->request.prompt.count - turn->cached;
+    if (turn->finish == FINISH_LENGTH)
+        log_line("the reply was cut off by --max-tokens or the context%s",
+                 in_reasoning ? ", before its reasoning ended" : "");
+    char rate[32] = "";
+    if (turn->generated > 1)
+        snprintf(rate, sizeof rate, " at %.1f tok/s",
+                 per_second(turn->generated - 1, turn->last_token_us - turn->first_token_us));
+    log_line("read %d tokens at %.1f tok/s, wrote %d%s", read,
+             per_second(read, turn->first_token_us - turn->began_us), turn->generated, rate);
+}
+
+static struct turn new_turn(struct session *session) {
+    const struct model *model = &session->runtime.model;
+    struct request request = {
+        .max_tokens = TOKENS_UNSET,
+        .temperature = session->temperature != UNSET ? session->temperature : model->temperature,
+        .top_p = session->top_p != UNSET ? session->top_p : model->top_p,
+        .has_seed = session->seed != UNSET,
+        .seed = (uint64_t)session->seed,
+    };
+    return (struct turn){.session = session, .request = request};
+}
+
+static struct status run_turn(struct turn *turn) {
+    struct session *session = turn->session;
+    TRY(session_start(session));
+    turn->began_us = monotonic_us();
+    struct status refusal;
+    if (engine_submit(session->engine, &turn->request, (struct reply_listener){on_reply, turn},
+                      &turn->job, &refusal) != VERDICT_ADMITTED)
+        return refusal;
+    while (turn->job != NULL && session->runtime.signal == 0 && !failed(session->failure))
+        event_base_dispatch(session->runtime.loop);
+    if (turn->job != NULL)
+        engine_cancel(turn->job);
+
+    bool in_reasoning = turn->is_chat && turn->parser.state == IN_REASONING;
+    if (turn->is_chat) {
+        reply_parser_finish(&turn->parser, turn->finish != FINISH_STOP);
+        print_news(turn);
+    }
+    printer_end_line(&session->answer);
+    TRY(session->failure);
+    TRY(turn->outcome);
+    if (turn->finish != FINISH_NONE)
+        log_speed(turn, in_reasoning);
+    return status_ok();
+}
+
+static void keep_reply(struct conversation *conversation, const struct reply_parser *parser) {
+    struct chat_message *reply = add_message(conversation, ROLE_ASSISTANT);
+    reply->has_reasoning = true;
+    for (int32_t i = 0; i < parser->part_count; i++)
+        buffer_append_buffer(parser->parts[i].kind == PART_REASONING ? &reply->reasoning
+                                                                     : &reply->content,
+                             &parser->parts[i].text);
+}
+
+struct status session_chat(struct session *session, const struct buffer *text) {
+    struct conversation *conversation = &session->conversation;
+    buffer_append_buffer(&add_message(conversation, ROLE_USER)->content, text);
+    struct turn turn = new_turn(session);
+    turn.is_chat = true;
+    reply_parser_begin(&turn.parser, conversation, &turn.request.stops);
+    struct status status = encode_conversation(session->runtime.model.tokenizer, conversation,
+                                               &turn.request.prompt, &turn.request.cache_marks[0]);
+    if (!failed(status))
+        status = run_turn(&turn);
+    if (failed(status))
+        conversation_drop_last_message(conversation);
+    else
+        keep_reply(conversation, &turn.parser);
+    reply_parser_free(&turn.parser);
+    free(turn.request.prompt.ids);
+    return status;
+}
+
+struct status session_continue(struct session *session, const struct buffer *text) {
+    if (text->length == 0)
+        return status_error(STATUS_INVALID, "PROMPT is empty");
+    struct turn turn = new_turn(session);
+    struct status status =
+        tokenizer_encode(session->runtime.model.tokenizer, text->bytes, text->length,
+                         ADDED_TOKENS_RECOGNISED, &turn.request.prompt);
+    status = failed(status) ? status_within(status, "PROMPT") : run_turn(&turn);
+    free(turn.request.prompt.ids);
+    return status;
+}
+
+int session_close(struct session *session, struct status outcome) {
+    int signal = session->runtime.signal;
+    if (session->engine != NULL)
+        engine_close(session->engine);
+    if (session->runtime.loop != NULL)
+        runtime_close(&session->runtime);
+    conversation_free(&session->conversation);
+    printer_close(&session->reasoning, signal == 0);
+    printer_close(&session->answer, signal == 0);
+    if (signal != 0)
+        return EXIT_SIGNAL_BASE + signal;
+    if (!failed(outcome))
+        outcome = check_output(&session->answer);
+    if (failed(outcome))
+        log_line("%s", outcome.message);
+    return failed(outcome) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

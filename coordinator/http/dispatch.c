@@ -1,0 +1,168 @@
+#include "coordinator/http/dispatch.h"
+
+#include <event2/buffer.h>
+#include <string.h>
+
+#include "coordinator/json/json_parse.h"
+#include "proto/alloc.h"
+
+/* Smaller bodies are prepared at once, and so never wait behind a long prompt. */
+enum { BACKGROUND_BODY_BYTES = 16 << 10 };
+
+static const struct route *const ROUTES[] = {
+    &CHAT_ROUTE,     &MESSAGES_ROUTE,   &COUNT_TOKENS_ROUTE, &RESPONSES_ROUTE,
+    &TOKENIZE_ROUTE, &DETOKENIZE_ROUTE, &COMPLETIONS_ROUTE,  &MODELS_ROUTE,
+    &HEALTH_ROUTE,   &METRICS_ROUTE,    &STATUS_ROUTE,       &PAGE_ROUTE,
+};
+
+/* A POST on its way from its body to its route. */
+struct call {
+    const struct api *api;
+    const struct route *route;
+    struct exchange *exchange;
+    struct evbuffer *body;
+    struct status status;
+    const char *culprit;
+    void *prepared;
+};
+
+static void prepare_call(void *context) {
+    struct call *call = context;
+    json_t *object;
+    const char *text = (const char *)evbuffer_pullup(call->body, -1);
+    call->status =
+        status_within(json_parse(text, evbuffer_get_length(call->body), &object), "the body");
+    if (!failed(call->status) && !json_is_object(object))
+        call->status = status_error(STATUS_INVALID, "the body must be a JSON object");
+    if (!failed(call->status)) {
+        struct fields fields = {.object = object};
+        call->status =
+            call->route->prepare(call->route, call->api->model, &fields, &call->prepared);
+        call->culprit = fields.last;
+    }
+    json_decref(object);
+}
+
+static void finish_call(void *context, bool prepared) {
+    struct call *call = context;
+    exchange_forget_body(call->exchange);
+    if (!prepared)
+        exchange_fail(call->exchange,
+                      (struct api_error){.status = HTTP_TOO_MANY_REQUESTS,
+                                         .message = "the server is busy; try again later"});
+    else if (failed(call->status))
+        exchange_fail(call->exchange, (struct api_error){.status = HTTP_BADREQUEST,
+                                                         .message = call->status.message,
+                                                         .param = call->culprit});
+    else
+        call->route->answer(call->api, call->exchange, call->prepared);
+    evbuffer_free(call->body);
+    free(call);
+}
+
+static void start_call(struct dispatcher *dispatcher, const struct route *route,
+                       struct exchange *exchange, struct evbuffer *body) {
+    struct call *call = allocate(1, sizeof *call);
+    *call = (struct call){
+        .api = &dispatcher->api, .route = route, .exchange = exchange, .body = evbuffer_new()};
+    /* The request and its buffers go when its client does. */
+    INVARIANT(call->body != NULL && evbuffer_add_buffer(call->body, body) == 0);
+    if (evbuffer_get_length(call->body) < BACKGROUND_BODY_BYTES) {
+        prepare_call(call);
+        finish_call(call, true);
+    } else if (!background_add(dispatcher->background,
+                               (struct task){prepare_call, finish_call, call})) {
+        finish_call(call, false);
+    }
+}
+
+static const struct route *find_route(const char *path) {
+    for (size_t i = 0; i < sizeof ROUTES / sizeof(const struct route *); i++)
+        if (strcmp(ROUTES[i]->path, path) == 0)
+            return ROUTES[i];
+    return NULL;
+}
+
+static const char *header(struct evhttp_request *request, const char *name) {
+    const char *value = evhttp_find_header(evhttp_request_get_input_headers(request), name);
+    return value != NULL ? value : "";
+}
+
+/* Its time does not depend on where the two differ. */
+static bool is_key(const char *given, const char *key) {
+    size_t length = strlen(given), key_length = strlen(key);
+    volatile unsigned difference = length != key_length;
+    for (size_t i = 0; i < length; i++)
+        difference |= (unsigned)(given[i] ^ key[i % key_length]);
+    return difference == 0;
+}
+
+static bool has_key(struct evhttp_request *request, const char *key) {
+    const char *scheme = header(request, "Authorization"), *gap = strchr(scheme, ' ');
+    bool bearer = gap != NULL && strncasecmp(scheme, "Bearer ", strlen("Bearer ")) == 0;
+    return (bearer && is_key(gap + strspn(gap, " "), key)) ||
+           is_key(header(request, "x-api-key"), key);
+}
+
+static void demand_key(struct exchange *exchange, bool with_page) {
+    exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
+    if (with_page)
+        send_status_page(exchange, HTTP_UNAUTHORIZED);
+    else
+        exchange_fail(exchange,
+                      (struct api_error){.status = HTTP_UNAUTHORIZED,
+                                         .message = "the API key is missing or wrong; send it as "
+                                                    "\"Authorization: Bearer KEY\" or x-api-key",
+                                         .code = "invalid_api_key"});
+}
+
+static const char *method_name(enum evhttp_cmd_type method) {
+    static const char *const names[] = {"GET",     "POST",  "HEAD",    "PUT",  "DELETE",
+                                        "OPTIONS", "TRACE", "CONNECT", "PATCH"};
+    return names[__builtin_ctz(method)];
+}
+
+static enum error_shape error_shape_for(struct evhttp_request *request, const struct route *route) {
+    if (route != NULL && route->dialect != NULL)
+        return route->dialect == &MESSAGES_DIALECT ? ERROR_ANTHROPIC : ERROR_OPENAI;
+    return *header(request, "anthropic-version") != '\0' ? ERROR_ANTHROPIC : ERROR_OPENAI;
+}
+
+static void enter_route(struct dispatcher *dispatcher, const struct route *route,
+                        struct evhttp_request *request, struct exchange *exchange) {
+    enum evhttp_cmd_type method = evhttp_request_get_command(request);
+    bool posts = route->prepare != NULL;
+    if (posts && method == EVHTTP_REQ_POST) {
+        start_call(dispatcher, route, exchange, evhttp_request_get_input_buffer(request));
+    } else if (!posts && (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)) {
+        route->answer(&dispatcher->api, exchange, NULL);
+    } else {
+        const char *allowed = posts ? "POST" : "GET, HEAD";
+        struct status cause = status_error(STATUS_INVALID, "%s takes %s", route->path, allowed);
+        exchange_add_header(exchange, "Allow", allowed);
+        exchange_fail(exchange,
+                      (struct api_error){.status = HTTP_BADMETHOD, .message = cause.message});
+    }
+}
+
+void dispatch_request(struct evhttp_request *request, void *context) {
+    struct dispatcher *dispatcher = context;
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    const char *path = uri != NULL && evhttp_uri_get_path(uri) ? evhttp_uri_get_path(uri) : "";
+    const struct route *route = find_route(path);
+    struct exchange_options options = {.method = method_name(evhttp_request_get_command(request)),
+                                       .path = path,
+                                       .errors = error_shape_for(request, route),
+                                       .polled = route == &HEALTH_ROUTE ||
+                                                 route == &METRICS_ROUTE || route == &STATUS_ROUTE};
+    struct exchange *exchange = exchange_open(dispatcher->connections, request, options);
+    if (dispatcher->key != NULL && route != &HEALTH_ROUTE && !has_key(request, dispatcher->key)) {
+        demand_key(exchange, route == &PAGE_ROUTE && strstr(header(request, "Accept"), "html"));
+    } else if (route == NULL) {
+        struct status cause = status_error(STATUS_INVALID, "there is no route %.200s", path);
+        exchange_fail(exchange,
+                      (struct api_error){.status = HTTP_NOTFOUND, .message = cause.message});
+    } else {
+        enter_route(dispatcher, route, request, exchange);
+    }
+}
