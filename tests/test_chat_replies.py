@@ -1,0 +1,231 @@
+"""What each chat API makes of a scripted reply. Every reply is fetched plain and streamed."""
+
+import math
+
+import pytest
+
+from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER, Reply
+from tests.support.reciter import reciting
+
+CONTEXT = 4096
+EDIT = {
+    "name": "edit",
+    "parameters": {
+        "type": "object",
+        "$defs": {"Mode": {"enum": ["1", "2"]}},
+        "properties": {
+            "id": {"type": "string"},
+            "flag": {"type": "string"},
+            "code": {"type": "string"},
+            "line": {"type": "integer"},
+            "force": {"type": "boolean"},
+            "tags": {"type": "array"},
+            "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+            "label": {"type": ["string", "null"]},
+            "mode": {"$ref": "#/$defs/Mode"},
+        },
+    },
+}
+NOW = {"name": "now", "parameters": {"type": "object", "properties": {}}}
+TOOLS = [WEATHER, EDIT, NOW]
+CODE = '\n    if a < b:\n\tprint("\\n</arg_value> 𓀀\u2028")  \n'
+
+
+@pytest.fixture(scope="module")
+def reciter(install):
+    with reciting(install, context=CONTEXT) as running:
+        yield running
+
+
+@pytest.fixture(params=APIS, ids=repr)
+def api(request):
+    return request.param
+
+
+def call(name, **arguments):
+    pairs = (f"<arg_key>{k}</arg_key><arg_value>{v}</arg_value>" for k, v in arguments.items())
+    return f"<tool_call>{name}{''.join(pairs)}</tool_call>"
+
+
+def hear(api, reciter, text, tools=TOOLS, **fields):
+    return api.read(api.ask(reciter.server, api.body(tools=tools, **reciter.say(text), **fields)))
+
+
+def test_reasoning_is_kept_apart(api, reciter):
+    assert hear(api, reciter, "Hm, 你好.</think>It is 𓀀.\n") == Reply("Hm, 你好.", "It is 𓀀.\n")
+    assert hear(api, reciter, "") == Reply()
+    assert hear(api, reciter, "Yes.", reasoning_effort="none") == Reply("", "Yes.")
+
+
+def test_arguments_are_typed_by_the_schema(api, reciter):
+    written = {"id": "001", "flag": "true", "code": CODE, "line": "7", "force": "true"}
+    written |= {"tags": '["a",1]', "note": "null", "label": "12", "mode": "2", "other": "3"}
+    typed = written | {"line": 7, "force": True, "tags": ["a", 1], "note": None, "other": 3}
+    reply = hear(api, reciter, f"</think>Editing.{call('edit', **written)}\n{call('now')}\n")
+    assert reply == Reply("", "Editing.", [("edit", typed), ("now", {})])
+
+
+def test_a_call_with_missing_tags_is_read(api, reciter):
+    reply = hear(api, reciter, "Hm.<tool_call>get_weather\n<arg_key>city</arg_key>Oslo")
+    assert reply == Reply("Hm.", "", [("get_weather", {"city": "Oslo"})])
+
+
+def test_a_call_that_is_cut_off_is_not_made_whole_and_can_be_sent_back(api, reciter):
+    text = "</think><tool_call>edit<arg_key>line</arg_key><arg_value>7</arg_value>"
+    text += "<arg_key>code</arg_key><arg_value>rm -r /tmp"
+    body = api.body(tools=TOOLS, **{api.limit: len(reciter.tokens(text))})
+    reply = api.ask(reciter.server, body | reciter.say(text + "/old</arg_value></tool_call>"))
+    arguments = {"line": 7} if api is MESSAGES else '{"line": 7, "code": "rm -r /tmp'
+    assert api.read(reply) == Reply("", "", [("edit", arguments)], cut_off=True)
+    body[api.history] += api.follow(reply, ["bad arguments"])
+    assert "<arg_value>7</arg_value>" in reciter.prompt_of(api.route, body)
+
+
+def test_a_limit_inside_the_reasoning(api, reciter):
+    limit = len(reciter.tokens("one two"))
+    reply = hear(api, reciter, "one two three", **{api.limit: limit})
+    assert reply == Reply("one two", cut_off=True)
+    assert hear(api, reciter, "one", **{api.limit: 0}) == Reply(cut_off=True)
+
+
+def test_stop_strings_skip_reasoning_and_calls(api, reciter):
+    text = f"two three</think>{call('get_weather', city='two three')}one two three four"
+    reply = hear(api, reciter, text, **{api.stop: ["four", "o th"]})
+    assert reply == Reply("two three", "one tw", [("get_weather", {"city": "two three"})])
+
+
+def test_a_stop_string_ends_the_count_and_is_named(reciter):
+    body = MESSAGES.body(stop_sequences=["x", "two"], **reciter.say("</think>one two three"))
+    reply = MESSAGES.ask(reciter.server, body)
+    assert (reply["stop_reason"], reply["stop_sequence"]) == ("stop_sequence", "two")
+    assert reply["usage"]["output_tokens"] == len(reciter.tokens("</think>one two"))
+
+
+def test_tool_choice(api, reciter):
+    oslo = call("get_weather", city="Oslo")
+    calls = [("get_weather", {"city": "Oslo"}), ("now", {})]
+    both = oslo + call("now")
+    assert hear(api, reciter, f"</think>{both}", **api.one_call) == Reply(calls=calls[:1])
+    rest = both.removeprefix("<tool_call>")
+    assert hear(api, reciter, rest, **api.any_call) == Reply(calls=calls)
+    rest = rest.removeprefix("get_weather")
+    assert hear(api, reciter, rest, **api.named_call("get_weather")) == Reply(calls=calls[:1])
+    assert hear(api, reciter, f"</think>{oslo}", **api.no_call).calls == []
+
+    def prompt(**fields):
+        return reciter.prompt_of(api.route, api.body(**fields))
+
+    free = prompt(tools=TOOLS)
+    assert prompt(tools=TOOLS, **api.any_call) == free + "</think><tool_call>"
+    assert prompt(tools=TOOLS, **api.named_call("now")) == free + "</think><tool_call>now"
+    assert prompt(tools=TOOLS, **api.no_call) == prompt()
+
+
+@pytest.mark.parametrize("effort", ["high", "none"])
+def test_a_reply_sent_back_extends_the_prompt(api, reciter, effort):
+    text = f"Two calls.{call('edit', id='001', code=CODE, tags='[1.5, {}]')}{call('now')}"
+    text = text if effort == "none" else f" Let me see.\n</think>{text}"
+    body = api.body(tools=TOOLS, reasoning_effort=effort)
+    before = reciter.prompt_of(api.route, body)
+    body[api.history] += api.follow(api.ask(reciter.server, body | reciter.say(text)), ["a", "b"])
+    results = "<|observation|><tool_response>a</tool_response><tool_response>b</tool_response>"
+    assert reciter.prompt_of(api.route, body).startswith(before + text + results + "<|assistant|>")
+
+
+def test_several_choices(reciter):
+    texts = ["a</think>one two three", f"</think>{call('now')}", f"b</think>{call('now')}"]
+    body = CHAT.body(tools=TOOLS, n=3, stop="two", **reciter.say(*texts))
+    reply = CHAT.ask(reciter.server, body)
+    assert [CHAT.read(reply, index) for index in range(3)] == [
+        Reply("a", "one "),
+        Reply(calls=[("now", {})]),
+        Reply("b", calls=[("now", {})]),
+    ]
+    assert len({choice["message"]["tool_calls"][0]["id"] for choice in reply["choices"][1:]}) == 2
+    spoken = f"a</think>one two{texts[1]}<|user|>{texts[2]}<|user|>"
+    assert reply["usage"]["completion_tokens"] == len(reciter.tokens(spoken))
+
+
+def test_token_ids_and_logprobs(reciter):
+    text = "Hm.</think>It is 𓀀"
+    body = CHAT.body(logprobs=True, return_token_ids=True, **reciter.say(text))
+    reply = CHAT.ask(reciter.server, body)
+    (choice,) = reply["choices"]
+    assert choice["token_ids"] == reciter.tokens(f"{text}<|user|>")
+    reasoning = reply["usage"]["completion_tokens_details"]["reasoning_tokens"]
+    assert reasoning == len(reciter.tokens("Hm.</think>"))
+
+    def spelt(entries):
+        assert {entry["logprob"] for entry in entries} == {-0.5}
+        return b"".join(bytes(entry["bytes"]) for entry in entries).decode()
+
+    assert spelt(choice["logprobs"]["content"]) == f"{text}<|user|>"
+    body = RESPONSES.body(include=["message.output_text.logprobs"], **reciter.say(text))
+    _, message = RESPONSES.ask(reciter.server, body)["output"]
+    assert spelt(message["content"][0]["logprobs"]) == "It is 𓀀"
+
+
+def test_codex_tools_keep_their_kind_and_namespace(reciter):
+    grammar = {"type": "grammar", "syntax": "lark", "definition": "start: PATCH"}
+    tools = [
+        {"type": "web_search"},
+        {"type": "custom", "name": "apply_patch", "description": "Patch.", "format": grammar},
+        {
+            "type": "namespace",
+            "name": "mcp__sky",
+            "description": "",
+            "tools": [RESPONSES.tool(WEATHER)],
+        },
+    ]
+    text = call("apply_patch", input=CODE) + call("mcp__sky__get_weather", city="7")
+    body = RESPONSES.body() | {"tools": tools}
+    before = reciter.prompt_of(RESPONSES.route, body)
+    assert "start: PATCH" in before and "web_search" not in before
+    reply = RESPONSES.ask(reciter.server, body | reciter.say(f"</think>{text}"))
+    patch, weather = reply["output"]
+    assert (patch["type"], patch["name"], patch["input"]) == (
+        "custom_tool_call",
+        "apply_patch",
+        CODE,
+    )
+    assert (weather["namespace"], weather["name"]) == ("mcp__sky", "get_weather")
+    assert weather["arguments"] == '{"city": "7"}'
+    body["input"] += RESPONSES.follow(reply, ["done", "rain"])
+    assert reciter.prompt_of(RESPONSES.route, body).startswith(f"{before}</think>{text}")
+
+
+@pytest.mark.parametrize(
+    ("api", "fields"), [(MESSAGES, {}), (CHAT, {"continue_final_message": True})]
+)
+def test_an_assistants_message_can_be_continued(api, reciter, fields):
+    body = api.body(**fields)
+    body["messages"].append({"role": "assistant", "content": "It is "})
+    assert reciter.prompt_of(api.route, body).endswith("<|assistant|><think></think>It is ")
+    assert api.read(api.ask(reciter.server, body | reciter.say("late."))) == Reply(text="late.")
+
+
+def test_a_failure_comes_in_the_apis_own_shape(api, reciter):
+    body = api.body(**reciter.say_outputs([(7, -1.0), (7, math.nan)]))
+    plain = reciter.server.post(api.route, body)
+    assert plain.status == 500 and "not finite" in plain.json()["error"]["message"]
+    last = api.events(reciter.server, body)[-1]
+    if api is RESPONSES:
+        assert api.event_type.validate_python(last).type == "response.failed"
+        assert last["response"]["error"]["message"] == plain.json()["error"]["message"]
+    else:
+        assert last == plain.json()
+        assert last.get("type") == ("error" if api is MESSAGES else None)
+
+
+def test_overflow_is_told_as_each_client_expects(api, reciter):
+    body = api.body(" the" * CONTEXT)
+    count = reciter.server.post_ok("/v1/messages/count_tokens", MESSAGES.body(" the" * CONTEXT))
+    wording = f"prompt is too long: {count['input_tokens']} tokens > {CONTEXT - 1} maximum"
+    response = reciter.server.post(api.route, body | {"stream": api is not RESPONSES})
+    errors = [response.json()["error"]]
+    assert response.status == 400
+    if api is RESPONSES:
+        errors.append(api.events(reciter.server, body)[-1]["response"]["error"])
+    for error in errors:
+        assert error["message"].startswith(wording)
+        assert api is MESSAGES or error["code"] == "context_length_exceeded"
