@@ -24,3 +24,29 @@ cc_library(
         "//proto:base",
     ],
 )
+
+cc_library(
+    name = "parser_testing",
+    testonly = True,
+    srcs = ["parser_testing.c"],
+    hdrs = ["parser_testing.h"],
+    visibility = ["//coordinator/fuzz:__pkg__"],
+    deps = [
+        ":chat",
+        "//coordinator/json",
+        "//coordinator/reply",
+        "//coordinator/text:unicode",
+        "//proto:base",
+    ],
+)
+
+cc_test(
+    name = "reply_parser_test",
+    size = "small",
+    srcs = ["reply_parser_test.c"],
+    deps = [
+        ":chat",
+        ":parser_testing",
+        "//proto:testing",
+    ],
+)

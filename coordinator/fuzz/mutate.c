@@ -1,0 +1,72 @@
+/* Blind changes to JSON seldom get past its parser. These mostly keep it well formed. */
+#include <string.h>
+
+#include "coordinator/fuzz/fuzz.h"
+#include "coordinator/reply/buffer.h"
+#include "proto/testing.h"
+
+static const char *const VALUES[] = {
+    "null",
+    "true",
+    "false",
+    "0",
+    "-1",
+    "2",
+    "1e308",
+    "99999999999999999999",
+    "\"\"",
+    "\"none\"",
+    "\"required\"",
+    "\"assistant\"",
+    "\"\\u0000\\ud800\"",
+    "\"</think>\"",
+    "[]",
+    "{}",
+    "[null]",
+    "[{}]",
+    "[\"a\"]",
+    "{\"$ref\":\"#\"}",
+    "{\"type\":\"text\",\"text\":\"\"}",
+};
+
+struct span {
+    size_t at, length;
+};
+
+/* The first tag, or value of a key, from a random place on. */
+static struct span pick_span(const uint8_t *data, size_t size, uint64_t *seed) {
+    size_t at = (size_t)random_below(seed, (int32_t)size + 1);
+    while (at < size && data[at] != '<' && (at == 0 || data[at - 1] != ':'))
+        at++;
+    size_t end = at;
+    bool quoted = false;
+    for (int32_t depth = 0; end < size;) {
+        uint8_t byte = data[end];
+        if (!quoted && depth == 0 && end > at && strchr(",]}<", byte) != NULL)
+            break;
+        quoted ^= byte == '"';
+        depth += quoted ? 0 : (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+        end += byte == '\\' && end + 1 < size ? 2 : 1;
+    }
+    return (struct span){at, end - at};
+}
+
+size_t mutate_structure(uint8_t *data, size_t size, size_t most, uint64_t *seed) {
+    struct span old = pick_span(data, size, seed), other = pick_span(data, size, seed);
+    int32_t kind = random_below(seed, 8);
+    if (kind == 0 && size > 0) {
+        data[random_below(seed, (int32_t)size)] = (uint8_t)random_below(seed, 256);
+        return size;
+    }
+    struct buffer result = {0};
+    buffer_append(&result, (const char *)data, old.at);
+    if (kind >= 5)
+        buffer_append_text(&result, VALUES[random_below(seed, COUNT_OF(VALUES))]);
+    else if (kind >= 2)
+        buffer_append(&result, (const char *)data + other.at, other.length);
+    buffer_append(&result, (const char *)data + old.at + old.length, size - old.at - old.length);
+    if (result.length > 0 && result.length <= most)
+        memcpy(data, result.bytes, size = result.length);
+    buffer_free(&result);
+    return size;
+}
