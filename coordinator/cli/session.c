@@ -136,11 +136,13 @@ static void log_speed(const struct turn *turn, bool in_reasoning) {
     if (turn->finish == FINISH_LENGTH)
         log_line("the reply was cut off by --max-tokens or the context%s",
                  in_reasoning ? ", before its reasoning ended" : "");
-    char rate[32] = "";
+    char cached[32] = "", rate[32] = "";
+    if (turn->cached > 0)
+        snprintf(cached, sizeof cached, "%d were cached, ", turn->cached);
     if (turn->generated > 1)
         snprintf(rate, sizeof rate, " at %.1f tok/s",
                  per_second(turn->generated - 1, turn->last_token_us - turn->first_token_us));
-    log_line("read %d tokens at %.1f tok/s, wrote %d%s", read,
+    log_line("%sread %d tokens at %.1f tok/s, wrote %d%s", cached, read,
              per_second(read, turn->first_token_us - turn->began_us), turn->generated, rate);
 }
 
