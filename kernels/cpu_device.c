@@ -48,7 +48,7 @@ static const struct device_ops CPU_OPS = {
     .poll = cpu_poll,
     .close = cpu_close,
     .matrix_bytes = matrix_bytes_cpu,
-    .delta_workspace_bytes = delta_workspace_bytes_cpu,
+
     .assemble = assemble_cpu,
     .attention = attention_cpu,
     .combine = combine_cpu,

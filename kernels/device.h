@@ -48,7 +48,6 @@ struct device_ops {
     void (*release_graph)(struct device *, void *graph);
 
     size_t (*matrix_bytes)(const struct matrix *);
-    size_t (*delta_workspace_bytes)(int32_t chunks, int32_t heads);
 
     void (*assemble)(struct device *, const struct assemble_args *);
     void (*attention)(struct device *, const struct attention_args *);

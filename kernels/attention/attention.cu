@@ -1,204 +1,278 @@
-/* A thread block takes one row and up to 32 heads through the seen tokens, 32 at a time and in
- * order, with a running softmax. Heads are the MMA's columns, so no head's sums depend on
- * another's.
+/* A thread block takes one row and up to 32 heads through the seen tokens, 16 at a time and in
+ * order. Heads are the MMA's columns, so no head's sums depend on another's. Three sets of four
+ * warps work on successive tiles at once:
  *
- * For the scores, a warp multiplies 16 tokens by a quarter of the latent's width, and the quarters
- * are added as (0 + 1) + (2 + 3). For the result, a warp owns an eighth of that width. */
+ *     scorers   each multiply a quarter of the latent's width by the queries
+ *     sharers   add the quarters as (0 + 1) + (2 + 3), take eight heads' shares, and fetch latents
+ *     mixers    each add a quarter of the latent's width, times the shares, to the results
+ *
+ * Shares are relative to a head's largest score so far, rounded up to a multiple of 16 in powers of
+ * two. That level seldom moves, so the results are seldom rescaled. */
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/pipeline.cuh"
 
 namespace {
 
-constexpr int WARPS = 8, THREADS = WARPS * WARP, TILE_TOKENS = WARPS * POOL_TOKENS;
-constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, WARP_COLUMNS = LATENT_DIM / WARPS;
-constexpr int LATENT_STRIDE = LATENT_DIM + 8, SHARE_STRIDE = TILE_TOKENS + 8;
+constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, THREADS = 3 * QUARTERS * WARP;
+constexpr int TILE_TOKENS = QUARTERS * POOL_TOKENS, STAGES = 5, LATENT_STRIDE = LATENT_DIM + 8;
+constexpr float LEVEL_STEP = 16;
 
 template <int OCTETS> /* of heads */
 class row_attention {
-    static constexpr int HEADS = 8 * OCTETS;
-
   public:
+    static constexpr int RESIDENT = OCTETS <= 2 ? 2 : 1;
+
     struct storage {
-        bf16 latents[2][TILE_TOKENS][LATENT_STRIDE];
-        float scores[QUARTERS][HEADS][TILE_TOKENS + 4];
-        bf16 shares[HEADS][SHARE_STRIDE];
-        float factors[HEADS];
-        int32_t pools[MAX_INDEX_TOPK / POOL_TOKENS + 1];
+        bf16 latents[STAGES][TILE_TOKENS][LATENT_STRIDE];
+        /* A lane's MMA results. Those of quarter 0 are then replaced by its two words of shares,
+         * and the two factors that bring earlier results to the new levels. */
+        uint4 scores[2][QUARTERS][OCTETS][WARP];
+        float2 inverse_totals[OCTETS][4];
+        signal filled[STAGES], emptied[STAGES], scored[2], shared_out[2];
     };
 
-    __device__ explicit row_attention(const attention_args &args)
-        : args(args), place(args.batch.places[row]), tokens(seen_tokens(place.position, args.k)),
-          heads(args.heads - blockIdx.x * HEADS),
-          io(static_cast<bf16 *>(args.queries) +
-             (row * args.heads + blockIdx.x * HEADS) * LATENT_DIM) {
-    }
-
-    __device__ void run() {
-        for (int i = threadIdx.x; i < ceil_div(tokens, POOL_TOKENS); i += THREADS)
-            shared.pools[i] =
-                paged_pool(&args.batch, place.slot, seen_pool(&args, row, place.position, i));
-        load_queries();
-        __syncthreads();
-        fetch(0);
-        for (int tile = 0; tile * TILE_TOKENS < tokens; tile++) {
-            await_copies<0>();
-            __syncthreads();
-            fetch(tile + 1);
-            score(shared.latents[tile % 2]);
-            __syncthreads();
-            if (threadIdx.x < 8 * HEADS)
-                update_softmax(tokens - tile * TILE_TOKENS);
-            __syncthreads();
-            accumulate(shared.latents[tile % 2]);
+    __device__ static void run(const attention_args &args) {
+        storage &shared = shared_as<storage>();
+        if (int i = threadIdx.x; i < STAGES) {
+            shared.filled[i].init(QUARTERS * WARP);
+            shared.emptied[i].init(QUARTERS);
+            if (i < 2) {
+                shared.scored[i].init(QUARTERS);
+                shared.shared_out[i].init(QUARTERS);
+            }
         }
-        write();
+        __syncthreads();
+        await_inputs();
+        /* Registers go from the others to the mixers, for their results. */
+        constexpr int EVEN = RESIDENT == 2 ? 80 : 168;
+        if (int set = uniform_warp_index() / QUARTERS; set == 0) {
+            shrink_registers<EVEN - 8>();
+            row_attention(args).score();
+        } else if (set == 1) {
+            shrink_registers<EVEN - 16>();
+            row_attention(args).share();
+        } else {
+            grow_registers<EVEN + 24>();
+            row_attention(args).mix();
+        }
     }
 
   private:
-    using latent_tile = bf16[TILE_TOKENS][LATENT_STRIDE];
-
     const attention_args &args;
     storage &shared = shared_as<storage>();
     const size_t row = gridDim.y - 1 - blockIdx.y; /* later rows see more, so they go first */
-    const row_place place;
-    const int tokens, heads;
-    bf16 *const io;
-    const int quarter = warp_index() % QUARTERS;
-    uint32_t queries[OCTETS][QUARTER / 8];
-    float results[WARP_COLUMNS / 16][OCTETS][4] = {};
-    /* Eight threads a head keep its running maximum, and each its part of the running total. */
-    float top = -INFINITY, total = 0;
+    const row_place place = args.batch.places[row];
+    const int tokens = seen_tokens(place.position, args.k), tiles = ceil_div(tokens, TILE_TOKENS);
+    const int quarter = uniform_warp_index() % QUARTERS;
 
-    __device__ void load_queries() {
-#pragma unroll
-        for (int o = 0; o < OCTETS; o++) {
-            int head = 8 * o + lane_g();
-            auto *pairs =
-                reinterpret_cast<const uint32_t *>(io + head * LATENT_DIM + quarter * QUARTER);
-#pragma unroll
-            for (int i = 0; i < QUARTER / 8; i++)
-                queries[o][i] = head < heads ? pairs[4 * i + lane_t()] : 0;
-        }
+    __device__ explicit row_attention(const attention_args &args) : args(args) {
     }
 
-    /* A warp copies a pool. Tokens that the row does not see arrive as zeros. */
-    __device__ void fetch(int tile) {
-        if (tile * TILE_TOKENS >= tokens)
-            return;
-        int first = tile * TILE_TOKENS + warp_index() * POOL_TOKENS;
-        size_t pool = shared.pools[min(first, tokens - 1) / POOL_TOKENS];
-        auto *from = static_cast<const bf16 *>(args.latent_cache) + pool * POOL_TOKENS * LATENT_DIM;
-#pragma unroll
-        for (int i = 0; i < 2 * POOL_TOKENS; i++) {
-            int t = i / 2, column = 8 * (i % 2 * WARP + lane_index());
-            copy_async(&shared.latents[tile % 2][warp_index() * POOL_TOKENS + t][column],
-                       from + t * LATENT_DIM + column, first + t < tokens);
-        }
-        commit_copies();
+    /* The lane's place in the warp's quarter of head 8 * octet + g; NULL past the last head. */
+    __device__ uint32_t *head_pairs(int octet) const {
+        int head = 8 * (blockIdx.x * OCTETS + octet) + lane_g();
+        auto *pairs = static_cast<uint32_t *>(args.queries) +
+                      ((row * args.heads + head) * LATENT_DIM + quarter * QUARTER) / 2;
+        return head < args.heads ? pairs + lane_t() : nullptr;
     }
 
-    __device__ void score(const latent_tile &latents) {
-        int first_token = warp_index() / QUARTERS * 16;
-        float sums[OCTETS][4] = {};
-#pragma unroll
-        for (int step = 0; step < QUARTER / 16; step++) {
-            uint4 a = load_tile<quarters::down_first>(
-                &latents[first_token][quarter * QUARTER + 16 * step], LATENT_STRIDE);
-#pragma unroll
-            for (int o = 0; o < OCTETS; o++)
-                mma(sums[o], a, queries[o][2 * step], queries[o][2 * step + 1]);
-        }
+    __device__ void score() {
+        uint32_t queries[OCTETS][QUARTER / 8];
 #pragma unroll
         for (int o = 0; o < OCTETS; o++)
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                shared.scores[quarter][8 * o + 2 * lane_t() + i % 2]
-                             [first_token + lane_g() + i / 2 * 8] = sums[o][i];
+            for (int i = 0; i < QUARTER / 8; i++)
+                queries[o][i] = head_pairs(o) ? head_pairs(o)[4 * i] : 0;
+        ring_cursor<STAGES> now, two_back = {STAGES - 2, 1};
+        for (int tile = 0; tile < tiles; tile++, now.advance(), two_back.advance()) {
+            float sums[OCTETS][4] = {};
+            shared.filled[now.slot].await(now.parity);
+#pragma unroll
+            for (int step = 0; step < QUARTER / 16; step++) {
+                uint4 a = load_tile<quarters::down_first>(
+                    &shared.latents[now.slot][0][quarter * QUARTER + 16 * step], LATENT_STRIDE);
+#pragma unroll
+                for (int o = 0; o < OCTETS; o++)
+                    mma(sums[o], a, queries[o][2 * step], queries[o][2 * step + 1]);
+            }
+            shared.emptied[two_back.slot].await(two_back.parity);
+#pragma unroll
+            for (int o = 0; o < OCTETS; o++)
+                *reinterpret_cast<float4 *>(&shared.scores[tile % 2][quarter][o][lane_index()]) = {
+                    sums[o][0], sums[o][1], sums[o][2], sums[o][3]};
+            shared.scored[tile % 2].warp_arrive();
+        }
     }
 
-    __device__ void update_softmax(int remaining) {
-        int head = threadIdx.x / 8, first = threadIdx.x % 8 * 4;
+    /* A sharer's pool of each tile. Lane l holds those of tiles l, 32 + l and so on. */
+    struct pool_list {
+        int pools[(MAX_PICKS / QUARTERS + WARP) / WARP];
+
+        __device__ int take(int tile) {
+            int pool = __shfl_sync(ALL_LANES, pools[0], tile);
+            if (tile % WARP == WARP - 1)
+#pragma unroll
+                for (int i = 1; i < int(sizeof pools / sizeof *pools); i++)
+                    pools[i - 1] = pools[i];
+            return pool;
+        }
+    };
+
+    __device__ pool_list list_pools() const {
+        pool_list list;
+        auto each = [&](auto value) {
+#pragma unroll
+            for (int i = 0; i < int(sizeof list.pools / sizeof *list.pools); i++) {
+                int index = (i * WARP + lane_index()) * QUARTERS + quarter;
+                list.pools[i] = index * POOL_TOKENS < tokens ? value(index, list.pools[i]) : 0;
+            }
+        };
+        each([&](int index, int &) { return seen_pool(&args, row, place.position, index); });
+        each([&](int, int &pool) { return paged_pool(&args.batch, place.slot, pool); });
+        return list;
+    }
+
+    /* Tokens that the row does not see arrive as zeros. */
+    __device__ void fetch(pool_list &list, int tile, int slot) {
+        if (tile >= tiles)
+            return;
+        auto *from = static_cast<const bf16 *>(args.latent_cache) +
+                     size_t(list.take(tile)) * POOL_TOKENS * LATENT_DIM + 8 * lane_index();
+        bf16 *to = &shared.latents[slot][quarter * POOL_TOKENS][8 * lane_index()];
+        auto copy = [&](int seen) {
+#pragma unroll
+            for (int i = 0; i < 2 * POOL_TOKENS; i++)
+                copy_async(to + i / 2 * LATENT_STRIDE + i % 2 * 8 * WARP, from + i * 8 * WARP,
+                           i / 2 < seen);
+        };
+        if (tile + 1 < tiles)
+            copy(POOL_TOKENS);
+        else
+            copy(tokens - tile * TILE_TOKENS - quarter * POOL_TOKENS);
+        shared.filled[slot].arrive_after_copies();
+    }
+
+    /* The lane has tokens g and g + 8 of heads 2t and 2t + 1, and its part of their totals. */
+    __device__ void take_shares(int tile, float (&levels)[2], float (&totals)[2]) {
         alignas(16) float parts[QUARTERS][4];
 #pragma unroll
         for (int q = 0; q < QUARTERS; q++)
-            store16(parts[q], load16(&shared.scores[q][head][first]));
-        float scores[4], new_top = top;
+            store16(parts[q], shared.scores[tile % 2][q][quarter][lane_index()]);
+        float scores[4], factors[2] = {1, 1};
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             float sum = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
-            scores[i] = first + i < remaining ? sum * (ATTENTION_SCALE * LOG2_E) : -INFINITY;
-            new_top = fmaxf(new_top, scores[i]);
+            scores[i] = tile * TILE_TOKENS + i / 2 * 8 + lane_g() < tokens
+                            ? sum * (ATTENTION_SCALE * LOG2_E)
+                            : -INFINITY;
         }
-        new_top = warp_reduce<8>(new_top, by_max{});
-        float factor = fast_exp2(top - new_top);
-        top = new_top;
-        uint2 shares = {pack_pair(fast_exp2(scores[0] - top), fast_exp2(scores[1] - top)),
-                        pack_pair(fast_exp2(scores[2] - top), fast_exp2(scores[3] - top))};
+        if (__any_sync(ALL_LANES, fmaxf(scores[0], scores[2]) > levels[0] ||
+                                      fmaxf(scores[1], scores[3]) > levels[1])) {
+#pragma unroll
+            for (int h = 0; h < 2; h++) {
+                float top = across_g(fmaxf(scores[h], scores[2 + h]), by_max{});
+                float level = fmaxf(levels[h], ceilf(top * (1 / LEVEL_STEP)) * LEVEL_STEP);
+                factors[h] = fast_exp2(levels[h] - level);
+                levels[h] = level;
+            }
+        }
+        uint32_t first =
+            pack_pair(fast_exp2(scores[0] - levels[0]), fast_exp2(scores[1] - levels[1]));
+        uint32_t second =
+            pack_pair(fast_exp2(scores[2] - levels[0]), fast_exp2(scores[3] - levels[1]));
+        shared.scores[tile % 2][0][quarter][lane_index()] = {
+            transpose_8x8(first), transpose_8x8(second), float_bits(factors[0]),
+            float_bits(factors[1])};
         /* Of the rounded shares, so that they add up to one. */
-        total =
-            fmaf(total, factor,
-                 (low_of(shares.x) + high_of(shares.x)) + (low_of(shares.y) + high_of(shares.y)));
-        *reinterpret_cast<uint2 *>(&shared.shares[head][first]) = shares;
-        if (first == 0)
-            shared.factors[head] = factor;
+        totals[0] = fmaf(totals[0], factors[0], low_of(first) + low_of(second));
+        totals[1] = fmaf(totals[1], factors[1], high_of(first) + high_of(second));
     }
 
-    __device__ void apply_factors() {
+    template <class Join>
+    __device__ static float across_g(float value, Join join) {
 #pragma unroll
-        for (int o = 0; o < OCTETS; o++) {
-            float2 factors = *reinterpret_cast<float2 *>(&shared.factors[8 * o + 2 * lane_t()]);
-#pragma unroll
-            for (int i = 0; i < WARP_COLUMNS / 4; i++)
-                results[i / 4][o][i % 4] *= i % 2 ? factors.y : factors.x;
+        for (int distance = 4; distance < WARP; distance *= 2)
+            value = join(value, __shfl_xor_sync(ALL_LANES, value, distance));
+        return value;
+    }
+
+    /* Once a tile is scored, the stage of the tile two back is free. */
+    __device__ void share() {
+        pool_list list = list_pools();
+        ring_cursor<STAGES> ahead;
+        for (; ahead.slot < STAGES - 2; ahead.advance())
+            fetch(list, ahead.slot, ahead.slot);
+        float levels[2] = {-INFINITY, -INFINITY}, totals[2] = {};
+        for (int tile = 0; tile < tiles; tile++, ahead.advance()) {
+            shared.scored[tile % 2].await(tile / 2 % 2);
+            if (quarter < OCTETS)
+                take_shares(tile, levels, totals);
+            shared.shared_out[tile % 2].warp_arrive();
+            fetch(list, tile + STAGES - 2, ahead.slot);
         }
+        float2 inverses = {1 / across_g(totals[0], by_sum{}), 1 / across_g(totals[1], by_sum{})};
+        if (quarter < OCTETS && lane_g() == 0)
+            shared.inverse_totals[quarter][lane_t()] = inverses;
+        team_sync<2 * QUARTERS * WARP>(1);
     }
 
-    __device__ void accumulate(const latent_tile &latents) {
-        apply_factors();
+    using quarter_sums = float[OCTETS][QUARTER / 16][4];
+
+    __device__ static void rescale(float (&sums)[QUARTER / 16][4], float even_head,
+                                   float odd_head) {
 #pragma unroll
-        for (int token = 0; token < TILE_TOKENS; token += 16) {
-            uint2 b[OCTETS];
+        for (int i = 0; i < QUARTER / 4; i++)
+            sums[i / 4][i % 4] *= i % 2 ? odd_head : even_head;
+    }
+
+    __device__ void mix() {
+        quarter_sums results = {};
+        ring_cursor<STAGES> now;
+        for (int tile = 0; tile < tiles; tile++, now.advance()) {
+            shared.shared_out[tile % 2].await(tile / 2 % 2);
+            uint2 shares[OCTETS];
 #pragma unroll
             for (int o = 0; o < OCTETS; o++) {
-                auto *pairs = reinterpret_cast<uint32_t *>(&shared.shares[8 * o + lane_g()][token]);
-                b[o] = {pairs[lane_t()], pairs[4 + lane_t()]};
+                uint4 given = shared.scores[tile % 2][0][o][lane_index()];
+                shares[o] = {given.x, given.y};
+                if (__any_sync(ALL_LANES, given.z != float_bits(1) || given.w != float_bits(1)))
+                    rescale(results[o], bits_float(given.z), bits_float(given.w));
             }
 #pragma unroll
-            for (int m = 0; m < WARP_COLUMNS / 16; m++) {
+            for (int m = 0; m < QUARTER / 16; m++) {
                 uint4 a = load_tile<quarters::across_first, true>(
-                    &latents[token][warp_index() * WARP_COLUMNS + 16 * m], LATENT_STRIDE);
+                    &shared.latents[now.slot][0][quarter * QUARTER + 16 * m], LATENT_STRIDE);
 #pragma unroll
                 for (int o = 0; o < OCTETS; o++)
-                    mma(results[m][o], a, b[o].x, b[o].y);
+                    mma(results[o][m], a, shares[o].x, shares[o].y);
             }
+            shared.emptied[now.slot].warp_arrive();
         }
+        team_sync<2 * QUARTERS * WARP>(1);
+        write(results);
     }
 
-    __device__ void write() {
-        __syncthreads();
-        total = warp_reduce<8>(total);
-        if (threadIdx.x < 8 * HEADS && threadIdx.x % 8 == 0)
-            shared.factors[threadIdx.x / 8] = 1 / total;
-        __syncthreads();
-        apply_factors();
+    __device__ void write(quarter_sums &results) {
 #pragma unroll
-        for (int o = 0; o < OCTETS; o++)
+        for (int o = 0; o < OCTETS; o++) {
+            float2 inverses = shared.inverse_totals[o][lane_t()];
+            rescale(results[o], inverses.x, inverses.y);
+            uint32_t *to = head_pairs(o);
 #pragma unroll
-            for (int i = 0; i < WARP_COLUMNS / 8; i++) {
-                const float *sums = &results[i / 2][o][i % 2 * 2];
+            for (int i = 0; i < QUARTER / 8; i++) {
+                const float *sums = &results[o][i / 2][i % 2 * 2];
                 uint32_t pair = transpose_8x8(pack_pair(sums[0], sums[1]));
-                if (int head = 8 * o + lane_g(); head < heads)
-                    *reinterpret_cast<uint32_t *>(io + head * LATENT_DIM +
-                                                  warp_index() * WARP_COLUMNS + 8 * i +
-                                                  2 * lane_t()) = pair;
+                if (to)
+                    to[4 * i] = pair;
             }
+        }
     }
 };
 
 template <int OCTETS>
-__global__ __launch_bounds__(THREADS) void attend(const __grid_constant__ attention_args args) {
-    await_inputs();
-    row_attention<OCTETS>(args).run();
+__global__ __launch_bounds__(THREADS, row_attention<OCTETS>::RESIDENT) void attend(
+    const __grid_constant__ attention_args args) {
+    row_attention<OCTETS>::run(args);
 }
 
 template <int OCTETS>

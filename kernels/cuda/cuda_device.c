@@ -101,7 +101,7 @@ static const struct device_ops CUDA_OPS = {
     .replay_graph = cuda_replay_graph,
     .release_graph = cuda_release_graph,
     .matrix_bytes = matrix_bytes_cuda,
-    .delta_workspace_bytes = delta_workspace_bytes_cuda,
+
     .assemble = assemble_cuda,
     .attention = attention_cuda,
     .combine = combine_cuda,

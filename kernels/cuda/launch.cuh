@@ -15,29 +15,34 @@ __device__ inline void await_inputs() {
     asm volatile("griddepcontrol.launch_dependents;");
 }
 
-/* The block's dynamic shared memory. */
+/* The block's dynamic shared memory. Whole warps call it: the shuffle keeps the compiler from
+ * working the address out again at every use. */
 template <class Layout>
 __device__ inline Layout &shared_as() {
     static_assert(sizeof(Layout) <= MAX_SHARED_BYTES);
-    extern __shared__ uint4 dynamic_shared[];
-    return *reinterpret_cast<Layout *>(dynamic_shared);
+    extern __shared__ __align__(128) uint4 dynamic_shared[];
+    uint32_t address = __shfl_sync(~0U, uint32_t(__cvta_generic_to_shared(dynamic_shared)), 0);
+    return *static_cast<Layout *>(__cvta_shared_to_generic(address));
 }
 
-/* An empty grid launches nothing. */
+/* An empty grid launches nothing. Clusters are `cluster` blocks along x. */
 template <class Args>
 void launch(device *gpu, void (*kernel)(Args), dim3 grid, int threads, const Args &args,
-            size_t shared_bytes = 0) {
+            size_t shared_bytes = 0, int cluster = 0) {
     if (grid.x == 0 || grid.y == 0 || grid.z == 0)
         return;
     INVARIANT(shared_bytes <= MAX_SHARED_BYTES);
     if (shared_bytes > 32 * 1024)
         note_error(gpu, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              int(shared_bytes)));
-    cudaLaunchAttribute dependent = {};
-    dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    dependent.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {
-        grid, dim3(threads), shared_bytes, cudaStream_t(gpu->stream), &dependent, 1};
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {unsigned(cluster), 1, 1};
+    cudaLaunchConfig_t config = {grid,         dim3(threads),
+                                 shared_bytes, cudaStream_t(gpu->stream),
+                                 attributes,   cluster ? 2U : 1U};
     note_error(gpu, cudaLaunchKernelEx(&config, kernel, args));
 }
 

@@ -15,6 +15,11 @@ __device__ inline int warp_index() {
     return threadIdx.x / WARP;
 }
 
+/* The same, in a form that the compiler knows to be one value a warp. Whole warps call it. */
+__device__ inline int uniform_warp_index() {
+    return __shfl_sync(ALL_LANES, warp_index(), 0);
+}
+
 __device__ inline unsigned lanes_below() {
     return (1U << lane_index()) - 1;
 }

@@ -23,10 +23,19 @@ __device__ inline void mma(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) 
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
+/* The same with float16 operands. */
+__device__ inline void mma_halves(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
 /* Two adjacent result tiles as the A operand of a further product. */
+template <auto PACK = pack_pair>
 __device__ inline uint4 sums_as_operand(const float (&left)[4], const float (&right)[4]) {
-    return {pack_pair(left[0], left[1]), pack_pair(left[2], left[3]), pack_pair(right[0], right[1]),
-            pack_pair(right[2], right[3])};
+    return {PACK(left[0], left[1]), PACK(left[2], left[3]), PACK(right[0], right[1]),
+            PACK(right[2], right[3])};
 }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
@@ -35,15 +44,19 @@ __device__ inline uint32_t shared_address(const void *pointer) {
 
 enum class quarters { down_first, across_first };
 
+template <quarters ORDER>
+__device__ inline uint32_t tile_row_address(const bf16 *corner, int stride) {
+    int minor = lane_index() / 8 % 2 * 8, major = lane_index() / 16 * 8;
+    int row = lane_index() % 8 + (ORDER == quarters::down_first ? minor : major);
+    return shared_address(corner + row * stride + (ORDER == quarters::down_first ? major : minor));
+}
+
 /* The four 8 x 8 quarters of the 16 x 16 tile at `corner` in shared memory. Stored by rows, the
  * tile is an A operand when taken down first, and two B operands (x, y and z, w) when taken across
  * first. Transposed, it is the other way round. */
 template <quarters ORDER, bool TRANSPOSED = false>
 __device__ inline uint4 load_tile(const bf16 *corner, int stride) {
-    int minor = lane_index() / 8 % 2 * 8, major = lane_index() / 16 * 8;
-    int row = lane_index() % 8 + (ORDER == quarters::down_first ? minor : major);
-    uint32_t at =
-        shared_address(corner + row * stride + (ORDER == quarters::down_first ? major : minor));
+    uint32_t at = tile_row_address<ORDER>(corner, stride);
     uint4 v;
     if constexpr (TRANSPOSED)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -56,6 +69,14 @@ __device__ inline uint4 load_tile(const bf16 *corner, int stride) {
                      : "r"(at)
                      : "memory");
     return v;
+}
+
+/* Stores the transpose of an A operand. */
+__device__ inline void store_tile_transposed(bf16 *corner, int stride, uint4 v) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     tile_row_address<quarters::across_first>(corner, stride)),
+                 "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+                 : "memory");
 }
 
 /* The transpose of an 8 x 8 tile of which lane 4g + t holds columns 2t and 2t + 1 of row g. */
@@ -71,6 +92,14 @@ __device__ inline void copy_async(void *to, const void *from, bool real = true) 
                  : "memory");
 }
 
+/* The same, or nothing at all. */
+__device__ inline void copy_async_if(bool wanted, void *to, const void *from) {
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted "
+                 "cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared_address(to)),
+                 "l"(from), "r"(int(wanted))
+                 : "memory");
+}
+
 __device__ inline void commit_copies() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -79,17 +108,6 @@ __device__ inline void commit_copies() {
 template <int PENDING>
 __device__ inline void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-/* The whole block starts copying `bytes`, a multiple of 16. */
-template <int THREADS>
-__device__ inline void block_copy_async(void *to, const void *from, int bytes) {
-#pragma unroll
-    for (int at = 0; at < bytes; at += 16 * THREADS) {
-        int offset = at + 16 * threadIdx.x;
-        if (offset < bytes)
-            copy_async(static_cast<char *>(to) + offset, static_cast<const char *>(from) + offset);
-    }
 }
 
 #endif

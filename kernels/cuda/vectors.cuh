@@ -14,6 +14,13 @@ __device__ inline uint32_t pack_pair(float low, float high) {
     return pair;
 }
 
+/* As float16, which saturates. */
+__device__ inline uint32_t pack_halves(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
 __device__ inline bf16 to_bf16(float value) {
     return bf16(pack_pair(value, 0));
 }
@@ -64,6 +71,11 @@ __device__ inline octet load_octet(const float *from) {
     float4 a = *reinterpret_cast<const float4 *>(from);
     float4 b = *reinterpret_cast<const float4 *>(from + 4);
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
+__device__ inline void store_octet(float *to, const octet &x) {
+    reinterpret_cast<float4 *>(to)[0] = {x[0], x[1], x[2], x[3]};
+    reinterpret_cast<float4 *>(to)[1] = {x[4], x[5], x[6], x[7]};
 }
 
 __device__ inline void add_scaled(octet &sum, float scale, const octet &x) {

@@ -5,29 +5,45 @@
  *     O = (Q exp G) S + A U          L[i][j] = k_i . k_j exp(G_i - G_j) for j < i
  *     S = diag(exp G_last) S + (K exp(G_last - G))' U        A is L with q_i, for j <= i
  *
- * All but S is prepared for every chunk at once; a scan then carries S through them. A chunk is
+ * All but S can be prepared for many chunks at once; a scan then carries S through them. A chunk is
  * always 16 rows at an aligned position, those not yet there being zero, and no row's values depend
- * on a later row: so a row has the same bits however full its chunk is. */
+ * on a later row: so a row has the same bits however full its chunk is.
+ *
+ * What multiplies U is float16, as U is. In bf16, the keys' rounding piles up in a state that does
+ * not decay, and hides the differences between nearly parallel keys. */
 #ifndef KERNELS_DELTA_CHUNK_CUH
 #define KERNELS_DELTA_CHUNK_CUH
 
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/pipeline.cuh"
+
+/* G reaches -80, so exp(G) times a small q would underflow. It is raised by this power of two. */
+constexpr float HEADROOM = 0x1p58F;
 
 /* Rows are padded by 16 bytes, against bank conflicts. */
 constexpr int TOKEN_STRIDE = KDA_DIM + 8, SQUARE_STRIDE = DELTA_CHUNK + 8;
 
-using token_tile = bf16[DELTA_CHUNK][TOKEN_STRIDE];
-using square_tile = bf16[DELTA_CHUNK][SQUARE_STRIDE];
+using token_tile = uint16_t[DELTA_CHUNK][TOKEN_STRIDE];
+using square_tile = uint16_t[DELTA_CHUNK][SQUARE_STRIDE];
 
-/* One head's chunk, the same in the workspace and in shared memory. */
 struct alignas(16) prepared_chunk {
-    token_tile decayed_q, decayed_k, closing_k, v;
-    float decay[KDA_DIM];
+    token_tile raised_q, raised_k; /* times exp G and HEADROOM */
+    token_tile values;             /* V, which the scan replaces by O */
+    token_tile closing_k;          /* float16 from here on */
     square_tile solved, attention; /* T and A */
+    float decay[KDA_DIM];
 };
 
-/* Fills the workspace: [chunks][heads] prepared chunks. */
-void prepare_chunks(device *gpu, const delta_args &args);
+/* One head of one span. */
+struct delta_task {
+    const delta_args &args;
+    const span s = args.batch.spans[blockIdx.z];
+    const int head = blockIdx.y, chunks = span_chunks(&s);
+    const delta_head kept = delta_head_of(&args, s.slot, head, sizeof(bf16));
+
+    __device__ int start_of(int chunk) const {
+        return s.state_from + chunk * DELTA_CHUNK;
+    }
+};
 
 #endif

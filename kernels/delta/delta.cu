@@ -1,174 +1,222 @@
-/* Carries the state through a span's prepared chunks (see chunk.cuh), then normalises the outputs.
- * A warp holds 16 value rows of the transposed state as float32 MMA results, and rounds a copy to
- * bf16 to use it as an operand. */
-#include "kernels/delta/chunk.cuh"
+/* The delta rule in one kernel, so that nothing but its inputs and outputs crosses memory. A long
+ * span takes a cluster a head: one thread block scans and finishes, and the others prepare chunks
+ * and push them into its ring. Short spans take one block a head. */
+#include "kernels/delta/prepare.cuh"
+#include "kernels/delta/scan.cuh"
 
 namespace {
 
-constexpr int THREADS = 128, BLOCK_VALUES = 16 * THREADS / WARP, STAGES = 4;
+constexpr int THREADS = SCAN_WARPS * WARP + TEAM_THREADS;
+constexpr int BLOCK_TEAMS = THREADS / TEAM_THREADS, BLOCKS = 3, TEAMS = (BLOCKS - 1) * BLOCK_TEAMS,
+              SLOTS = 5;
+static_assert(SLOTS <= TEAMS, "room in the ring means that the team's last chunk has left");
 
-using state_rows = float[KDA_DIM / 8][4];
-using token_sums = float[2][4]; /* 16 values by 16 tokens */
+/* ROWS of a chunk's outputs, half a warp a row, from the scan to memory. */
+template <int ROWS>
+class output_rows {
+  public:
+    __device__ output_rows(const delta_task &task, int chunk, int first)
+        : task(task), first(first + lane_index() / 16),
+          in_span(task.start_of(chunk) + this->first - task.s.position) {
+#pragma unroll
+        for (int i = 0; i < ROWS / 2; i++)
+            gates[i] = real(i)
+                           ? load16(static_cast<const bf16 *>(task.args.output_gate) + offset(i))
+                           : uint4{};
+    }
 
-/* Calls visit(the pair in memory, the pair in registers) for the lane's part of the state. */
-template <class Visit>
-__device__ void each_state_pair(float *stored, state_rows &state, Visit visit) {
+    __device__ void read(const prepared_chunk &chunk) {
 #pragma unroll
-    for (int tile = 0; tile < KDA_DIM / 8; tile++)
+        for (int i = 0; i < ROWS / 2; i++)
+            outputs[i] = load16(&chunk.values[first + 2 * i][column]);
+    }
+
+    template <delta_rule RULE>
+    __device__ void write(const octet &weights) const {
 #pragma unroll
-        for (int half = 0; half < 2; half++)
-            visit(*reinterpret_cast<float2 *>(stored + (lane_g() + 8 * half) * KDA_DIM + 8 * tile +
-                                              2 * lane_t()),
-                  &state[tile][2 * half]);
+        for (int i = 0; i < ROWS / 2; i++) {
+            octet o = unpack(outputs[i]), gate = unpack(gates[i]);
+            float scale =
+                rsqrtf(warp_reduce<16>(add_squares(0, o)) * (1.0F / KDA_DIM) + task.args.norm_eps);
+#pragma unroll
+            for (int c = 0; c < 8; c++)
+                o[c] *= scale * weights[c] *
+                        (RULE == RULE_KDA ? sigmoid(gate[c]) : gate[c] * sigmoid(gate[c]));
+            if (real(i))
+                store16(static_cast<bf16 *>(task.args.output) + offset(i), pack(o));
+        }
+    }
+
+  private:
+    const delta_task &task;
+    const int first, in_span, column = lane_index() % 16 * 8;
+    uint4 gates[ROWS / 2], outputs[ROWS / 2];
+
+    __device__ bool real(int i) const {
+        return unsigned(in_span + 2 * i) < unsigned(task.s.rows);
+    }
+
+    __device__ size_t offset(int i) const {
+        return (size_t(task.s.first_row + in_span + 2 * i) * task.args.heads + task.head) *
+                   KDA_DIM +
+               column;
+    }
+};
+
+__device__ octet norm_weights(const delta_args &args) {
+    return load_octet(args.weights.norm + lane_index() % 16 * 8);
 }
 
-__device__ void add_product(token_sums &sums, uint4 a, const bf16 *tokens, int stride) {
-    uint4 b = load_tile<quarters::across_first>(tokens, stride);
-    mma(sums[0], a, b.x, b.y);
-    mma(sums[1], a, b.z, b.w);
-}
-
-/* Adds O to `outputs` and returns U, both transposed. */
-__device__ uint4 read_state(const prepared_chunk &chunk, const state_rows &state, int first_value,
-                            token_sums &outputs) {
-    token_sums errors = {}, updates = {};
-#pragma unroll
-    for (int step = 0; step < KDA_DIM / 16; step++) {
-        uint4 a = sums_as_operand(state[2 * step], state[2 * step + 1]);
-        add_product(errors, a, &chunk.decayed_k[0][16 * step], TOKEN_STRIDE);
-        add_product(outputs, a, &chunk.decayed_q[0][16 * step], TOKEN_STRIDE);
-    }
-    uint4 v = load_tile<quarters::across_first, true>(&chunk.v[0][first_value], TOKEN_STRIDE);
-    uint32_t pairs[4] = {v.x, v.y, v.z, v.w};
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        float *error = &errors[i / 2][i % 2 * 2];
-        error[0] = low_of(pairs[i]) - error[0];
-        error[1] = high_of(pairs[i]) - error[1];
-    }
-    add_product(updates, sums_as_operand(errors[0], errors[1]), chunk.solved[0], SQUARE_STRIDE);
-    uint4 u = sums_as_operand(updates[0], updates[1]);
-    add_product(outputs, u, chunk.attention[0], SQUARE_STRIDE);
-    return u;
-}
-
-__device__ void advance_state(const prepared_chunk &chunk, state_rows &state, uint4 u) {
-#pragma unroll
-    for (int tile = 0; tile < KDA_DIM / 8; tile++) {
-        float2 decay = *reinterpret_cast<const float2 *>(&chunk.decay[8 * tile + 2 * lane_t()]);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            state[tile][i] *= i % 2 ? decay.y : decay.x;
-    }
-#pragma unroll
-    for (int step = 0; step < KDA_DIM / 16; step++) {
-        uint4 b =
-            load_tile<quarters::down_first, true>(&chunk.closing_k[0][16 * step], TOKEN_STRIDE);
-        mma(state[2 * step], u, b.x, b.y);
-        mma(state[2 * step + 1], u, b.z, b.w);
+/* Once nothing reads the slot's ring any more. A warp takes an input. */
+template <delta_rule RULE>
+__device__ void keep_rows(const delta_task &task, int warp, int warps) {
+    const span &s = task.s;
+    int input = warp % DELTA_INPUTS, channel = 4 * lane_index();
+    for (int position = max(s.position, delta_first_kept(&s)) + warp / DELTA_INPUTS;
+         position < span_end(&s); position += warps / DELTA_INPUTS) {
+        auto *from = static_cast<const bf16 *>(
+                         delta_row_at(&task.args, &s, &task.kept, position, sizeof(bf16))) +
+                     delta_column(&task.args, delta_input(input), task.head);
+        bf16 *to = static_cast<bf16 *>(task.kept.inputs) +
+                   (position % RING_ROWS * DELTA_INPUTS + input) * KDA_DIM;
+        if (RULE == RULE_KDA || input != DELTA_FORGET)
+            *reinterpret_cast<uint2 *>(to + channel) =
+                *reinterpret_cast<const uint2 *>(from + channel);
+        else if (channel == 0)
+            *to = *from;
+        if (input == 0 && channel == 0)
+            task.kept.betas[position % RING_ROWS] =
+                *delta_beta_at(&task.args, &s, &task.kept, task.head, position);
     }
 }
 
-__device__ void write_outputs(const delta_args &args, const span &s, int start, int column,
-                              const token_sums &outputs) {
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        const float *sum = &outputs[i / 2][i % 2 * 2];
-        uint32_t pair = transpose_8x8(pack_pair(sum[0], sum[1]));
-        int r = start + i / 2 * 8 + lane_g() - s.position;
-        if (r >= 0 && r < s.rows)
-            *reinterpret_cast<uint32_t *>(static_cast<bf16 *>(args.output) +
-                                          size_t(s.first_row + r) * args.heads * KDA_DIM + column +
-                                          i % 2 * 8 + 2 * lane_t()) = pair;
+template <delta_rule RULE>
+__global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant__ delta_args args) {
+    constexpr int PREPARED = 2, SCANNED = 3, WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
+    auto &shared = shared_as<team_storage>();
+    int warp = uniform_warp_index() - SCAN_WARPS;
+    if (warp < 0) {
+        await_inputs();
+        auto acquire = [&]() -> prepared_chunk & {
+            team_sync<THREADS>(PREPARED);
+            return shared.chunk;
+        };
+        delta_task task = {args};
+        state_rows().scan(task, acquire, [] { team_sync<THREADS>(SCANNED); });
+        return keep_rows<RULE>(task, warp + SCAN_WARPS, SCAN_WARPS);
     }
-}
-
-__global__ __launch_bounds__(THREADS) void scan_chunks(const __grid_constant__ delta_args args) {
-    auto &stages = shared_as<prepared_chunk[STAGES]>();
+    chunk_team<RULE> team(args, shared, 0);
+    octet weights = norm_weights(args);
     await_inputs();
-    const span s = args.batch.spans[blockIdx.z];
-    int head = blockIdx.y, first_value = blockIdx.x * BLOCK_VALUES + 16 * warp_index();
-    int chunks = span_chunks(&s);
-    auto fetch = [&](int chunk) {
-        if (chunk < chunks)
-            block_copy_async<THREADS>(&stages[chunk % STAGES],
-                                      static_cast<const prepared_chunk *>(args.workspace) +
-                                          size_t(s.first_chunk + chunk) * args.heads + head,
-                                      sizeof(prepared_chunk));
-        commit_copies();
+    delta_task task = {args};
+    for (int chunk = 0; chunk < task.chunks; chunk++) {
+        team.fetch(task, chunk);
+        output_rows<WARP_ROWS> rows(task, chunk, WARP_ROWS * warp);
+        team.prepare(
+            args, [] {}, [] {});
+        team_sync<THREADS>(PREPARED);
+        team_sync<THREADS>(SCANNED);
+        rows.read(shared.chunk);
+        rows.write<RULE>(weights);
+    }
+}
+
+struct cluster_storage {
+    union {
+        prepared_chunk ring[SLOTS];
+        team_storage teams[BLOCK_TEAMS];
     };
-    for (int chunk = 0; chunk < STAGES - 1; chunk++)
-        fetch(chunk);
+    signal filled[SLOTS], scanned[SLOTS], room[BLOCK_TEAMS];
+};
 
-    float *stored = delta_slot_of(&args, s.slot).states + (head * KDA_DIM + first_value) * KDA_DIM;
-    state_rows state = {};
-    if (s.state_from > 0)
-        each_state_pair(stored, state, [](float2 memory, float *pair) {
-            pair[0] = memory.x;
-            pair[1] = memory.y;
-        });
-    for (int chunk = 0; chunk < chunks; chunk++) {
-        await_copies<STAGES - 2>();
-        __syncthreads();
-        fetch(chunk + STAGES - 1);
-        int start = s.state_from + chunk * DELTA_CHUNK;
-        token_sums outputs = {};
-        uint4 u = read_state(stages[chunk % STAGES], state, first_value, outputs);
-        advance_state(stages[chunk % STAGES], state, u);
-        write_outputs(args, s, start, head * KDA_DIM + first_value, outputs);
-        if (start + DELTA_CHUNK == s.state_to)
-            each_state_pair(stored, state, [](float2 &memory, const float *pair) {
-                memory = {pair[0], pair[1]};
-            });
+template <delta_rule RULE>
+__device__ void prepare_chunks(const delta_task &task, cluster_storage &shared) {
+    int number = uniform_warp_index() / TEAM_WARPS, chunk = number * (BLOCKS - 1) + blockIdx.x - 1,
+        waits = 0;
+    chunk_team<RULE> team(task.args, shared.teams[number], number);
+    team.fetch(task, chunk);
+    for (; chunk < task.chunks; chunk += TEAMS) {
+        auto await_room = [&] {
+            if (chunk >= SLOTS)
+                shared.room[number].await(waits++ % 2);
+        };
+        team.prepare(task.args, await_room, [&] { team.fetch(task, chunk + TEAMS); });
+        fence_before_bulk();
+        team_sync<TEAM_THREADS>(1 + number);
+        if (threadIdx.x % TEAM_THREADS == 0)
+            shared.filled[chunk % SLOTS].arrive_with_push(0, &shared.ring[chunk % SLOTS],
+                                                          &shared.teams[number].chunk,
+                                                          sizeof(prepared_chunk));
     }
 }
 
-__device__ void keep_row(const delta_args &args, const span &s, int position, int column) {
-    delta_slot slot = delta_slot_of(&args, s.slot);
-    delta_row row = delta_row_at(&args, &s, position, sizeof(bf16));
-    int width = delta_width(&args), place = position % RING_ROWS;
-#pragma unroll
-    for (int i = 0; i < DELTA_INPUTS; i++)
-        if (int at = column + i * args.heads * KDA_DIM; at < width)
-            store16(static_cast<bf16 *>(slot.inputs) + place * width + at,
-                    load16(static_cast<const bf16 *>(row.inputs) + at));
-    if (column % KDA_DIM == 0)
-        slot.betas[place * args.heads + column / KDA_DIM] = row.betas[column / KDA_DIM];
+__device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
+    ring_cursor<SLOTS> cursor;
+    auto acquire = [&]() -> prepared_chunk & {
+        shared.filled[cursor.slot].await(cursor.parity);
+        return shared.ring[cursor.slot];
+    };
+    state_rows().scan(task, acquire, [&] {
+        shared.scanned[cursor.slot].warp_arrive();
+        cursor.advance();
+    });
 }
 
-/* Half a warp a head. The ring is written here, once nothing reads it any more. */
-__global__ __launch_bounds__(THREADS) void finish_rows(const __grid_constant__ delta_args args) {
+template <delta_rule RULE>
+__device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
+    octet weights = norm_weights(task.args);
+    for (int chunk = uniform_warp_index() - SCAN_WARPS; chunk < task.chunks; chunk += TEAM_WARPS) {
+        output_rows<DELTA_CHUNK> rows(task, chunk, 0);
+        shared.scanned[chunk % SLOTS].await(chunk / SLOTS % 2);
+        rows.read(shared.ring[chunk % SLOTS]);
+        fence_before_bulk();
+        __syncwarp();
+        if (int team = (chunk + SLOTS) % TEAMS; lane_index() == 0)
+            shared.room[team / (BLOCKS - 1)].arrive_in_block(1 + team % (BLOCKS - 1));
+        rows.write<RULE>(weights);
+    }
+}
+
+template <delta_rule RULE>
+__global__
+__launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_args args) {
+    auto &shared = shared_as<cluster_storage>();
+    if (threadIdx.x < SLOTS) {
+        shared.filled[threadIdx.x].init(1);
+        shared.scanned[threadIdx.x].init(SCAN_WARPS);
+        if (threadIdx.x < BLOCK_TEAMS)
+            shared.room[threadIdx.x].init(1);
+        fence_before_bulk();
+    }
+    cluster_arrive();
+    cluster_wait();
     await_inputs();
-    int column = 8 * (blockIdx.y * THREADS + threadIdx.x);
-    bool real = column < args.heads * KDA_DIM;
-    size_t at = size_t(blockIdx.x) * args.heads * KDA_DIM + column;
-    bf16 *output = static_cast<bf16 *>(args.output) + at;
-    octet o = real ? load_octet(output) : octet{};
-    octet gate = real ? load_octet(static_cast<const bf16 *>(args.output_gate) + at) : octet{};
-    row_place place = args.batch.places[blockIdx.x];
-    float squares = warp_reduce<KDA_DIM / 8>(add_squares(0, o));
-    if (!real)
-        return;
-    o = weighted(o, rsqrtf(squares / KDA_DIM + args.norm_eps),
-                 args.weights.norm + column % KDA_DIM);
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        o[i] *= sigmoid(gate[i]) * (args.rule == RULE_KDA ? 1 : gate[i]);
-    store16(output, pack(o));
-    if (const span s = args.batch.spans[place.span]; delta_keeps_row(&s, place.position))
-        keep_row(args, s, place.position, column);
+    delta_task task = {args};
+    if (blockIdx.x > 0)
+        prepare_chunks<RULE>(task, shared);
+    else if (uniform_warp_index() < SCAN_WARPS)
+        scan_chunks(task, shared);
+    else
+        finish_chunks<RULE>(task, shared);
+    __syncwarp();
+    cluster_arrive();
+    cluster_wait();
+    keep_rows<RULE>(task, (blockIdx.x * THREADS + threadIdx.x) / WARP, BLOCKS * THREADS / WARP);
+}
+
+template <delta_rule RULE>
+void launch_rule(device *gpu, const delta_args &args) {
+    int spans = args.batch.span_count;
+    if (args.batch.chunks <= 3 * spans)
+        launch(gpu, delta_in_block<RULE>, dim3(1, args.heads, spans), THREADS, args,
+               sizeof(team_storage));
+    else
+        launch(gpu, delta_in_cluster<RULE>, dim3(BLOCKS, args.heads, spans), THREADS, args,
+               sizeof(cluster_storage), BLOCKS);
 }
 
 } // namespace
 
-size_t delta_workspace_bytes_cuda(int32_t chunks, int32_t heads) {
-    return size_t(chunks) * heads * sizeof(prepared_chunk);
-}
-
 void delta_cuda(device *gpu, const delta_args *args) {
-    prepare_chunks(gpu, *args);
-    launch(gpu, scan_chunks, dim3(KDA_DIM / BLOCK_VALUES, args->heads, args->batch.span_count),
-           THREADS, *args, STAGES * sizeof(prepared_chunk));
-    launch(gpu, finish_rows, dim3(args->batch.rows, ceil_div(args->heads * KDA_DIM, 8 * THREADS)),
-           THREADS, *args);
+    (args->rule == RULE_KDA ? launch_rule<RULE_KDA> : launch_rule<RULE_GATED_DELTANET>)(gpu, *args);
 }

@@ -47,8 +47,7 @@ struct delta_args {
     float norm_eps;
     void *slots; /* slot s has delta_slot_bytes() at s * slot_stride_bytes */
     size_t slot_stride_bytes;
-    void *output;    /* [rows][heads * KDA_DIM] */
-    void *workspace; /* delta_workspace_bytes() */
+    void *output; /* [rows][heads * KDA_DIM] */
 };
 
 /* A row holds the inputs one after another, each with its heads in order. */
@@ -65,54 +64,50 @@ PORTABLE int32_t delta_width(const struct delta_args *args) {
     return (int32_t)round_up(delta_column(args, DELTA_FORGET, args->heads), 8);
 }
 
-struct delta_slot {
-    float *states; /* [heads][value][key] */
-    float *betas;  /* [RING_ROWS][heads] */
-    void *inputs;  /* [RING_ROWS][delta_width()] */
+/* What a slot keeps for one head. Its heads follow one another. */
+struct delta_head {
+    float *state; /* [value][key] */
+    float *betas; /* [RING_ROWS] */
+    void *inputs; /* [RING_ROWS][DELTA_INPUTS][KDA_DIM] */
 };
 
-PORTABLE size_t delta_slot_bytes(int32_t heads, int32_t element_bytes) {
-    return (size_t)heads * ((KDA_DIM * KDA_DIM + RING_ROWS) * sizeof(float) +
-                            (size_t)RING_ROWS * DELTA_INPUTS * KDA_DIM * element_bytes);
+PORTABLE size_t delta_slot_bytes(int32_t heads, size_t element_bytes) {
+    return heads * ((KDA_DIM * KDA_DIM + RING_ROWS) * sizeof(float) +
+                    element_bytes * RING_ROWS * DELTA_INPUTS * KDA_DIM);
 }
 
-PORTABLE struct delta_slot delta_slot_of(const struct delta_args *args, int32_t slot) {
-    float *states = (float *)((char *)args->slots + slot * args->slot_stride_bytes);
-    float *betas = states + (size_t)args->heads * KDA_DIM * KDA_DIM;
-    struct delta_slot parts = {states, betas, betas + (size_t)RING_ROWS * args->heads};
+PORTABLE struct delta_head delta_head_of(const struct delta_args *args, int32_t slot, int32_t head,
+                                         size_t element_bytes) {
+    float *state = (float *)((char *)args->slots + slot * args->slot_stride_bytes +
+                             delta_slot_bytes(head, element_bytes));
+    float *betas = state + (size_t)KDA_DIM * KDA_DIM;
+    struct delta_head parts = {state, betas, betas + RING_ROWS};
     return parts;
 }
 
-/* One token's inputs and betas, for all heads. */
-struct delta_row {
-    const void *inputs;
-    const float *betas;
-};
-
-/* From the step if `position` is in the span, else from the ring. */
-PORTABLE struct delta_row delta_row_at(const struct delta_args *args, const struct span *span,
-                                       int32_t position, size_t element_bytes) {
-    size_t row_bytes = delta_width(args) * element_bytes;
-    if (position >= span->position) {
-        size_t row = span->first_row + position - span->position;
-        struct delta_row fresh = {(const char *)args->inputs + row * row_bytes,
-                                  args->betas + row * args->beta_stride};
-        return fresh;
-    }
-    struct delta_slot slot = delta_slot_of(args, span->slot);
-    size_t row = position % RING_ROWS;
-    struct delta_row kept = {(const char *)slot.inputs + row * row_bytes,
-                             slot.betas + row * args->heads};
-    return kept;
+/* The step's row if `position` is in the span, else the ring's. */
+PORTABLE const void *delta_row_at(const struct delta_args *args, const struct span *span,
+                                  const struct delta_head *kept, int32_t position,
+                                  size_t element_bytes) {
+    if (position < span->position)
+        return (const char *)kept->inputs +
+               (uint32_t)position % RING_ROWS * element_bytes * DELTA_INPUTS * KDA_DIM;
+    return (const char *)args->inputs +
+           (span->first_row + position - span->position) * (delta_width(args) * element_bytes);
 }
 
-/* Whether the ring must keep the row at `position` for the next step. */
-PORTABLE int delta_keeps_row(const struct span *span, int32_t position) {
-    return position > span->state_to - CONV_TAPS;
+PORTABLE const float *delta_beta_at(const struct delta_args *args, const struct span *span,
+                                    const struct delta_head *kept, int32_t head, int32_t position) {
+    if (position < span->position)
+        return &kept->betas[position % RING_ROWS];
+    return &args->betas[(size_t)(span->first_row + position - span->position) * args->beta_stride +
+                        head];
 }
 
-C_LINKAGE size_t delta_workspace_bytes_cpu(int32_t chunks, int32_t heads);
-C_LINKAGE size_t delta_workspace_bytes_cuda(int32_t chunks, int32_t heads);
+/* The ring must keep the rows from this position on for the next step. */
+PORTABLE int32_t delta_first_kept(const struct span *span) {
+    return span->state_to - (CONV_TAPS - 1);
+}
 
 DECLARE_OPERATION(delta);
 

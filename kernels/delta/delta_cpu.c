@@ -3,20 +3,16 @@
 #include "kernels/cpu_math.h"
 #include "kernels/delta/delta.h"
 
-size_t delta_workspace_bytes_cpu(int32_t chunks, int32_t heads) {
-    (void)chunks;
-    (void)heads;
-    return sizeof(float[KDA_DIM][KDA_DIM]);
-}
-
 struct token {
     float qkv[DELTA_FORGET][KDA_DIM], decay[KDA_DIM], beta;
 };
 
 static const float *input_at(const struct delta_args *args, const struct span *span,
                              int32_t position, enum delta_input input, int32_t head) {
-    const float *row = delta_row_at(args, span, position, sizeof(float)).inputs;
-    return row + delta_column(args, input, head);
+    struct delta_head kept = delta_head_of(args, span->slot, head, sizeof(float));
+    const float *row = delta_row_at(args, span, &kept, position, sizeof(float));
+    return row +
+           (position < span->position ? (int32_t)input * KDA_DIM : delta_column(args, input, head));
 }
 
 static void convolve(const struct delta_args *args, const struct span *span, int32_t position,
@@ -52,7 +48,8 @@ static void read_token(const struct delta_args *args, const struct span *span, i
             expf(args->rule == RULE_KDA ? args->gate_lower_bound *
                                               sigmoid(rate * (forget[c] + bias[head * KDA_DIM + c]))
                                         : -rate * softplus(*forget + bias[head]));
-    token->beta = sigmoid(delta_row_at(args, span, position, sizeof(float)).betas[head]);
+    struct delta_head kept = delta_head_of(args, span->slot, head, sizeof(float));
+    token->beta = sigmoid(*delta_beta_at(args, span, &kept, head, position));
 }
 
 static void advance(float (*restrict state)[KDA_DIM], const struct token *restrict token) {
@@ -76,19 +73,18 @@ static void write_output(const struct delta_args *args, float (*state)[KDA_DIM],
 }
 
 static void run_head(const struct delta_args *args, const struct span *span, int32_t head) {
-    float(*state)[KDA_DIM] = args->workspace;
-    size_t state_bytes = KDA_DIM * sizeof *state;
-    float *stored = delta_slot_of(args, span->slot).states + (size_t)head * KDA_DIM * KDA_DIM;
+    float state[KDA_DIM][KDA_DIM];
+    float *stored = delta_head_of(args, span->slot, head, sizeof(float)).state;
     if (span->state_from == 0)
-        memset(state, 0, state_bytes);
+        memset(state, 0, sizeof state);
     else
-        memcpy(state, stored, state_bytes);
+        memcpy(state, stored, sizeof state);
     for (int32_t position = span->state_from; position < span_end(span); position++) {
         struct token token;
         read_token(args, span, position, head, &token);
         advance(state, &token);
         if (position + 1 == span->state_to)
-            memcpy(stored, state, state_bytes);
+            memcpy(stored, state, sizeof state);
         if (position < span->position)
             continue;
         size_t row = span->first_row + position - span->position;
@@ -96,24 +92,24 @@ static void run_head(const struct delta_args *args, const struct span *span, int
     }
 }
 
-static void keep_rows(const struct delta_args *args, const struct span *span) {
-    struct delta_slot slot = delta_slot_of(args, span->slot);
-    size_t width = delta_width(args);
-    for (int32_t position = span->position; position < span_end(span); position++) {
-        if (!delta_keeps_row(span, position))
-            continue;
-        struct delta_row row = delta_row_at(args, span, position, sizeof(float));
-        size_t place = position % RING_ROWS;
-        memcpy((float *)slot.inputs + place * width, row.inputs, width * sizeof(float));
-        memcpy(slot.betas + place * args->heads, row.betas, args->heads * sizeof(float));
+static void keep_rows(const struct delta_args *args, const struct span *span, int32_t head) {
+    struct delta_head kept = delta_head_of(args, span->slot, head, sizeof(float));
+    float(*ring)[DELTA_INPUTS][KDA_DIM] = kept.inputs;
+    for (int32_t position = max_i32(span->position, delta_first_kept(span));
+         position < span_end(span); position++) {
+        for (enum delta_input input = DELTA_Q; input < DELTA_INPUTS; input++)
+            memcpy(ring[position % RING_ROWS][input], input_at(args, span, position, input, head),
+                   (args->rule == RULE_KDA || input != DELTA_FORGET ? KDA_DIM : 1) * sizeof(float));
+        kept.betas[position % RING_ROWS] = *delta_beta_at(args, span, &kept, head, position);
     }
 }
 
 void delta_cpu(struct device *device, const struct delta_args *args) {
     (void)device;
     for (int32_t s = 0; s < args->batch.span_count; s++) {
-        for (int32_t head = 0; head < args->heads; head++)
+        for (int32_t head = 0; head < args->heads; head++) {
             run_head(args, &args->batch.spans[s], head);
-        keep_rows(args, &args->batch.spans[s]);
+            keep_rows(args, &args->batch.spans[s], head);
+        }
     }
 }

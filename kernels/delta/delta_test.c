@@ -78,8 +78,7 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
     args.output_gate = gate;
     args.betas = put_bytes(rig, betas, rows * heads * sizeof *betas);
     args.output = poisoned_elements(rig, rows * s->channels);
-    args.workspace =
-        poisoned(rig, rig->device.ops->delta_workspace_bytes(args.batch.chunks, args.heads));
+
     rig->device.ops->delta(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
     return get_elements(rig, args.output, rows * s->channels);

@@ -8,8 +8,7 @@
 
 enum {
     HYPER_LOGITS = (2 + HC_STREAMS) * HC_STREAMS, /* pre, post, then the mixing matrix by rows */
-    HYPER_SEGMENT = 128, /* columns whose products CUDA sums in one chain */
-    HYPER_PARTIALS = 32,
+
 };
 
 /* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
@@ -32,14 +31,10 @@ struct hyper_args {
     const struct hyper_weights *weights;
     const float *norm_weight; /* [hidden] */
     void *block_input;        /* [rows][hidden] */
-    float *workspace;         /* [hyper_workspace_floats()] */
+
     int32_t rows, hidden, sinkhorn_rounds;
     float norm_eps, hc_eps;
 };
-
-PORTABLE size_t hyper_workspace_floats(int32_t rows, int32_t hidden) {
-    return (size_t)rows * (hidden / HYPER_SEGMENT) * HYPER_PARTIALS;
-}
 
 DECLARE_OPERATION(hyper);
 

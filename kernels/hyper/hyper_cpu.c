@@ -43,14 +43,13 @@ static void sinkhorn(float *mix, int32_t rounds, float eps) {
     }
 }
 
-/* From the row's products with `fn`, which the workspace holds. */
+/* From the row's products with `fn`. */
 static void coefficients(const struct hyper_args *args, size_t row, const float *streams,
-                         float *pre) {
+                         const float *products, float *pre) {
     float scale = inverse_rms(streams, HC_STREAMS * args->hidden, args->norm_eps);
     float logits[HYPER_LOGITS];
     for (int i = 0; i < HYPER_LOGITS; i++)
-        logits[i] = args->workspace[row * HYPER_LOGITS + i] * scale *
-                        args->weights->scale[min_i32(i / HC_STREAMS, 2)] +
+        logits[i] = products[i] * scale * args->weights->scale[min_i32(i / HC_STREAMS, 2)] +
                     args->weights->base[i];
     for (int i = 0; i < HC_STREAMS; i++) {
         pre[i] = sigmoid(logits[i]) + args->hc_eps;
@@ -61,12 +60,12 @@ static void coefficients(const struct hyper_args *args, size_t row, const float 
     memcpy(args->merges[row].mix, mix, sizeof args->merges[row].mix);
 }
 
-static void draw_row(const struct hyper_args *args, size_t row) {
+static void draw_row(const struct hyper_args *args, size_t row, const float *products) {
     size_t hidden = args->hidden;
     const float *streams = (const float *)args->streams + row * HC_STREAMS * hidden;
     float pre[HC_STREAMS] = {0.25F, 0.25F, 0.25F, 0.25F};
     if (args->weights)
-        coefficients(args, row, streams, pre);
+        coefficients(args, row, streams, products, pre);
     float *input = (float *)args->block_input + row * hidden;
     memset(input, 0, hidden * sizeof(float));
     for (int i = 0; i < HC_STREAMS; i++)
@@ -77,12 +76,19 @@ static void draw_row(const struct hyper_args *args, size_t row) {
 void hyper_cpu(struct device *device, const struct hyper_args *args) {
     for (int32_t row = 0; row < args->rows; row++)
         merge_row(args, row);
-    if (args->weights)
-        linear_cpu(device,
-                   &(struct linear_args){
-                       .products = {{&args->weights->fn, args->streams, HC_STREAMS * args->hidden,
-                                     args->workspace, HYPER_LOGITS, .float_output = true}},
-                       .rows = args->rows});
-    for (int32_t row = 0; row < args->rows; row++)
-        draw_row(args, row);
+    enum { AT_ONCE = 64 };
+    int32_t width = HC_STREAMS * args->hidden;
+    for (int32_t first = 0; first < args->rows; first += AT_ONCE) {
+        float products[AT_ONCE][HYPER_LOGITS];
+        int32_t rows = min_i32(AT_ONCE, args->rows - first);
+        if (args->weights)
+            linear_cpu(device,
+                       &(struct linear_args){
+                           .products = {{&args->weights->fn,
+                                         (float *)args->streams + (size_t)first * width, width,
+                                         products, HYPER_LOGITS, .float_output = true}},
+                           .rows = rows});
+        for (int32_t r = 0; r < rows; r++)
+            draw_row(args, first + r, products[r]);
+    }
 }

@@ -49,8 +49,7 @@ static struct connection connected(struct rig *rig, size_t hidden, struct slice 
             .first = place == FIRST, .streams = streams, .merges = merges,
             .weights = place == LAST ? NULL : &weights,
             .norm_weight = put_bytes(rig, c.norm, hidden * sizeof(float)), .block_input = input,
-            .workspace =
-                poisoned(rig, hyper_workspace_floats(rows.count, (int32_t)hidden) * sizeof(float)),
+
             .rows = rows.count, .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS,
             .norm_eps = NORM_EPS, .hc_eps = HC_EPS);
     c.streams = get_elements(rig, streams, HC_STREAMS * count);

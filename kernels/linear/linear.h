@@ -25,15 +25,15 @@ struct product {
 /* The products share their rows, and none reads what another writes.
  *
  * Without `row_map`, output row r is made from input row r; with it, from row_map[r], divided by
- * `picks_per_input` if that is set. With `tiles`, which `sort` made of `rows` picks, each row takes
- * the matrix of its tile's expert. */
+ * `picks_per_input` if that is set. With `tiles`, which `sort` made of `picks` picks, the rows are
+ * those from `first_row` on in its order, and each takes the matrix of its tile's expert. */
 struct linear_args {
     struct product products[MAX_PRODUCTS];
     int32_t rows;
     float swiglu_limit;
     const int32_t *row_map;
     const struct expert_tile *tiles;
-    int32_t picks_per_input;
+    int32_t picks, first_row, picks_per_input;
 };
 
 DECLARE_OPERATION(linear);

@@ -6,7 +6,8 @@
 
 enum {
     HEADER_BYTES = 16,
-    ROWS_AT_ONCE = 64, /* inputs that stay in cache while each weight row is decoded once */
+    ROWS_AT_ONCE =
+        WIDE_TILE_ROWS, /* inputs that stay in cache while each weight row is decoded once */
 };
 
 static size_t value_bytes(const struct matrix *matrix) {
@@ -99,15 +100,19 @@ static void apply_to_tile(const struct linear_args *args, const struct product *
         apply(product, &rows, args->swiglu_limit);
 }
 
-_Static_assert((int)WIDE_TILE_ROWS <= (int)ROWS_AT_ONCE, "an expert's tile is one row set");
+static struct expert_tile clipped(const struct linear_args *args, struct expert_tile tile) {
+    int32_t first = max_i32(tile.first - args->first_row, 0);
+    return (struct expert_tile){
+        tile.expert, first, min_i32(tile.first + tile.count - args->first_row, args->rows) - first};
+}
 
 void linear_cpu(struct device *device, const struct linear_args *args) {
     (void)device;
     for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
         const struct product *product = &args->products[p];
         if (args->tiles) {
-            for (int32_t t = 0; t < expert_tile_count(args->rows, product->matrix->count); t++)
-                apply_to_tile(args, product, args->tiles[t]);
+            for (int32_t t = 0; t < expert_tile_count(args->picks, product->matrix->count); t++)
+                apply_to_tile(args, product, clipped(args, args->tiles[t]));
             continue;
         }
         for (int32_t first = 0; first < args->rows; first += ROWS_AT_ONCE)

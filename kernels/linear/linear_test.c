@@ -67,10 +67,11 @@ KERNEL_TEST(linear_clamps_the_gate_above_and_up_on_both_sides, ON_CPU) {
 
 KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
     static const struct problem PROBLEMS[] = {
-        {0, 1, 40, 128, false, false},     {0, 8, 37, 1152, false, true},
-        {0, 5, 72, 640, true, false},      {0, 9, 200, 384, false, false},
-        {0, 33, 88, 384, true, false},     {0, 70, 21, 256, false, true},
-        {0, 130, 3000, 128, false, false}, {0, 300, 2904, 256, true, false},
+        {0, 1, 40, 128, false, false},      {0, 8, 37, 1152, false, true},
+        {0, 5, 72, 640, true, false},       {0, 9, 200, 384, false, false},
+        {0, 33, 88, 384, true, false},      {0, 70, 21, 256, false, true},
+        {0, 130, 3000, 128, false, false},  {0, 300, 2904, 256, true, false},
+        {0, 1000, 4000, 128, false, false}, {0, 30, 5000, 128, false, false},
     };
     for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(PROBLEMS); i++) {
         struct problem problem = PROBLEMS[i % COUNT_OF(PROBLEMS)];
@@ -151,12 +152,18 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy)
     int32_t *order = poisoned(rig, id_bytes), *places = poisoned(rig, id_bytes);
     struct expert_tile *tiles = poisoned(rig, expert_tile_count(picks, EXPERTS) * sizeof *tiles);
     PERFORM(rig, sort, .expert_ids = put_bytes(rig, ids, id_bytes), .order = order,
-            .places = places, .tiles = tiles, .picks = picks, .experts = EXPERTS);
+            .places = places, .tiles = tiles, .workspace = poisoned(rig, SORT_WORKSPACE_BYTES),
+            .picks = picks, .experts = EXPERTS);
     void *input = random_elements(rig, (size_t)problem.rows * problem.inputs, 1);
     void *output = poisoned_elements(rig, picks * width);
-    PERFORM(rig, linear, {{&experts, input, problem.inputs, output, problem.outputs, false, 0}},
-            .rows = picks, .swiglu_limit = LIMIT, .row_map = order, .tiles = tiles,
-            .picks_per_input = PICKS);
+    for (int32_t number = 0, parts = 1 + problem.rows % 3; number < parts; number++) {
+        struct slice part = slice_of(picks, 1, parts, number);
+        PERFORM(rig, linear,
+                {{&experts, input, problem.inputs,
+                  element_at(&rig->device, output, part.first * width), problem.outputs, false, 0}},
+                .rows = part.count, .swiglu_limit = LIMIT, .row_map = order + part.first,
+                .tiles = tiles, .picks = picks, .first_row = part.first, .picks_per_input = PICKS);
+    }
     float *sorted = get_elements(rig, output, picks * width);
     places = get_bytes(rig, places, id_bytes);
     for (int32_t expert = EXPERTS - busy; expert < EXPERTS; expert++) {
@@ -173,11 +180,11 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy)
 }
 
 KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
-    static const int32_t ROWS[] = {0, 1, 15, 40, 113, 300};
+    static const int32_t ROWS[] = {0, 1, 15, 40, 62, 84, 113, 300};
     for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS); i++)
         check_experts(rig,
                       (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS],
-                                       rig->device.kind == DEVICE_CPU ? 24 : 296, 384, i % 2,
+                                       rig->device.kind == DEVICE_CPU ? 24 : 552, 384, i % 2,
                                        false},
                       i % 4 == 3 ? 1 : EXPERTS - 1);
 }

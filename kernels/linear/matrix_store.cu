@@ -1,4 +1,5 @@
-/* Rearranges stored rows into the layout of packed.cuh. A thread takes 16 weights of a row. */
+/* Rearranges stored rows into the layout of packed.cuh. A thread takes a quarter of a row's block.
+ */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/linear/packed.cuh"
 
@@ -20,14 +21,16 @@ __global__ void store_rows(store_job job) {
     size_t thread = size_t(blockIdx.x) * THREADS + threadIdx.x;
     if (thread < 2 && (!job.gated || int(thread) == job.half))
         job.scales[thread] = job.source.global_scale * Packing::FACTOR;
-    int groups = job.source.inputs / LANE_INPUTS;
+    int groups = 4 * job.source.inputs / Packing::INPUTS;
     int row = int(thread / groups), group = int(thread % groups);
     if (row >= job.source.rows)
         return;
-    int output = job.first_output + row;
-    int strip = job.gated ? output / 8 : output / 16, half = job.gated ? job.half : output / 8 % 2;
-    uint8_t *block = job.blocks + (size_t(strip) * (groups / 4) + group / 4) * Packing::BYTES;
-    Packing::encode(block, output % 8 * 4 + group % 4, half, job.source, row, group * LANE_INPUTS);
+    int output = job.first_output + row, place = job.gated ? 2 * output + job.half : output;
+    uint8_t *block =
+        job.blocks + (size_t(place / PANEL_OUTPUTS) * (groups / 4) + group / 4) * Packing::BYTES;
+    Packing::encode(block,
+                    {place / 2 % PANEL_STRIPS, place / 8 % 8 * 4 + group % 4, place % 2, job.gated},
+                    job.source, row, group * Packing::INPUTS / 4);
 }
 
 } // namespace
@@ -44,8 +47,8 @@ void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
                      args->first_output,
                      args->half,
                      m.gated};
-    size_t threads = size_t(args->source.rows) * (m.inputs / LANE_INPUTS);
     with_packing(m.format, [&](auto packing) {
+        size_t threads = size_t(args->source.rows) * (4 * m.inputs / packing.INPUTS);
         launch(gpu, store_rows<decltype(packing)>, round_up(threads, THREADS) / THREADS, THREADS,
                job);
     });

@@ -1,22 +1,23 @@
 /* How CUDA holds a matrix, and how each format becomes bf16 operands.
  *
- * A matrix is cut into strips of 16 outputs (in a gated matrix: 8 of the gate above the same 8 of
- * up), and a strip into blocks of 64 inputs, which follow one another in memory. Two global scales
- * a matrix, for the strips' upper and lower halves, come after all the blocks.
+ * A matrix is cut into panels of 64 outputs, and a panel into blocks of inputs, which follow one
+ * another in memory. Two global scales a matrix come after all the blocks.
  *
- * A block is four MMA steps with the weights as the A operand. Lane 4g + t owns inputs 16t to
- * 16t + 15 of the block and gives four to each step, so it reads a row's activations as 32
- * consecutive bytes and needs one NVFP4 scale a row. This fixes the order of every output's sum:
- * blocks ascending, steps ascending, one chain from zero, and the global scale at the end. */
+ * The weights are the A operand, and a panel is four strips of 16. Row g of strip s is output
+ * 8g + 2s and row g + 8 is the next, so that a lane ends with eight neighbours and stores them at
+ * once. In a gated matrix, of 32 outputs a panel, those rows are the gate and up of output 4g + s.
+ *
+ * Lane 4g + t owns quarter t of a block's inputs and gives four to each MMA step, so it reads a
+ * row's activations 16 bytes at a time, for a pair of steps. This fixes the order of every output's
+ * sum: blocks ascending, steps ascending, one chain from zero, and the global scale at the end. */
 #ifndef KERNELS_LINEAR_PACKED_CUH
 #define KERNELS_LINEAR_PACKED_CUH
 
 #include "kernels/cuda/tensor_core.cuh"
 #include "kernels/linear/matrix.h"
 
-constexpr int STRIP_OUTPUTS = 16, BLOCK_INPUTS = 64, LANE_INPUTS = 16;
+constexpr int PANEL_STRIPS = 4, PANEL_OUTPUTS = 64, PAIR_INPUTS = 32;
 
-/* The A operands of two steps: those that use 8 consecutive activations of each lane. */
 struct step_pair {
     uint4 first, second;
 };
@@ -32,19 +33,33 @@ __device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
     return product;
 }
 
+/* One half of a pair, twice. It costs nothing as an operand of multiply_pairs(). */
+template <int HALF>
+__device__ inline uint32_t doubled(uint32_t pair) {
+    uint16_t halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[HALF]));
+    return pair;
+}
+
+/* Where a quarter of one row's block of weights belongs. */
+struct weight_place {
+    int strip, lane, half;
+    bool gated;
+};
+
 /* Each format has:
- *     BYTES     of a block
- *     FACTOR    what its decoded weights must be multiplied by; it goes into the global scale
- *     decode    the calling lane's part of steps 2 * pair and 2 * pair + 1
- *     encode    one row's LANE_INPUTS weights from `first_input` on, into lane `lane`'s place in
- * the upper or lower half of a block */
+ *     INPUTS, BYTES  of a block
+ *     FACTOR         what its decoded weights must be multiplied by; it goes into the global scale
+ *     decode         the calling lane's part of one strip's steps 2 * pair and 2 * pair + 1
+ *     encode         INPUTS / 4 weights of a row, from `first_input` on */
 
 struct packed_bf16 {
-    static constexpr int BYTES = 2048;
+    static constexpr int INPUTS = 32, STRIP_BYTES = 1024, BYTES = PANEL_STRIPS * STRIP_BYTES;
     static constexpr float FACTOR = 1;
 
-    __device__ static step_pair decode(const uint8_t *block, int pair) {
-        const uint8_t *mine = block + pair * 1024 + lane_index() * 16;
+    __device__ static step_pair decode(const uint8_t *block, int strip, int, bool) {
+        const uint8_t *mine = block + strip * STRIP_BYTES + lane_index() * 16;
         return {load16(mine), load16(mine + 512)};
     }
 
@@ -55,11 +70,12 @@ struct packed_bf16 {
         return source.format == FORMAT_F16 ? bf16_round(f16_value(bits)) : bits;
     }
 
-    __device__ static void encode(uint8_t *block, int lane, int half, const matrix_rows &source,
+    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
                                   int row, int first_input) {
         size_t at = size_t(row) * source.inputs + first_input;
-        for (int i = 0; i < LANE_INPUTS / 2; i++)
-            *reinterpret_cast<uint32_t *>(block + i / 2 * 512 + lane * 16 + i % 2 * 8 + half * 4) =
+        uint8_t *mine = block + to.strip * STRIP_BYTES + to.lane * 16 + to.half * 4;
+        for (int i = 0; i < 4; i++)
+            *reinterpret_cast<uint32_t *>(mine + i / 2 * 512 + i % 2 * 8) =
                 rounded(source, at + 2 * i) | uint32_t(rounded(source, at + 2 * i + 1)) << 16;
     }
 };
@@ -67,93 +83,105 @@ struct packed_bf16 {
 /* Shifted into a bf16's fields, an e4m3 code reads as its value over 2^120. The scale, times 2^120,
  * is kept as the sum of two bf16s, so that a weight is rounded to bf16 once. */
 struct packed_fp8 {
-    static constexpr int CODE_BYTES = 1024, BYTES = CODE_BYTES + 16;
+    static constexpr int INPUTS = 64, CODE_BYTES = 4096, BYTES = CODE_BYTES + 32;
     static constexpr float FACTOR = 1;
+
+    /* A block has a scale for each FP8_ROWS outputs, of the gate and of up. */
+    __device__ static int scale_offset(int lane, int half, bool gated) {
+        return CODE_BYTES + 4 * (gated ? lane / 8 * 2 + half : lane / 4);
+    }
 
     /* Of the codes in bytes 1 and 3. */
     __device__ static uint32_t weights(uint32_t codes, uint32_t scale) {
         uint32_t small = (codes & 0x80008000) | (codes >> 4 & 0x07F007F0), pair;
         asm("fma.rn.bf16x2 %0, %1, %2, %3;"
             : "=r"(pair)
-            : "r"(small), "r"(__byte_perm(scale, 0, 0x1010)),
-              "r"(multiply_pairs(small, __byte_perm(scale, 0, 0x3232))));
+            : "r"(small), "r"(doubled<0>(scale)), "r"(multiply_pairs(small, doubled<1>(scale))));
         return pair;
     }
 
-    __device__ static uint4 row(uint32_t first, uint32_t second, uint32_t scale) {
+    __device__ static uint4 row(uint32_t first, uint32_t second, const uint8_t *scale_at) {
+        uint32_t scale = *reinterpret_cast<const uint32_t *>(scale_at);
         return {weights(first << 8, scale), weights(first, scale), weights(second << 8, scale),
                 weights(second, scale)};
     }
 
-    __device__ static step_pair decode(const uint8_t *block, int pair) {
-        uint4 codes = load16(block + pair * 512 + lane_index() * 16);
-        uint2 scales = *reinterpret_cast<const uint2 *>(block + CODE_BYTES);
-        return interleave(row(codes.x, codes.y, scales.x), row(codes.z, codes.w, scales.y));
+    __device__ static step_pair decode(const uint8_t *block, int strip, int pair, bool gated) {
+        uint4 codes = load16(block + strip * 1024 + pair * 512 + lane_index() * 16);
+        return interleave(row(codes.x, codes.y, block + scale_offset(lane_index(), 0, gated)),
+                          row(codes.z, codes.w, block + scale_offset(lane_index(), 1, gated)));
     }
 
-    __device__ static void encode(uint8_t *block, int lane, int half, const matrix_rows &source,
+    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
                                   int row, int first_input) {
         const uint32_t *codes = static_cast<const uint32_t *>(source.values) +
                                 (size_t(row) * source.inputs + first_input) / 4;
+        uint8_t *mine = block + to.strip * 1024 + to.lane * 16 + to.half * 8;
         for (int i = 0; i < 4; i++)
-            *reinterpret_cast<uint32_t *>(block + i / 2 * 512 + lane * 16 + half * 8 + i % 2 * 4) =
+            *reinterpret_cast<uint32_t *>(mine + i / 2 * 512 + i % 2 * 4) =
                 __byte_perm(codes[i], 0, 0x3120);
-        if (lane != 0)
+        if (to.lane % 4 != 0 || row % FP8_ROWS != 0)
             return;
         size_t at =
             size_t(row / FP8_ROWS) * (source.inputs / FP8_INPUTS) + first_input / FP8_INPUTS;
         float scale = static_cast<const float *>(source.scales)[at] * 0x1p120F;
-        reinterpret_cast<uint32_t *>(block + CODE_BYTES)[half] =
+        *reinterpret_cast<uint32_t *>(block + scale_offset(to.lane, to.half, to.gated)) =
             pack_pair(scale, scale - bf16_value(to_bf16(scale)));
     }
 };
 
 /* In bits 15 and 8 to 6 of a bf16, an e2m1 code reads as its value over 2^126. A word holds four
- * codes in each half, placed so that few shifts bring them there. A scale is kept as the five low
- * exponent bits and three mantissa bits of its magnitude times 2^118, a form without subnormals;
- * its sign goes into the codes, and a scale of zero clears them. The product is exact. */
+ * codes in each half: three that a shift brings there, and one in the bits left over, which one
+ * multiplication spreads.
+ *
+ * A scale is kept as the five low exponent bits and three mantissa bits of its magnitude times
+ * 2^118, a form without subnormals; its sign goes into the codes, and a scale of zero clears them.
+ * A word holds two strips' scales, the odd strip's rotated by 8 bits. The product is exact. */
 struct packed_nvfp4 {
-    static constexpr int CODE_BYTES = 512, BYTES = CODE_BYTES + 64;
+    static constexpr int INPUTS = 64, CODE_BYTES = 2048, BYTES = CODE_BYTES + 256;
     static constexpr float FACTOR = 0x1p8F;
-    static constexpr uint32_t SIGNS = 0x80008000, MAGNITUDES = 0x01C001C0;
+    static constexpr uint32_t FIELDS = 0x81C081C0;
 
-    __device__ static uint4 row(uint32_t codes, uint32_t scale) {
-        return {multiply_pairs(codes & (SIGNS | MAGNITUDES), scale),
-                multiply_pairs(codes << 3 & (SIGNS | MAGNITUDES), scale),
-                multiply_pairs((codes << 1 & SIGNS) | (codes << 6 & MAGNITUDES), scale),
-                multiply_pairs((codes << 2 & SIGNS) | (codes >> 3 & MAGNITUDES), scale)};
+    __device__ static int code_offset(int strip, int pair, int lane) {
+        return strip / 2 * 1024 + pair * 512 + lane * 16 + strip % 2 * 8;
     }
 
-    __device__ static step_pair decode(const uint8_t *block, int pair) {
-        uint4 codes = load16(block + lane_index() * 16);
-        uint32_t scales = reinterpret_cast<const uint16_t *>(block + CODE_BYTES)[lane_index()];
-        return interleave(row(pair ? codes.y : codes.x, __byte_perm(scales, 7, 0x4040) << 4),
-                          row(pair ? codes.w : codes.z, __byte_perm(scales, 7, 0x4141) << 4));
+    __device__ static uint4 row(uint32_t codes, uint32_t scale) {
+        return {multiply_pairs(codes & FIELDS, scale), multiply_pairs(codes << 3 & FIELDS, scale),
+                multiply_pairs(codes << 6 & FIELDS, scale),
+                multiply_pairs((codes >> 10 & 0x001B001B) * 0x4108 & FIELDS, scale)};
+    }
+
+    __device__ static step_pair decode(const uint8_t *block, int strip, int pair, bool) {
+        uint2 codes =
+            *reinterpret_cast<const uint2 *>(block + code_offset(strip, pair, lane_index()));
+        uint32_t word =
+            reinterpret_cast<const uint32_t *>(block + CODE_BYTES)[strip / 2 * WARP + lane_index()];
+        uint32_t scales = (__funnelshift_r(word, word, strip % 2 * 8) & 0x0FF00FF0) | 0x70007000;
+        return interleave(row(codes.x, doubled<0>(scales)), row(codes.y, doubled<1>(scales)));
     }
 
     __device__ static uint32_t arranged(uint32_t nibbles) {
-        constexpr int SIGN_BIT[4] = {15, 12, 14, 13}, MAGNITUDE_BIT[4] = {6, 3, 0, 9};
+        constexpr int BITS[4][4] = {{6, 7, 8, 15}, {3, 4, 5, 12}, {0, 1, 2, 9}, {13, 14, 10, 11}};
         uint32_t word = 0;
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            uint32_t code = nibbles >> 4 * i;
-            word |= ((code >> 3 & 1) << SIGN_BIT[i / 2] | (code & 7) << MAGNITUDE_BIT[i / 2])
-                    << i % 2 * 16;
-        }
+        for (int i = 0; i < 32; i++)
+            word |= (nibbles >> i & 1) << (BITS[i / 8][i % 4] + i / 4 % 2 * 16);
         return word;
     }
 
-    __device__ static void encode(uint8_t *block, int lane, int half, const matrix_rows &source,
+    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
                                   int row, int first_input) {
         size_t group = (size_t(row) * source.inputs + first_input) / NVFP4_INPUTS;
         uint8_t scale = static_cast<const uint8_t *>(source.scales)[group];
         for (int i = 0; i < 2; i++) {
             uint32_t nibbles = static_cast<const uint32_t *>(source.values)[2 * group + i];
-            *reinterpret_cast<uint32_t *>(block + lane * 16 + half * 8 + i * 4) =
+            *reinterpret_cast<uint32_t *>(block + code_offset(to.strip, i, to.lane) + to.half * 4) =
                 scale & 0x7F ? arranged(scale & 0x80 ? nibbles ^ 0x88888888 : nibbles) : 0;
         }
-        block[CODE_BYTES + lane * 2 + half] =
-            uint8_t(float_bits(e4m3_value(scale & 0x7F) * 0x1p118F) >> 20);
+        uint32_t bits = float_bits(e4m3_value(scale & 0x7F) * 0x1p118F) >> 20 & 0xFF;
+        atomicOr(reinterpret_cast<uint32_t *>(block + CODE_BYTES) + to.strip / 2 * WARP + to.lane,
+                 __funnelshift_l(bits, bits, 4 + 16 * to.half + to.strip % 2 * 8));
     }
 };
 
@@ -166,16 +194,21 @@ auto with_packing(matrix_format format, Action action) {
 }
 
 inline int block_bytes(matrix_format format) {
-    return with_packing(format, [](auto packing) { return decltype(packing)::BYTES; });
+    return with_packing(format, [](auto packing) { return packing.BYTES; });
 }
 
-inline int matrix_strips(const matrix &m) {
-    return ceil_div(m.outputs, m.gated ? STRIP_OUTPUTS / 2 : STRIP_OUTPUTS);
+inline int matrix_panels(const matrix &m) {
+    return ceil_div(m.outputs, m.gated ? PANEL_OUTPUTS / 2 : PANEL_OUTPUTS);
+}
+
+inline size_t panel_bytes(const matrix &m) {
+    return with_packing(
+        m.format, [&](auto packing) { return size_t(m.inputs / packing.INPUTS) * packing.BYTES; });
 }
 
 /* Of one of the `count` matrices. */
 inline size_t packed_bytes(const matrix &m) {
-    return size_t(matrix_strips(m)) * (m.inputs / BLOCK_INPUTS) * block_bytes(m.format);
+    return matrix_panels(m) * panel_bytes(m);
 }
 
 /* [count][2] */

@@ -28,8 +28,7 @@ __device__ void write(bf16 *to, const octet &piece) {
 }
 
 __device__ void write(float *to, const octet &piece) {
-    reinterpret_cast<float4 *>(to)[0] = {piece[0], piece[1], piece[2], piece[3]};
-    reinterpret_cast<float4 *>(to)[1] = {piece[4], piece[5], piece[6], piece[7]};
+    store_octet(to, piece);
 }
 
 __device__ void write(bf16 *to, float piece) {

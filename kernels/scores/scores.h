@@ -8,6 +8,8 @@
 
 #define SCORE_SCALE 0.015625F /* 1 / sqrt(INDEX_HEADS * INDEX_DIM) */
 
+enum { PEAK_POOLS = 16 };
+
 /* Covers rows [first_row, first_row + rows) of the batch; the arrays below begin at first_row. */
 struct scores_args {
     struct batch batch;
@@ -18,7 +20,10 @@ struct scores_args {
     const struct pool_range *ranges;
     const void *pool_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
     float *scores;          /* [rows][stride], from the range's first pool; past it, anything */
-    int32_t stride;         /* a multiple of PAGE_POOLS, and at least every count */
+    /* NULL, or [rows][stride / PEAK_POOLS]: for each run of pools that begins in the range, NaN or
+     * no less than any of their scores. NaN if one of those is. */
+    float *peaks;
+    int32_t stride; /* a multiple of PAGE_POOLS, and at least every count */
 };
 
 DECLARE_OPERATION(scores);

@@ -16,10 +16,14 @@ void scores_cpu(struct device *device, const struct scores_args *args) {
         int32_t slot = args->batch.places[args->first_row + row].slot;
         for (int32_t i = 0; i < args->ranges[row].count; i++) {
             size_t pool = paged_pool(&args->batch, slot, args->ranges[row].first + i);
-            args->scores[row * args->stride + i] =
+            size_t at = row * args->stride + i;
+            float value = args->scores[at] =
                 score((const float *)args->queries + row * INDEX_HEADS * INDEX_DIM,
                       args->head_weights + row * INDEX_HEADS,
                       (const float *)args->pool_cache + pool * INDEX_DIM);
+            if (args->peaks &&
+                (i % PEAK_POOLS == 0 || isnan(value) || value > args->peaks[at / PEAK_POOLS]))
+                args->peaks[at / PEAK_POOLS] = value;
         }
     }
 }

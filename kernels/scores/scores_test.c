@@ -30,13 +30,24 @@ static struct scored scored(struct rig *rig, struct slice rows, int32_t first_po
           *weights = host_normals(rig, (size_t)ROWS * INDEX_HEADS, 1);
     size_t first = rows.first, count = rows.count;
     float *scores = poisoned(rig, count * STRIDE * sizeof *scores);
+    float *peaks = poisoned(rig, count * STRIDE / PEAK_POOLS * sizeof *peaks);
     PERFORM(rig, scores, .batch = batch, .first_row = rows.first, .rows = rows.count,
             .queries = put_elements(rig, queries + first * QUERY, count * QUERY),
             .head_weights =
                 put_bytes(rig, weights + first * INDEX_HEADS, count * sizeof(float[INDEX_HEADS])),
             .ranges = put_bytes(rig, ranges + first, count * sizeof *ranges), .pool_cache = keys,
-            .scores = scores, .stride = STRIDE);
-    return (struct scored){get_bytes(rig, scores, count * STRIDE * sizeof *scores), ranges + first};
+            .scores = scores, .peaks = peaks, .stride = STRIDE);
+    scores = get_bytes(rig, scores, count * STRIDE * sizeof *scores);
+    peaks = get_bytes(rig, peaks, count * STRIDE / PEAK_POOLS * sizeof *peaks);
+    for (size_t row = 0; row < count; row++)
+        for (size_t at = row * STRIDE; at + PEAK_POOLS <= row * STRIDE + ranges[first + row].count;
+             at += PEAK_POOLS) {
+            float peak = scores[at];
+            for (size_t i = 1; i < PEAK_POOLS; i++)
+                peak = fmaxf(peak, scores[at + i]);
+            assert_same_floats(&peaks[at / PEAK_POOLS], &peak, 1);
+        }
+    return (struct scored){scores, ranges + first};
 }
 
 KERNEL_TEST(scores_count_a_pool_once_its_last_token_is_in, ON_CPU) {

@@ -36,6 +36,7 @@ PORTABLE void write_chosen(const struct chosen *chosen, size_t place, int32_t po
 
 struct select_args {
     const float *scores;             /* [rows][stride], from the range's first pool */
+    const float *peaks;              /* NULL, or as `scores` writes them: they spare most reads */
     const struct pool_range *ranges; /* [rows]; no count exceeds the stride */
     struct chosen chosen;
     struct candidate *workspace; /* SELECT_WORKSPACE_BYTES */

@@ -77,6 +77,14 @@ struct trial {
     struct candidate *expected; /* [rows][k] */
 };
 
+static float *put_peaks(struct rig *rig, const float *scores, size_t count) {
+    float *peaks = host_zeros(rig, count / PEAK_POOLS, sizeof *peaks);
+    for (size_t i = 0; i < count; i++)
+        if (i % PEAK_POOLS == 0 || isnan(scores[i]) || scores[i] > peaks[i / PEAK_POOLS])
+            peaks[i / PEAK_POOLS] = scores[i];
+    return put_bytes(rig, peaks, count / PEAK_POOLS * sizeof *peaks);
+}
+
 /* Row r has pattern r modulo PATTERNS, from `first_pattern` on. Rows past the first round repeat
  * it. Whatever lies past a row's range would win if it were read. */
 static struct trial make_trial(struct rig *rig, int32_t rows, int32_t count, int32_t k,
@@ -101,7 +109,8 @@ static struct trial make_trial(struct rig *rig, int32_t rows, int32_t count, int
             entries[i] = (struct candidate){ranges[row].first + i, scores[row * stride + i]};
         sorted_choice(entries, count, k, expected + row * k);
     }
-    return (struct trial){{.scores = put_bytes(rig, scores, rows * stride * sizeof *scores),
+    return (struct trial){{.peaks = put_peaks(rig, scores, rows * stride),
+                           .scores = put_bytes(rig, scores, rows * stride * sizeof *scores),
                            .ranges = put_bytes(rig, ranges, rows * sizeof *ranges),
                            .chosen.candidates = poisoned(rig, sizeof *expected * rows * k),
                            .workspace = poisoned(rig, SELECT_WORKSPACE_BYTES),
@@ -128,14 +137,15 @@ static void check_chosen(struct rig *rig, struct chosen chosen, const struct can
     }
 }
 
-/* Each number of rows takes another kernel. */
+/* Few rows and many take other kernels, and each runs with peaks and without. */
 static void check_select(struct rig *rig, int32_t count, int32_t k) {
-    static const int32_t ROWS[] = {3, PATTERNS, WIDE_SELECT_ROWS + 1};
+    static const int32_t ROWS[] = {3, PATTERNS, WIDE_SELECT_ROWS + 1, WIDE_SELECT_ROWS + 1};
     struct trial trial = make_trial(
         rig, rig->device.kind == DEVICE_CPU ? PATTERNS : WIDE_SELECT_ROWS + 1, count, k, count);
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         struct select_args args = trial.args;
         args.rows = min_i32(ROWS[i], args.rows);
+        args.peaks = i % 2 ? args.peaks : NULL;
         args.chosen =
             i == 0 ? (struct chosen){.picks = poisoned(rig, sizeof(int32_t) * args.rows * k)}
                    : (struct chosen){.candidates =

@@ -17,7 +17,7 @@ struct storage {
 };
 
 struct score_row {
-    const float *scores;
+    const float *scores, *peaks;
     int count;
 
     /* Calls visit(score, index) for the calling thread's share. */
@@ -41,6 +41,38 @@ struct score_row {
 #pragma unroll 4
         for (at = whole + threadIdx.x; at < count; at += THREADS)
             visit(scores[at], at);
+    }
+
+    /* The same, but it may leave out scores below `least`. Four lanes read a run of pools. */
+    template <class Visit>
+    __device__ void each_from(float least, Visit visit) const {
+        constexpr int AHEAD = 4;
+        if (!peaks)
+            return each(visit);
+        for (int first = threadIdx.x / WARP * AHEAD * WARP; first * PEAK_POOLS < count;
+             first += AHEAD * THREADS) {
+            unsigned wanted[AHEAD];
+#pragma unroll
+            for (int j = 0; j < AHEAD; j++) {
+                int run = first + j * WARP + lane_index();
+                wanted[j] = run * PEAK_POOLS < count && !(peaks[run] < least);
+            }
+#pragma unroll
+            for (int j = 0; j < AHEAD; j++) {
+                unsigned runs = __ballot_sync(ALL_LANES, wanted[j]);
+                for (int skipped = lane_index() / 4; skipped < __popc(runs); skipped += WARP / 4) {
+                    int at = (first + j * WARP + __fns(runs, 0, skipped + 1)) * PEAK_POOLS +
+                             lane_index() % 4 * 4;
+                    alignas(16) float group[4];
+                    *reinterpret_cast<float4 *>(group) =
+                        __ldcs(reinterpret_cast<const float4 *>(scores + at));
+#pragma unroll
+                    for (int i = 0; i < 4; i++)
+                        if (at + i < count)
+                            visit(group[i], at + i);
+                }
+            }
+        }
     }
 };
 
@@ -68,7 +100,7 @@ __device__ int collect(storage &shared, const score_row &row, uint64_t floor) {
         shared.count = 0;
     __syncthreads();
     float least = key_score(uint32_t(floor >> 32));
-    row.each([&](float score, int index) {
+    row.each_from(least, [&](float score, int index) {
         if (score < least) /* never true of a NaN, or between zeros */
             return;
         if (uint64_t rank = choice_rank(score, index); rank >= floor)
@@ -119,7 +151,9 @@ __global__ __launch_bounds__(THREADS, 4) void choose_streaming(select_args args)
     __syncthreads();
     await_inputs();
     pool_range range = args.ranges[blockIdx.x];
-    score_row row = {args.scores + size_t(blockIdx.x) * args.stride, range.count};
+    size_t first = size_t(blockIdx.x) * args.stride;
+    score_row row = {args.scores + first, args.peaks ? args.peaks + first / PEAK_POOLS : nullptr,
+                     range.count};
     int wanted = min(args.k, row.count), survivors;
     uint64_t floor = row.count > CAPACITY ? sampled_floor(shared, row, args.k) : 0;
     while ((survivors = collect(shared, row, floor)) < wanted || survivors > CAPACITY)

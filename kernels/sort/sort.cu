@@ -1,6 +1,6 @@
-/* A counting sort in one launch. Each thread block counts all the picks for itself, and places
- * THREADS of them: after those of lower experts, of earlier blocks, of earlier warps, and of lower
- * lanes. */
+/* A counting sort. A thread block places THREADS picks: after those of lower experts, of earlier
+ * blocks, of earlier warps, and of lower lanes. Of a few picks, each block counts all for itself.
+ * Many are first counted in slices, and a block then counts only its own slice. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -8,8 +8,11 @@ namespace {
 
 constexpr int THREADS = MAX_EXPERTS; /* a thread an expert, while counts are scanned */
 
+constexpr int MOST_IN_ONE_SLICE = 32768;
+
 struct sort_job : sort_args {
     device_fault *fault;
+    int slices, slice_picks;
 };
 
 __device__ int expert_of(const sort_job &job, int pick) {
@@ -21,14 +24,46 @@ __device__ void write_tiles(const sort_args &args, int expert, int first, int co
     int tile_rows = expert_tile_rows(args.picks, args.experts);
     prefix tiles = block_prefix<THREADS>(ceil_div(count, tile_rows));
     expert_tile *tile = args.tiles + tiles.before;
-    for (int done = 0; done < count; done += tile_rows)
-        *tile++ = {expert, first + done, min(tile_rows, count - done)};
+    for (int done = 0, rows = even_tile_rows(count, tile_rows); done < count; done += rows)
+        *tile++ = {expert, first + done, min(rows, count - done)};
     int all = expert_tile_count(args.picks, args.experts);
     for (int unused = tiles.total + threadIdx.x; unused < all; unused += THREADS)
         args.tiles[unused] = {};
 }
 
-__global__ __launch_bounds__(THREADS) void sort_picks(sort_job args) {
+template <class Visit>
+__device__ void each_in_slice(const sort_job &job, int slice, Visit visit) {
+    int end = min((slice + 1) * job.slice_picks, job.picks);
+#pragma unroll 8
+    for (int pick = slice * job.slice_picks + threadIdx.x; pick < end; pick += THREADS)
+        visit(pick, expert_of(job, pick));
+}
+
+__global__ __launch_bounds__(THREADS) void count_slices(sort_job job) {
+    __shared__ int counts[MAX_EXPERTS];
+    counts[threadIdx.x] = 0;
+    await_inputs();
+    __syncthreads();
+    each_in_slice(job, blockIdx.x, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
+    __syncthreads();
+    job.workspace[blockIdx.x * MAX_EXPERTS + threadIdx.x] = counts[threadIdx.x];
+}
+
+__device__ void add_other_slices(const sort_job &job, int mine, int *earlier, int *rest) {
+    int lanes = THREADS / job.experts, expert = threadIdx.x % job.experts, before = 0, after = 0;
+    if (job.slices == 1 || int(threadIdx.x) / job.experts >= lanes)
+        return;
+#pragma unroll 8
+    for (int slice = threadIdx.x / job.experts; slice < job.slices; slice += lanes) {
+        int count = job.workspace[slice * MAX_EXPERTS + expert];
+        before += slice < mine ? count : 0;
+        after += slice > mine ? count : 0;
+    }
+    atomicAdd(&earlier[expert], before);
+    atomicAdd(&rest[expert], after);
+}
+
+__global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
     __shared__ int earlier[MAX_EXPERTS], rest[MAX_EXPERTS];
     __shared__ alignas(16) uint8_t in_warp[MAX_EXPERTS][THREADS / WARP];
     int thread = threadIdx.x, first_pick = blockIdx.x * THREADS, pick = first_pick + thread;
@@ -38,9 +73,11 @@ __global__ __launch_bounds__(THREADS) void sort_picks(sort_job args) {
     await_inputs();
     __syncthreads();
 
-#pragma unroll 8
-    for (int other = thread; other < args.picks; other += THREADS)
-        atomicAdd((other < first_pick ? earlier : rest) + expert_of(args, other), 1);
+    int slice = first_pick / args.slice_picks;
+    add_other_slices(args, slice, earlier, rest);
+    each_in_slice(args, slice, [&](int other, int expert) {
+        atomicAdd((other < first_pick ? earlier : rest) + expert, 1);
+    });
     int expert = pick < args.picks ? expert_of(args, pick) : -1;
     if (expert == 0 && args.expert_ids[pick] != 0)
         *args.fault = FAULT_EXPERT_ID;
@@ -67,5 +104,11 @@ __global__ __launch_bounds__(THREADS) void sort_picks(sort_job args) {
 } // namespace
 
 void sort_cuda(device *gpu, const sort_args *args) {
-    launch(gpu, sort_picks, ceil_div(args->picks, THREADS), THREADS, sort_job{*args, gpu->fault});
+    sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE};
+    if (job.picks > MOST_IN_ONE_SLICE) {
+        job.slice_picks = THREADS * ceil_div(job.picks, THREADS * SORT_SLICES);
+        job.slices = ceil_div(job.picks, job.slice_picks);
+        launch(gpu, count_slices, job.slices, THREADS, job);
+    }
+    launch(gpu, sort_picks, ceil_div(job.picks, THREADS), THREADS, job);
 }

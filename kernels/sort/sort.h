@@ -3,8 +3,9 @@
 #define KERNELS_SORT_SORT_H
 
 #include "kernels/operation.h"
+#include "proto/limits.h"
 
-enum { NARROW_TILE_ROWS = 8, WIDE_TILE_ROWS = 64 };
+enum { NARROW_TILE_ROWS = 8, WIDE_TILE_ROWS = 72 };
 
 /* `count` entries of the order, from `first` on, that all picked `expert`. */
 struct expert_tile {
@@ -26,11 +27,20 @@ PORTABLE int32_t expert_tile_capacity(int32_t picks, int32_t experts) {
     return picks / NARROW_TILE_ROWS + experts;
 }
 
+/* An expert's tiles are as few as can be, and about equal in whole eights of rows. */
+PORTABLE int32_t even_tile_rows(int32_t count, int32_t tile_rows) {
+    return 8 * ceil_div(count, 8 * max_i32(ceil_div(count, tile_rows), 1));
+}
+
+enum { SORT_SLICES = 64 };
+#define SORT_WORKSPACE_BYTES (sizeof(int32_t) * SORT_SLICES * MAX_EXPERTS)
+
 struct sort_args {
     const int32_t *expert_ids; /* [picks]; one out of range counts as 0, with FAULT_EXPERT_ID */
     int32_t *order;            /* [picks]: their indices, by expert and then ascending */
     int32_t *places;           /* [picks]: where each is in the order */
     struct expert_tile *tiles; /* [expert_tile_count()], in order; unused ones are all zero */
+    int32_t *workspace;        /* SORT_WORKSPACE_BYTES */
     int32_t picks, experts;
 };
 

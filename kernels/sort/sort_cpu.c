@@ -18,9 +18,10 @@ void sort_cpu(struct device *device, const struct sort_args *args) {
     memset(tile, 0, expert_tile_count(args->picks, args->experts) * sizeof *tile);
     for (int32_t expert = 0, first = 0; expert < args->experts; first += counts[expert++]) {
         next[expert] = first;
-        for (int32_t done = 0; done < counts[expert]; done += tile_rows)
-            *tile++ = (struct expert_tile){expert, first + done,
-                                           min_i32(tile_rows, counts[expert] - done)};
+        int32_t rows = even_tile_rows(counts[expert], tile_rows);
+        for (int32_t done = 0; done < counts[expert]; done += rows)
+            *tile++ =
+                (struct expert_tile){expert, first + done, min_i32(rows, counts[expert] - done)};
     }
     for (int32_t pick = 0; pick < args->picks; pick++) {
         args->places[pick] = next[expert_of(device, args, pick)]++;

@@ -8,6 +8,7 @@ static struct sort_args start_sort(struct rig *rig, const int32_t *ids, int32_t 
         .order = poisoned(rig, bytes),
         .places = poisoned(rig, bytes),
         .tiles = poisoned(rig, expert_tile_count(picks, experts) * sizeof(struct expert_tile)),
+        .workspace = poisoned(rig, SORT_WORKSPACE_BYTES),
         .picks = picks,
         .experts = experts};
     rig->device.ops->sort(&rig->device, &args);
@@ -57,7 +58,7 @@ KERNEL_TEST(sort_is_stable_and_its_tiles_cover_each_expert, ON_BOTH) {
 KERNEL_TEST(sort_reports_ids_out_of_range, ON_BOTH) {
     static const int32_t BAD[] = {-1, 288, INT32_MAX, INT32_MIN};
     for (size_t i = 0; i < 2 * COUNT_OF(BAD); i++) {
-        int32_t picks = i % 2 ? 20000 : 8, *ids = host_zeros(rig, picks, sizeof *ids);
+        int32_t picks = i % 2 ? 40000 : 8, *ids = host_zeros(rig, picks, sizeof *ids);
         for (int32_t pick = 0; pick < picks; pick++)
             ids[pick] = random_int(rig, 288);
         ids[picks - 2] = BAD[i / 2];

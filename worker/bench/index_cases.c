@@ -48,6 +48,8 @@ static void time_index(struct bench *bench, int32_t rows, int32_t pools) {
             case_noise(bench, NOISE_BF16, (size_t)batch.table_pages * PAGE_POOLS * INDEX_DIM),
         .scores = (float *)work.select.scores,
         .stride = pools};
+    work.select.peaks = work.scores.peaks =
+        case_memory(bench, sizeof(float) * rows * pools / PEAK_POOLS);
     time_and_report(bench, (struct timed_work){issue_index, &work, COLD, 0});
 }
 

@@ -32,6 +32,7 @@ static void time_sort(struct bench *bench, int32_t rows) {
         .order = case_memory(bench, picks * sizeof(int32_t)),
         .places = case_memory(bench, picks * sizeof(int32_t)),
         .tiles = case_memory(bench, expert_tile_count(picks, EXPERTS) * sizeof(struct expert_tile)),
+        .workspace = case_memory(bench, SORT_WORKSPACE_BYTES),
         .picks = picks,
         .experts = EXPERTS};
     time_and_report(bench, (struct timed_work){issue_sort, &args, REPEATED, 0});
@@ -103,23 +104,21 @@ static void dense_decode(struct bench *bench) {
 
 static void time_delta(struct bench *bench, enum delta_rule rule) {
     size_t channels = (size_t)HEADS * KDA_DIM;
-    struct delta_args args = {
-        .batch = case_sequence(bench, 0, CHUNK),
-        .rule = rule,
-        .output_gate = case_noise(bench, NOISE_BF16, CHUNK * channels),
-        .betas = case_noise(bench, NOISE_FLOAT, (size_t)CHUNK * HEADS),
-        .beta_stride = HEADS,
-        .heads = HEADS,
-        .key_heads = HEADS,
-        .weights = {case_noise(bench, NOISE_FLOAT, 3 * channels * CONV_TAPS),
-                    case_noise(bench, NOISE_FLOAT, HEADS), case_noise(bench, NOISE_FLOAT, channels),
-                    case_noise(bench, NOISE_FLOAT, KDA_DIM)},
-        .gate_lower_bound = -5,
-        .norm_eps = 1e-5F,
-        .slots = case_memory(bench, delta_slot_bytes(HEADS, 2)),
-        .output = case_memory(bench, 2 * channels * CHUNK),
-        .workspace =
-            case_memory(bench, bench->gpu.ops->delta_workspace_bytes(CHUNK / DELTA_CHUNK, HEADS))};
+    struct delta_args args = {.batch = case_sequence(bench, 0, CHUNK),
+                              .rule = rule,
+                              .output_gate = case_noise(bench, NOISE_BF16, CHUNK * channels),
+                              .betas = case_noise(bench, NOISE_FLOAT, (size_t)CHUNK * HEADS),
+                              .beta_stride = HEADS,
+                              .heads = HEADS,
+                              .key_heads = HEADS,
+                              .weights = {case_noise(bench, NOISE_FLOAT, 3 * channels * CONV_TAPS),
+                                          case_noise(bench, NOISE_FLOAT, HEADS),
+                                          case_noise(bench, NOISE_FLOAT, channels),
+                                          case_noise(bench, NOISE_FLOAT, KDA_DIM)},
+                              .gate_lower_bound = -5,
+                              .norm_eps = 1e-5F,
+                              .slots = case_memory(bench, delta_slot_bytes(HEADS, 2)),
+                              .output = case_memory(bench, 2 * channels * CHUNK)};
     size_t inputs = (size_t)CHUNK * delta_width(&args);
     args.inputs = case_noise(bench, NOISE_BF16, inputs);
     time_and_report(bench, (struct timed_work){issue_delta, &args, COLD,

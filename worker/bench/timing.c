@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/cuda/probe.h"
-
 enum { SWEEP_BYTES = 256 << 20, CALLS_A_GRAPH = 100, MIN_REPLAYS = 3, MAX_REPLAYS = 101 };
 static const double REPLAY_BUDGET_US = 300000;
 
@@ -52,9 +50,7 @@ static void issue_products(struct bench *bench, void *flops) {
 }
 
 static void issue_copy(struct bench *bench, void *memory) {
-    note_error(&bench->gpu,
-               cudaMemcpyAsync((char *)memory + 4L * SWEEP_BYTES, memory, 4L * SWEEP_BYTES,
-                               cudaMemcpyDeviceToDevice, bench->gpu.stream));
+    echo_part(&bench->gpu, memory, 4L * SWEEP_BYTES, 2, 0);
 }
 
 void open_timing(struct bench *bench) {

@@ -63,10 +63,12 @@ struct workload hyper_workload(struct device *gpu, const struct hyper_args *args
 }
 
 static int32_t experts_used(struct device *gpu, const struct linear_args *args, int32_t experts) {
-    int32_t count = expert_tile_count(args->rows, experts), used = 0;
+    int32_t count = expert_tile_count(args->picks, experts), used = 0;
     struct expert_tile *tiles = fetched(gpu, args->tiles, count, sizeof *tiles);
     for (int32_t i = 0; i < count; i++)
-        used += tiles[i].count > 0 && (i == 0 || tiles[i].expert != tiles[i - 1].expert);
+        used += tiles[i].count > 0 && tiles[i].first >= args->first_row &&
+                tiles[i].first < args->first_row + args->rows &&
+                (i == 0 || tiles[i].expert != tiles[i - 1].expert);
     free(tiles);
     return used;
 }

@@ -9,10 +9,9 @@ static void connect(struct pass *pass, const struct hyper_weights *weights, cons
     const struct scratch *scratch = pass->scratch;
     RUN(pass, hyper, .block_output = scratch->block_output, .first = first,
         .streams = scratch->streams, .merges = scratch->merges, .weights = weights,
-        .norm_weight = norm, .block_input = scratch->block_input,
-        .workspace = scratch->hyper_workspace, .rows = pass->rows, .hidden = shape->hidden,
-        .sinkhorn_rounds = shape->sinkhorn_rounds, .norm_eps = shape->norm_eps,
-        .hc_eps = shape->hc_eps);
+        .norm_weight = norm, .block_input = scratch->block_input, .rows = pass->rows,
+        .hidden = shape->hidden, .sinkhorn_rounds = shape->sinkhorn_rounds,
+        .norm_eps = shape->norm_eps, .hc_eps = shape->hc_eps);
 }
 
 static void run_layer(struct pass *pass, int32_t index) {

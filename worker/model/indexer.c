@@ -43,8 +43,9 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
             .queries = element_at(pass->device, scratch->index_queries,
                                   (size_t)turn.first * INDEX_HEADS * INDEX_DIM),
             .head_weights = scratch->head_weights + first_row * INDEX_HEADS, .ranges = ranges,
-            .pool_cache = cache->pools, .scores = scratch->scores, .stride = stride);
-        RUN(pass, select, .scores = scratch->scores, .ranges = ranges,
+            .pool_cache = cache->pools, .scores = scratch->scores, .peaks = scratch->peaks,
+            .stride = stride);
+        RUN(pass, select, .scores = scratch->scores, .peaks = scratch->peaks, .ranges = ranges,
             .chosen = chosen_from(chosen, turn.first * k), .workspace = scratch->select_workspace,
             .rows = turn.count, .stride = stride, .k = (int32_t)k);
     }

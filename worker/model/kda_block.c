@@ -33,7 +33,7 @@ void kda_block(struct pass *pass, const struct kda_weights *weights,
         .key_heads = share->kda_heads.count, .weights = weights->delta,
         .gate_lower_bound = share->shape.gate_lower_bound, .norm_eps = share->shape.norm_eps,
         .slots = cache->slots, .slot_stride_bytes = pass->cache->slot_bytes,
-        .output = heads.mine[0], .workspace = scratch->workspace);
+        .output = heads.mine[0]);
     all_gather(pass, &heads);
     project_output(pass, &weights->output, scratch->head_outputs);
 }

@@ -20,7 +20,8 @@ static void run_experts(struct pass *pass, struct product product, int32_t picks
     RUN(pass, linear, {product}, .rows = expert_picks(pass),
         .swiglu_limit = pass->share->shape.swiglu_limit,
         .row_map = picks_per_input ? pass->scratch->moe.order : NULL,
-        .tiles = pass->scratch->moe.tiles, .picks_per_input = picks_per_input);
+        .tiles = pass->scratch->moe.tiles, .picks = expert_picks(pass),
+        .picks_per_input = picks_per_input);
 }
 
 static struct gather gather_activations(const struct pass *pass, bool with_shared) {
@@ -39,8 +40,8 @@ void routed_experts(struct pass *pass, const struct mlp_weights *experts,
     const struct share *share = pass->share;
     const struct moe_scratch *scratch = &pass->scratch->moe;
     RUN(pass, sort, .expert_ids = scratch->expert_ids, .order = scratch->order,
-        .places = scratch->places, .tiles = scratch->tiles, .picks = expert_picks(pass),
-        .experts = share->shape.experts);
+        .places = scratch->places, .tiles = scratch->tiles, .workspace = scratch->sort_workspace,
+        .picks = expert_picks(pass), .experts = share->shape.experts);
     struct gather activations = gather_activations(pass, shared);
     run_experts(pass,
                 product_of(&experts->gate_up, pass->scratch->block_input, activations.mine[0]),

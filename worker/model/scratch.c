@@ -26,16 +26,11 @@ static void lay_out_kda(const struct layout *layout, struct scratch *scratch) {
     const struct share *share = layout->share;
     struct kda_scratch *kda = &scratch->kda;
     size_t channels = share->kda_outputs.mine.count;
-    /* A span also covers the open chunk before it, and rounds up. */
-    int32_t chunks = share->assignment.max_rows / DELTA_CHUNK + 2 * share->assignment.slots;
     kda->inputs = take_rows(layout, DELTA_INPUTS * channels);
     kda->low_ranks = take_rows(layout, (size_t)2 * KDA_DIM);
     kda->output_gate = take_rows(layout, channels);
     kda->betas = take_word_rows(layout, share->shape.kda_heads);
     kda->head_outputs = take_rows(layout, share->kda_outputs.total);
-    kda->workspace =
-        arena_take(layout->arena, 1,
-                   layout->device->ops->delta_workspace_bytes(chunks, share->kda_heads.count));
 }
 
 static void lay_out_dsa(const struct layout *layout, struct scratch *scratch) {
@@ -56,6 +51,7 @@ static void lay_out_dsa(const struct layout *layout, struct scratch *scratch) {
     size_t most = MAX_SCORE_BYTES / sizeof(float);
     dsa->score_capacity = all_scores < most ? all_scores : most;
     dsa->scores = arena_take(layout->arena, dsa->score_capacity, sizeof(float));
+    dsa->peaks = arena_take(layout->arena, dsa->score_capacity / PEAK_POOLS, sizeof(float));
     dsa->select_workspace = arena_take(layout->arena, 1, SELECT_WORKSPACE_BYTES);
 }
 
@@ -68,6 +64,7 @@ static void lay_out_moe(const struct layout *layout, struct scratch *scratch) {
     moe->expert_ids = take_word_rows(layout, picks);
     moe->order = take_word_rows(layout, picks);
     moe->places = take_word_rows(layout, picks);
+    moe->sort_workspace = arena_take(layout->arena, 1, SORT_WORKSPACE_BYTES);
     moe->tiles = arena_take(
         layout->arena, expert_tile_capacity((int32_t)(layout->rows * picks), share->shape.experts),
         sizeof(struct expert_tile));
@@ -115,7 +112,7 @@ void scratch_lay_out(struct scratch *scratch, const struct share *share,
     scratch->block_input = take_rows(&layout, hidden);
     scratch->block_output = take_rows(&layout, hidden);
     scratch->merges = arena_take(arena, layout.rows, sizeof(struct hyper_merge));
-    scratch->hyper_workspace = take_word_rows(&layout, hyper_workspace_floats(1, hidden));
+
     scratch->gather_capacity = gather_capacity(&layout);
     scratch->gather_staging = arena_take(arena, 1, scratch->gather_capacity);
 

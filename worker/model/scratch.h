@@ -9,14 +9,14 @@
 enum { LOGIT_ROWS = 64 }; /* that are gathered at once */
 
 struct kda_scratch {
-    void *inputs, *low_ranks, *output_gate, *workspace, *head_outputs;
+    void *inputs, *low_ranks, *output_gate, *head_outputs;
     float *betas;
 };
 
 struct dsa_scratch {
     void *low_queries, *latents, *pool_inputs, *queries, *attended, *head_outputs;
     void *index_queries;
-    float *head_weights, *scores;
+    float *head_weights, *scores, *peaks;
     size_t score_capacity; /* floats: at least one row's */
     struct candidate *select_workspace;
     int32_t *picks;
@@ -24,7 +24,7 @@ struct dsa_scratch {
 
 struct moe_scratch {
     float *logits, *weights;
-    int32_t *expert_ids, *order, *places;
+    int32_t *expert_ids, *order, *places, *sort_workspace;
     struct expert_tile *tiles;
     void *activations, *shared_activations, *expert_outputs;
 };
@@ -32,7 +32,7 @@ struct moe_scratch {
 struct scratch {
     void *streams, *block_input, *block_output;
     struct hyper_merge *merges;
-    float *hyper_workspace;
+
     void *gather_staging;
     size_t gather_capacity; /* bytes */
     struct kda_scratch kda;

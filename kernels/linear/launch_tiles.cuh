@@ -1,0 +1,141 @@
+/* The one product kernel, and the choice of its tiling. Each format compiles it in a file of its
+ * own. */
+#ifndef KERNELS_LINEAR_LAUNCH_TILES_CUH
+#define KERNELS_LINEAR_LAUNCH_TILES_CUH
+
+#include <algorithm>
+
+#include "kernels/linear/tile_loader.cuh"
+#include "kernels/linear/tile_multiplier.cuh"
+
+template <class Packing, class Tiling>
+__global__
+__launch_bounds__(Tiling::THREADS,
+                  Tiling::RESIDENT) void linear_tiles(const __grid_constant__ linear_job job) {
+    auto &ring = shared_as<tile_ring<Packing, Tiling>>();
+    if (threadIdx.x < ring.STAGES) {
+        ring.filled[threadIdx.x].init(tile_loader<Packing, Tiling>::ARRIVALS);
+        ring.emptied[threadIdx.x].init(Tiling::MULTIPLIERS);
+        fence_before_bulk();
+    }
+    __syncthreads();
+    constexpr bool CROWDED = Tiling::MULTIPLIERS == 8;
+    if (uniform_warp_index() >= Tiling::MULTIPLIERS) {
+        if constexpr (CROWDED)
+            shrink_registers<40>();
+        tile_loader<Packing, Tiling>(job).run();
+    } else {
+        if constexpr (CROWDED)
+            grow_registers<232>();
+        tile_multiplier<Packing, Tiling>(job).run();
+    }
+}
+
+/* With few rows, speed is bytes in flight: small tiles, several to a multiprocessor. */
+using strip_tiling = tiling<1, HEIGHTS<1>, 1, 1, 1, 128, 4>;
+using narrow_tiling = tiling<1, HEIGHTS<1>, 4, 1, 1, 128, 4>;
+using window_tiling = tiling<1, HEIGHTS<2, 4>, 4, 1, 2, 128, 1>;
+using square_tiling = tiling<4, HEIGHTS<2, 4, 6, 8>, 2, 2, 4, 64, 1>;
+template <class Packing>
+using wide_tiling = tiling<4, HEIGHTS<4, 6, 7, 8>, 4, 2, 4, Packing::INPUTS, 1>;
+template <class Packing>
+using expert_tiling = tiling<4, HEIGHTS<2, 4, 6, 7, 8, 9>, 8, 1, 4, Packing::INPUTS, 1>;
+
+static_assert(narrow_tiling::ROWS == NARROW_TILE_ROWS);
+static_assert(expert_tiling<packed_bf16>::ROWS == WIDE_TILE_ROWS);
+
+template <class Packing>
+class tile_launcher {
+  public:
+    tile_launcher(device *gpu, const linear_job &job) : gpu(gpu), job(job) {
+    }
+
+    void launch_dense() {
+        if constexpr (Packing::BYTES == packed_bf16::BYTES)
+            consider<strip_tiling>();
+        consider<narrow_tiling>();
+        consider<window_tiling>();
+        consider<square_tiling>();
+        consider<wide_tiling<Packing>>();
+        (this->*best.launch)(best.tile_rows);
+    }
+
+    void launch_experts(int tile_rows) {
+        if (tile_rows == NARROW_TILE_ROWS)
+            launch_as<narrow_tiling>(tile_rows);
+        else
+            launch_as<expert_tiling<Packing>>(tile_rows);
+    }
+
+  private:
+    device *gpu;
+    linear_job job;
+    struct {
+        float cycles = INFINITY;
+        int tile_rows;
+        void (tile_launcher::*launch)(int);
+    } best;
+
+    /* Returns the number of tiles. */
+    template <class Tiling>
+    int lay_out(int tile_rows) {
+        int panels = 0;
+        for (int p = 0; p < job.part_count; p++) {
+            linear_part &part = job.parts[p];
+            const linear_part &last = job.parts[max_i32(p - 1, 0)];
+            bool apart = part.input != last.input || part.input_stride != last.input_stride ||
+                         part.inputs != last.inputs || part.group_panels || last.group_panels;
+            part.first_panel = apart ? round_up(panels, Tiling::PANELS) : panels;
+            panels = part.first_panel + part.panels;
+        }
+        job.columns = ceil_div(panels * PANEL_STRIPS, Tiling::STRIPS);
+        job.tile_rows = tile_rows;
+        if (!job.tiles)
+            job.row_tiles = ceil_div(job.rows, tile_rows);
+        return job.columns * job.row_tiles;
+    }
+
+    /* Estimates the busiest multiprocessor's cycles for a pair of steps, from rates measured on an
+     * H100: an MMA holds a tensor core for 6 and its successor for 24, L2 gives 36 bytes a cycle,
+     * and a lone warp on a tensor core idles between stages. */
+    template <class Tiling>
+    void consider() {
+        constexpr float DECODE = Packing::BYTES == packed_bf16::BYTES ? 3 : 18;
+        constexpr float STRIP_BYTES =
+            float(Packing::BYTES) * PAIR_INPUTS / Packing::INPUTS / PANEL_STRIPS;
+        for (int octets = 1; octets <= Tiling::OCTETS; octets++) {
+            if (!(Tiling::HEIGHTS >> octets & 1))
+                continue;
+            int tile_rows = 8 * octets * Tiling::DOWN,
+                tiles = ceil_div(lay_out<Tiling>(tile_rows), gpu->multiprocessors);
+            float warp = Tiling::WARP_STRIPS * (12 * octets + DECODE) + 2 * octets;
+            float busy = std::max(
+                warp * Tiling::MULTIPLIERS / 4,
+                (Tiling::STRIPS * STRIP_BYTES + 2.0F * PAIR_INPUTS * min_i32(tile_rows, job.rows)) /
+                    36);
+            float alone = std::max(warp, 48.0F) + 100.0F * PAIR_INPUTS / Tiling::DEPTH;
+            float cycles = std::max(tiles * busy, ceil_div(tiles, Tiling::RESIDENT) * alone);
+            if (cycles < best.cycles)
+                best = {cycles, tile_rows, &tile_launcher::launch_as<Tiling>};
+        }
+    }
+
+    /* A block that stays loads its next tile while it stores the last. */
+    template <class Tiling>
+    void launch_as(int tile_rows) {
+        int tiles = lay_out<Tiling>(tile_rows);
+        launch(gpu, linear_tiles<Packing, Tiling>,
+               Tiling::RESIDENT == 1 ? min_i32(tiles, gpu->multiprocessors) : tiles,
+               Tiling::THREADS, job, sizeof(tile_ring<Packing, Tiling>));
+    }
+};
+
+template <class Packing>
+void launch_tiles(device *gpu, const linear_job &job) {
+    if (job.tiles)
+        tile_launcher<Packing>(gpu, job).launch_experts(job.tile_rows);
+    else
+        tile_launcher<Packing>(gpu, job).launch_dense();
+}
+
+#endif

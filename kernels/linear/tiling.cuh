@@ -1,0 +1,134 @@
+/* How a call's products are cut into tiles of outputs by rows. The tiling decides only who computes
+ * an output: the order of its sum is that of packed.cuh. */
+#ifndef KERNELS_LINEAR_TILING_CUH
+#define KERNELS_LINEAR_TILING_CUH
+
+#include <bit>
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/pipeline.cuh"
+#include "kernels/linear/packed.cuh"
+
+struct linear_part {
+    const uint8_t *weights;
+    const float *scales;
+    const bf16 *input;
+    void *output;
+    int input_stride, output_stride;
+    int inputs, outputs, panels, group_panels;
+    int first_panel; /* among all the parts'; only parts with the same input share a tile */
+    bool gated, float_output;
+};
+
+struct linear_job {
+    linear_part parts[MAX_PRODUCTS];
+    int part_count, first_row, rows, picks_per_input;
+    int columns, row_tiles, tile_rows;
+    float swiglu_limit;
+    const int32_t *row_map;
+    const expert_tile *tiles;
+};
+
+/* Lays a job out and launches it. With `tiles`, the caller sets `row_tiles` and `tile_rows`. */
+template <class Packing>
+void launch_tiles(device *gpu, const linear_job &job);
+
+/* ACROSS x DOWN warps multiply, each WARP_STRIPS strips by up to OCTETS times 8 rows, while LOADERS
+ * more fill a ring of stages, each DEPTH inputs deep. Bit n of HEIGHTS says that there is code for
+ * n octets. */
+template <int WARP_STRIPS_, int HEIGHTS_, int ACROSS_, int DOWN_, int LOADERS_, int DEPTH_,
+          int RESIDENT_>
+struct tiling {
+    static constexpr int WARP_STRIPS = WARP_STRIPS_, HEIGHTS = HEIGHTS_, ACROSS = ACROSS_,
+                         DOWN = DOWN_;
+    static constexpr int LOADERS = LOADERS_, DEPTH = DEPTH_, RESIDENT = RESIDENT_;
+    static constexpr int OCTETS = std::bit_width(unsigned(HEIGHTS)) - 1,
+                         MULTIPLIERS = ACROSS * DOWN;
+    static constexpr int STRIPS = WARP_STRIPS * ACROSS, ROWS = 8 * OCTETS * DOWN;
+    static constexpr int PANELS = (STRIPS + PANEL_STRIPS - 1) / PANEL_STRIPS;
+    static constexpr int THREADS = WARP * (MULTIPLIERS + LOADERS);
+    template <int HEIGHT>
+    static constexpr int NEXT_LOWER = std::bit_width(unsigned(HEIGHTS | 1) % (1 << HEIGHT)) - 1;
+};
+
+template <int... OCTETS>
+constexpr int HEIGHTS = (... | (1 << OCTETS));
+
+template <class Packing, class Tiling>
+struct tile_ring {
+    static constexpr int BLOCKS = Tiling::DEPTH / Packing::INPUTS,
+                         PAIRS = Tiling::DEPTH / PAIR_INPUTS;
+    /* Less than a panel is for bf16 alone, whose strips lie apart. */
+    static constexpr bool WHOLE_PANELS = Tiling::STRIPS >= PANEL_STRIPS;
+    static constexpr int BLOCK_BYTES = WHOLE_PANELS ? Packing::BYTES : packed_bf16::STRIP_BYTES;
+
+    struct alignas(128) stage {
+        /* Odd pairs swap each two rows, so that a row's pieces arrive without a bank conflict. */
+        uint4 inputs[PAIRS][Tiling::ROWS][4];
+        uint8_t weights[Tiling::PANELS][BLOCKS][BLOCK_BYTES];
+    };
+    static constexpr int BUDGET_BYTES =
+        Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 200 * 1024 / Tiling::RESIDENT;
+    static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
+    static_assert(STAGES >= 2);
+
+    stage stages[STAGES];
+    signal filled[STAGES], emptied[STAGES];
+};
+
+/* A panel of a part. It may lie past the part's last, as padding. */
+struct panel_place {
+    const linear_part &part;
+    int panel;
+
+    __device__ bool real() const {
+        return panel < part.panels;
+    }
+};
+
+struct tile_place {
+    int first_strip;
+    bool unused = false; /* as are all after it */
+    expert_tile rows;    /* from the call's first row; none if the tile is to be skipped */
+
+    /* The tiles that run together share a dense matrix's weights and cover a band of rows,
+     * whose inputs then stay in L2; or they share an expert's rows. */
+    __device__ tile_place(const linear_job &job, int strips, int index) {
+        constexpr int BAND_TILES = 24;
+        if (job.tiles) {
+            expert_tile whole = job.tiles[index / job.columns];
+            int first = max(whole.first - job.first_row, 0);
+            first_strip = index % job.columns * strips;
+            unused = whole.count == 0;
+            rows = {whole.expert, first,
+                    min(whole.first + whole.count - job.first_row, job.rows) - first};
+            return;
+        }
+        int band = index / (BAND_TILES * job.columns), within = index % (BAND_TILES * job.columns);
+        int height = min(BAND_TILES, job.row_tiles - band * BAND_TILES);
+        int first = (band * BAND_TILES + within % height) * job.tile_rows;
+        first_strip = within / height * strips;
+        rows = {0, first, min(job.tile_rows, job.rows - first)};
+    }
+
+    __device__ panel_place panel_of(const linear_job &job, int strip) const {
+        int panel = (first_strip + strip) / PANEL_STRIPS, p = 0;
+        while (p + 1 < job.part_count && job.parts[p + 1].first_panel <= panel)
+            p++;
+        return {job.parts[p], panel - job.parts[p].first_panel};
+    }
+};
+
+/* Calls visit(tile, whether it is the first) for the calling thread block's tiles. */
+template <class Tiling, class Visit>
+__device__ inline void each_tile(const linear_job &job, Visit visit) {
+    for (int index = blockIdx.x; index < job.columns * job.row_tiles; index += gridDim.x) {
+        tile_place tile(job, Tiling::STRIPS, index);
+        if (tile.unused)
+            return;
+        if (tile.rows.count > 0)
+            visit(tile, index == int(blockIdx.x));
+    }
+}
+
+#endif
