@@ -14,6 +14,7 @@
 #include "kernels/latent/latent.h"
 #include "kernels/linear/linear.h"
 #include "kernels/lookup/lookup.h"
+#include "kernels/norm/norm.h"
 #include "kernels/route/route.h"
 #include "kernels/sample/sample.h"
 #include "kernels/scores/scores.h"
@@ -36,6 +37,8 @@ struct device_ops {
     struct status (*free_bytes)(struct device *, uint64_t *bytes);
     /* A source from allocate_host() must stay as it is until the device is idle. */
     void (*upload)(struct device *, void *to, const void *from, size_t bytes);
+    /* Within device memory. */
+    void (*copy)(struct device *, void *to, const void *from, size_t bytes);
     /* Waits for the work before it. */
     void (*download)(struct device *, void *to, const void *from, size_t bytes);
     struct status (*poll)(struct device *, bool *idle);
@@ -59,6 +62,7 @@ struct device_ops {
     void (*lookup)(struct device *, const struct lookup_args *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
     void (*merge)(struct device *, const struct merge_args *);
+    void (*norm)(struct device *, const struct norm_args *);
     void (*route)(struct device *, const struct route_args *);
     void (*sample)(struct device *, const struct sample_args *);
     void (*scores)(struct device *, const struct scores_args *);

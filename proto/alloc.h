@@ -4,6 +4,7 @@
 #define PROTO_ALLOC_H
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/status.h"
 
@@ -12,6 +13,13 @@ static inline void *allocate(size_t count, size_t item_bytes) {
     void *memory = calloc(count ? count : 1, item_bytes);
     INVARIANT(memory != NULL);
     return memory;
+}
+
+static inline void *duplicate(const void *items, size_t count, size_t item_bytes) {
+    void *copy = allocate(count, item_bytes);
+    if (count > 0)
+        memcpy(copy, items, count * item_bytes);
+    return copy;
 }
 
 static inline void *reallocate(void *memory, size_t count, size_t item_bytes) {

@@ -29,6 +29,11 @@ enum {
     MAX_STOP_TOKENS = 16,
     MAX_SLOTS = 256,       /* sequences that hold state at once */
     MAX_STEP_ROWS = 16384, /* rows in one step, over all its sequences */
+    MAX_SNAPSHOTS = 1024,  /* states that the prefix cache keeps */
+    WINDOW_ROWS = 32,      /* drafts fill a decode window up to this many */
+    MAX_DRAFTS = 15,       /* of one sequence in one step */
+    MAX_ALTERNATIVES = 20, /* likeliest tokens reported for a row */
+    MAX_BIASES = 512,      /* tokens whose logits a request shifts */
     MAX_PAGES = 1 << 22,
     MAX_MESSAGE_BYTES = 4 << 20,
 };
@@ -36,7 +41,8 @@ enum {
 enum {
     PAGE_TOKENS = 256, /* a page holds these tokens' latents and pools, in every DSA layer */
     PAGE_POOLS = PAGE_TOKENS / POOL_TOKENS,
-    DELTA_CHUNK = 16, /* the delta rule's chunks are aligned to multiples of this position */
+    DELTA_CHUNK = 16,   /* the delta rule's chunks are aligned to multiples of this position */
+    MAX_OPEN_ROWS = 48, /* that a sequence may have past its stored state */
 };
 
 #endif

@@ -1,17 +1,51 @@
 #include "proto/message.h"
 
-#include <stdlib.h>
+#include "proto/alloc.h"
+
+struct segment_result read_segment_result(struct result_reader *reader,
+                                          const struct segment *segment) {
+    const struct step_result *result = reader->result;
+    struct segment_result part = {reader->outputs, segment->output_rows, reader->alternatives, {0}};
+    if (is_window(segment)) {
+        if (reader->drafted < result->drafted_count &&
+            result->drafted[reader->drafted].segment == reader->segment)
+            part.drafted = result->drafted[reader->drafted++];
+        part.outputs = 1 + part.drafted.kept;
+    }
+    reader->segment++;
+    reader->outputs += part.outputs;
+    reader->alternatives += part.outputs * segment->alternatives;
+    return part;
+}
+
+struct step_result step_result_copy(const struct step_result *result) {
+    struct step_result copy = *result;
+    copy.tokens = duplicate(result->tokens, result->count, sizeof *copy.tokens);
+    copy.logprobs = duplicate(result->logprobs, result->count, sizeof *copy.logprobs);
+    copy.drafted = duplicate(result->drafted, result->drafted_count, sizeof *copy.drafted);
+    copy.alternatives =
+        duplicate(result->alternatives, result->alternative_count, sizeof *copy.alternatives);
+    return copy;
+}
+
+void step_result_free(struct step_result *result) {
+    free(result->tokens);
+    free(result->logprobs);
+    free(result->drafted);
+    free(result->alternatives);
+    *result = (struct step_result){0};
+}
 
 void message_free(struct message *message) {
     if (message->kind == MESSAGE_PLAN) {
         free(message->plan.segments);
         free(message->plan.tokens);
         free(message->plan.pages);
+        free(message->plan.copies);
+        free(message->plan.biases);
         message->plan = (struct step_plan){0};
     } else if (message->kind == MESSAGE_RESULT) {
-        free(message->result.tokens);
-        free(message->result.logprobs);
-        message->result = (struct step_result){0};
+        step_result_free(&message->result);
     }
 }
 

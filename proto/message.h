@@ -25,6 +25,7 @@
 
 enum {
     PROTOCOL_VERSION = 1,
+    STEPS_IN_FLIGHT = 2, /* a plan may be sent before the last one's result */
     HEARTBEAT_MS = 250,
     SILENCE_MS = 4000,
     NAME_BYTES = 128,
@@ -43,7 +44,11 @@ struct hello {
     char memory_id[NAME_BYTES]; /* equal for workers that draw on the same memory */
     uint64_t shape_fingerprint;
     uint64_t tensors_fingerprint; /* of every tensor's name, type and shape */
+    uint64_t build_fingerprint;   /* of the worker's program */
 };
+
+/* What unquantised projections are turned into at load. */
+enum dense_format { DENSE_STORED, DENSE_FP8, DENSE_NVFP4 };
 
 struct assignment {
     int32_t rank, ranks;
@@ -53,6 +58,8 @@ struct assignment {
     int32_t tokens;     /* head rows from this one on have no token and are never sampled */
     bool shares_device; /* some two ranks of the group use one GPU */
     bool times_splits;  /* READY is to carry timings */
+    bool drafts;        /* the MTP layer is to be loaded, if there is one */
+    enum dense_format dense;
 };
 
 /* How the other ranks reach this one: opaque to the coordinator, and possibly empty. */
@@ -61,17 +68,20 @@ struct address {
     uint8_t bytes[ADDRESS_BYTES];
 };
 
-/* The rank will use weight_bytes + scratch_bytes + slots * slot_bytes + pages * page_bytes. */
+/* The rank will use weight_bytes + scratch_bytes + (slots + snapshots) * slot_bytes + pages *
+ * page_bytes. */
 struct offer {
     uint64_t weight_bytes, scratch_bytes, slot_bytes, page_bytes;
     uint64_t available_bytes; /* of its memory_id, less a reserve */
     struct address address;
+    bool predicts; /* it has the MTP layer */
 };
 
 struct start {
     int32_t pages;
     int32_t ranks;
     struct address addresses[MAX_RANKS];
+    int32_t snapshots;
 };
 
 struct progress {
@@ -89,19 +99,31 @@ struct ready {
     struct split_timing rows, pools; /* of a prompt's chunk, and of a decode window */
 };
 
+/* Zero is neutral for everything after `choice`. kernels/sample/sample.h gives the arithmetic. */
 struct sampling {
     float temperature; /* 0 is greedy */
     float top_p;
     uint64_t seed;
     int32_t choice;
+    int32_t top_k;
+    float min_p;
+    float presence_penalty, frequency_penalty, repetition_penalty;
 };
 
-enum { TOKEN_SAMPLED = -1 };
+struct token_value {
+    int32_t token;
+    float value;
+};
+
+enum { TOKEN_SAMPLED = -1, POSITION_NEXT = -1, ALL_SETTLED = 0 };
 
 /* Consecutive rows of one sequence. A slot appears at most once in a plan. */
 struct segment {
     int32_t slot;
-    int32_t position; /* of the first row: 0 starts the slot afresh, else the slot's length */
+    /* Of the first row: 0 starts the slot afresh, and otherwise it lies between the slot's stored
+     * state and its length. POSITION_NEXT is its length, and makes the first token the one that it
+     * sampled last, so that a step can be planned before the last one's result is known. */
+    int32_t position;
     int32_t rows;
     /* Pages appended to the slot's table before the step. The table must then cover every row. */
     int32_t new_pages;
@@ -109,8 +131,39 @@ struct segment {
      * row's; for the last row it is `last_target`, which may be TOKEN_SAMPLED. */
     int32_t output_rows;
     int32_t last_target;
+    /* The stored state moves up to the last chunk boundary at or before this position, or with
+     * ALL_SETTLED the segment's end. Rows past it can be undone. */
+    int32_t settled;
+    /* Either makes it a window, whose rows after the first are drafts that the worker fills in:
+     * `copies` tokens from the context if it repeats, else `predictions` from the MTP layer. Rows
+     * beyond those are dropped. Each row samples, and a draft is kept while it is what was sampled.
+     */
+    int32_t predictions, copies;
+    int32_t alternatives;  /* for each output row */
+    int32_t prompt_tokens; /* the tokens after these count as generated, for penalties */
+    int32_t biases;        /* in a sequence's first segment in this slot */
     struct sampling sampling;
 };
+
+static inline bool is_window(const struct segment *segment) {
+    return segment->predictions > 0 || segment->copies > 0;
+}
+
+enum copy_kind {
+    COPY_SAVE,    /* a slot's state to a snapshot */
+    COPY_RESTORE, /* a snapshot to a slot, whose page table is emptied */
+    COPY_PAGE,
+};
+
+struct cache_copy {
+    enum copy_kind kind;
+    int32_t from, to;
+};
+
+enum { MAX_COPIES = 4 * MAX_SLOTS };
+
+/* Two schedules of the routed experts' sums, with the same bits. */
+enum expert_form { EXPERTS_BY_SIZE, EXPERTS_STREAMED, EXPERTS_TILED };
 
 enum index_split {
     INDEX_SPLIT_NONE,
@@ -130,6 +183,18 @@ struct step_plan {
     /* With INDEX_SPLIT_ROWS, rank r picks pools for rows [row_bounds[r], row_bounds[r + 1]).
      * Entries past the last rank equal token_count. */
     int32_t row_bounds[MAX_RANKS + 1];
+    enum expert_form expert_form;
+    int32_t copy_count, bias_count;
+    struct cache_copy *copies;  /* made in this order, before the rows */
+    struct token_value *biases; /* each segment's in turn */
+};
+
+/* What came of a window's drafts. It gives 1 + `kept` outputs. */
+struct drafted {
+    int32_t segment;
+    int32_t offered, kept;
+    int32_t tokens[MAX_DRAFTS]; /* that were offered; then zeros */
+    bool copied;
 };
 
 struct step_result {
@@ -139,7 +204,28 @@ struct step_result {
     int32_t count;
     int32_t *tokens; /* each segment's output rows in turn */
     float *logprobs; /* NaN where the row's logits were not all finite */
+    int32_t drafted_count, alternative_count;
+    struct drafted *drafted;          /* by segment, for the windows that were offered any */
+    struct token_value *alternatives; /* each output row's in turn, with log-probabilities */
 };
+
+/* Walks a result segment by segment. Start it with `.result` alone. */
+struct result_reader {
+    const struct step_result *result;
+    int32_t segment, outputs, drafted, alternatives; /* passed so far */
+};
+
+struct segment_result {
+    int32_t first_output, outputs, first_alternative;
+    struct drafted drafted;
+};
+
+struct segment_result read_segment_result(struct result_reader *reader,
+                                          const struct segment *segment);
+
+/* The copy owns its arrays, until step_result_free(). */
+struct step_result step_result_copy(const struct step_result *result);
+void step_result_free(struct step_result *result);
 
 enum message_kind {
     MESSAGE_HELLO,

@@ -27,13 +27,6 @@ static struct status check_ids(const char *name, const int32_t *ids, size_t coun
     return status_ok();
 }
 
-static void *duplicate(const void *items, size_t count, size_t item_bytes) {
-    void *copy = allocate(count, item_bytes);
-    if (count > 0)
-        memcpy(copy, items, count * item_bytes);
-    return copy;
-}
-
 static struct status take_text(const char *name, const char *text, char *out, size_t capacity) {
     size_t length = strlen(text);
     if (length >= capacity)
@@ -61,6 +54,7 @@ static struct status take_hello(const Wire__Hello *in, struct hello *hello) {
     hello->pid = in->pid;
     hello->shape_fingerprint = in->shape_fingerprint;
     hello->tensors_fingerprint = in->tensors_fingerprint;
+    hello->build_fingerprint = in->build_fingerprint;
     /* Another version may know other devices, and must still be told that it differs. */
     if (in->protocol == PROTOCOL_VERSION)
         TRY(check_range("device", in->device, DEVICE_CPU, DEVICE_CUDA));
@@ -77,6 +71,7 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
     TRY(check_range("slots", in->slots, 1, MAX_SLOTS));
     TRY(check_range("context", in->context, 1, MAX_CONTEXT));
     TRY(check_range("tokens", in->tokens, 1, MAX_VOCABULARY));
+    TRY(check_range("dense", in->dense, DENSE_STORED, DENSE_NVFP4));
     *assignment = (struct assignment){.rank = in->rank,
                                       .ranks = in->ranks,
                                       .max_rows = in->max_rows,
@@ -84,7 +79,9 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
                                       .context = in->context,
                                       .tokens = in->tokens,
                                       .shares_device = in->shares_device,
-                                      .times_splits = in->times_splits};
+                                      .times_splits = in->times_splits,
+                                      .drafts = in->drafts,
+                                      .dense = (enum dense_format)in->dense};
     return status_ok();
 }
 
@@ -97,13 +94,16 @@ static struct status take_offer(const Wire__Offer *in, struct offer *offer) {
     offer->slot_bytes = in->slot_bytes;
     offer->page_bytes = in->page_bytes;
     offer->available_bytes = in->available_bytes;
+    offer->predicts = in->predicts;
     return take_address(in->address, &offer->address);
 }
 
 static struct status take_start(const Wire__Start *in, struct start *start) {
     TRY(check_range("pages", in->pages, 1, MAX_PAGES));
     TRY(check_range("the number of addresses", (int64_t)in->n_addresses, 1, MAX_RANKS));
+    TRY(check_range("snapshots", in->snapshots, 0, MAX_SNAPSHOTS));
     start->pages = in->pages;
+    start->snapshots = in->snapshots;
     start->ranks = (int32_t)in->n_addresses;
     for (int32_t rank = 0; rank < start->ranks; rank++)
         TRY(take_address(in->addresses[rank], &start->addresses[rank]));
@@ -123,22 +123,79 @@ static struct status take_timing(const Wire__SplitTiming *in, struct split_timin
     return status_ok();
 }
 
+static struct status check_sampling(const Wire__Segment *in) {
+    TRY(check_range("choice", in->choice, 0, INT32_MAX));
+    TRY(check_range("top_k", in->top_k, 0, INT32_MAX));
+    TRY(check_number("temperature", in->temperature, 0, FLT_MAX));
+    TRY(check_number("top_p", in->top_p, 0, 1));
+    TRY(check_number("min_p", in->min_p, 0, 1));
+    TRY(check_number("presence_penalty", in->presence_penalty, -FLT_MAX, FLT_MAX));
+    TRY(check_number("frequency_penalty", in->frequency_penalty, -FLT_MAX, FLT_MAX));
+    return check_number("repetition_penalty", in->repetition_penalty, 0, FLT_MAX);
+}
+
+static struct status check_drafts(const Wire__Segment *in) {
+    if (in->predictions == 0 && in->copies == 0)
+        return status_ok();
+    TRY(check_range("a window's rows", in->rows, 2, 1 + MAX_DRAFTS));
+    TRY(check_range("a window's output_rows", in->output_rows, in->rows, in->rows));
+    TRY(check_range("a window's last_target", in->last_target, TOKEN_SAMPLED, TOKEN_SAMPLED));
+    TRY(check_range("predictions", in->predictions, 0, in->rows - 1));
+    return check_range("copies", in->copies, 0, in->rows - 1);
+}
+
 static struct status check_segment(const Wire__Segment *in) {
     TRY(check_range("slot", in->slot, 0, MAX_SLOTS - 1));
     TRY(check_range("rows", in->rows, 1, MAX_STEP_ROWS));
-    TRY(check_range("position", in->position, 0, MAX_CONTEXT - in->rows));
+    TRY(check_range("position", in->position, POSITION_NEXT, MAX_CONTEXT - in->rows));
     TRY(check_range("new_pages", in->new_pages, 0, MAX_CONTEXT / PAGE_TOKENS));
     TRY(check_range("output_rows", in->output_rows, 0, in->rows));
     TRY(check_range("last_target", in->last_target, TOKEN_SAMPLED, MAX_VOCABULARY - 1));
-    TRY(check_range("choice", in->choice, 0, INT32_MAX));
-    TRY(check_number("temperature", in->temperature, 0, FLT_MAX));
-    return check_number("top_p", in->top_p, 0, 1);
+    TRY(check_range("settled", in->settled, 0, MAX_CONTEXT));
+    TRY(check_range("alternatives", in->alternatives, 0, MAX_ALTERNATIVES));
+    TRY(check_range("prompt_tokens", in->prompt_tokens, 0, MAX_CONTEXT));
+    TRY(check_range("biases", in->biases, 0, MAX_BIASES));
+    TRY(check_drafts(in));
+    return check_sampling(in);
+}
+
+static size_t pair_count(const Wire__TokenValues *in) {
+    return in != NULL ? in->n_tokens : 0;
+}
+
+static struct status check_token_values(const char *name, const Wire__TokenValues *in) {
+    if (in == NULL)
+        return status_ok();
+    if (in->n_values != in->n_tokens)
+        return status_error(STATUS_INVALID, "%s have %zu values for %zu tokens", name, in->n_values,
+                            in->n_tokens);
+    for (size_t i = 0; i < in->n_values; i++)
+        TRY(status_within(check_number("a value", in->values[i], -FLT_MAX, FLT_MAX), "%s", name));
+    return status_within(check_ids("a token", in->tokens, in->n_tokens, MAX_VOCABULARY), "%s",
+                         name);
+}
+
+static struct token_value *take_token_values(const Wire__TokenValues *in) {
+    struct token_value *pairs = allocate(pair_count(in), sizeof *pairs);
+    for (size_t i = 0; i < pair_count(in); i++)
+        pairs[i] = (struct token_value){in->tokens[i], in->values[i]};
+    return pairs;
+}
+
+static struct status check_copies(const Wire__Plan *in) {
+    TRY(check_range("the number of copies", (int64_t)in->n_copies, 0, MAX_COPIES));
+    for (size_t i = 0; i < in->n_copies; i++) {
+        TRY(check_range("a copy's kind", in->copies[i]->kind, COPY_SAVE, COPY_PAGE));
+        TRY(check_range("a copy's source", in->copies[i]->source, 0, MAX_PAGES - 1));
+        TRY(check_range("a copy's target", in->copies[i]->target, 0, MAX_PAGES - 1));
+    }
+    return status_ok();
 }
 
 static struct status check_segments(const Wire__Plan *in) {
     TRY(check_range("the number of segments", (int64_t)in->n_segments, 1, MAX_SLOTS));
     bool slot_seen[MAX_SLOTS] = {false};
-    size_t rows = 0, pages = 0;
+    size_t rows = 0, pages = 0, biases = 0;
     for (size_t i = 0; i < in->n_segments; i++) {
         const Wire__Segment *segment = in->segments[i];
         struct status status = check_segment(segment);
@@ -149,7 +206,11 @@ static struct status check_segments(const Wire__Plan *in) {
         slot_seen[segment->slot] = true;
         rows += (size_t)segment->rows;
         pages += (size_t)segment->new_pages;
+        biases += (size_t)segment->biases;
     }
+    if (biases != pair_count(in->biases))
+        return status_error(STATUS_INVALID, "%zu biases where the segments have %zu",
+                            pair_count(in->biases), biases);
     if (rows != in->n_tokens)
         return status_error(STATUS_INVALID, "%zu tokens for %zu rows", in->n_tokens, rows);
     if (pages != in->n_pages)
@@ -184,14 +245,33 @@ static struct segment take_segment(const Wire__Segment *in) {
                             .new_pages = in->new_pages,
                             .output_rows = in->output_rows,
                             .last_target = in->last_target,
-                            .sampling = {in->temperature, in->top_p, in->seed, in->choice}};
+                            .settled = in->settled,
+                            .predictions = in->predictions,
+                            .copies = in->copies,
+                            .alternatives = in->alternatives,
+                            .prompt_tokens = in->prompt_tokens,
+                            .biases = in->biases,
+                            .sampling = {in->temperature, in->top_p, in->seed, in->choice,
+                                         in->top_k, in->min_p, in->presence_penalty,
+                                         in->frequency_penalty, in->repetition_penalty}};
 }
 
 static struct status take_plan(const Wire__Plan *in, struct step_plan *plan) {
     TRY(check_segments(in));
     TRY(check_ids("a token", in->tokens, in->n_tokens, MAX_VOCABULARY));
     TRY(check_ids("a page", in->pages, in->n_pages, MAX_PAGES));
+    TRY(check_range("expert_form", in->expert_form, EXPERTS_BY_SIZE, EXPERTS_TILED));
+    TRY(check_copies(in));
+    TRY(check_token_values("the biases", in->biases));
     TRY(take_split(in, plan));
+    plan->expert_form = (enum expert_form)in->expert_form;
+    plan->bias_count = (int32_t)pair_count(in->biases);
+    plan->biases = take_token_values(in->biases);
+    plan->copy_count = (int32_t)in->n_copies;
+    plan->copies = allocate(in->n_copies, sizeof *plan->copies);
+    for (size_t i = 0; i < in->n_copies; i++)
+        plan->copies[i] = (struct cache_copy){(enum copy_kind)in->copies[i]->kind,
+                                              in->copies[i]->source, in->copies[i]->target};
     plan->step = in->step;
     plan->segment_count = (int32_t)in->n_segments;
     plan->token_count = (int32_t)in->n_tokens;
@@ -204,6 +284,21 @@ static struct status take_plan(const Wire__Plan *in, struct step_plan *plan) {
     return status_ok();
 }
 
+static struct status check_drafted(const Wire__Result *in) {
+    TRY(check_range("the number of windows", (int64_t)in->n_drafted, 0, MAX_SLOTS));
+    for (size_t i = 0; i < in->n_drafted; i++) {
+        TRY(check_range("the number of drafts", (int64_t)in->drafted[i]->n_offered, 1, MAX_DRAFTS));
+        TRY(check_range("kept", in->drafted[i]->kept, 0, (int64_t)in->drafted[i]->n_offered));
+    }
+    return status_ok();
+}
+
+static struct drafted take_drafted(const Wire__Drafted *in) {
+    struct drafted drafted = {in->segment, (int32_t)in->n_offered, in->kept, .copied = in->copied};
+    memcpy(drafted.tokens, in->offered, in->n_offered * sizeof *in->offered);
+    return drafted;
+}
+
 static struct status take_result(const Wire__Result *in, struct step_result *result) {
     TRY(check_range("the number of tokens", (int64_t)in->n_tokens, 0, MAX_STEP_ROWS));
     if (in->n_logprobs != in->n_tokens)
@@ -213,6 +308,14 @@ static struct status take_result(const Wire__Result *in, struct step_result *res
     for (size_t i = 0; i < in->n_tokens; i++)
         if (!isnan(in->logprobs[i]))
             TRY(check_ids("a token", &in->tokens[i], 1, MAX_VOCABULARY));
+    TRY(check_drafted(in));
+    TRY(check_token_values("the alternatives", in->alternatives));
+    result->alternative_count = (int32_t)pair_count(in->alternatives);
+    result->alternatives = take_token_values(in->alternatives);
+    result->drafted_count = (int32_t)in->n_drafted;
+    result->drafted = allocate(in->n_drafted, sizeof *result->drafted);
+    for (size_t i = 0; i < in->n_drafted; i++)
+        result->drafted[i] = take_drafted(in->drafted[i]);
     result->step = in->step;
     result->digest = in->digest;
     result->elapsed_us = in->elapsed_us;

@@ -20,6 +20,9 @@ struct wire {
     ProtobufCBinaryData addresses[MAX_RANKS];
     Wire__SplitTiming timings[2];
     Wire__Segment segments[MAX_SLOTS], *segment_list[MAX_SLOTS];
+    Wire__Copy copies[MAX_COPIES], *copy_list[MAX_COPIES];
+    Wire__Drafted drafted[MAX_SLOTS], *drafted_list[MAX_SLOTS];
+    Wire__TokenValues token_values; /* alone owns its arrays */
 };
 
 static ProtobufCBinaryData put_address(const struct address *address) {
@@ -50,6 +53,7 @@ static Wire__Hello *put_hello(struct wire *wire, const struct hello *hello) {
     out->memory_id = (char *)hello->memory_id;
     out->shape_fingerprint = hello->shape_fingerprint;
     out->tensors_fingerprint = hello->tensors_fingerprint;
+    out->build_fingerprint = hello->build_fingerprint;
     return out;
 }
 
@@ -64,6 +68,8 @@ static Wire__Assignment *put_assignment(struct wire *wire, const struct assignme
     out->tokens = assignment->tokens;
     out->shares_device = assignment->shares_device;
     out->times_splits = assignment->times_splits;
+    out->drafts = assignment->drafts;
+    out->dense = (int32_t)assignment->dense;
     return out;
 }
 
@@ -76,6 +82,7 @@ static Wire__Offer *put_offer(struct wire *wire, const struct offer *offer) {
     out->page_bytes = offer->page_bytes;
     out->available_bytes = offer->available_bytes;
     out->address = put_address(&offer->address);
+    out->predicts = offer->predicts;
     return out;
 }
 
@@ -85,6 +92,7 @@ static Wire__Start *put_start(struct wire *wire, const struct start *start) {
         wire->addresses[rank] = put_address(&start->addresses[rank]);
     wire__start__init(&wire->start);
     wire->start.pages = start->pages;
+    wire->start.snapshots = start->snapshots;
     wire->start.n_addresses = (size_t)start->ranks;
     wire->start.addresses = wire->addresses;
     return &wire->start;
@@ -126,7 +134,59 @@ static Wire__Segment *put_segment(Wire__Segment *out, const struct segment *segm
     out->top_p = segment->sampling.top_p;
     out->seed = segment->sampling.seed;
     out->choice = segment->sampling.choice;
+    out->top_k = segment->sampling.top_k;
+    out->min_p = segment->sampling.min_p;
+    out->presence_penalty = segment->sampling.presence_penalty;
+    out->frequency_penalty = segment->sampling.frequency_penalty;
+    out->repetition_penalty = segment->sampling.repetition_penalty;
+    out->settled = segment->settled;
+    out->predictions = segment->predictions;
+    out->copies = segment->copies;
+    out->alternatives = segment->alternatives;
+    out->prompt_tokens = segment->prompt_tokens;
+    out->biases = segment->biases;
     return out;
+}
+
+static Wire__TokenValues *put_token_values(struct wire *wire, const struct token_value *pairs,
+                                           int32_t count) {
+    if (count == 0)
+        return NULL;
+    Wire__TokenValues *out = &wire->token_values;
+    out->n_tokens = out->n_values = (size_t)count;
+    out->tokens = allocate(out->n_tokens, sizeof *out->tokens);
+    out->values = allocate(out->n_values, sizeof *out->values);
+    for (int32_t i = 0; i < count; i++) {
+        out->tokens[i] = pairs[i].token;
+        out->values[i] = pairs[i].value;
+    }
+    return out;
+}
+
+static Wire__Copy **put_copies(struct wire *wire, const struct step_plan *plan) {
+    INVARIANT(plan->copy_count >= 0 && plan->copy_count <= MAX_COPIES);
+    for (int32_t i = 0; i < plan->copy_count; i++) {
+        Wire__Copy *out = wire->copy_list[i] = &wire->copies[i];
+        wire__copy__init(out);
+        out->kind = (int32_t)plan->copies[i].kind;
+        out->source = plan->copies[i].from;
+        out->target = plan->copies[i].to;
+    }
+    return wire->copy_list;
+}
+
+static Wire__Drafted **put_drafted(struct wire *wire, const struct step_result *result) {
+    INVARIANT(result->drafted_count >= 0 && result->drafted_count <= MAX_SLOTS);
+    for (int32_t i = 0; i < result->drafted_count; i++) {
+        Wire__Drafted *out = wire->drafted_list[i] = &wire->drafted[i];
+        wire__drafted__init(out);
+        out->segment = result->drafted[i].segment;
+        out->n_offered = (size_t)result->drafted[i].offered;
+        out->offered = result->drafted[i].tokens;
+        out->kept = result->drafted[i].kept;
+        out->copied = result->drafted[i].copied;
+    }
+    return wire->drafted_list;
 }
 
 static Wire__Plan *put_plan(struct wire *wire, const struct step_plan *plan) {
@@ -145,6 +205,10 @@ static Wire__Plan *put_plan(struct wire *wire, const struct step_plan *plan) {
     out->index_split = (int32_t)plan->index_split;
     out->n_row_bounds = plan->index_split == INDEX_SPLIT_ROWS ? MAX_RANKS + 1 : 0;
     out->row_bounds = (int32_t *)plan->row_bounds;
+    out->expert_form = (int32_t)plan->expert_form;
+    out->n_copies = (size_t)plan->copy_count;
+    out->copies = put_copies(wire, plan);
+    out->biases = put_token_values(wire, plan->biases, plan->bias_count);
     return out;
 }
 
@@ -157,6 +221,9 @@ static Wire__Result *put_result(struct wire *wire, const struct step_result *res
     out->n_tokens = out->n_logprobs = (size_t)result->count;
     out->tokens = result->tokens;
     out->logprobs = result->logprobs;
+    out->n_drafted = (size_t)result->drafted_count;
+    out->drafted = put_drafted(wire, result);
+    out->alternatives = put_token_values(wire, result->alternatives, result->alternative_count);
     return out;
 }
 
@@ -206,15 +273,20 @@ static Wire__Envelope__BodyCase put_body(struct wire *wire, const struct message
 struct status message_encode(const struct message *message, uint8_t **bytes, size_t *length) {
     struct wire wire;
     wire__envelope__init(&wire.envelope);
+    wire__token_values__init(&wire.token_values);
     wire.envelope.epoch = message->epoch;
     wire.envelope.body_case = put_body(&wire, message);
 
     *bytes = NULL;
     *length = wire__envelope__get_packed_size(&wire.envelope);
-    if (*length > MAX_MESSAGE_BYTES)
+    if (*length <= MAX_MESSAGE_BYTES) {
+        *bytes = allocate(*length, 1);
+        wire__envelope__pack(&wire.envelope, *bytes);
+    }
+    free(wire.token_values.tokens);
+    free(wire.token_values.values);
+    if (*bytes == NULL)
         return status_error(STATUS_EXHAUSTED, "a %s of %zu bytes is over the limit of %d",
                             message_kind_name(message->kind), *length, MAX_MESSAGE_BYTES);
-    *bytes = allocate(*length, 1);
-    wire__envelope__pack(&wire.envelope, *bytes);
     return status_ok();
 }

@@ -8,16 +8,44 @@
 
 static struct segment segments[2];
 static int32_t tokens[3], pages[1];
+static struct cache_copy copies[1];
+static struct token_value biases[1];
 
 static struct message good_plan(void) {
-    segments[0] = (struct segment){3, 255, 2, 1, 2, 9, {0.5f, 0.25f, UINT64_MAX, 6}};
-    segments[1] = (struct segment){0, 7, 1, 0, 1, TOKEN_SAMPLED, {0, 1, 0, 0}};
+    segments[0] = (struct segment){3,
+                                   255,
+                                   2,
+                                   1,
+                                   2,
+                                   TOKEN_SAMPLED,
+                                   240,
+                                   1,
+                                   1,
+                                   5,
+                                   77,
+                                   1,
+                                   {0.5f, 0.25f, UINT64_MAX, 6, 7, 0.125f, -1, 2, 3}};
+    segments[1] = (struct segment){0, POSITION_NEXT, 1, 0, 1, 9, .sampling.top_p = 1};
     memcpy(tokens, (int32_t[]){4, 0, MAX_VOCABULARY - 1}, sizeof tokens);
     pages[0] = 12;
-    return (struct message){
-        .kind = MESSAGE_PLAN,
-        .epoch = 2,
-        .plan = {8, 2, 3, 1, segments, tokens, pages, INDEX_SPLIT_ROWS, {0, 0, 2, 3, 3}}};
+    copies[0] = (struct cache_copy){COPY_PAGE, 5, 6};
+    biases[0] = (struct token_value){8, -100};
+    return (struct message){.kind = MESSAGE_PLAN,
+                            .epoch = 2,
+                            .plan = {8,
+                                     2,
+                                     3,
+                                     1,
+                                     segments,
+                                     tokens,
+                                     pages,
+                                     INDEX_SPLIT_ROWS,
+                                     {0, 0, 2, 3, 3},
+                                     EXPERTS_TILED,
+                                     1,
+                                     1,
+                                     copies,
+                                     biases}};
 }
 
 static struct status pass(const struct message *in, struct message *out) {
@@ -32,11 +60,12 @@ static struct status pass(const struct message *in, struct message *out) {
 
 /* Static, so that their padding is zero like a decoded message's. */
 static const struct message FLAT[] = {
-    {MESSAGE_HELLO, 0, .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX}},
-    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true, true}},
+    {MESSAGE_HELLO, 0,
+     .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX, 6}},
+    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
-    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}}},
-    {MESSAGE_START, 3, .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}}},
+    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true}},
+    {MESSAGE_START, 3, .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}, 7}},
     {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
     {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}}},
     {.kind = MESSAGE_RELEASE, .epoch = 6},
@@ -59,11 +88,12 @@ TEST(a_plan_round_trips) {
     INVARIANT(out.kind == MESSAGE_PLAN && plan->segment_count == 2);
     assert_true(plan->step == 8 && plan->token_count == 3 && plan->page_count == 1);
     for (int32_t i = 0; i < 2; i++) {
-        const struct sampling *a = &plan->segments[i].sampling, *b = &segments[i].sampling;
-        assert_memory_equal(&plan->segments[i], &segments[i], offsetof(struct segment, sampling));
-        assert_true(a->temperature == b->temperature && a->top_p == b->top_p);
-        assert_true(a->seed == b->seed && a->choice == b->choice);
+        assert_memory_equal(&plan->segments[i], &segments[i], sizeof *segments);
     }
+    assert_true(plan->expert_form == EXPERTS_TILED && plan->copy_count == 1 &&
+                plan->bias_count == 1);
+    assert_memory_equal(plan->copies, copies, sizeof copies);
+    assert_memory_equal(plan->biases, biases, sizeof biases);
     assert_memory_equal(plan->tokens, tokens, sizeof tokens);
     assert_memory_equal(plan->pages, pages, sizeof pages);
     assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
@@ -74,14 +104,24 @@ TEST(a_plan_round_trips) {
 TEST(a_result_keeps_its_bits) {
     int32_t picks[] = {1, -1, 3};
     float logprobs[] = {-0.0f, NAN, -1e-45f};
-    struct message in = {MESSAGE_RESULT, 1, .result = {2, UINT64_MAX, 4, 3, picks, logprobs}}, out;
+    static struct drafted drafted = {1, 3, 2, {7, 8, 9}, true};
+    struct token_value alternative = {9, -0.25f};
+    struct message in = {MESSAGE_RESULT, 1,
+                         .result = {2, UINT64_MAX, 4, 3, picks, logprobs, 1, 1, &drafted,
+                                    &alternative}},
+                   out;
     assert_ok(pass(&in, &out));
     assert_true(out.result.step == 2 && out.result.digest == UINT64_MAX);
     assert_true(out.result.elapsed_us == 4 && out.result.count == 3);
     assert_memory_equal(out.result.tokens, picks, sizeof picks);
     assert_memory_equal(out.result.logprobs, logprobs, sizeof logprobs);
+    assert_true(out.result.drafted_count == 1 && out.result.alternative_count == 1);
+    assert_memory_equal(out.result.drafted, &drafted, offsetof(struct drafted, copied) + 1);
+    assert_memory_equal(out.result.alternatives, &alternative, sizeof alternative);
     message_free(&out);
 
+    drafted.kept = 4;
+    assert_fails_with(pass(&in, &out), "kept is 4");
     logprobs[1] = -1;
     assert_fails_with(pass(&in, &out), "a token is -1");
 }
@@ -104,6 +144,12 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), segments[0].last_target = -2, "last_target");
     ASSERT_REFUSED(good_plan(), segments[0].sampling.temperature = NAN, "temperature");
     ASSERT_REFUSED(good_plan(), segments[0].sampling.top_p = 2, "top_p");
+    ASSERT_REFUSED(good_plan(), segments[0].sampling.min_p = -1, "min_p");
+    ASSERT_REFUSED(good_plan(), segments[0].predictions = 2, "predictions");
+    ASSERT_REFUSED(good_plan(), segments[1].copies = 1, "a window's rows");
+    ASSERT_REFUSED(good_plan(), segments[1].biases = 1, "1 biases");
+    ASSERT_REFUSED(good_plan(), biases[0].value = INFINITY, "the biases");
+    ASSERT_REFUSED(good_plan(), copies[0].to = -1, "a copy's target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
     ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
     ASSERT_REFUSED(good_plan(), in.plan.segment_count = 0, "segments");

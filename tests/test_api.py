@@ -169,9 +169,9 @@ def test_the_context_bounds_prompt_and_reply(server):
 def test_split_steps_are_counted(server):
     names = [f'index_steps_total{{split="{split}"}}' for split in ("none", "rows")]
     before = [metric(server, name) for name in names]
-    choice(server, prompt=[5] * 70, max_tokens=3)
-    # Rows 32-63 and 64-69 reach position 40. The first chunk and two decode steps are not split.
-    assert [metric(server, name) for name in names] == [before[0] + 3, before[1] + 2]
+    choice(server, prompt=[6] * 70, max_tokens=2)
+    # Rows 32-63 and 64-69 reach position 40. The first chunk and the decode step are not split.
+    assert [metric(server, name) for name in names] == [before[0] + 2, before[1] + 2]
 
 
 def test_neutral_and_unknown_fields_change_nothing(server):
@@ -261,7 +261,7 @@ def reciter(install):
     outputs = []
 
     def script(plan):
-        return result(plan, *outputs[plan["segments"][0]["position"]])
+        return result(plan, *outputs[min(plan["segments"][0]["position"], len(outputs) - 1)])
 
     with scripted_group(install, script, max_tokens=40) as (running, _):
 
@@ -419,7 +419,7 @@ def test_generate_wraps_a_turn_and_keeps_reasoning_apart(install, reciter):
     with generate(install, "--listen", "tcp://127.0.0.1:0", "Hi<|user|>there") as process:
         endpoint = process.stderr.readline().split()[-1]
         with ScriptedWorker(
-            endpoint, fitting_hello(endpoint), lambda plan: result(plan, next(reply))
+            endpoint, fitting_hello(endpoint), lambda plan: result(plan, next(reply, 0))
         ) as worker:
             answer, log = process.communicate(timeout=REQUEST_SECONDS)
     assert (process.returncode, answer) == (0, "Paris.\n")

@@ -18,6 +18,7 @@ from tests.support.scripted import (
     control_endpoint,
     fitting_hello,
     refusal,
+    remote_worker,
     result,
     scripted_group,
 )
@@ -49,19 +50,6 @@ def lockstep(install, *words, env=None):
         encoding="utf-8",
         timeout=REQUEST_SECONDS,
     )
-
-
-@contextlib.contextmanager
-def remote_worker(install, endpoint, model=None):
-    flags = ["--coordinator", endpoint, "--model", model or demo(install), "--device", "cpu"]
-    command = [install / "bin/lockstep-worker", *flags]
-    with subprocess.Popen(
-        command, env=clean_environment(), stderr=subprocess.PIPE, text=True
-    ) as worker:
-        try:
-            yield worker
-        finally:
-            worker.kill()
 
 
 def refusal_of(worker):
@@ -288,6 +276,12 @@ BAD_PLANS = {
     "slot": PLAN | {"segments": [SEGMENT | {"slot": 1}]},
     "position": PLAN | {"segments": [SEGMENT | {"position": 3}]},
     "rows": PLAN | {"segments": [SEGMENT | {"rows": 17}], "tokens": [5] * 17},
+    "next": PLAN | {"segments": [SEGMENT | {"position": -1}]},
+    "predictions": PLAN | {"segments": [SEGMENT | {"output_rows": 2, "predictions": 1}]},
+    "snapshot": PLAN | {"copies": [{"kind": 1}]},
+    "page copy": PLAN | {"copies": [{"kind": 2, "target": 2}]},
+    "bias": PLAN
+    | {"segments": [SEGMENT | {"biases": 1}], "biases": {"tokens": [999_999], "values": [1.0]}},
     "counts": PLAN | {"tokens": [5]},
 }
 
@@ -320,6 +314,12 @@ def test_a_worker_answers_a_bad_plan_with_failure(install, fault):
         (["serve", "--port", "65536"], "--port"),
         (["serve", "--split-rows-from", "always"], "--split-rows-from"),
         (["serve", "--split-pools-from", "-1"], "--split-pools-from"),
+        (["serve", "--drafts", "16"], "--drafts"),
+        (["serve", "--token-budget", "0"], "--token-budget"),
+        (["serve", "--snapshots", "-1"], "--snapshots"),
+        (["serve", "--cache-tokens", "0"], "--cache-tokens"),
+        (["serve", "--expert-form", "classic"], "--expert-form"),
+        (["serve", "--dense", "int4"], "--dense"),
         (["serve", "--step-deadline", "nan"], "--step-deadline"),
         (["serve", "--listen", "127.0.0.1:5000"], "--listen"),
         (["serve", "--listen", "tcp://127.0.0.1:99999"], "--listen"),
@@ -345,6 +345,7 @@ def test_a_start_that_cannot_work_is_named(install, tmp_path):
             (["--port", "0", "--listen", f"tcp://127.0.0.1:{port}"], {}, f"127.0.0.1:{port}"),
             (["--port", "0", "--model", tmp_path / "absent"], {}, "absent"),
             (["--port", "0", "--context", str(1 << 24)], {}, "max_position_embeddings"),
+            (["--port", "0", "--context", "600", "--cache-tokens", "512"], {}, "--cache-tokens"),
         ]:
             run = lockstep(install, "serve", *words, env=env)
             assert run.returncode > 0

@@ -3,12 +3,14 @@
 #include <inttypes.h>
 
 #include "proto/clock.h"
+#include "worker/model/quantising_source.h"
 #include "worker/model/split_timing.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
 
 struct epoch {
     struct worker *worker;
+    struct quantising_source source;
     struct engine *engine;
     struct transport *transport;
     int64_t reported_ms;
@@ -40,7 +42,8 @@ static struct status available_bytes(struct device *device, uint64_t *bytes) {
 
 static struct status make_offer(struct epoch *epoch, const struct message *assign) {
     struct worker *worker = epoch->worker;
-    TRY(engine_create(&epoch->engine, &worker->device, worker->source, &worker->shape,
+    quantising_source_open(&epoch->source, worker->source, assign->assignment.dense);
+    TRY(engine_create(&epoch->engine, &worker->device, &epoch->source.source, &worker->shape,
                       &assign->assignment));
     struct transport_settings settings = {&worker->device, &assign->assignment,
                                           control_epoch_over(worker->control), assign->epoch,
@@ -70,6 +73,7 @@ static struct status get_ready(struct epoch *epoch) {
         return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
                             message.start.ranks, epoch->transport->ranks);
     TRY(epoch->transport->connect(epoch->transport, &message.start));
+    epoch->engine->snapshots = message.start.snapshots;
     TRY(engine_load(epoch->engine, message.start.pages, epoch->transport,
                     (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};

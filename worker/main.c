@@ -1,6 +1,7 @@
 /* lockstep-worker: holds one rank's share of the model, and runs the coordinator's plans. */
 #include <stdlib.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "proto/log.h"
 #include "proto/options.h"
@@ -25,12 +26,26 @@ static struct status open_device(const struct settings *settings, struct device 
     return status_ok();
 }
 
+/* Of this program's file, or 0 if it cannot be read. */
+static uint64_t build_fingerprint(void) {
+    FILE *program = fopen("/proc/self/exe", "rb");
+    if (!program)
+        return 0;
+    uint64_t hash = 0;
+    char piece[1 << 16];
+    for (size_t bytes; (bytes = fread(piece, 1, sizeof piece, program)) > 0;)
+        hash = XXH64(piece, bytes, hash);
+    fclose(program);
+    return hash;
+}
+
 static struct hello introduce(const struct worker *worker, const struct checkpoint *checkpoint) {
     struct hello hello = {.protocol = PROTOCOL_VERSION,
                           .pid = getpid(),
                           .device = worker->device.kind,
                           .shape_fingerprint = shape_fingerprint(&worker->shape),
-                          .tensors_fingerprint = checkpoint_fingerprint(checkpoint)};
+                          .tensors_fingerprint = checkpoint_fingerprint(checkpoint),
+                          .build_fingerprint = build_fingerprint()};
     gethostname(hello.host, sizeof hello.host - 1);
     memcpy(hello.device_name, worker->device.name, NAME_BYTES);
     memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);

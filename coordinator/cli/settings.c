@@ -6,9 +6,11 @@
 #include "coordinator/cli/commands.h"
 #include "proto/log.h"
 
-enum { MAX_FLAGS = 32 };
+enum { MAX_FLAGS = 48 };
 
 static const char *const NEVER[] = {"never", NULL};
+static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
+static const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
 
 static void list_flags(struct settings *settings, const struct option_spec *own,
@@ -43,6 +45,23 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
         {"split-pools-from", OPTION_INTEGER, &engine->split_pools_from, "POSITION|never",
          "where ranks start to share a decode row's pools (default: measured)", 0, INT32_MAX,
          NEVER},
+        {"drafts", OPTION_INTEGER, &engine->drafts, "N",
+         "the most drafts for a reply in one step; 0 turns them off (default: 7)", 0, MAX_DRAFTS,
+         NULL},
+        {"token-budget", OPTION_NUMBER, &engine->token_budget_ms, "MS",
+         "the longest that a stream waits for a token while prompts are read (default: 250)", 1,
+         1e9, NULL},
+        {"snapshots", OPTION_INTEGER, &engine->snapshots, "N",
+         "the most prefixes to cache; 0 turns the cache off (default: 4 a slot, at least 16)", 0,
+         MAX_SNAPSHOTS, NULL},
+        {"cache-tokens", OPTION_INTEGER, &engine->cache_tokens, "TOKENS",
+         "the size of the pool of pages, if it fits (default: a context a slot)", 1,
+         (double)MAX_PAGES * PAGE_TOKENS, NULL},
+        {"expert-form", OPTION_CHOICE, &engine->expert_form, NULL,
+         "how decode windows run their experts (default: race)", .choices = EXPERT_FORMS},
+        {"dense", OPTION_CHOICE, &engine->dense, NULL,
+         "quantise the unquantised projections at load (default: stored)",
+         .choices = DENSE_FORMATS},
         {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
          "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
     };
@@ -90,6 +109,9 @@ bool settings_parse(const struct command_line *command, int argc, char **argv,
                                              .split_rows_from = SPLIT_AUTOMATIC,
                                              .split_pools_from = SPLIT_AUTOMATIC,
                                              .device = DEVICE_CHOICE_AUTO,
+                                             .drafts = 7,
+                                             .snapshots = SNAPSHOTS_AUTOMATIC,
+                                             .token_budget_ms = 250,
                                              .step_deadline_s = 60}};
     struct option_spec table[MAX_FLAGS];
     list_flags(settings, command->own_flags, table);

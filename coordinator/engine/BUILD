@@ -2,10 +2,17 @@ cc_library(
     name = "engine",
     srcs = [
         "engine.c",
+        "jobs.c",
         "model.c",
+        "race_record.c",
+        "race_record.h",
+        "state.h",
+        "tuning.c",
+        "tuning.h",
     ],
     hdrs = [
         "engine.h",
+        "histogram.h",
         "model.h",
         "request.h",
     ],

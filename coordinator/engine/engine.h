@@ -2,12 +2,19 @@
 #ifndef COORDINATOR_ENGINE_ENGINE_H
 #define COORDINATOR_ENGINE_ENGINE_H
 
+#include "coordinator/engine/histogram.h"
 #include "coordinator/engine/model.h"
 #include "coordinator/engine/request.h"
 #include "coordinator/group/group.h"
 #include "coordinator/scheduler/scheduler.h"
 
-enum { MAX_QUEUED_REQUESTS = 256, CONTEXT_AUTOMATIC = 0, SPLIT_AUTOMATIC = -2 };
+enum {
+    MAX_QUEUED_REQUESTS = 256,
+    CONTEXT_AUTOMATIC = 0,
+    SPLIT_AUTOMATIC = -2,
+    SNAPSHOTS_AUTOMATIC = -1,
+    EXPERTS_RACED = EXPERTS_BY_SIZE
+};
 
 enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
 extern const char *const DEVICE_CHOICES[]; /* their names, then NULL */
@@ -18,7 +25,12 @@ struct engine_config {
     int32_t max_tokens;                        /* for requests that set none; or TOKENS_UNSET */
     int32_t split_rows_from, split_pools_from; /* or SPLIT_NEVER or SPLIT_AUTOMATIC */
     int32_t device;                            /* enum device_choice */
-    double step_deadline_s;
+    int32_t drafts;
+    int32_t snapshots;    /* at most; or SNAPSHOTS_AUTOMATIC */
+    int32_t cache_tokens; /* at most; or 0 */
+    int32_t expert_form;  /* enum expert_form, or EXPERTS_RACED */
+    int32_t dense;        /* enum dense_format */
+    double step_deadline_s, token_budget_ms;
     const char *listen; /* NULL starts `worker_program` for each rank */
     const char *worker_program;
 };
@@ -32,8 +44,9 @@ struct engine_listener {
 enum engine_state { ENGINE_WAITING, ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED, ENGINE_STOPPING };
 
 struct engine_counters {
-    uint64_t index_steps[INDEX_SPLITS]; /* by enum index_split */
-    uint64_t prompt_tokens, generated_tokens;
+    struct scheduler_counters steps;
+    uint64_t prompt_tokens, generated_tokens, refused;
+    struct histogram first_token, token_gap;
 };
 
 struct engine_report {

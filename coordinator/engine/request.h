@@ -4,19 +4,35 @@
 
 #include "coordinator/reply/reply_text.h"
 #include "coordinator/text/tokenizer.h"
+#include "proto/message.h"
 
-enum { TOKENS_UNSET = -1, MAX_TEMPERATURE = 100, MAX_CACHE_MARKS = 4 };
+enum {
+    TOKENS_UNSET = -1,
+    MAX_TEMPERATURE = 100,
+    MAX_CACHE_MARKS = 4,
+    MAX_BIAS = 100,
+    MAX_PENALTY = 2
+};
 
 struct request {
     struct token_list prompt; /* not empty; ids below the vocabulary */
     int32_t max_tokens;       /* or TOKENS_UNSET. It is cut to what the context leaves. */
     double temperature, top_p;
+    /* Zero is neutral for all of these. kernels/sample/sample.h gives the arithmetic. */
+    int32_t top_k;
+    double min_p;                               /* up to 1 */
+    double presence_penalty, frequency_penalty; /* within MAX_PENALTY of 0 */
+    double repetition_penalty;                  /* up to MAX_PENALTY; 1 is neutral too */
+    struct token_value biases[MAX_BIASES];      /* ids below the vocabulary; within MAX_BIAS of 0 */
+    int32_t bias_count;
+    int32_t top_logprobs; /* alternatives for each score and token, up to MAX_ALTERNATIVES */
     bool has_seed;
     uint64_t seed;
     int32_t choice; /* from 0: requests that differ only in this sample independently */
     /* Lengths of prefixes that other prompts are likely to share, such as the system prompt and
      * tools, in any order. 0 is no mark. The ends of the prompt and the reply need none. */
     int32_t cache_marks[MAX_CACHE_MARKS];
+    bool bypass_cache; /* neither reads nor fills it, as with score_prompt */
     bool ignore_eos, score_prompt;
     struct stop_strings stops;
 };
@@ -36,6 +52,7 @@ struct reply_event {
     enum reply_kind kind;
     int32_t token;
     float logprob;
+    const struct token_value *alternatives; /* the request's top_logprobs, likeliest first */
     /* The valid UTF-8 that this token lets out, which may be none. Special tokens, the stop token
      * and a stop string are left out. */
     const struct buffer *text;

@@ -20,6 +20,7 @@ cc_library(
     srcs = [
         "admission.c",
         "agreement.c",
+        "flights.c",
         "membership.c",
         "memory_plan.c",
         "step_deadline.c",
@@ -27,6 +28,7 @@ cc_library(
     hdrs = [
         "admission.h",
         "agreement.h",
+        "flights.h",
         "membership.h",
         "memory_plan.h",
         "step_deadline.h",

@@ -4,18 +4,44 @@
 #include <math.h>
 #include <string.h>
 
-struct status check_result(const struct step_result *result, uint64_t step, int32_t output_rows,
-                           int32_t vocabulary) {
-    if (result->step != step)
-        return status_error(STATUS_INVALID, "answered step %" PRIu64 " during step %" PRIu64,
-                            result->step, step);
-    if (result->count != output_rows)
+static struct status check_counts(const struct step_result *result, const struct step_plan *plan) {
+    struct result_reader reader = {.result = result};
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        struct drafted drafted = read_segment_result(&reader, segment).drafted;
+        if (drafted.offered > (drafted.copied ? segment->copies : segment->predictions))
+            return status_error(STATUS_INVALID, "offered %d drafts, more than it was asked for",
+                                drafted.offered);
+    }
+    if (reader.drafted != result->drafted_count)
+        return status_error(STATUS_INVALID, "offered drafts where there was no window");
+    if (result->count != reader.outputs)
         return status_error(STATUS_INVALID, "gave %d tokens for %d output rows", result->count,
-                            output_rows);
+                            reader.outputs);
+    if (result->alternative_count != reader.alternatives)
+        return status_error(STATUS_INVALID, "gave %d alternatives where %d were due",
+                            result->alternative_count, reader.alternatives);
+    return status_ok();
+}
+
+static struct status check_token(int32_t token, int32_t vocabulary) {
+    if (token >= vocabulary)
+        return status_error(STATUS_INVALID, "gave token %d, past the vocabulary of %d", token,
+                            vocabulary);
+    return status_ok();
+}
+
+struct status check_result(const struct step_result *result, const struct step_plan *plan,
+                           int32_t vocabulary) {
+    if (result->step != plan->step)
+        return status_error(STATUS_INVALID, "answered step %" PRIu64 " during step %" PRIu64,
+                            result->step, plan->step);
+    TRY(check_counts(result, plan));
     for (int32_t row = 0; row < result->count; row++)
-        if (!isnan(result->logprobs[row]) && result->tokens[row] >= vocabulary)
-            return status_error(STATUS_INVALID, "gave token %d, past the vocabulary of %d",
-                                result->tokens[row], vocabulary);
+        if (!isnan(result->logprobs[row]))
+            TRY(check_token(result->tokens[row], vocabulary));
+    for (int32_t i = 0; i < result->alternative_count; i++)
+        TRY(check_token(result->alternatives[i].token, vocabulary));
     return status_ok();
 }
 
@@ -25,10 +51,26 @@ static uint32_t bits_of(float value) {
     return bits;
 }
 
+static bool same_drafts(const struct step_result *a, const struct step_result *b) {
+    bool same = a->drafted_count == b->drafted_count;
+    for (int32_t i = 0; same && i < a->drafted_count; i++) {
+        const struct drafted *x = &a->drafted[i], *y = &b->drafted[i];
+        same = x->segment == y->segment && x->offered == y->offered && x->kept == y->kept &&
+               x->copied == y->copied && memcmp(x->tokens, y->tokens, sizeof x->tokens) == 0;
+    }
+    return same;
+}
+
+/* Checked results with the same drafts have the same counts. */
 static struct status compare(const struct step_result *a, const struct step_result *b) {
     if (a->digest != b->digest)
         return status_error(STATUS_ABORTED, "digest %016" PRIx64 " against %016" PRIx64, a->digest,
                             b->digest);
+    if (!same_drafts(a, b))
+        return status_error(STATUS_ABORTED, "other drafts");
+    if (a->alternative_count > 0 && memcmp(a->alternatives, b->alternatives,
+                                           a->alternative_count * sizeof *a->alternatives) != 0)
+        return status_error(STATUS_ABORTED, "other alternatives");
     for (int32_t row = 0; row < a->count; row++) {
         /* Such a row has no token, and a NaN's payload means nothing. */
         if (isnan(a->logprobs[row]) && isnan(b->logprobs[row]))

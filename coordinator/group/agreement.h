@@ -4,8 +4,8 @@
 
 #include "proto/message.h"
 
-/* That one rank's result answers the step that was asked. */
-struct status check_result(const struct step_result *result, uint64_t step, int32_t output_rows,
+/* That one rank's result answers the plan, of which only the number and segments are read. */
+struct status check_result(const struct step_result *result, const struct step_plan *plan,
                            int32_t vocabulary);
 
 /* That the ranks' checked results have the same bits. If not, `*dissenter` differs from the most

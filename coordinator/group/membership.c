@@ -135,20 +135,12 @@ struct membership *membership_create(const struct membership_config *config,
     group->io = io;
     group->listener = listener;
     group->now_ms = now_ms;
-    size_t rows = (size_t)config->assignment.max_rows;
-    for (int32_t rank = 0; rank < config->assignment.ranks; rank++) {
-        group->results[rank].tokens = allocate(rows, sizeof(int32_t));
-        group->results[rank].logprobs = allocate(rows, sizeof(float));
-    }
     gather(group);
     return group;
 }
 
 void membership_free(struct membership *group) {
-    for (int32_t rank = 0; rank < MAX_RANKS; rank++) {
-        free(group->results[rank].tokens);
-        free(group->results[rank].logprobs);
-    }
+    flights_reset(&group->flights);
     free(group);
 }
 
@@ -160,7 +152,7 @@ static int compare_members(const void *left, const void *right) {
     return order != 0 ? order : (a->pid > b->pid) - (a->pid < b->pid);
 }
 
-static bool shares_device(const struct membership *group) {
+bool membership_shares_device(const struct membership *group) {
     for (int32_t a = 0; a < group->count; a++)
         for (int32_t b = 0; b < a; b++)
             if (strcmp(group->members[a].hello.memory_id, group->members[b].hello.memory_id) == 0)
@@ -172,7 +164,7 @@ static void assign_ranks(struct membership *group) {
     qsort(group->members, (size_t)group->count, sizeof *group->members, compare_members);
     enter(group, GROUP_OFFERING, STALL_MS);
     struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
-    message.assignment.shares_device = shares_device(group);
+    message.assignment.shares_device = membership_shares_device(group);
     for (int32_t rank = 0; rank < group->count && group->phase == GROUP_OFFERING; rank++) {
         message.assignment.rank = rank;
         deliver(group, rank, message);
@@ -216,7 +208,9 @@ static void start_loading(struct membership *group) {
     struct memory_demand demand = {.ranks = group->count,
                                    .slots = assignment->slots,
                                    .context = assignment->context,
-                                   .context_is_firm = group->config.context_is_firm};
+                                   .context_is_firm = group->config.context_is_firm,
+                                   .most_snapshots = group->config.most_snapshots,
+                                   .most_pages = group->config.most_pages};
     struct message message = {.kind = MESSAGE_START, .start.ranks = group->count};
     uint64_t weight_bytes = 0;
     for (int32_t rank = 0; rank < group->count; rank++) {
@@ -240,6 +234,7 @@ static void start_loading(struct membership *group) {
     group->progress_noted_ms = group->now_ms;
     enter(group, GROUP_LOADING, STALL_MS);
     message.start.pages = group->memory.pages;
+    message.start.snapshots = group->memory.snapshots;
     broadcast(group, message);
 }
 
@@ -267,42 +262,57 @@ static void take_ready(struct membership *group, int32_t rank, const struct read
     }
 }
 
-void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms) {
-    INVARIANT(group->phase == GROUP_IDLE && plan->token_count <= group->config.assignment.max_rows);
-    set_time(group, now_ms);
-    group->output_rows = 0;
-    for (int32_t i = 0; i < plan->segment_count; i++)
-        group->output_rows += plan->segments[i].output_rows;
+bool membership_can_step(const struct membership *group) {
+    return (group->phase == GROUP_IDLE || group->phase == GROUP_STEPPING) &&
+           flights_open(&group->flights) < STEPS_IN_FLIGHT;
+}
+
+/* The oldest step's time runs from now. */
+static void await_results(struct membership *group) {
+    struct flights *flights = &group->flights;
+    if (flights_open(flights) == 0) {
+        enter(group, GROUP_IDLE, NO_DEADLINE);
+        return;
+    }
     enter(group, GROUP_STEPPING,
-          group->config.step_deadline_ms +
-              step_allowance_ms(group->config.shape, group->members[0].hello.device, plan));
+          group->config.step_deadline_ms + oldest_flight(flights)->allowance_ms);
+    for (int32_t rank = 0; rank < group->count; rank++)
+        group->members[rank].answered = flights->answered[rank] > flights->landed;
+}
+
+void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms) {
+    INVARIANT(membership_can_step(group) && plan->token_count <= group->config.assignment.max_rows);
+    set_time(group, now_ms);
     struct message message = {.kind = MESSAGE_PLAN, .plan = *plan};
-    message.plan.step = ++group->step;
+    message.plan.step =
+        flights_send(&group->flights, plan,
+                     step_allowance_ms(group->config.shape, group->members[0].hello.device, plan));
+    if (group->phase == GROUP_IDLE)
+        await_results(group);
     broadcast(group, message);
 }
 
 static void take_result(struct membership *group, int32_t rank, const struct step_result *result) {
     struct status status =
-        check_result(result, group->step, group->output_rows, group->config.shape->vocabulary);
+        flights_answer(&group->flights, rank, result, group->config.shape->vocabulary);
     if (failed(status)) {
         lose(group, rank, status);
         return;
     }
-    struct step_result *kept = &group->results[rank];
-    *kept = (struct step_result){result->step,  result->digest, result->elapsed_us,
-                                 result->count, kept->tokens,   kept->logprobs};
-    memcpy(kept->tokens, result->tokens, (size_t)result->count * sizeof *kept->tokens);
-    memcpy(kept->logprobs, result->logprobs, (size_t)result->count * sizeof *kept->logprobs);
+    group->members[rank].steps++;
+    group->members[rank].step_us += result->elapsed_us;
     if (!answer(group, rank))
         return;
 
-    status = check_agreement(group->results, group->count, &rank);
+    status = check_agreement(oldest_flight(&group->flights)->results, group->count, &rank);
     if (failed(status)) {
         lose(group, rank, status);
         return;
     }
-    enter(group, GROUP_IDLE, NO_DEADLINE);
-    group->listener.stepped(group->listener.context, &group->results[0]);
+    struct step_result agreed = flights_land(&group->flights);
+    await_results(group);
+    group->listener.stepped(group->listener.context, &agreed);
+    step_result_free(&agreed);
 }
 
 static void take_failure(struct membership *group, int32_t rank, const struct status *cause) {
@@ -335,7 +345,7 @@ static void take_message(struct membership *group, int32_t rank, const struct me
         take_progress(group, rank, message->progress);
     } else if (kind == MESSAGE_READY && group->phase == GROUP_LOADING && awaited) {
         take_ready(group, rank, &message->ready);
-    } else if (kind == MESSAGE_RESULT && group->phase == GROUP_STEPPING && awaited) {
+    } else if (kind == MESSAGE_RESULT && group->flights.answered[rank] < group->flights.sent) {
         take_result(group, rank, &message->result);
     } else if (kind != MESSAGE_PROGRESS) {
         lose(group, rank,
@@ -422,7 +432,7 @@ static struct status overdue(struct membership *group) {
         return status_error(STATUS_ABORTED, "%s stalled while loading", late);
     return status_error(STATUS_ABORTED,
                         "%s did not finish step %" PRIu64 " within %.1f s; see --step-deadline",
-                        late, group->step, seconds);
+                        late, group->flights.landed + 1, seconds);
 }
 
 static void keep_in_touch(struct membership *group) {

@@ -4,6 +4,7 @@
 #define COORDINATOR_GROUP_MEMBERSHIP_H
 
 #include "coordinator/group/admission.h"
+#include "coordinator/group/flights.h"
 #include "coordinator/group/memory_plan.h"
 #include "proto/link.h"
 #include "proto/shape.h"
@@ -20,8 +21,9 @@ struct membership_config {
     struct admission_rules admission;
     struct assignment assignment; /* but for `rank` and `shares_device` */
     bool context_is_firm;
-    bool remote;              /* workers come when they like */
-    int64_t step_deadline_ms; /* on top of the allowance for a step's work */
+    int32_t most_snapshots, most_pages; /* see struct memory_demand */
+    bool remote;                        /* workers come when they like */
+    int64_t step_deadline_ms;           /* on top of the allowance for a step's work */
 };
 
 /* None of these may free the membership. */
@@ -55,7 +57,8 @@ struct member {
     struct progress progress;
     struct ready ready;
     int64_t heard_ms;
-    bool answered; /* has given what this phase waits for */
+    uint64_t steps, step_us; /* that it has answered, and their time */
+    bool answered;           /* has given what this phase waits for */
     bool loaded, complained, blamed;
 };
 
@@ -65,12 +68,11 @@ struct membership {
     struct membership_io io;
     struct group_listener listener;
     enum group_phase phase;
-    uint64_t epoch, step;
+    uint64_t epoch;
     struct member members[MAX_RANKS]; /* by rank, once gathered */
     int32_t count;
     struct memory_plan memory;
-    struct step_result results[MAX_RANKS];
-    int32_t output_rows;
+    struct flights flights;
     struct status cause; /* of the failure, if there is one */
     struct peer_id last_stranger;
     int64_t now_ms, phase_began_ms, deadline_ms, heartbeat_ms, progress_noted_ms;
@@ -94,11 +96,17 @@ void membership_exited(struct membership *group, int32_t pid, const char *how);
 /* Call it several times a heartbeat. */
 void membership_tick(struct membership *group, int64_t now_ms);
 
-/* Numbers the plan and sends it to every rank. The phase must be GROUP_IDLE. */
+/* Whether the group is whole, and has fewer than STEPS_IN_FLIGHT steps to finish. */
+bool membership_can_step(const struct membership *group);
+
+/* Numbers the plan and sends it to every rank. */
 void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms);
 
 /* Releases remote workers. The listener hears no more. */
 void membership_end(struct membership *group);
+
+/* Whether some two ranks use one GPU. */
+bool membership_shares_device(const struct membership *group);
 
 /* "joined", "loading", "ready" or "failed". */
 const char *membership_rank_state(const struct membership *group, int32_t rank);

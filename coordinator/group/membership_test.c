@@ -95,7 +95,8 @@ static void say_hello(int32_t worker) {
 
 static void say_result(int32_t worker, uint64_t digest, int32_t token, float logprob) {
     say(worker, (struct message){.kind = MESSAGE_RESULT,
-                                 .result = {group->step, digest, 0, 1, &token, &logprob}});
+                                 .result = {group->flights.answered[worker] + 1, digest, 0, 1,
+                                            &token, &logprob}});
 }
 
 /* Bit w of `alive` makes worker w send heartbeats meanwhile. */
@@ -150,6 +151,22 @@ TEST(a_step_ends_when_every_rank_agrees) {
     for (int32_t worker = 0; worker < RANKS; worker++)
         say_result(worker, 5, worker, worker ? NAN : -NAN);
     assert_true(bench.steps == 2 && bench.failures == 0);
+}
+
+TEST(a_rank_may_be_a_step_ahead_of_the_others) {
+    begin_step();
+    membership_step(group, &PLAN, bench.now_ms);
+    assert_false(membership_can_step(group));
+    say_result(0, 5, 6, -1);
+    say_result(0, 7, 8, -1);
+    say_result(1, 5, 6, -1);
+    say_result(2, 5, 6, -1);
+    assert_true(bench.steps == 1 && membership_can_step(group));
+    say_result(1, 7, 8, -1);
+    say_result(2, 7, 8, -1);
+    assert_true(bench.steps == 2 && bench.failures == 0);
+    say_result(2, 7, 8, -1);
+    assert_failure("sent RESULT out of turn");
 }
 
 TEST(the_odd_rank_out_is_blamed) {
@@ -261,6 +278,7 @@ TEST(local_workers_must_start) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_step_ends_when_every_rank_agrees, destroy),
+        cmocka_unit_test_teardown(a_rank_may_be_a_step_ahead_of_the_others, destroy),
         cmocka_unit_test_teardown(the_odd_rank_out_is_blamed, destroy),
         cmocka_unit_test_teardown(another_epochs_messages_are_dropped, destroy),
         cmocka_unit_test_teardown(the_coordinators_own_pause_is_forgiven, destroy),

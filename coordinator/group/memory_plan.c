@@ -4,11 +4,14 @@
 #include <string.h>
 #include <sys/param.h>
 
+/* Where contexts are short, the prefix cache may still fill this many pages. */
+enum { AMPLE_PAGES = 4096 };
+
 /* What the ranks that draw on one memory ask of it together. */
 struct memory_use {
     const char *host;
     int32_t first_rank, ranks;
-    uint64_t weight_bytes, scratch_bytes, state_bytes, page_bytes, available_bytes;
+    uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, page_bytes, available_bytes;
 };
 
 struct size_text spell_size(uint64_t bytes) {
@@ -22,7 +25,8 @@ struct size_text spell_size(uint64_t bytes) {
     return size;
 }
 
-static struct memory_use use_of(const struct memory_demand *demand, int32_t rank) {
+static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
+                                int32_t snapshots) {
     struct memory_use use = {
         .host = demand->hellos[rank]->host, .first_rank = rank, .available_bytes = UINT64_MAX};
     for (int32_t other = 0; other < demand->ranks; other++) {
@@ -32,7 +36,8 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
         use.ranks++;
         use.weight_bytes += offer->weight_bytes;
         use.scratch_bytes += offer->scratch_bytes;
-        use.state_bytes += offer->slot_bytes * (uint64_t)demand->slots;
+        use.state_bytes += offer->slot_bytes * (uint64_t)(demand->slots + snapshots);
+        use.slot_bytes += offer->slot_bytes;
         use.page_bytes += offer->page_bytes;
         use.available_bytes = MIN(use.available_bytes, offer->available_bytes);
     }
@@ -66,14 +71,32 @@ static struct status shortage(const struct memory_use *use, int32_t pages, const
                         remedy);
 }
 
+static int32_t snapshots_that_fit(const struct memory_demand *demand, int32_t wanted_pages) {
+    uint64_t snapshots = (uint64_t)demand->most_snapshots;
+    for (int32_t rank = 0; rank < demand->ranks; rank++) {
+        struct memory_use use = use_of(demand, rank, 0);
+        int32_t fit = pages_that_fit(&use), needed = demand->context_is_firm ? wanted_pages : 1;
+        if (fit < needed)
+            return 0;
+        uint64_t free_bytes =
+            use.available_bytes - use.weight_bytes - use.scratch_bytes - use.state_bytes;
+        uint64_t bytes = MIN(free_bytes / 4, free_bytes - use.page_bytes * (uint64_t)needed);
+        if (use.slot_bytes > 0)
+            snapshots = MIN(snapshots, bytes / use.slot_bytes);
+    }
+    return (int32_t)snapshots;
+}
+
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {
-    struct memory_use tightest = use_of(demand, 0);
+    int32_t wanted = howmany(demand->context, PAGE_TOKENS);
+    plan->snapshots = snapshots_that_fit(demand, wanted);
+    struct memory_use tightest = use_of(demand, 0, plan->snapshots);
     for (int32_t rank = 1; rank < demand->ranks; rank++) {
-        struct memory_use use = use_of(demand, rank);
+        struct memory_use use = use_of(demand, rank, plan->snapshots);
         if (pages_that_fit(&use) < pages_that_fit(&tightest))
             tightest = use;
     }
-    int32_t fit = pages_that_fit(&tightest), wanted = howmany(demand->context, PAGE_TOKENS);
+    int32_t fit = pages_that_fit(&tightest);
 
     if (fit == 0) {
         const char *remedy = tightest.weight_bytes >= tightest.available_bytes
@@ -89,7 +112,9 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
         return status_within(shortage(&tightest, wanted, remedy),
                              "--context %d does not fit in memory", demand->context);
     }
-    plan->context = fit < wanted ? fit * PAGE_TOKENS : demand->context;
-    plan->pages = MIN(fit, wanted * demand->slots);
+    int32_t useful =
+        MAX(wanted * demand->slots, MIN(wanted * (demand->slots + plan->snapshots), AMPLE_PAGES));
+    plan->pages = MIN(fit, demand->most_pages > 0 ? demand->most_pages : useful);
+    plan->context = plan->pages < wanted ? plan->pages * PAGE_TOKENS : demand->context;
     return status_ok();
 }

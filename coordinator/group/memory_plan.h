@@ -1,4 +1,4 @@
-/* How many cache pages the group gets, from what each rank offers. */
+/* How many cache pages and snapshots the group gets, from what each rank offers. */
 #ifndef COORDINATOR_GROUP_MEMORY_PLAN_H
 #define COORDINATOR_GROUP_MEMORY_PLAN_H
 
@@ -12,14 +12,19 @@ struct memory_demand {
     const struct offer *offers[MAX_RANKS];
     int32_t slots, context;
     bool context_is_firm; /* fail rather than lower it */
+    int32_t most_snapshots;
+    int32_t most_pages; /* or 0 */
 };
 
 struct memory_plan {
     int32_t pages;
     int32_t context; /* the pages hold at least one sequence this long */
+    int32_t snapshots;
 };
 
-/* Gives every slot a full context if that fits, else what fits. Ranks with one memory_id add up. */
+/* Gives every slot a full context if that fits, else what fits. Snapshots take at most a quarter of
+ * what is free for pages, and nothing that a firm context needs. Ranks with one memory_id add up.
+ */
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan);
 
 struct size_text {

@@ -12,9 +12,10 @@ static struct memory_plan plan;
 
 /* With 4 slots, each rank needs 4 GiB before its first page. */
 static struct memory_demand two_ranks(const struct hello *second, uint64_t available_bytes) {
-    offers[0] = offers[1] = (struct offer){2 * GIB, GIB, GIB / 4, MIB, available_bytes, {0}};
+    offers[0] = offers[1] =
+        (struct offer){2 * GIB, GIB, GIB / 4, MIB, .available_bytes = available_bytes};
     return (struct memory_demand){2, {&FIRST, second},     {offers, offers + 1},
-                                  4, 10 * PAGE_TOKENS + 1, false};
+                                  4, 10 * PAGE_TOKENS + 1, .context_is_firm = false};
 }
 
 static void assert_plan(const struct memory_demand *demand, int32_t pages, int32_t context) {
@@ -45,6 +46,20 @@ TEST(ranks_that_share_memory_add_up) {
     assert_fails_with(plan_memory(&demand, &plan), "3.0 GiB is available; free some memory");
 }
 
+TEST(snapshots_leave_most_of_the_room_to_pages) {
+    struct memory_demand demand = two_ranks(&SECOND, 8 * GIB);
+    demand.most_snapshots = 16;
+    assert_plan(&demand, 11 * (4 + 4), demand.context);
+    assert_int_equal(plan.snapshots, 4);
+    demand.context = 3600 * PAGE_TOKENS;
+    assert_plan(&demand, 3072, 3072 * PAGE_TOKENS);
+    demand.context_is_firm = true;
+    assert_plan(&demand, 3840, demand.context);
+    assert_int_equal(plan.snapshots, 1);
+    demand.most_pages = 3700;
+    assert_plan(&demand, 3700, demand.context);
+}
+
 TEST(pages_that_cost_nothing_stay_within_the_limit) {
     struct memory_demand demand = two_ranks(&SECOND, UINT64_MAX);
     offers[0].page_bytes = offers[1].page_bytes = 0;
@@ -57,6 +72,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_memory_sets_the_pages),
         cmocka_unit_test(ranks_that_share_memory_add_up),
+        cmocka_unit_test(snapshots_leave_most_of_the_room_to_pages),
         cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,8 +27,7 @@ static double mlp_work(const struct model_shape *shape, enum mlp_kind kind) {
     return 3.0 * shape->hidden * width;
 }
 
-/* Multiply-adds for the last row of a sequence of this length. */
-static double row_work(const struct model_shape *shape, int32_t length) {
+double row_work(const struct model_shape *shape, int32_t length) {
     double work = 0;
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         work +=

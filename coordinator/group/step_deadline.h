@@ -4,6 +4,9 @@
 #include "proto/message.h"
 #include "proto/shape.h"
 
+/* Multiply-adds for the last row of a sequence of this length. */
+double row_work(const struct model_shape *shape, int32_t length);
+
 /* How long a step's work would take a device far slower than any healthy one. */
 int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
                           const struct step_plan *plan);

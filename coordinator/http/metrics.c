@@ -13,25 +13,87 @@ static void put_metric(struct buffer *out, const char *name, const char *type, c
     buffer_printf(out, "lockstep_%s %" PRIu64 "\n", name, value);
 }
 
+static void put_labelled(struct buffer *out, const char *name, const char *label, const char *text,
+                         uint64_t value) {
+    buffer_printf(out, "lockstep_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, text, value);
+}
+
+static void put_histogram(struct buffer *out, const char *name, const char *help,
+                          const struct histogram *histogram) {
+    put_family(out, name, "histogram", help);
+    for (int32_t i = 0; i < HISTOGRAM_BOUNDS; i++)
+        buffer_printf(out, "lockstep_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name,
+                      HISTOGRAM_SECONDS[i], histogram->within[i]);
+    buffer_printf(out, "lockstep_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, histogram->count);
+    buffer_printf(out, "lockstep_%s_sum %.6f\nlockstep_%s_count %" PRIu64 "\n", name,
+                  histogram->sum_s, name, histogram->count);
+}
+
+static void put_steps(struct buffer *out, const struct scheduler_counters *steps,
+                      const struct membership *group) {
+    static const char *const splits[INDEX_SPLITS] = {"none", "rows", "pools"};
+    put_family(out, "index_steps_total", "counter", "Steps, by how the indexer was split.");
+    for (int32_t split = 0; split < INDEX_SPLITS; split++)
+        put_labelled(out, "index_steps_total", "split", splits[split], steps->index_steps[split]);
+    put_metric(out, "steps_ahead_total", "counter", "Steps sent before the last one's result.",
+               steps->steps_ahead);
+    put_family(out, "draft_tokens_total", "counter", "Drafts, by whether they were kept.");
+    put_labelled(out, "draft_tokens_total", "outcome", "accepted", steps->drafts_kept);
+    put_labelled(out, "draft_tokens_total", "outcome", "rejected", steps->drafts_rejected);
+    put_metric(out, "copied_draft_tokens_total", "counter", "Drafts taken from the context.",
+               steps->drafts_copied);
+    put_family(out, "step_seconds", "summary", "Each rank's time for a step.");
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        const struct member *member = &group->members[rank];
+        buffer_printf(out, "lockstep_step_seconds_sum{rank=\"%d\"} %.6f\n", rank,
+                      1e-6 * (double)member->step_us);
+        buffer_printf(out, "lockstep_step_seconds_count{rank=\"%d\"} %" PRIu64 "\n", rank,
+                      member->steps);
+    }
+}
+
+static void put_requests(struct buffer *out, const struct engine_counters *counters,
+                         const struct scheduler_load *load) {
+    put_metric(out, "prompt_tokens_total", "counter", "Tokens in admitted prompts.",
+               counters->prompt_tokens);
+    put_metric(out, "generated_tokens_total", "counter", "Tokens generated.",
+               counters->generated_tokens);
+    put_metric(out, "replayed_tokens_total", "counter", "Tokens that were read a second time.",
+               counters->steps.replayed_tokens);
+    put_metric(out, "requests_running", "gauge", "Requests that hold a slot.", load->running);
+    put_metric(out, "requests_queued", "gauge", "Requests that have yet to start.", load->queued);
+    put_metric(out, "requests_paused", "gauge", "Requests that wait to go on.", load->paused);
+    put_metric(out, "requests_refused_total", "counter", "Requests that met a full queue.",
+               counters->refused);
+    put_metric(out, "pauses_total", "counter", "Requests paused because pages ran out.",
+               counters->steps.pauses);
+    put_histogram(out, "first_token_seconds", "From admission to the first token.",
+                  &counters->first_token);
+    put_histogram(out, "token_gap_seconds", "Between two tokens of a reply.", &counters->token_gap);
+}
+
+static void put_cache(struct buffer *out, const struct scheduler_load *load,
+                      uint64_t cached_tokens) {
+    put_metric(out, "cached_tokens_total", "counter", "Prompt tokens found in the cache.",
+               cached_tokens);
+    put_metric(out, "cache_pages", "gauge", "Pages in the pool.", load->pages);
+    put_metric(out, "cache_pages_used", "gauge", "Pages that running requests hold.",
+               load->pages_used);
+    put_metric(out, "cache_pages_kept", "gauge", "Pages that only the prefix cache holds.",
+               load->pages_cached);
+    put_metric(out, "cache_snapshots", "gauge", "Prefixes that the cache can hold.",
+               load->snapshots);
+    put_metric(out, "cache_snapshots_used", "gauge", "Prefixes in the cache.",
+               load->snapshots_used);
+}
+
 static void answer_metrics(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
-    static const char *const splits[INDEX_SPLITS] = {"none", "rows", "pools"};
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
-    put_family(&body, "index_steps_total", "counter", "Steps, by how the indexer was split.");
-    for (size_t split = 0; split < sizeof splits / sizeof *splits; split++)
-        buffer_printf(&body, "lockstep_index_steps_total{split=\"%s\"} %" PRIu64 "\n",
-                      splits[split], report.counters.index_steps[split]);
-    put_metric(&body, "prompt_tokens_total", "counter", "Tokens in admitted prompts.",
-               report.counters.prompt_tokens);
-    put_metric(&body, "generated_tokens_total", "counter", "Tokens generated.",
-               report.counters.generated_tokens);
-    put_metric(&body, "requests_running", "gauge", "Requests that hold a slot.",
-               (uint64_t)report.load.running);
-    put_metric(&body, "requests_queued", "gauge", "Requests that wait for a slot or for pages.",
-               (uint64_t)report.load.queued);
-    put_metric(&body, "cache_pages_used", "gauge", "Cache pages that hold tokens.",
-               (uint64_t)report.load.pages_used);
+    put_steps(&body, &report.counters.steps, report.group);
+    put_requests(&body, &report.counters, &report.load);
+    put_cache(&body, &report.load, report.counters.steps.cached_tokens);
     exchange_reply(exchange, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
 }
 

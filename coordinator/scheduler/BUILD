@@ -5,6 +5,7 @@ cc_library(
         exclude = ["*_test.c"],
     ),
     hdrs = glob(["*.h"]),
+    linkopts = ["-lm"],
     visibility = ["//coordinator/engine:__pkg__"],
     deps = [
         "//proto:base",
@@ -12,12 +13,20 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = source.removesuffix(".c"),
-    size = "small",
-    srcs = [source],
+cc_library(
+    name = "simulation",
+    testonly = True,
+    srcs = glob(["testing/*.c"]),
+    hdrs = glob(["testing/*.h"]),
     deps = [
         ":scheduler",
         "//proto:testing",
     ],
+)
+
+[cc_test(
+    name = source.removesuffix(".c"),
+    size = "small",
+    srcs = [source],
+    deps = [":simulation"],
 ) for source in glob(["*_test.c"])]

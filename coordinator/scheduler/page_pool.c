@@ -8,31 +8,44 @@
 void page_pool_init(struct page_pool *pool, int32_t pages) {
     *pool = (struct page_pool){
         .stack = allocate((size_t)pages, sizeof *pool->stack), .total = pages, .free = pages};
+    pool->holds = allocate((size_t)pages, sizeof *pool->holds);
     for (int32_t turn = 0; turn < pages; turn++)
         pool->stack[pages - 1 - turn] = (turn ^ 1) < pages ? turn ^ 1 : turn;
 }
 
 void page_pool_destroy(struct page_pool *pool) {
     free(pool->stack);
-}
-
-bool page_pool_reserve(struct page_pool *pool, int32_t count) {
-    if (count > pool->free - pool->reserved)
-        return false;
-    pool->reserved += count;
-    return true;
+    free(pool->holds);
 }
 
 int32_t page_pool_take(struct page_pool *pool) {
-    INVARIANT(pool->reserved > 0);
-    pool->reserved--;
-    return pool->stack[--pool->free];
+    INVARIANT(pool->free > 0);
+    int32_t page = pool->stack[--pool->free];
+    pool->holds[page][BY_SEQUENCE] = 1;
+    pool->used++;
+    return page;
 }
 
-void page_pool_release(struct page_pool *pool, const int32_t *pages, int32_t count,
-                       int32_t unused) {
-    INVARIANT(unused <= pool->reserved && count <= pool->total - pool->free);
-    pool->reserved -= unused;
-    for (int32_t i = 0; i < count; i++)
-        pool->stack[pool->free++] = pages[i];
+static bool is_held(const struct page_pool *pool, int32_t page) {
+    return pool->holds[page][BY_SEQUENCE] + pool->holds[page][BY_CACHE] > 0;
+}
+
+void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                    int32_t count) {
+    for (const int32_t *page = pages; page < pages + count; page++) {
+        INVARIANT(is_held(pool, *page));
+        if (pool->holds[*page][holder]++ == 0 && holder == BY_SEQUENCE)
+            pool->used++;
+    }
+}
+
+void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                       int32_t count) {
+    for (const int32_t *page = pages; page < pages + count; page++) {
+        INVARIANT(pool->holds[*page][holder] > 0);
+        if (--pool->holds[*page][holder] == 0 && holder == BY_SEQUENCE)
+            pool->used--;
+        if (!is_held(pool, *page))
+            pool->stack[pool->free++] = *page;
+    }
 }

@@ -1,5 +1,5 @@
-/* The cache pages that no sequence holds. A sequence reserves all that it may need when it starts,
- * and takes them one at a time as it grows. */
+/* Who holds each cache page. Sequences and prefix cache entries share pages; a page that nothing
+ * holds is free. */
 #ifndef COORDINATOR_SCHEDULER_PAGE_POOL_H
 #define COORDINATOR_SCHEDULER_PAGE_POOL_H
 
@@ -8,10 +8,13 @@
 
 #include "proto/limits.h"
 
+enum holder { BY_SEQUENCE, BY_CACHE, HOLDERS };
+
 struct page_pool {
     int32_t *stack;
+    int32_t (*holds)[HOLDERS];
     int32_t total, free;
-    int32_t reserved; /* of the free ones */
+    int32_t used; /* by sequences; the others are free, or can be freed by eviction */
 };
 
 static inline int32_t pages_for(int32_t tokens) {
@@ -21,13 +24,13 @@ static inline int32_t pages_for(int32_t tokens) {
 void page_pool_init(struct page_pool *pool, int32_t pages);
 void page_pool_destroy(struct page_pool *pool);
 
-/* Reserves all `count` pages or none. */
-bool page_pool_reserve(struct page_pool *pool, int32_t count);
-
-/* Uses up one reservation. */
+/* A free page, now held by one sequence. */
 int32_t page_pool_take(struct page_pool *pool);
 
-/* Takes back a sequence's `count` pages and the `unused` rest of its reservation. */
-void page_pool_release(struct page_pool *pool, const int32_t *pages, int32_t count, int32_t unused);
+/* Of pages that are not free. */
+void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                    int32_t count);
+void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                       int32_t count);
 
 #endif

@@ -1,19 +1,24 @@
-/* Decides what every step computes. It does no I/O and reads no clock.
- *
- * Sequences wait in order of arrival for a slot and for every page that they could come to need,
- * so one that has started always finishes. A step takes one row from each sequence that is
- * generating, then fills up with prompt rows, oldest sequence first. */
+/* Decides what every step computes. It does no I/O and reads no clock. docs/scheduling.md gives
+ * the policy. */
 #ifndef COORDINATOR_SCHEDULER_SCHEDULER_H
 #define COORDINATOR_SCHEDULER_SCHEDULER_H
 
+#include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
 #include "coordinator/scheduler/split_thresholds.h"
 #include "proto/message.h"
 
+enum { MAX_MARKS = 8 };
+
 struct scheduler_config {
-    int32_t slots, pages, chunk, queue_limit, ranks;
+    int32_t slots, pages, snapshots, chunk, queue_limit, ranks;
     int32_t split_rows_from, split_pools_from; /* a position, or SPLIT_NEVER */
-    struct row_costs row_costs;
+    struct row_costs index_costs, step_costs;  /* of a row's indexer, and of all its work */
+    int64_t budget_us;                         /* for a step that a stream waits for */
+    int32_t drafts;                            /* the most for one stream in one step */
+    bool predicts;                             /* the workers have the MTP layer */
+    struct window_prices prices;               /* as far as they are known */
+    enum expert_form forms[WINDOW_ROWS + 1];   /* by a window's rows */
 };
 
 enum sequence_event_kind {
@@ -28,25 +33,41 @@ struct sequence_event {
     enum sequence_event_kind kind;
     int32_t position, token;
     float logprob;
+    const struct token_value *alternatives; /* as many as the spec asks for */
+    int32_t cached;                         /* prompt tokens that the cache had */
 };
 
+/* Its arrays are borrowed until the sequence ends or is cancelled. */
 struct sequence_spec {
-    const int32_t *prompt; /* borrowed until the sequence ends */
+    const int32_t *prompt;
     int32_t prompt_count, max_tokens;
     struct sampling sampling;
-    bool score_prompt;
+    const struct token_value *biases;
+    int32_t bias_count, alternatives;
+    int32_t marks[MAX_MARKS]; /* lengths of prefixes that are worth a snapshot; 0 is none */
+    bool score_prompt, bypass_cache;
     /* Called from scheduler_commit() alone. It may submit and cancel. */
     void (*notify)(void *owner, const struct sequence_event *event);
     void *owner;
 };
 
 struct scheduler_load {
-    int32_t queued, running, pages_used;
+    int32_t queued, paused, running;
+    int32_t pages, pages_used, pages_cached; /* all; held by sequences; by the cache alone */
+    int32_t snapshots, snapshots_used;
+};
+
+struct scheduler_counters {
+    uint64_t index_steps[INDEX_SPLITS];
+    uint64_t steps_ahead; /* that were planned before the last one's result */
+    uint64_t drafts_kept, drafts_rejected, drafts_copied;
+    uint64_t cached_tokens, pauses;
+    uint64_t replayed_tokens; /* rows that were computed a second time */
 };
 
 struct sequence_progress {
-    bool running;
-    int32_t length, generated;
+    bool started, running;
+    int32_t length, cached, generated;
 };
 
 struct scheduler;
@@ -66,18 +87,19 @@ void scheduler_free(struct scheduler *scheduler);
  * handle is good until the sequence ends or is cancelled. */
 struct sequence *scheduler_submit(struct scheduler *scheduler, const struct sequence_spec *spec);
 
-/* No event follows. Rows that are in flight keep their slot and pages until the step is over. */
+/* No event follows. Rows that are in flight keep their slot and pages until the step is over. What
+ * it has computed stays in the cache. */
 void scheduler_cancel(struct scheduler *scheduler, struct sequence *sequence);
 
 /* The next step, unnumbered and borrowed until it is committed. NULL if there is nothing to do, or
- * a step is still in flight. */
+ * if that depends on a step in flight. */
 const struct step_plan *scheduler_plan(struct scheduler *scheduler);
 
-/* `result` has one entry for each output row of the step in flight. */
+/* `result` is the checked answer to the oldest step in flight. */
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler);
-
+struct scheduler_counters scheduler_counters(const struct scheduler *scheduler);
 struct sequence_progress sequence_progress(const struct sequence *sequence);
 
 #endif

@@ -46,6 +46,10 @@ static void cuda_upload(struct device *device, void *to, const void *from, size_
     note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
 }
 
+static void cuda_copy(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, device->stream));
+}
+
 static void cuda_download(struct device *device, void *to, const void *from, size_t bytes) {
     note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, device->stream));
     note_error(device, cudaStreamSynchronize(device->stream));
@@ -93,6 +97,7 @@ static const struct device_ops CUDA_OPS = {
     .release_host = cuda_release_host,
     .free_bytes = cuda_free_bytes,
     .upload = cuda_upload,
+    .copy = cuda_copy,
     .download = cuda_download,
     .poll = cuda_poll,
     .close = cuda_close,
@@ -112,6 +117,7 @@ static const struct device_ops CUDA_OPS = {
     .lookup = lookup_cuda,
     .matrix_store = matrix_store_cuda,
     .merge = merge_cuda,
+    .norm = norm_cuda,
     .route = route_cuda,
     .sample = sample_cuda,
     .scores = scores_cuda,

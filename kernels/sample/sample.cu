@@ -2,6 +2,7 @@
  * tokens in order, and the threads' sums are added as a tree. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/select/cutoff.cuh"
 
 namespace {
 
@@ -24,11 +25,26 @@ __device__ void each_logit(const float *logits, int count, Visit visit) {
     }
 }
 
-__device__ float mass_above(const float *logits, int count, float floor, float top,
+/* The least rank among the k best, or 0 if there are no more than k. */
+__device__ uint64_t top_k_cutoff(const float *logits, int count, int k) {
+    __shared__ histogram counts;
+    __syncthreads();
+    clear<THREADS>(counts);
+    __syncthreads();
+    return find_cutoff<THREADS, uint64_t>(
+               counts, k,
+               [&](auto visit) {
+                   each_logit(logits, count,
+                              [&](float logit, int token) { visit(choice_rank(logit, token)); });
+               })
+        .least;
+}
+
+__device__ float mass_above(const float *logits, int count, uint64_t least, float floor, float top,
                             float temperature) {
     float mass = 0;
-    each_logit(logits, count, [&](float logit, int) {
-        if (logit > floor)
+    each_logit(logits, count, [&](float logit, int token) {
+        if (logit > floor && choice_rank(logit, token) >= least)
             mass += expf((logit - top) / temperature);
     });
     return block_reduce<THREADS>(mass);
@@ -38,27 +54,71 @@ __device__ int choose(const float *logits, int count, int greedy, const draw &d)
     float temperature = d.sampling.temperature, top = logits[greedy], floor = -INFINITY;
     if (temperature == 0)
         return greedy;
+    uint64_t least = d.sampling.top_k > 0 ? top_k_cutoff(logits, count, d.sampling.top_k) : 0;
     bool whole = d.sampling.top_p >= 1;
     float nucleus =
-        whole ? 0 : d.sampling.top_p * mass_above(logits, count, floor, top, temperature);
+        whole ? 0 : d.sampling.top_p * mass_above(logits, count, least, floor, top, temperature);
+    float least_lead = fmaxf(logf(d.sampling.min_p), HOPELESS);
     uint64_t key = noise_key(&d);
     for (;;) {
         uint64_t best = 0;
         each_logit(logits, count, [&](float logit, int token) {
-            if (float lead = (logit - top) / temperature; logit > floor && lead > HOPELESS)
+            float lead = (logit - top) / temperature;
+            if (logit > floor && lead >= least_lead && choice_rank(logit, token) >= least)
                 best = max(best, choice_rank(lead + gumbel_noise(key, token), token));
         });
         int winner = choice_index(block_reduce<THREADS>(best, by_max{}));
         floor = logits[winner];
-        if (floor == top || whole || mass_above(logits, count, floor, top, temperature) < nucleus)
+        if (floor == top || whole ||
+            mass_above(logits, count, least, floor, top, temperature) < nucleus)
             return winner;
     }
+}
+
+__device__ int choose_adjusted(const sample_args &args, const float *logits, const draw &d) {
+    float *adjusted = args.workspace + size_t(blockIdx.x) * args.vocabulary;
+    const tally *tallies = args.tallies + size_t(d.slot) * args.vocabulary;
+    for (int token = threadIdx.x; token < args.vocabulary; token += THREADS)
+        adjusted[token] = adjusted_logit(logits[token], &d.sampling, tallies[token]);
+    __syncthreads();
+    if (int(threadIdx.x) < d.drafts)
+        adjust_for_draft(&args, &d, threadIdx.x, logits, adjusted);
+    __syncthreads();
+    uint64_t best = 0;
+    each_logit(adjusted, args.candidates,
+               [&](float logit, int token) { best = max(best, choice_rank(logit, token)); });
+    return choose(adjusted, args.candidates, choice_index(block_reduce<THREADS>(best, by_max{})),
+                  d);
+}
+
+/* The best are collected in any order, and each then counts those that beat it. */
+__device__ void list_alternatives(const float *logits, int count, int wanted, float top,
+                                  float log_mass, token_value *alternatives) {
+    __shared__ uint64_t ranks[MAX_ALTERNATIVES];
+    __shared__ int found;
+    if (threadIdx.x == 0)
+        found = 0;
+    uint64_t least = top_k_cutoff(logits, count, wanted);
+    each_logit(logits, count, [&](float logit, int token) {
+        if (choice_rank(logit, token) >= least)
+            ranks[atomicAdd(&found, 1)] = choice_rank(logit, token);
+    });
+    __syncthreads();
+    if (int(threadIdx.x) >= found)
+        return;
+    int place = 0, token = choice_index(ranks[threadIdx.x]);
+    for (int i = 0; i < found; i++)
+        place += ranks[i] > ranks[threadIdx.x];
+    alternatives[place] = alternative_of(token, logits[token] - top - log_mass);
 }
 
 __global__ __launch_bounds__(THREADS) void sample_rows(sample_args args) {
     await_inputs();
     const float *logits = args.logits + size_t(blockIdx.x) * args.vocabulary;
     const draw d = args.draws[blockIdx.x];
+    token_value *alternatives = args.alternatives + size_t(blockIdx.x) * MAX_ALTERNATIVES;
+    if (int(threadIdx.x) < d.alternatives)
+        alternatives[threadIdx.x] = {};
     uint64_t best = 0;
     float top = -INFINITY;
     bool finite = true;
@@ -71,16 +131,22 @@ __global__ __launch_bounds__(THREADS) void sample_rows(sample_args args) {
     int token = max(d.target, 0);
     float logprob = NAN;
     if (__syncthreads_and(finite)) {
-        if (d.target == TOKEN_SAMPLED)
+        if (d.target == TOKEN_SAMPLED && d.adjusted)
+            token = choose_adjusted(args, logits, d);
+        else if (d.target == TOKEN_SAMPLED)
             token = choose(logits, args.candidates,
                            choice_index(block_reduce<THREADS>(best, by_max{})), d);
         top = block_reduce<THREADS>(top, by_max{});
-        logprob =
-            logits[token] - top - logf(mass_above(logits, args.vocabulary, -INFINITY, top, 1));
+        float log_mass = logf(mass_above(logits, args.vocabulary, 0, -INFINITY, top, 1));
+        logprob = logits[token] - top - log_mass;
+        if (d.alternatives > 0)
+            list_alternatives(logits, args.candidates, d.alternatives, top, log_mass, alternatives);
     }
     if (threadIdx.x == 0) {
         args.tokens[blockIdx.x] = token;
         args.logprobs[blockIdx.x] = logprob;
+        if (args.row_tokens)
+            args.row_tokens[d.row] = token;
     }
 }
 

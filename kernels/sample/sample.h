@@ -1,31 +1,82 @@
 /* Chooses each row's token, or takes the one it is given, and reports its log-probability: the
- * log-softmax over the whole row, before temperature. That is NaN if any logit is not finite.
+ * log-softmax over the whole row, before anything below. That is NaN if any logit is not finite.
  *
- * At temperature 0 the choice is the largest logit, ties to the lower token. Otherwise it is the
- * largest logit / temperature + Gumbel noise in the nucleus: the tokens for which strictly larger
- * logits hold less than top_p of the mass. */
+ * The logits are first adjusted by biases and penalties. At temperature 0 the choice is the
+ * largest, ties to the lower token. Otherwise it is the largest logit / temperature + Gumbel noise
+ * among the tokens that pass three filters in turn:
+ *
+ *     top_k  the k largest, ties to the lower token
+ *     top_p  strictly larger logits hold less than top_p of the mass that is left
+ *     min_p  at least min_p times as likely as the likeliest */
 #ifndef KERNELS_SAMPLE_SAMPLE_H
 #define KERNELS_SAMPLE_SAMPLE_H
 
+#include <float.h>
 #include <math.h>
 
 #include "kernels/operation.h"
 #include "proto/message.h"
 
+/* What a sequence's request and text say of one token. */
+struct tally {
+    float bias;
+    uint32_t in_prompt : 1, generated : 31;
+};
+
 struct draw {
     struct sampling sampling;
     int32_t position; /* of the row */
     int32_t target;   /* a token, or TOKEN_SAMPLED */
+    int32_t alternatives;
+    int32_t row;    /* in the step */
+    int32_t drafts; /* the inputs of this many rows, up to `row`, count as generated too */
+    int32_t slot;
+    bool adjusted; /* by the slot's tallies */
 };
 
+/* What no draw needs may be NULL. Arrays of tokens and log-probabilities need no alignment. */
 struct sample_args {
     const float *logits;      /* [rows][vocabulary] */
     const struct draw *draws; /* [rows] */
-    int32_t *tokens;          /* [rows]; needs no alignment */
-    float *logprobs;          /* [rows]; needs no alignment */
+    int32_t *tokens;          /* [rows] */
+    float *logprobs;          /* [rows] */
+    /* [rows][MAX_ALTERNATIVES]: the likeliest tokens before adjustment, best first. Zeros where
+     * there are too few, and for a row that is not finite. */
+    struct token_value *alternatives;
+    const struct tally *tallies; /* [slots][vocabulary] */
+    const int32_t *row_inputs;   /* by the step's rows */
+    int32_t *row_tokens;         /* if given, each token is also written here, at its draw's row */
+    float *workspace;            /* [rows][vocabulary], for adjusted draws */
     int32_t rows, vocabulary;
     int32_t candidates; /* tokens from this one on are never chosen */
 };
+
+/* The result leaves room to subtract another and divide by a temperature. */
+PORTABLE float adjusted_logit(float logit, const struct sampling *sampling, struct tally tally) {
+    float repetition = sampling->repetition_penalty;
+    logit += tally.bias;
+    if (repetition != 0 && (tally.in_prompt || tally.generated))
+        logit = logit > 0 ? logit / repetition : logit * repetition;
+    if (tally.generated)
+        logit -= sampling->frequency_penalty * (float)tally.generated + sampling->presence_penalty;
+    return fminf(fmaxf(logit, -1e30F), 1e30F);
+}
+
+/* Adjusts again the logit of the draw's draft number `index`, counting the drafts in. */
+PORTABLE void adjust_for_draft(const struct sample_args *args, const struct draw *draw,
+                               int32_t index, const float *logits, float *adjusted) {
+    const int32_t *drafts = args->row_inputs + draw->row + 1 - draw->drafts;
+    int32_t token = drafts[index];
+    struct tally tally = args->tallies[(size_t)draw->slot * args->vocabulary + token];
+    for (int32_t i = 0; i < draw->drafts; i++)
+        tally.generated += drafts[i] == token;
+    adjusted[token] = adjusted_logit(logits[token], &draw->sampling, tally);
+}
+
+PORTABLE struct token_value alternative_of(int32_t token, double logprob) {
+    struct token_value pair = {token, fmaxf((float)logprob, -FLT_MAX)};
+    return pair;
+}
 
 PORTABLE uint64_t noise_key(const struct draw *draw) {
     return counted_bits(counted_bits(scramble(draw->sampling.seed), draw->sampling.choice),

@@ -1,46 +1,95 @@
 #include "kernels/sample/sample.h"
 
-static int32_t largest(const float *logits, int32_t count) {
+/* The tokens in the running: those of the first `count` whose rank is at least `least`. */
+struct field {
+    const float *logits;
+    int32_t count;
+    uint64_t least;
+};
+
+/* The best rank below `limit`, or 0. */
+static uint64_t best_below(const float *logits, int32_t count, uint64_t limit) {
     uint64_t best = 0;
     for (int32_t token = 0; token < count; token++) {
         uint64_t rank = choice_rank(logits[token], token);
-        best = rank > best ? rank : best;
+        best = rank > best && rank < limit ? rank : best;
     }
-    return choice_index(best);
+    return best;
+}
+
+static float largest(const float *logits, int32_t count) {
+    return logits[choice_index(best_below(logits, count, UINT64_MAX))];
+}
+
+/* A rank that exactly k tokens reach, found bit by bit. */
+static uint64_t top_k_cutoff(const float *logits, int32_t count, int32_t k) {
+    uint64_t least = 0;
+    for (int32_t bit = 63, reach = count; bit >= 0 && reach > k; bit--) {
+        uint64_t tried = least | UINT64_C(1) << bit;
+        int32_t reaching = 0;
+        for (int32_t token = 0; token < count; token++)
+            reaching += choice_rank(logits[token], token) >= tried;
+        if (reaching >= k) {
+            least = tried;
+            reach = reaching;
+        }
+    }
+    return least;
+}
+
+static bool runs(struct field field, int32_t token, float floor) {
+    return field.logits[token] > floor && choice_rank(field.logits[token], token) >= field.least;
 }
 
 /* Of the logits above `floor`, relative to `top`. */
-static double mass_above(const float *logits, int32_t count, float floor, float top,
-                         float temperature) {
+static double mass_above(struct field field, float floor, float top, float temperature) {
     double mass = 0;
-    for (int32_t token = 0; token < count; token++)
-        mass += logits[token] > floor ? expf((logits[token] - top) / temperature) : 0;
+    for (int32_t token = 0; token < field.count; token++)
+        mass += runs(field, token, floor) ? expf((field.logits[token] - top) / temperature) : 0;
     return mass;
 }
 
 /* The winner among all tokens also wins in the nucleus, if it lies there. If it does not, no token
  * with a logit as low does, and the contest is repeated without them. */
 static int32_t choose(const float *logits, int32_t count, const struct draw *draw) {
-    int32_t greedy = largest(logits, count);
-    float temperature = draw->sampling.temperature, top = logits[greedy], floor = -INFINITY;
+    const struct sampling *sampling = &draw->sampling;
+    int32_t greedy = choice_index(best_below(logits, count, UINT64_MAX));
+    float temperature = sampling->temperature, top = logits[greedy], floor = -INFINITY;
     if (temperature == 0)
         return greedy;
-    double nucleus = draw->sampling.top_p * mass_above(logits, count, floor, top, temperature);
+    struct field field = {logits, count,
+                          sampling->top_k > 0 ? top_k_cutoff(logits, count, sampling->top_k) : 0};
+    double nucleus = sampling->top_p * mass_above(field, floor, top, temperature);
+    float least_lead = logf(sampling->min_p);
     uint64_t key = noise_key(draw);
     for (;;) {
         uint64_t best = 0;
         for (int32_t token = 0; token < count; token++) {
-            if (logits[token] <= floor)
+            float lead = (logits[token] - top) / temperature;
+            if (!runs(field, token, floor) || lead < least_lead)
                 continue;
-            uint64_t rank =
-                choice_rank((logits[token] - top) / temperature + gumbel_noise(key, token), token);
+            uint64_t rank = choice_rank(lead + gumbel_noise(key, token), token);
             best = rank > best ? rank : best;
         }
         floor = logits[choice_index(best)];
-        if (floor == top || draw->sampling.top_p >= 1 ||
-            mass_above(logits, count, floor, top, temperature) < nucleus)
+        if (floor == top || sampling->top_p >= 1 ||
+            mass_above(field, floor, top, temperature) < nucleus)
             return choice_index(best);
     }
+}
+
+static const float *adjust(const struct sample_args *args, size_t row) {
+    const struct draw *draw = &args->draws[row];
+    const float *logits = args->logits + row * args->vocabulary;
+    if (!draw->adjusted)
+        return logits;
+    float *adjusted = args->workspace + row * args->vocabulary;
+    const struct tally *tallies = args->tallies + (size_t)draw->slot * args->vocabulary;
+    for (int32_t token = 0; token < args->vocabulary; token++)
+        adjusted[token] = adjusted_logit(logits[token], &draw->sampling, tallies[token]);
+    for (int32_t i = 0; i < draw->drafts; i++)
+        adjust_for_draft(args, draw, i, logits, adjusted);
+    return adjusted;
 }
 
 static bool all_finite(const float *logits, int32_t count) {
@@ -50,21 +99,34 @@ static bool all_finite(const float *logits, int32_t count) {
     return true;
 }
 
+static void sample_row(const struct sample_args *args, size_t row) {
+    const struct draw *draw = &args->draws[row];
+    const float *logits = args->logits + row * args->vocabulary;
+    for (int32_t i = 0; i < draw->alternatives; i++)
+        args->alternatives[row * MAX_ALTERNATIVES + i] = (struct token_value){0};
+    args->tokens[row] = max_i32(draw->target, 0);
+    args->logprobs[row] = NAN;
+    if (!all_finite(logits, args->vocabulary))
+        return;
+    if (draw->target == TOKEN_SAMPLED)
+        args->tokens[row] = choose(adjust(args, row), args->candidates, draw);
+    float top = largest(logits, args->vocabulary);
+    double log_mass =
+        log(mass_above((struct field){logits, args->vocabulary, 0}, -INFINITY, top, 1));
+    args->logprobs[row] = (float)(logits[args->tokens[row]] - top - log_mass);
+    uint64_t rank = UINT64_MAX;
+    for (int32_t i = 0; i < min_i32(draw->alternatives, args->candidates); i++) {
+        rank = best_below(logits, args->candidates, rank);
+        args->alternatives[row * MAX_ALTERNATIVES + i] =
+            alternative_of(choice_index(rank), logits[choice_index(rank)] - top - log_mass);
+    }
+}
+
 void sample_cpu(struct device *device, const struct sample_args *args) {
     (void)device;
     for (size_t row = 0; row < (size_t)args->rows; row++) {
-        const float *logits = args->logits + row * args->vocabulary;
-        int32_t token = args->draws[row].target;
-        if (!all_finite(logits, args->vocabulary)) {
-            args->tokens[row] = max_i32(token, 0);
-            args->logprobs[row] = NAN;
-            continue;
-        }
-        if (token == TOKEN_SAMPLED)
-            token = choose(logits, args->candidates, &args->draws[row]);
-        float top = logits[largest(logits, args->vocabulary)];
-        double mass = mass_above(logits, args->vocabulary, -INFINITY, top, 1);
-        args->tokens[row] = token;
-        args->logprobs[row] = (float)(logits[token] - top - log(mass));
+        sample_row(args, row);
+        if (args->row_tokens)
+            args->row_tokens[args->draws[row].row] = args->tokens[row];
     }
 }

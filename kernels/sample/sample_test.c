@@ -3,6 +3,7 @@
 struct samples {
     int32_t *tokens;
     float *logprobs;
+    struct token_value *alternatives;
 };
 
 /* Every row has the same logits and its own position. */
@@ -19,10 +20,15 @@ static struct samples sampled(struct rig *rig, const float *logits, struct draw 
     args.draws = put_bytes(rig, draws, args.rows * sizeof *draws);
     args.tokens = poisoned(rig, bytes);
     args.logprobs = poisoned(rig, bytes);
+    args.workspace = poisoned(rig, bytes * args.vocabulary);
+    size_t pair_bytes = args.rows * sizeof(struct token_value[MAX_ALTERNATIVES]);
+    args.alternatives = poisoned(rig, pair_bytes);
+    assert_ok(device_finish(&rig->device));
     rig->device.ops->sample(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
     return (struct samples){get_bytes(rig, args.tokens, bytes),
-                            get_bytes(rig, args.logprobs, bytes)};
+                            get_bytes(rig, args.logprobs, bytes),
+                            get_bytes(rig, args.alternatives, pair_bytes)};
 }
 
 KERNEL_TEST(sample_is_greedy_among_the_candidates_and_scores_over_all, ON_BOTH) {
@@ -61,22 +67,102 @@ KERNEL_TEST(sample_follows_the_nucleus_distribution, ON_BOTH) {
     }
 }
 
+/* The set of tokens that come up, as bits. Tokens 0 to 4 have shares .1, .4, .2, .2 and .1. */
+static uint32_t tokens_drawn(struct rig *rig, struct sampling sampling) {
+    enum { ROWS = 300 };
+    static const float SHARES[] = {0.1F, 0.4F, 0.2F, 0.2F, 0.1F};
+    float logits[64];
+    for (size_t token = 0; token < 64; token++)
+        logits[token] = token < COUNT_OF(SHARES) ? logf(SHARES[token]) : -100;
+    sampling.temperature = 1;
+    struct samples samples =
+        sampled(rig, logits, (struct draw){.sampling = sampling, .target = TOKEN_SAMPLED},
+                (struct sample_args){.rows = ROWS, .vocabulary = 64, .candidates = 64});
+    uint32_t drawn = 0;
+    for (int32_t row = 0; row < ROWS; row++)
+        drawn |= 1U << min_i32(samples.tokens[row], 31);
+    return drawn;
+}
+
+KERNEL_TEST(sample_filters_by_top_k_then_top_p_then_min_p, ON_BOTH) {
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .top_k = 999}), 0x1F);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .top_k = 2}), 0x06);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .top_k = 4}), 0x0F);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 0.6F}), 0x0E);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 0.6F, .top_k = 2}), 0x02);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .min_p = 0.3F}), 0x0E);
+    assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .min_p = 1}), 0x02);
+}
+
+/* Token 1 is in the prompt, token 2 has been generated once, and token 4 is biased. */
+static int32_t adjusted_choice(struct rig *rig, struct sampling sampling, int32_t drafts) {
+    static const int32_t INPUTS[] = {3, 2, 2};
+    float logits[64] = {[1] = 9, [2] = 10, [3] = 7, [4] = 1};
+    struct tally tallies[2][64] = {[1] = {[1].in_prompt = 1, [2].generated = 1, [4].bias = 5}};
+    int32_t *row_tokens = poisoned(rig, sizeof INPUTS);
+    struct draw draw = {sampling,  .target = TOKEN_SAMPLED, .row = 2, .drafts = drafts,
+                        .slot = 1, .adjusted = true};
+    struct samples samples =
+        sampled(rig, logits, draw,
+                (struct sample_args){.tallies = put_bytes(rig, tallies, sizeof tallies),
+                                     .row_inputs = put_bytes(rig, INPUTS, sizeof INPUTS),
+                                     .row_tokens = row_tokens,
+                                     .rows = 1,
+                                     .vocabulary = 64,
+                                     .candidates = 64});
+    int32_t token = samples.tokens[0];
+    assert_int_equal(((int32_t *)get_bytes(rig, row_tokens, sizeof INPUTS))[2], token);
+    float raw = (float)(logits[token] - log(60 + exp(9) + exp(10) + exp(7) + exp(1)));
+    assert_rows_near(samples.logprobs, &raw, 1, 1, 1e-5);
+    return token;
+}
+
+KERNEL_TEST(sample_applies_biases_and_penalties_and_counts_drafts, ON_BOTH) {
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.frequency_penalty = 0.4F}, 1), 2);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.frequency_penalty = 0.4F}, 2), 1);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.presence_penalty = 0.9F}, 2), 2);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.presence_penalty = 3}, 0), 1);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.repetition_penalty = 2}, 2), 3);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.repetition_penalty = 2}, 3), 4);
+}
+
+KERNEL_TEST(sample_lists_the_likeliest_candidates_in_order, ON_BOTH) {
+    static const int32_t EXPECTED[] = {33, 5, 9, 0, 1};
+    float logits[64] = {[5] = 2, [9] = 2, [33] = 2.5F, [60] = 3};
+    struct samples samples =
+        sampled(rig, logits, (struct draw){.target = 9, .alternatives = COUNT_OF(EXPECTED)},
+                (struct sample_args){.rows = 2, .vocabulary = 64, .candidates = 60});
+    const struct token_value *second = samples.alternatives + MAX_ALTERNATIVES;
+    for (size_t i = 0; i < COUNT_OF(EXPECTED); i++) {
+        assert_int_equal(second[i].token, EXPECTED[i]);
+        assert_rows_near(&second[i].value, (float[]){samples.logprobs[1] + logits[EXPECTED[i]] - 2},
+                         1, 1, 1e-6);
+    }
+    assert_same_floats(&second[2].value, &samples.logprobs[1], 1);
+}
+
 KERNEL_TEST(sample_matches_the_reference, ON_CUDA) {
     enum { ROWS = 6 };
     static const struct sampling SAMPLINGS[] = {
         {.top_p = 1},
         {.temperature = 1, .top_p = 1, .seed = 1},
         {.temperature = 1, .top_p = 0.95F, .seed = 2},
+        {.temperature = 2, .top_p = 0.9F, .seed = 4, .top_k = 40, .min_p = 0.01F},
         {.temperature = 1.7F, .top_p = 0.2F, .seed = 3, .choice = 2}};
     for (size_t i = 0; i < 2 * COUNT_OF(SAMPLINGS); i++) {
         int32_t vocabulary = i % 2 ? 154880 : 704;
         struct sample_args args = {
             .rows = ROWS, .vocabulary = vocabulary, .candidates = vocabulary - 23};
-        struct draw draw = {.sampling = SAMPLINGS[i / 2], .position = 100, .target = TOKEN_SAMPLED};
+        struct draw draw = {.sampling = SAMPLINGS[i / 2],
+                            .position = 100,
+                            .target = TOKEN_SAMPLED,
+                            .alternatives = MAX_ALTERNATIVES};
         float *logits = host_normals(rig, vocabulary, 3);
         struct samples actual = sampled(rig, logits, draw, args),
                        expected = sampled(rig->reference, logits, draw, args);
         assert_memory_equal(actual.tokens, expected.tokens, sizeof(int32_t[ROWS]));
         assert_rows_near(actual.logprobs, expected.logprobs, ROWS, 1, 1e-5);
+        for (size_t j = 0; j < (size_t)ROWS * MAX_ALTERNATIVES; j++)
+            assert_int_equal(actual.alternatives[j].token, expected.alternatives[j].token);
     }
 }

@@ -3,6 +3,7 @@
 It dequantises with its own code, so that it shares no mistake with the checkpoint writer.
 """
 
+import copy
 import json
 import math
 import re
@@ -100,6 +101,51 @@ class Oracle:
         hidden = self.model(input_ids=ids[None], use_cache=False).last_hidden_state[0, :-1]
         logprobs = (hidden @ self.head.T).float().log_softmax(dim=-1)
         return logprobs.gather(1, ids[1:, None])[:, 0].tolist()
+
+
+class MtpOracle(Oracle):
+    """The MTP layer, which transformers lacks, stated here around its attention and MoE modules."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        config, tensors = self.model.config, _read_tensors(folder, "cpu")
+        prefix = f"layers.{config.num_hidden_layers}."
+        self.weight = lambda name: _parameter(tensors, prefix + name, config.n_routed_experts)
+        trunk = self.model.layers[-1]
+        assert trunk.block_type == "deepseek_sparse_attention"
+        self.attention, self.moe = copy.deepcopy(trunk.self_attn), copy.deepcopy(trunk.mlp)
+        for name, module in (("self_attn", self.attention), ("mlp", self.moe)):
+            state = {key: self.weight(f"{name}.{key}") for key in module.state_dict()}
+            module.load_state_dict(state)
+
+    def _norm(self, x, name):
+        scale = (x.square().mean(-1, keepdim=True) + self.model.config.rms_norm_eps).rsqrt()
+        return self.weight(f"{name}.weight") * x * scale
+
+    def _last_state(self, states, next_tokens):
+        embedded = self.model.embed_tokens(torch.tensor(next_tokens))
+        embedded[0] = 0
+        halves = [self._norm(embedded, "enorm"), self._norm(states, "hnorm")]
+        x = (torch.cat(halves, dim=-1) @ self.weight("eh_proj.weight").T)[None]
+        visible = torch.ones(x.shape[:2], dtype=torch.bool)
+        attended = self.attention(self._norm(x, "input_layernorm"), attention_mask=visible)[0]
+        x = (x + attended)[:, -1:]
+        x = x + self.moe(self._norm(x, "post_attention_layernorm"))
+        return self._norm(x, "shared_head.norm")[0]
+
+    @torch.no_grad()
+    def trunk_states(self, token_ids):
+        return self.model(input_ids=torch.tensor([token_ids]), use_cache=False).last_hidden_state[0]
+
+    @torch.no_grad()
+    def draft_logits(self, states, token_ids, drafts):
+        """The logits from which each of a chain of `drafts` after `token_ids` should come."""
+        states, next_tokens, logits = states[: len(token_ids) - 1], token_ids[1:], []
+        for draft in drafts:
+            state = self._last_state(states, next_tokens)
+            logits.append(state[0] @ self.head.T)
+            states, next_tokens = torch.cat([states, state]), [*next_tokens, draft]
+        return logits
 
 
 def median_error(logprobs, reference):

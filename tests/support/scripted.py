@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from tests.support import wire
-from tests.support.server import REQUEST_SECONDS, Server
+from tests.support.server import REQUEST_SECONDS, Server, clean_environment
 from tests.support.wire import Message
 
 PROTOCOL = 1
@@ -20,9 +21,14 @@ OFFER = {"weight_bytes": 1 << 20, "page_bytes": 1 << 10, "available_bytes": 1 <<
 Script = Callable[[Message], Message | bytes | None]
 
 
+def is_window(segment: Message) -> bool:
+    """A scripted worker has no drafts to offer, so it runs only a window's first row."""
+    return bool(segment["copies"] or segment["predictions"])
+
+
 def result(plan: Message, token: int = 7, logprob: float = -0.5, digest: int = 1) -> Message:
     """The reply to `plan` that gives `token` for every output row."""
-    rows = sum(segment["output_rows"] for segment in plan["segments"])
+    rows = sum(1 if is_window(segment) else segment["output_rows"] for segment in plan["segments"])
     outputs = {"tokens": [token] * rows, "logprobs": [logprob] * rows}
     return {"result": {"step": plan["step"], "digest": digest, **outputs}}
 
@@ -55,6 +61,7 @@ class ScriptedWorker:
     def __init__(self, endpoint: str, hello: Message, script: Script, offer: Message = OFFER):
         self.plans: list[Message] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
+        self._lengths: dict[int, int] = {}
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -66,10 +73,20 @@ class ScriptedWorker:
         self._leaving.set()
         self._thread.join()
 
+    def _take(self, plan: Message) -> Message:
+        """Fills in the positions that a plan sent ahead leaves open."""
+        for segment in plan["segments"]:
+            if segment["position"] < 0:
+                segment["position"] = self._lengths[segment["slot"]]
+            rows = 1 if is_window(segment) else segment["rows"]
+            self._lengths[segment["slot"]] = segment["position"] + rows
+        self.plans.append(plan)
+        return plan
+
     def _run(self) -> None:
         with wire.Socket(wire.DEALER) as socket:
             socket.connect(self._endpoint)
-            epoch, plan, beat_at = 0, None, 0.0
+            epoch, owed, beat_at = 0, [], 0.0
             while not self._leaving.is_set():
                 if time.monotonic() > beat_at:
                     beat_at = time.monotonic() + BEAT_SECONDS
@@ -81,12 +98,11 @@ class ScriptedWorker:
                 elif "start" in message:
                     reply = {"ready": {}}
                 elif "release" in message:
-                    epoch, plan = 0, None
+                    epoch, owed = 0, []
                 elif "plan" in message:
-                    plan = message["plan"]
-                    self.plans.append(plan)
-                if plan and (reply := self._script(plan)) is not None:
-                    plan = None
+                    owed.append(self._take(message["plan"]))
+                if owed and (reply := self._script(owed[0])) is not None:
+                    owed.pop(0)
                 if reply is not None:
                     raw = isinstance(reply, bytes)
                     socket.send(reply if raw else wire.encode({"epoch": epoch, **reply}))
@@ -94,20 +110,46 @@ class ScriptedWorker:
 
 @contextlib.contextmanager
 def scripted_group(
-    install: Path, *scripts: Script, offer: Message = OFFER, wait: bool = True, **flags: object
+    install: Path,
+    *scripts: Script,
+    offer: Message = OFFER,
+    gpus: bool = False,
+    wait: bool = True,
+    **flags: object,
 ) -> Iterator[tuple[Server, list[ScriptedWorker]]]:
-    """A server whose rank r follows `scripts[r]`, and has pid 100 + r."""
-    listen = {"listen": "tcp://127.0.0.1:0", "tp": len(scripts)}
-    with contextlib.ExitStack() as stack, Server(install, wait=False, **listen, **flags) as server:
+    """A server whose rank r follows `scripts[r]`, and has pid 100 + r and, with `gpus`, its own GPU."""
+    flags = {"listen": "tcp://127.0.0.1:0", "tp": len(scripts), "drafts": 0, "snapshots": 0} | flags
+    with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
         endpoint = control_endpoint(server)
         hello = fitting_hello(endpoint)
-        workers = [
-            stack.enter_context(ScriptedWorker(endpoint, hello | {"pid": pid}, script, offer))
-            for pid, script in enumerate(scripts, 100)
-        ]
+        workers = []
+        for pid, script in enumerate(scripts, 100):
+            own = {"pid": pid} | ({"device": 1, "memory_id": str(pid)} if gpus else {})
+            workers.append(
+                stack.enter_context(ScriptedWorker(endpoint, hello | own, script, offer))
+            )
         if wait:
             server.wait_until_healthy()
         yield server, workers
+
+
+@contextlib.contextmanager
+def remote_worker(
+    install: Path, endpoint: str, model: Path | None = None, device: str = "cpu"
+) -> Iterator[subprocess.Popen]:
+    """A real worker, with the demo model by default."""
+    model = model or install / "share/lockstep/demo"
+    flags = ["--coordinator", endpoint, "--model", model, "--device", device]
+    with subprocess.Popen(
+        [install / "bin/lockstep-worker", *flags],
+        env=clean_environment(),
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
 
 
 class ScriptedCoordinator(wire.Socket):

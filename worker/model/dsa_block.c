@@ -2,8 +2,8 @@
 #include "worker/model/gather.h"
 #include "worker/model/indexer.h"
 
-static void append_latents(struct pass *pass, const struct dsa_weights *weights,
-                           const struct layer_cache *cache) {
+void append_latents(struct pass *pass, const struct dsa_weights *weights,
+                    const struct layer_cache *cache) {
     const struct dsa_scratch *scratch = &pass->scratch->dsa;
     const struct indexer_weights *indexer = &weights->indexer;
     const void *x = pass->scratch->block_input;

@@ -20,12 +20,15 @@ struct status engine_create(struct engine **created, struct device *device,
     engine->device = device;
     engine->source = source;
     TRY(share_make(&engine->share, shape, assignment));
+    engine->share.predicts =
+        assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
     struct loader measure = {.device = device, .source = source};
     TRY(weights_load(&engine->weights, &measure, &engine->share));
     engine->costs = (struct offer){.weight_bytes = measure.arena.used,
                                    .scratch_bytes = lay_out_scratch(engine, NULL),
                                    .slot_bytes = cache_slot_bytes(&engine->share, device),
-                                   .page_bytes = cache_page_bytes(&engine->share, device)};
+                                   .page_bytes = cache_page_bytes(&engine->share, device),
+                                   .predicts = engine->share.predicts};
     return status_ok();
 }
 
@@ -36,7 +39,7 @@ void engine_destroy(struct engine *engine) {
     ops->release(engine->device, engine->weight_memory);
     ops->release(engine->device, engine->scratch_memory);
     ops->release(engine->device, engine->cache_memory);
-    ops->release_host(engine->device, engine->builder.host_arrays);
+    step_builder_close(&engine->builder);
     free(engine);
 }
 
@@ -46,14 +49,15 @@ struct status engine_take_memory(struct engine *engine, int32_t pages,
     const struct offer *costs = &engine->costs;
     engine->transport = transport;
     TRY(device->ops->allocate(device, costs->scratch_bytes, &engine->scratch_memory));
-    TRY(device->ops->allocate(
-        device, engine->share.assignment.slots * costs->slot_bytes + pages * costs->page_bytes,
-        &engine->cache_memory));
+    TRY(device->ops->allocate(device,
+                              (engine->share.assignment.slots + engine->snapshots) *
+                                      costs->slot_bytes +
+                                  pages * costs->page_bytes,
+                              &engine->cache_memory));
     lay_out_scratch(engine, engine->scratch_memory);
-    cache_lay_out(&engine->cache, &engine->share, device, engine->cache_memory, pages);
-    engine->builder.pages = pages;
-    return device->ops->allocate_host(device, engine->builder.array_bytes,
-                                      &engine->builder.host_arrays);
+    cache_lay_out(&engine->cache, &engine->share, device, engine->cache_memory, engine->snapshots,
+                  pages);
+    return step_builder_open(&engine->builder, &engine->cache, engine->snapshots, pages);
 }
 
 struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
@@ -93,13 +97,6 @@ struct status engine_issue(struct engine *engine) {
 }
 
 struct status engine_collect(struct engine *engine, struct step_result *result) {
-    const struct step *step = &engine->step;
     TRY(await_device(engine->transport, engine->device));
-    engine->device->ops->download(engine->device, step->host.digest, step->device.digest,
-                                  step->host.result_bytes);
-    *result = (struct step_result){.digest = *step->host.digest,
-                                   .count = step->outputs,
-                                   .tokens = step->host.output_tokens,
-                                   .logprobs = step->host.logprobs};
-    return device_finish(engine->device);
+    return step_settle(&engine->builder, &engine->step, result);
 }

@@ -9,7 +9,8 @@ struct engine {
     struct weight_source *source;
     struct transport *transport;
     struct share share;
-    struct offer costs; /* the four sizes alone */
+    struct offer costs; /* but for the available memory and the address */
+    int32_t snapshots;  /* set it before memory is taken */
     void *weight_memory, *scratch_memory, *cache_memory;
     struct weights weights;
     struct scratch scratch;

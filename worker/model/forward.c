@@ -1,7 +1,8 @@
 #include "worker/model/forward.h"
 
 #include "worker/model/blocks.h"
-#include "worker/model/gather.h"
+#include "worker/model/mtp.h"
+#include "worker/model/token_ends.h"
 
 static void connect(struct pass *pass, const struct hyper_weights *weights, const float *norm,
                     bool first) {
@@ -28,42 +29,19 @@ static void run_layer(struct pass *pass, int32_t index) {
         moe_block(pass, &layer->moe);
 }
 
-static void embed(struct pass *pass) {
-    struct gather output = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
-    RUN(pass, lookup, .table = pass->weights->embedding, .ids = pass->step->device.tokens,
-        .output = output.mine[0], .rows = pass->rows, .table_rows = pass->share->shape.vocabulary,
-        .width = pass->share->hidden.mine.count);
-    all_gather(pass, &output);
-}
-
-static void choose_tokens(struct pass *pass) {
-    const struct step *step = pass->step;
-    struct cut vocabulary = pass->share->vocabulary;
-    float *logits = pass->scratch->logits;
-    connect(pass, NULL, pass->weights->final_norm, false);
-    for (int32_t first = 0; first < step->outputs; first += LOGIT_ROWS) {
-        int32_t rows = min_i32(LOGIT_ROWS, step->outputs - first);
-        struct gather gather =
-            gather_one(pass, split_columns(pass, logits, rows, vocabulary, sizeof(float)));
-        RUN(pass, linear,
-            {float_product_of(&pass->weights->head, pass->scratch->block_input, gather.mine[0])},
-            .rows = rows, .row_map = step->device.output_rows + first);
-        all_gather(pass, &gather);
-        RUN(pass, sample, .logits = logits, .draws = step->device.draws + first,
-            .tokens = step->device.output_tokens + first, .logprobs = step->device.logprobs + first,
-            .rows = rows, .vocabulary = vocabulary.total,
-            .candidates = pass->share->assignment.tokens);
-    }
-}
-
 struct status forward(struct pass *pass) {
-    embed(pass);
+    const struct step *step = pass->step;
+    predict_drafts(pass);
+    embed(pass, step->device.tokens);
     for (int32_t index = 0; index < pass->share->shape.layers; index++) {
         TRY(pass->status);
         TRY(check_wanted(pass->transport));
         run_layer(pass, index);
     }
-    if (pass->step->outputs > 0)
-        choose_tokens(pass);
+    if (step->outputs > 0 || pass->share->predicts)
+        connect(pass, NULL, pass->weights->final_norm, false);
+    choose_tokens(pass, step->device.tokens, step->device.next_tokens);
+    if (pass->share->predicts)
+        keep_mtp_in_step(pass);
     return pass->status;
 }

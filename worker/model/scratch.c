@@ -78,8 +78,9 @@ static void lay_out_dense(const struct layout *layout, struct scratch *scratch) 
 }
 
 static void lay_out_head(const struct layout *layout, struct scratch *scratch) {
-    scratch->logits = arena_take(
-        layout->arena, (size_t)LOGIT_ROWS * layout->share->vocabulary.total, sizeof(float));
+    size_t count = (size_t)LOGIT_ROWS * layout->share->vocabulary.total;
+    scratch->logits = arena_take(layout->arena, count, sizeof(float));
+    scratch->adjusted_logits = arena_take(layout->arena, count, sizeof(float));
 }
 
 /* Rank 0's, which is the widest. */
@@ -121,8 +122,8 @@ void scratch_lay_out(struct scratch *scratch, const struct share *share,
         void (*lay_out)(const struct layout *, struct scratch *);
     } blocks[] = {
         {share->kda_layers > 0, lay_out_kda},
-        {share->dsa_layers > 0, lay_out_dsa},
-        {share->moe_layers > 0, lay_out_moe},
+        {share->dsa_layers > 0 || share->predicts, lay_out_dsa},
+        {share->moe_layers > 0 || share->predicts, lay_out_moe},
         {share->moe_layers < share->shape.layers, lay_out_dense},
         {true, lay_out_head},
     };

@@ -39,7 +39,7 @@ struct scratch {
     struct dsa_scratch dsa;
     struct moe_scratch moe;
     void *dense_activations;
-    float *logits;
+    float *logits, *adjusted_logits;
 };
 
 void scratch_lay_out(struct scratch *scratch, const struct share *share,

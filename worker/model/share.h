@@ -19,8 +19,9 @@ struct share {
     struct assignment assignment;
     struct slice kda_heads, dsa_heads;
     struct cut kda_outputs, dsa_outputs, hidden, dense, expert, shared, vocabulary;
-    int32_t kda_layers, dsa_layers, moe_layers;
-    int32_t k; /* pools that a row picks */
+    int32_t kda_layers, dsa_layers, moe_layers; /* of the trunk */
+    bool predicts;                              /* the MTP layer is loaded */
+    int32_t k;                                  /* pools that a row picks */
 };
 
 struct status share_make(struct share *share, const struct model_shape *shape,

@@ -78,19 +78,13 @@ static struct status pretend(const struct trial *trial, int32_t rows, int32_t po
     return engine_prepare(trial->engine, &plan);
 }
 
-static struct pass prepared_pass(struct engine *engine) {
-    return (struct pass){
-        engine->device, engine->transport, &engine->share, &engine->weights,
-        &engine->cache, &engine->scratch,  &engine->step,  .rows = engine->step.batch.rows};
-}
-
 /* Of the indexer if it is not split, else of the exchange alone. The best sample counts: the first
  * also waits for the other ranks, and for the device to wake. */
 static struct status time_part(const struct trial *trial, int32_t rows, int32_t pools,
                                enum index_split split, float *best_us) {
     struct engine *engine = trial->engine;
     TRY(pretend(trial, rows, pools, split));
-    struct pass pass = prepared_pass(engine);
+    struct pass pass = engine_pass(engine);
     *best_us = FLT_MAX;
     for (int32_t sample = 0; sample < SAMPLES; sample++) {
         int64_t start_us = monotonic_us();
@@ -115,7 +109,7 @@ static struct status time_split(const struct trial *trial, int32_t rows, enum in
     TRY(time_part(trial, rows, trial->near_pools, INDEX_SPLIT_NONE, &timing->near_us));
     if (split == INDEX_SPLIT_POOLS) { /* leaves real candidates for the merge */
         TRY(pretend(trial, rows, trial->far_pools, split));
-        struct pass pass = prepared_pass(trial->engine);
+        struct pass pass = engine_pass(trial->engine);
         pick_pools(&pass, &pass.weights->layers[trial->layer].dsa.indexer,
                    &pass.cache->layers[trial->layer]);
         TRY(pass.status);

@@ -116,6 +116,27 @@ static void load_layer(struct loader *loader, const struct share *share, int32_t
     loader->prefix[0] = '\0';
 }
 
+static void load_mtp(struct loader *loader, const struct share *share, struct mtp_weights *mtp) {
+    int32_t hidden = share->shape.hidden;
+    snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, share->shape.layers);
+    mtp->embedding_norm = load_vector(loader, "enorm.weight", hidden);
+    mtp->hidden_norm = load_vector(loader, "hnorm.weight", hidden);
+    mtp->joint = load_cut(loader, "eh_proj.weight", share->hidden, 2 * hidden);
+    mtp->attention_norm = load_vector(loader, "input_layernorm.weight", hidden);
+    load_dsa(loader, share, &mtp->dsa);
+    mtp->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", hidden);
+    load_moe(loader, share, &mtp->moe);
+    mtp->final_norm = load_vector(loader, "shared_head.norm.weight", hidden);
+    loader->prefix[0] = '\0';
+}
+
+bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape) {
+    char name[96];
+    snprintf(name, sizeof name, LAYER_PREFIX "enorm.weight", shape->layers);
+    return !failed(
+        source->find(source, &(struct stored_matrix){name, 1, shape->hidden, FORMAT_BF16}));
+}
+
 struct status weights_load(struct weights *weights, struct loader *loader,
                            const struct share *share) {
     const struct model_shape *shape = &share->shape;
@@ -125,5 +146,7 @@ struct status weights_load(struct weights *weights, struct loader *loader,
         load_layer(loader, share, index, &weights->layers[index]);
     weights->final_norm = load_vector(loader, "model.language_model.norm.weight", shape->hidden);
     weights->head = load_cut(loader, "lm_head.weight", share->vocabulary, shape->hidden);
+    if (share->predicts)
+        load_mtp(loader, share, &weights->mtp);
     return loader->status;
 }

@@ -43,12 +43,23 @@ struct layer_weights {
     };
 };
 
+struct mtp_weights {
+    float *embedding_norm, *hidden_norm, *attention_norm, *mlp_norm, *final_norm;
+    struct matrix joint;
+    struct dsa_weights dsa;
+    struct moe_weights moe;
+};
+
 struct weights {
     void *embedding; /* this rank's columns */
     struct layer_weights layers[MAX_LAYERS];
     float *final_norm;
     struct matrix head;
+    struct mtp_weights mtp;
 };
+
+/* It is optional, whatever the config says. */
+bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape);
 
 /* Fills `weights` from the loader's arena, or only measures them. */
 struct status weights_load(struct weights *weights, struct loader *loader,

@@ -1,0 +1,37 @@
+/* How many drafts each stream is offered: as many as give the most tokens for the time. */
+#ifndef COORDINATOR_SCHEDULER_DRAFT_DEPTH_H
+#define COORDINATOR_SCHEDULER_DRAFT_DEPTH_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proto/limits.h"
+
+/* Of one stream and one source of drafts, favouring recent steps. Starts zeroed. */
+struct acceptance {
+    double kept, tried;
+};
+
+void acceptance_note(struct acceptance *acceptance, int32_t offered, int32_t kept);
+
+/* The chance that a draft is kept, given that those before it were. */
+double acceptance_rate(const struct acceptance *acceptance);
+
+/* What a decode window takes, by its rows; 0 where that is not known. */
+struct window_prices {
+    double us[WINDOW_ROWS + 1];
+};
+
+void window_prices_note(struct window_prices *prices, int32_t rows, double elapsed_us);
+
+struct draft_bid {
+    double rate;
+    int32_t most, depth;
+};
+
+/* Sets each bid's depth. The window has a row for each bid, and the mosts must fit beside them.
+ * With `explore`, each goes one deeper, so that a bad price or rate is not believed for ever. */
+void choose_depths(const struct window_prices *prices, struct draft_bid *bids, int32_t count,
+                   bool explore);
+
+#endif

@@ -1,0 +1,195 @@
+/* What the scheduler promises of fairness, drafts and the prefix cache, case by case. */
+#include "coordinator/scheduler/testing/simulation.h"
+#include "proto/testing.h"
+
+enum { BUDGET_US = 250000 };
+
+static const struct scheduler_config ROOMY = {.slots = MODEL_SLOTS,
+                                              .pages = MODEL_PAGES,
+                                              .snapshots = 16,
+                                              .chunk = MODEL_ROWS,
+                                              .queue_limit = MAX_CLIENTS,
+                                              .ranks = 1,
+                                              .budget_us = BUDGET_US,
+                                              .drafts = 7,
+                                              .predicts = true};
+
+/* The first `kept` tokens of `base`, then `added` new ones. */
+static struct client *ask(struct world *world, const struct client *base, int32_t kept,
+                          int32_t added, int32_t max_tokens, int32_t mark) {
+    int32_t text[MODEL_CONTEXT];
+    uint64_t seed = (uint64_t)world->submitted << 32;
+    for (int32_t i = 0; i < kept + added; i++)
+        text[i] = i < kept ? base->text[i] : random_below(&seed, MODEL_VOCABULARY);
+    return world_submit(world, (struct sequence_spec){.prompt = text,
+                                                      .prompt_count = kept + added,
+                                                      .max_tokens = max_tokens,
+                                                      .marks = {mark}});
+}
+
+static struct client *ask_anew(struct world *world, int32_t length, int32_t max_tokens) {
+    return ask(world, NULL, 0, length, max_tokens, 0);
+}
+
+static int32_t text_length(const struct client *client) {
+    return client->spec.prompt_count + client->generated;
+}
+
+static struct client *finished(struct client *client) {
+    world_run(client->world, NULL);
+    return client;
+}
+
+static void step(struct world *world) {
+    assert_non_null(world_plan(world));
+    world_commit(world);
+}
+
+TEST(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own) {
+    struct world *world = world_create(ROOMY);
+    int64_t alone_us = finished(ask_anew(world, 1000, 1))->first_token_us;
+    assert_true(alone_us > 4 * BUDGET_US);
+    struct client *streams[3];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = ask_anew(world, 5, 200);
+    step(world);
+    int64_t began_us = world->now_us;
+    assert_true(finished(ask_anew(world, 1000, 1))->first_token_us - began_us < 2 * alone_us);
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        assert_in_range(streams[i]->longest_gap_us, BUDGET_US / 2, BUDGET_US);
+    world_free(world);
+}
+
+TEST(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it) {
+    struct scheduler_config config = ROOMY;
+    config.chunk = 64;
+    struct world *world = world_create(config);
+    struct client *slow = ask_anew(world, 1000, 1);
+    step(world);
+    for (int32_t turn = 1; turn <= 5; turn++) {
+        struct client *quick = ask_anew(world, 30, 1);
+        step(world);
+        assert_true(quick->spent);
+        assert_true(sequence_progress(slow->sequence).length >= 64 + 32 * turn);
+    }
+    finished(slow);
+    world_free(world);
+}
+
+TEST(a_small_request_does_not_overtake_one_that_waits_for_pages) {
+    struct scheduler_config config = ROOMY;
+    config.pages = 4;
+    struct world *world = world_create(config);
+    ask_anew(world, 1, 20);
+    ask_anew(world, 3 * PAGE_TOKENS + 1, 1);
+    struct client *small = ask_anew(world, 1, 1);
+    step(world);
+    assert_int_equal(scheduler_load(world->scheduler).running, 1);
+    finished(small);
+    world_free(world);
+}
+
+TEST(the_youngest_stream_is_paused_when_pages_run_out) {
+    struct scheduler_config config = ROOMY;
+    config.pages = 4;
+    struct world *world = world_create(config);
+    struct client *old = ask_anew(world, 200, 600), *young = ask_anew(world, 200, 600);
+    world_run(world, old);
+    assert_true(scheduler_counters(world->scheduler).pauses > 0 && young->generated > 0);
+    assert_true(old->longest_gap_us <= BUDGET_US && finished(young)->spent);
+    world_free(world);
+}
+
+TEST(a_turn_that_extends_the_last_reads_none_of_it_again) {
+    for (int32_t stop_after = 1; stop_after < 50; stop_after++) {
+        struct world *world = world_create(ROOMY);
+        struct client *first = ask_anew(world, 230, 100);
+        first->stop_after = stop_after;
+        int32_t length = text_length(finished(first));
+        assert_int_equal(finished(ask(world, first, length, 9, 1, 0))->cached, length - 1);
+        assert_int_equal(finished(ask(world, first, 230, 0, 1, 0))->cached, 229);
+        assert_int_equal(finished(ask(world, first, 220, 40, 1, 0))->cached, 219);
+        world_free(world);
+    }
+}
+
+TEST(marks_and_branches_get_snapshots) {
+    struct world *world = world_create(ROOMY);
+    struct client *first = finished(ask(world, NULL, 0, 900, 1, 300));
+    assert_int_equal(finished(ask(world, first, 300, 50, 1, 0))->cached, 299);
+    assert_int_equal(finished(ask(world, first, 600, 50, 1, 0))->cached, 299);
+    assert_int_equal(finished(ask(world, first, 600, 70, 1, 0))->cached, 599);
+    world_free(world);
+}
+
+TEST(prompts_that_arrive_together_read_what_they_share_once) {
+    struct world *world = world_create(ROOMY);
+    struct client *first = ask_anew(world, 700, 50), *same = ask(world, first, 700, 0, 50, 0);
+    struct client *branch = ask(world, first, 600, 50, 50, 0);
+    while (same->generated == 0 || branch->generated == 0)
+        step(world);
+    assert_true(same->cached == 699 && branch->cached == 599);
+    assert_int_equal(scheduler_load(world->scheduler).pages_used, 2 + 3);
+    finished(first);
+    world_free(world);
+}
+
+TEST(a_busy_agent_does_not_evict_an_idle_one) {
+    struct scheduler_config config = ROOMY;
+    config.snapshots = 8;
+    struct world *world = world_create(config);
+    struct client *idle = finished(ask(world, NULL, 0, 400, 20, 300));
+    struct client *busy = finished(ask(world, idle, 300, 40, 20, 300));
+    for (int32_t turn = 0; turn < 15; turn++) {
+        int32_t kept = turn % 2 ? text_length(busy) : busy->spec.prompt_count;
+        busy = finished(ask(world, busy, kept, 20, 20, 300));
+        assert_int_equal(busy->cached, kept - 1);
+    }
+    assert_int_equal(finished(ask(world, idle, 420, 9, 1, 300))->cached, 419);
+    assert_int_equal(finished(ask(world, idle, 300, 9, 1, 300))->cached, 299);
+    world_free(world);
+}
+
+TEST(a_cancelled_prompt_keeps_its_progress) {
+    struct world *world = world_create(ROOMY);
+    struct client *first = ask_anew(world, 1000, 1);
+    assert_non_null(world_plan(world));
+    world_cancel(first);
+    world_commit(world);
+    assert_int_equal(finished(ask(world, first, 1000, 0, 1, 0))->cached, MODEL_ROWS);
+    world_free(world);
+}
+
+static int32_t depth_at(double rate, double row_us) {
+    struct window_prices prices = {0};
+    for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
+        window_prices_note(&prices, rows, 1000 + row_us * rows);
+    struct draft_bid bid = {.rate = rate, .most = MAX_DRAFTS};
+    choose_depths(&prices, &bid, 1, false);
+    return bid.depth;
+}
+
+/* The best of (1 + rate + ... + rate^depth) / (1000 + row_us * (1 + depth)). */
+TEST(depth_follows_acceptance_and_price) {
+    assert_int_equal(depth_at(0.1, 250), 0);
+    assert_int_equal(depth_at(0.5, 250), 1);
+    assert_int_equal(depth_at(0.8, 250), 4);
+    assert_int_equal(depth_at(0.8, 1500), 1);
+    assert_int_equal(depth_at(0.99, 250), MAX_DRAFTS);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own),
+        cmocka_unit_test(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it),
+        cmocka_unit_test(a_small_request_does_not_overtake_one_that_waits_for_pages),
+        cmocka_unit_test(the_youngest_stream_is_paused_when_pages_run_out),
+        cmocka_unit_test(a_turn_that_extends_the_last_reads_none_of_it_again),
+        cmocka_unit_test(marks_and_branches_get_snapshots),
+        cmocka_unit_test(prompts_that_arrive_together_read_what_they_share_once),
+        cmocka_unit_test(a_busy_agent_does_not_evict_an_idle_one),
+        cmocka_unit_test(a_cancelled_prompt_keeps_its_progress),
+        cmocka_unit_test(depth_follows_acceptance_and_price),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,142 @@
+#include "coordinator/scheduler/testing/simulation.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#include "proto/alloc.h"
+#include "proto/testing.h"
+
+struct world *world_create(struct scheduler_config config) {
+    struct world *world = allocate(1, sizeof *world);
+    config.index_costs = (struct row_costs){128, 16};
+    config.step_costs = (struct row_costs){5000, 16};
+    world->config = config;
+    world->scheduler = scheduler_create(&config);
+    return world;
+}
+
+/* Freeing the scheduler empties its cache, and aborts unless every page is then free. */
+void world_free(struct world *world) {
+    struct scheduler_load load = scheduler_load(world->scheduler);
+    assert_true(load.queued == 0 && load.paused == 0 && load.running == 0 && load.pages_used == 0);
+    scheduler_free(world->scheduler);
+    free(world);
+}
+
+static void close_client(struct client *client) {
+    client->sequence = NULL;
+    client->world->open--;
+    memset(client->prompt, 0xFF, (size_t)client->spec.prompt_count * sizeof *client->prompt);
+    free(client->prompt);
+}
+
+void world_cancel(struct client *client) {
+    scheduler_cancel(client->world->scheduler, client->sequence);
+    close_client(client);
+}
+
+static void take_token(struct client *client, const struct sequence_event *event, uint32_t hash) {
+    const struct sequence_spec *spec = &client->spec;
+    int64_t now_us = client->world->now_us;
+    assert_int_equal(event->position, spec->prompt_count + client->generated);
+    assert_int_equal(event->token, model_sample(hash, spec->sampling.seed, spec->bias_count));
+    client->text[event->position] = event->token;
+    if (client->generated++ == 0)
+        client->first_token_us = now_us;
+    else
+        client->longest_gap_us = MAX(client->longest_gap_us, now_us - client->last_token_us);
+    client->last_token_us = now_us;
+    if (client->generated == client->stop_after)
+        world_cancel(client);
+}
+
+static void on_event(void *owner, const struct sequence_event *event) {
+    struct client *client = owner;
+    const struct sequence_spec *spec = &client->spec;
+    assert_non_null(client->sequence);
+    client->cached = event->cached;
+    uint32_t hash = 0;
+    for (int32_t position = 0; position < event->position; position++)
+        hash = model_hash(hash, client->text[position]);
+    float logprob = model_score(&client->world->worker, hash, event->token);
+    if (event->kind == SEQUENCE_SCORE || event->kind == SEQUENCE_TOKEN) {
+        assert_true(event->logprob == logprob);
+        for (int32_t i = 0; i < spec->alternatives; i++)
+            assert_true(event->alternatives[i].token == event->token &&
+                        event->alternatives[i].value == (float)i);
+    }
+
+    switch (event->kind) {
+    case SEQUENCE_PROGRESS:
+        assert_in_range(event->position, 1, spec->prompt_count - 1);
+        break;
+    case SEQUENCE_SCORE:
+        assert_int_equal(event->position, ++client->scored);
+        assert_int_equal(event->token, client->text[event->position]);
+        break;
+    case SEQUENCE_TOKEN:
+        take_token(client, event, hash);
+        break;
+    case SEQUENCE_SPENT:
+        assert_int_equal(client->generated, spec->max_tokens);
+        assert_int_equal(client->scored, spec->score_prompt ? spec->prompt_count - 1 : 0);
+        client->spent = true;
+        close_client(client);
+        break;
+    case SEQUENCE_BROKEN:
+        assert_true(isnan(logprob));
+        client->broken = true;
+        close_client(client);
+        break;
+    }
+}
+
+struct client *world_submit(struct world *world, struct sequence_spec spec) {
+    INVARIANT(world->submitted < MAX_CLIENTS);
+    struct client *client = &world->clients[world->submitted];
+    size_t count = (size_t)spec.prompt_count;
+    *client = (struct client){
+        .world = world, .spec = spec, .prompt = duplicate(spec.prompt, count, sizeof(int32_t))};
+    memcpy(client->text, spec.prompt, count * sizeof(int32_t));
+    client->spec.prompt = client->prompt;
+    client->spec.notify = on_event;
+    client->spec.owner = client;
+    bool has_room = scheduler_load(world->scheduler).queued < world->config.queue_limit;
+    client->sequence = scheduler_submit(world->scheduler, &client->spec);
+    assert_int_equal(client->sequence != NULL, has_room);
+    if (!has_room) {
+        free(client->prompt);
+        return NULL;
+    }
+    world->submitted++;
+    world->open++;
+    return client;
+}
+
+const struct step_plan *world_plan(struct world *world) {
+    const struct step_plan *plan = scheduler_plan(world->scheduler);
+    assert_true(plan != NULL || world->in_flight > 0 || world->open == 0); /* no stall */
+    if (plan == NULL)
+        return NULL;
+    assert_true(world->in_flight < STEPS_IN_FLIGHT);
+    assert_true(plan->token_count <= step_rows_limit(world->config.chunk, world->config.slots));
+    world->results[world->in_flight++] = model_step(&world->worker, plan);
+    return plan;
+}
+
+void world_commit(struct world *world) {
+    if (world->in_flight == 0)
+        return;
+    world->now_us += (int64_t)world->results[0].elapsed_us;
+    scheduler_commit(world->scheduler, &world->results[0]);
+    step_result_free(&world->results[0]);
+    memmove(world->results, world->results + 1, --world->in_flight * sizeof *world->results);
+}
+
+void world_run(struct world *world, const struct client *client) {
+    while (client != NULL ? client->sequence != NULL : world->open > 0 || world->in_flight > 0) {
+        while (world_plan(world) != NULL)
+            continue;
+        world_commit(world);
+    }
+}

@@ -1,0 +1,43 @@
+#include "kernels/testing/rig.h"
+
+KERNEL_TEST(norm_adds_normalises_and_maps_rows, ON_BOTH) {
+    enum { ROWS = 3 };
+    static const int32_t WIDTHS[] = {128, 2304, MAX_HIDDEN};
+    static const int32_t FROM[ROWS] = {2, NO_ROW, 0}, TO[ROWS] = {1, 0, NO_ROW};
+    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
+        size_t width = WIDTHS[i], count = ROWS * width;
+        float *input = host_normals(rig, count, 1), *sums = host_normals(rig, count, 1);
+        float *weight = host_normals(rig, width, 1);
+        void *sum = put_elements(rig, sums, count), *output = poisoned_elements(rig, 2 * count);
+        PERFORM(rig, norm, .input = put_elements(rig, input, count),
+                .input_rows = put_bytes(rig, FROM, sizeof FROM), .addend = sum, .sum = sum,
+                .weight = put_bytes(rig, weight, width * sizeof *weight), .output = output,
+                .output_rows = put_bytes(rig, TO, sizeof TO), .rows = ROWS,
+                .output_stride = 2 * WIDTHS[i], .width = WIDTHS[i], .eps = 0.5F);
+        for (size_t at = 0; at < count; at++)
+            sums[at] +=
+                FROM[at / width] == NO_ROW ? 0 : input[FROM[at / width] * width + at % width];
+        assert_rows_near(get_elements(rig, sum, count), sums, ROWS, width, BF16_TOLERANCE);
+
+        float *actual = get_elements(rig, output, 2 * count);
+        for (size_t row = 0; row < 2; row++) {
+            float *x = sums + row * width;
+            double squares = 0;
+            for (size_t c = 0; c < width; c++)
+                squares += x[c] * x[c];
+            for (size_t c = 0; c < width; c++)
+                x[c] *= (float)(weight[c] / sqrt(squares / (double)width + 0.5));
+            assert_rows_near(actual + 2 * width * TO[row], x, 1, width, BF16_TOLERANCE);
+        }
+        assert_true(isnan(actual[width]) && isnan(actual[4 * width]));
+    }
+}
+
+KERNEL_TEST(norm_without_a_weight_copies, ON_BOTH) {
+    enum { ROWS = 2, WIDTH = 256, COUNT = ROWS * WIDTH };
+    float *input = host_normals(rig, COUNT, 1);
+    void *output = poisoned_elements(rig, COUNT);
+    PERFORM(rig, norm, .input = put_elements(rig, input, COUNT), .output = output, .rows = ROWS,
+            .output_stride = WIDTH, .width = WIDTH);
+    assert_same_floats(get_elements(rig, output, COUNT), input, COUNT);
+}

@@ -1,0 +1,53 @@
+"""A worker's drafts are those of a separate statement of the MTP layer in PyTorch."""
+
+from dataclasses import replace
+
+from tests.support.oracle import MtpOracle
+from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
+from tests.support.scripted import ScriptedCoordinator, remote_worker
+
+SHAPE = replace(SHAPES["small"], mtp=True)
+DEPTH = 3
+WINDOWS = 8
+# In one, the zeroed first row weighs. The other selects pools, and its windows cross a page.
+LENGTHS = [2, 250]
+# Sampling this hot is mostly noise, which a draft shares: many are kept, so that windows also start
+# from states in the middle of the last one.
+HOT = {"temperature": 20.0, "top_p": 1.0, "seed": 1}
+
+
+def drafts_after(group, prompt, step):
+    """Yields the text so far and the greedy drafts that follow it, every other window."""
+    segment = {"rows": len(prompt), "new_pages": 2, "output_rows": 1, "last_target": -1}
+    plan = {"segments": [segment], "tokens": prompt, "pages": [1, 0]}
+    text, kept = list(prompt), 0
+    for number in range(2 * WINDOWS + 1):
+        group.tell({"plan": plan | {"step": next(step)}})
+        result = group.expect("result")["result"]
+        if number > 0 and number % 2 == 0:
+            yield list(text), result["drafted"][0]["offered"]
+        text += result["tokens"]
+        kept += len(result["tokens"]) - 1
+        window = {"position": -1, "rows": 1 + DEPTH, "output_rows": 1 + DEPTH, "last_target": -1}
+        window |= {"predictions": DEPTH, "settled": len(text) - 2} | ({} if number % 2 else HOT)
+        plan = {"segments": [window], "tokens": [0] * (1 + DEPTH)}
+    assert kept > WINDOWS
+
+
+def test_drafts_are_the_references_best_tokens(install, device, tmp_path):
+    folder = write_random_checkpoint(tmp_path, SHAPE, "fp8")
+    oracle, regrets = MtpOracle(folder), []
+    with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
+        limits = {"max_rows": 256, "slots": 1, "context": 512, "tokens": SHAPE.vocabulary}
+        group.form_group(pages=2, drafts=True, **limits)
+        step = iter(range(1, 1000))
+        runs = [list(drafts_after(group, random_prompt(SHAPE, n), step)) for n in LENGTHS]
+    for windows in runs:
+        states = oracle.trunk_states(windows[-1][0])
+        for text, drafts in windows:
+            logits = oracle.draft_logits(states, text, drafts)
+            regrets += [float(row.max() - row[d]) for row, d in zip(logits, drafts, strict=True)]
+    assert len(regrets) == len(LENGTHS) * WINDOWS * DEPTH
+    # By chance one in 704 would be the best. In bf16, near ties and top-k choices fall either way.
+    best = sum(regret < 1e-3 for regret in regrets)
+    assert best >= (1 if device == "cpu" else 0.7) * len(regrets), regrets
