@@ -1,0 +1,1 @@
+"""Times other libraries beside lockstep-bench."""
