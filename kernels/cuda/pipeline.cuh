@@ -13,14 +13,11 @@ __device__ inline uint32_t address_in_block(const void *pointer, int block) {
     return address;
 }
 
-__device__ inline void store_in_block(float *to, int block, float value) {
-    asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address_in_block(to, block)), "f"(value)
-                 : "memory");
-}
-
-/* Every thread of the cluster calls both, in turn. */
+/* Every thread of the cluster calls both, in turn. They order no memory accesses, other than the
+ * making of signals: a wait for global stores would take a microsecond. */
 __device__ inline void cluster_arrive() {
-    asm volatile("barrier.cluster.arrive;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::
+                     : "memory");
 }
 
 __device__ inline void cluster_wait() {
@@ -78,6 +75,23 @@ struct alignas(8) signal {
             : "memory");
     }
 
+    /* Arrives, and announces bytes that other blocks will send(). */
+    __device__ void arrive_expecting(uint32_t bytes) {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    /* Stores a value in a block of the cluster, and counts its bytes on that block's signal. */
+    __device__ void send(int block, float *to, float value) {
+        asm volatile(
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                address_in_block(to, block)),
+            "r"(float_bits(value)), "r"(address_in_block(this, block))
+            : "memory");
+    }
+
     /* Arrives once this thread's copy_async() calls so far have finished. */
     __device__ void arrive_after_copies() {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
@@ -86,8 +100,8 @@ struct alignas(8) signal {
 
     /* Arrives, and starts a bulk copy from global memory. Any size of 2 KiB or more is fast. */
     __device__ void arrive_with_copy(void *to, const void *from, uint32_t bytes) {
+        arrive_expecting(bytes);
         asm volatile(
-            "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;\n"
             "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%2], [%3], %1, [%0];" ::
                 "r"(shared_address(this)),
             "r"(bytes), "r"(shared_address(to)), "l"(from)

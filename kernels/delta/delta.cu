@@ -9,7 +9,6 @@ namespace {
 constexpr int THREADS = SCAN_WARPS * WARP + TEAM_THREADS;
 constexpr int BLOCK_TEAMS = THREADS / TEAM_THREADS, BLOCKS = 3, TEAMS = (BLOCKS - 1) * BLOCK_TEAMS,
               SLOTS = 5;
-static_assert(SLOTS <= TEAMS, "room in the ring means that the team's last chunk has left");
 
 /* ROWS of a chunk's outputs, half a warp a row, from the scan to memory. */
 template <int ROWS>
@@ -112,8 +111,7 @@ __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant_
     for (int chunk = 0; chunk < task.chunks; chunk++) {
         team.fetch(task, chunk);
         output_rows<WARP_ROWS> rows(task, chunk, WARP_ROWS * warp);
-        team.prepare(
-            args, [] {}, [] {});
+        team.prepare(args, [] {});
         team_sync<THREADS>(PREPARED);
         team_sync<THREADS>(SCANNED);
         rows.read(shared.chunk);
@@ -126,27 +124,31 @@ struct cluster_storage {
         prepared_chunk ring[SLOTS];
         team_storage teams[BLOCK_TEAMS];
     };
-    signal filled[SLOTS], scanned[SLOTS], room[BLOCK_TEAMS];
+    signal filled[SLOTS], scanned[SLOTS], sent[BLOCK_TEAMS], room[BLOCK_TEAMS];
 };
+
+/* Teams take the chunks in turn. */
+__device__ void tell_team(signal (&signals)[BLOCK_TEAMS], int chunk) {
+    signals[chunk % TEAMS / (BLOCKS - 1)].arrive_in_block(1 + chunk % (BLOCKS - 1));
+}
 
 template <delta_rule RULE>
 __device__ void prepare_chunks(const delta_task &task, cluster_storage &shared) {
-    int number = uniform_warp_index() / TEAM_WARPS, chunk = number * (BLOCKS - 1) + blockIdx.x - 1,
-        waits = 0;
+    int number = uniform_warp_index() / TEAM_WARPS, first = number * (BLOCKS - 1) + blockIdx.x - 1;
     chunk_team<RULE> team(task.args, shared.teams[number], number);
-    team.fetch(task, chunk);
-    for (; chunk < task.chunks; chunk += TEAMS) {
-        auto await_room = [&] {
-            if (chunk >= SLOTS)
-                shared.room[number].await(waits++ % 2);
-        };
-        team.prepare(task.args, await_room, [&] { team.fetch(task, chunk + TEAMS); });
+    team.fetch(task, first);
+    for (int chunk = first, turn = 0; chunk < task.chunks; chunk += TEAMS, turn++) {
+        team.prepare(task.args, [&] { shared.sent[number].await((turn + 1) % 2); });
         fence_before_bulk();
+        team.fetch(task, chunk + TEAMS);
         team_sync<TEAM_THREADS>(1 + number);
-        if (threadIdx.x % TEAM_THREADS == 0)
+        if (threadIdx.x % TEAM_THREADS == 0) {
+            shared.room[number].await((turn + (first < SLOTS)) % 2);
             shared.filled[chunk % SLOTS].arrive_with_push(0, &shared.ring[chunk % SLOTS],
                                                           &shared.teams[number].chunk,
                                                           sizeof(prepared_chunk));
+        }
+        __syncwarp();
     }
 }
 
@@ -157,6 +159,7 @@ __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
         return shared.ring[cursor.slot];
     };
     state_rows().scan(task, acquire, [&] {
+        fence_before_bulk();
         shared.scanned[cursor.slot].warp_arrive();
         cursor.advance();
     });
@@ -167,12 +170,14 @@ __device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
     octet weights = norm_weights(task.args);
     for (int chunk = uniform_warp_index() - SCAN_WARPS; chunk < task.chunks; chunk += TEAM_WARPS) {
         output_rows<DELTA_CHUNK> rows(task, chunk, 0);
+        shared.filled[chunk % SLOTS].await(chunk / SLOTS % 2);
+        if (lane_index() == 0)
+            tell_team(shared.sent, chunk);
         shared.scanned[chunk % SLOTS].await(chunk / SLOTS % 2);
         rows.read(shared.ring[chunk % SLOTS]);
-        fence_before_bulk();
         __syncwarp();
-        if (int team = (chunk + SLOTS) % TEAMS; lane_index() == 0)
-            shared.room[team / (BLOCKS - 1)].arrive_in_block(1 + team % (BLOCKS - 1));
+        if (lane_index() == 0)
+            tell_team(shared.room, chunk + SLOTS);
         rows.write<RULE>(weights);
     }
 }
@@ -184,8 +189,10 @@ __launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_a
     if (threadIdx.x < SLOTS) {
         shared.filled[threadIdx.x].init(1);
         shared.scanned[threadIdx.x].init(SCAN_WARPS);
-        if (threadIdx.x < BLOCK_TEAMS)
+        if (threadIdx.x < BLOCK_TEAMS) {
+            shared.sent[threadIdx.x].init(1);
             shared.room[threadIdx.x].init(1);
+        }
         fence_before_bulk();
     }
     cluster_arrive();

@@ -71,20 +71,19 @@ class chunk_team {
                    : -INFINITY;
     }
 
-    /* Prepares the fetched chunk. It calls await_room() before it writes the team's chunk, and
-     * meanwhile() once it has no more need of the inputs. */
-    template <class Await, class Meanwhile>
-    __device__ void prepare(const delta_args &args, Await await_room, Meanwhile meanwhile) {
+    /* Prepares the fetched chunk. It calls await_storage() before it writes the team's chunk. */
+    template <class Await>
+    __device__ void prepare(const delta_args &args, Await await_storage) {
         patch q, k, v, gates;
         sum_gates(gates, args.gate_lower_bound);
         convolve(q, DELTA_Q);
         convolve(k, DELTA_K);
         convolve(v, DELTA_V);
         set_lengths(q, k);
-        await_room();
+        await_storage();
         team_sync<TEAM_THREADS>(1 + number);
         write_rows(q, k, v, gates);
-        meanwhile();
+
         team_sync<TEAM_THREADS>(1 + number);
         if (warp == number)
             solve();

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int ROWS = 8, BLOCKS = 8, SLABS = 2, SEGMENT = SLABS * packed_bf16::INPUTS;
 constexpr int MAX_SEGMENTS = MAX_HIDDEN / SEGMENT, MAX_WARPS = MAX_SEGMENTS / BLOCKS;
-constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1;
+constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1,
+              MERGE_LOGITS = HYPER_LOGITS - HC_STREAMS;
 
 struct hyper_job : hyper_args {
     const uint8_t *fn; /* NULL after the last block */
@@ -19,8 +20,10 @@ struct hyper_job : hyper_args {
 };
 
 struct storage {
+    hyper_merge merges[ROWS];
     float of_warp[MAX_WARPS][ROWS][SUMS], of_block[BLOCKS][ROWS][SUMS];
     float drawn_squares[MAX_SEGMENTS][ROWS];
+    signal summed, drawn;
 };
 
 /* Eight columns of a row: the streams, then the block's output. */
@@ -65,49 +68,87 @@ __device__ float sinkhorn(float logit, int rounds, float eps) {
     return entry;
 }
 
-/* Lane 4g + t has row g. The last warp of each block has no segment: it finds one row's next merge.
- */
+/* Lane 4g + t has row g. */
 class connection {
   public:
     __device__ explicit connection(const hyper_job &job) : job(job) {
     }
 
+    /* The Sinkhorn rounds take as long as a read from memory. For a few rows they run under the
+     * kernel before, and for many under the streams' loads. */
     __device__ void run() {
-        cluster_arrive();
-        if (job.fn && holds_columns && blockIdx.y == 0 && lane_index() < HC_STREAMS)
-            prefetch_to_l2(fn_block(lane_index(), 0), SLABS * packed_bf16::BYTES);
-        await_inputs();
-        if (holds_columns) {
-            merge();
-            if (job.fn)
-                multiply();
-        } else if (warp == warps) {
-            prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
+        open_signals();
+        bool early = gridDim.y <= 4;
+        if (early) {
+            if (job.fn && holds_columns && lane_index() < HC_STREAMS)
+                prefetch_to_l2(fn_block(lane_index(), 0), SLABS * packed_bf16::BYTES);
+            find_merges();
         }
+        await_inputs();
+        load();
+        if (!early) {
+            prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
+            find_merges();
+        }
+        __syncthreads();
+        merge();
+        if (job.fn && holds_columns)
+            multiply();
         cluster_wait();
         if (job.fn)
             share_sums();
         if (holds_columns)
             draw();
-        cluster_arrive();
-        if (job.fn && warp == warps)
-            write_merge();
-        cluster_wait();
-        if (holds_columns)
-            write_input();
+        shared.drawn.await(0);
     }
 
   private:
     const hyper_job &job;
     storage &shared = shared_as<storage>();
-    const int warp = uniform_warp_index(), warps = blockDim.x / WARP - 1;
+    const int warp = uniform_warp_index(), warps = blockDim.x / WARP;
     const int segment = blockIdx.x * warps + warp, segments = job.hidden / SEGMENT;
-    const bool holds_columns = warp < warps && segment < segments;
+    const bool holds_columns = segment < segments;
     const size_t row = blockIdx.y * ROWS + lane_g();
-    const bool real = row < size_t(job.rows);
+    const bool real = holds_columns && row < size_t(job.rows);
     const int column = segment * SEGMENT + 8 * lane_t();
+    bf16 *const streams = static_cast<bf16 *>(job.streams) + row * HC_STREAMS * job.hidden + column;
+    const float2 pre_affine = affine(lane_t()),
+                 merge_affine = affine(HC_STREAMS + lane_index() % MERGE_LOGITS);
     column_group groups[SLABS] = {};
-    octet drawn[SLABS];
+
+    /* A logit's scale and base. */
+    __device__ float2 affine(int i) const {
+        return job.fn ? float2{job.scale[min(i / HC_STREAMS, 2)], job.base[i]} : float2{};
+    }
+
+    __device__ void open_signals() {
+        if (threadIdx.x == 0) {
+            shared.summed.init(1);
+            shared.drawn.init(1);
+            shared.summed.arrive_expecting(
+                job.fn ? BLOCKS * (ROWS * (HC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
+            shared.drawn.arrive_expecting(segments * ROWS * sizeof(float));
+        }
+        __syncwarp();
+        cluster_arrive();
+    }
+
+    /* Half a warp a row. */
+    __device__ void find_merges() {
+        int rows = job.first ? 0 : min(ROWS, job.rows - int(blockIdx.y) * ROWS),
+            entry = lane_index() % 16;
+        for (int pair = 2 * warp; pair < rows; pair += 2 * warps) {
+            int r = min(pair + lane_index() / 16, rows - 1);
+            const hyper_merge &logits = job.merges[blockIdx.y * ROWS + r];
+            float post = __ldcg(&logits.post[entry % HC_STREAMS]);
+            float mix =
+                sinkhorn(__ldcg(&logits.mix[0][0] + entry), job.sinkhorn_rounds, job.hc_eps);
+            hyper_merge &merge = shared.merges[pair + lane_index() / 16];
+            merge.mix[entry / HC_STREAMS][entry % HC_STREAMS] = mix;
+            if (entry < HC_STREAMS)
+                merge.post[entry] = 2 * sigmoid(post);
+        }
+    }
 
     __device__ const uint8_t *fn_block(int stream, int slab) const {
         return job.fn + ((stream * segments + segment) * SLABS + slab) * packed_bf16::BYTES;
@@ -115,7 +156,7 @@ class connection {
 
     __device__ void prefetch_row(size_t ahead) const {
         size_t bytes = job.hidden * sizeof(bf16);
-        if (lane_index() != 0 || ahead >= size_t(job.rows))
+        if (threadIdx.x != blockDim.x - 1 || ahead >= size_t(job.rows))
             return;
         prefetch_to_l2(static_cast<const char *>(job.block_output) + ahead * bytes, bytes);
         if (!job.first)
@@ -123,21 +164,21 @@ class connection {
                            HC_STREAMS * bytes);
     }
 
-    __device__ void merge() {
-        if (!real)
-            return;
-        bf16 *streams = static_cast<bf16 *>(job.streams) + row * HC_STREAMS * job.hidden + column;
+    __device__ void load() {
         const bf16 *output =
             static_cast<const bf16 *>(job.block_output) + row * job.hidden + column;
 #pragma unroll
-        for (int slab = 0; slab < SLABS; slab++)
-#pragma unroll
-            for (int i = 0; i <= HC_STREAMS; i++)
-                groups[slab][i] =
-                    load16((job.first || i == HC_STREAMS ? output : streams + i * job.hidden) +
-                           slab * packed_bf16::INPUTS);
+        for (int i = 0; i < SLABS * (HC_STREAMS + 1) && real; i++)
+            groups[i % SLABS][i / SLABS] = load16(
+                (job.first || i / SLABS == HC_STREAMS ? output : streams + i / SLABS * job.hidden) +
+                i % SLABS * packed_bf16::INPUTS);
+    }
+
+    __device__ void merge() {
+        if (!real)
+            return;
         if (!job.first) {
-            hyper_merge merge = job.merges[row];
+            hyper_merge merge = shared.merges[lane_g()];
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
                 merge_group(groups[slab], merge);
@@ -174,19 +215,28 @@ class connection {
         shared.of_warp[warp][lane_g()][SQUARES] = warp_reduce<4>(squares);
     }
 
+    /* Every block needs each row's `pre` logits. The rest of row r go to block r, which stores
+     * them. */
     __device__ void share_sums() {
         __syncthreads();
         int busy_warps = min(warps, segments - int(blockIdx.x) * warps);
         for (int at = threadIdx.x; at < ROWS * SUMS; at += blockDim.x) {
-            float sum = 0;
+            int r = at % ROWS, i = at / ROWS;
+            float sum = 0, *to = &shared.of_block[blockIdx.x][r][i];
+#pragma unroll 8
             for (int other = 0; other < busy_warps; other++)
-                sum += shared.of_warp[other][at / SUMS][at % SUMS];
-#pragma unroll
-            for (int block = 0; block < BLOCKS; block++)
-                store_in_block(&shared.of_block[blockIdx.x][at / SUMS][at % SUMS], block, sum);
+                sum += shared.of_warp[other][r][i];
+            if (i >= HC_STREAMS && i != SQUARES)
+                shared.summed.send(r, to, sum);
+            else
+                for (int block = 0; block < BLOCKS; block++)
+                    shared.summed.send(block, to, sum);
         }
-        cluster_arrive();
-        cluster_wait();
+        shared.summed.await(0);
+        if (int next = blockIdx.y * ROWS + blockIdx.x;
+            next < job.rows && warp == warps - 1 && lane_index() < MERGE_LOGITS)
+            reinterpret_cast<float *>(&job.merges[next])[lane_index()] =
+                logit(blockIdx.x, HC_STREAMS + lane_index(), merge_affine);
     }
 
     /* Left alone, the compiler would keep the squares' float32 values for the draw, and spill. */
@@ -196,24 +246,26 @@ class connection {
             asm volatile("" : "+r"((&groups[i / 4 / HC_STREAMS][i / 4 % HC_STREAMS].x)[i % 4]));
     }
 
-    __device__ float logit(int r, int i) const {
+    __device__ float logit(int r, int i, float2 affine) const {
         float sum = 0, squares = 0;
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
             sum += shared.of_block[block][r][i];
             squares += shared.of_block[block][r][SQUARES];
         }
-        return fmaf(sum * rsqrtf(squares / float(HC_STREAMS * job.hidden) + job.norm_eps),
-                    __ldg(&job.scale[min(i / HC_STREAMS, 2)]), __ldg(&job.base[i]));
+        return fmaf(sum * rsqrtf(squares / float(HC_STREAMS * job.hidden) + job.norm_eps), affine.x,
+                    affine.y);
     }
 
     __device__ void draw() {
         forget_unpacked();
-        float pre = job.fn ? sigmoid(logit(lane_g(), lane_t())) + job.hc_eps : 1.0F / HC_STREAMS;
+        octet drawn[SLABS] = {};
+        float pre = job.fn ? sigmoid(logit(lane_g(), lane_t(), pre_affine)) + job.hc_eps
+                           : 1.0F / HC_STREAMS;
         float squares = 0;
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++) {
-            drawn[slab] = {};
+
 #pragma unroll
             for (int i = 0; i < HC_STREAMS; i++)
                 add_scaled(drawn[slab], __shfl_sync(ALL_LANES, pre, i, 4), unpack(groups[slab][i]));
@@ -221,40 +273,37 @@ class connection {
         }
         squares = warp_reduce<4>(squares);
         for (int block = lane_t(); block < BLOCKS; block += 4)
-            store_in_block(&shared.drawn_squares[segment][lane_g()], block, squares);
+            shared.drawn.send(block, &shared.drawn_squares[segment][lane_g()], squares);
+        write_input(drawn);
     }
 
-    __device__ void write_merge() {
-        int r = blockIdx.x, lane = lane_index();
-        if (blockIdx.y * ROWS + r >= unsigned(job.rows))
-            return;
-        hyper_merge &merge = job.merges[blockIdx.y * ROWS + r];
-        if (lane < HC_STREAMS)
-            merge.post[lane] = 2 * sigmoid(logit(r, HC_STREAMS + lane));
-        float entry =
-            sinkhorn(logit(r, 2 * HC_STREAMS + lane % 16), job.sinkhorn_rounds, job.hc_eps);
-        if (lane < 16)
-            merge.mix[lane / HC_STREAMS][lane % HC_STREAMS] = entry;
-    }
-
-    __device__ void write_input() {
+    __device__ void write_input(const octet (&drawn)[SLABS]) {
+        octet weighted_drawn[SLABS];
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++)
+            weighted_drawn[slab] =
+                weighted(drawn[slab], 1, job.norm_weight + column + slab * packed_bf16::INPUTS);
+        shared.drawn.await(0);
         float squares = 0;
 #pragma unroll 8
         for (int other = lane_t(); other < segments; other += 4)
             squares += shared.drawn_squares[other][lane_g()];
         float scale = rsqrtf(warp_reduce<4>(squares) / float(job.hidden) + job.norm_eps);
 #pragma unroll
-        for (int at = 0; at < SEGMENT && real; at += packed_bf16::INPUTS)
-            store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + column + at,
-                    pack(weighted(drawn[at / packed_bf16::INPUTS], scale,
-                                  job.norm_weight + column + at)));
+        for (int slab = 0; slab < SLABS && real; slab++) {
+            octet input = {};
+            add_scaled(input, scale, weighted_drawn[slab]);
+            store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + column +
+                        slab * packed_bf16::INPUTS,
+                    pack(input));
+        }
     }
 };
 
 static_assert(ROWS == BLOCKS);
 
-__global__ __launch_bounds__((MAX_WARPS + 1) *
-                             WARP) void connect_rows(const __grid_constant__ hyper_job job) {
+__global__
+__launch_bounds__(MAX_WARPS *WARP) void connect_rows(const __grid_constant__ hyper_job job) {
     connection(job).run();
 }
 
@@ -270,5 +319,5 @@ void hyper_cuda(device *gpu, const hyper_args *args) {
         job.scale = weights->scale;
     }
     launch(gpu, connect_rows, dim3(BLOCKS, ceil_div(job.rows, ROWS)),
-           (ceil_div(job.hidden / SEGMENT, BLOCKS) + 1) * WARP, job, sizeof(storage), BLOCKS);
+           ceil_div(job.hidden / SEGMENT, BLOCKS) * WARP, job, sizeof(storage), BLOCKS);
 }

@@ -12,7 +12,7 @@ enum {
 };
 
 /* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
- */
+ * Between calls it holds their logits, before the sigmoid and the Sinkhorn rounds. */
 struct hyper_merge {
     float post[HC_STREAMS], mix[HC_STREAMS][HC_STREAMS];
 };
@@ -23,10 +23,12 @@ struct hyper_weights {
 };
 
 struct hyper_args {
-    const void *block_output;   /* [rows][hidden] */
-    bool first;                 /* it is the embedding: the streams become four copies of it */
-    void *streams;              /* [rows][HC_STREAMS][hidden], in and out */
-    struct hyper_merge *merges; /* [rows]: the last block's in, the next block's out */
+    const void *block_output; /* [rows][hidden] */
+    bool first;               /* it is the embedding: the streams become four copies of it */
+    void *streams;            /* [rows][HC_STREAMS][hidden], in and out */
+    /* [rows]: the last block's in, the next block's out. They are read early, so the operation just
+     * before must not be the one that wrote them. */
+    struct hyper_merge *merges;
     /* The host's struct. NULL after the last block: the streams' mean is drawn. */
     const struct hyper_weights *weights;
     const float *norm_weight; /* [hidden] */

@@ -2,23 +2,6 @@
 #include "kernels/hyper/hyper.h"
 #include "kernels/linear/linear.h"
 
-static void merge_row(const struct hyper_args *args, size_t row) {
-    size_t hidden = args->hidden;
-    const float *output = (const float *)args->block_output + row * hidden;
-    float *streams = (float *)args->streams + row * HC_STREAMS * hidden;
-    const struct hyper_merge *merge = &args->merges[row];
-    for (size_t c = 0; c < hidden; c++) {
-        float merged[HC_STREAMS];
-        for (int j = 0; j < HC_STREAMS; j++) {
-            merged[j] = args->first ? output[c] : merge->post[j] * output[c];
-            for (int i = 0; i < HC_STREAMS && !args->first; i++)
-                merged[j] += merge->mix[i][j] * streams[i * hidden + c];
-        }
-        for (int j = 0; j < HC_STREAMS; j++)
-            streams[j * hidden + c] = merged[j];
-    }
-}
-
 /* Divides each line of the matrix by its sum plus eps. Lines lie `across` apart and their entries
  * `along` apart. */
 static void normalise(float *mix, size_t across, size_t along, float eps) {
@@ -43,6 +26,26 @@ static void sinkhorn(float *mix, int32_t rounds, float eps) {
     }
 }
 
+static void merge_row(const struct hyper_args *args, size_t row) {
+    size_t hidden = args->hidden;
+    const float *output = (const float *)args->block_output + row * hidden;
+    float *streams = (float *)args->streams + row * HC_STREAMS * hidden;
+    struct hyper_merge merge = args->merges[row];
+    sinkhorn((float *)merge.mix, args->sinkhorn_rounds, args->hc_eps);
+    for (int j = 0; j < HC_STREAMS; j++)
+        merge.post[j] = 2 * sigmoid(merge.post[j]);
+    for (size_t c = 0; c < hidden; c++) {
+        float merged[HC_STREAMS];
+        for (int j = 0; j < HC_STREAMS; j++) {
+            merged[j] = args->first ? output[c] : merge.post[j] * output[c];
+            for (int i = 0; i < HC_STREAMS && !args->first; i++)
+                merged[j] += merge.mix[i][j] * streams[i * hidden + c];
+        }
+        for (int j = 0; j < HC_STREAMS; j++)
+            streams[j * hidden + c] = merged[j];
+    }
+}
+
 /* From the row's products with `fn`. */
 static void coefficients(const struct hyper_args *args, size_t row, const float *streams,
                          const float *products, float *pre) {
@@ -51,13 +54,9 @@ static void coefficients(const struct hyper_args *args, size_t row, const float 
     for (int i = 0; i < HYPER_LOGITS; i++)
         logits[i] = products[i] * scale * args->weights->scale[min_i32(i / HC_STREAMS, 2)] +
                     args->weights->base[i];
-    for (int i = 0; i < HC_STREAMS; i++) {
+    for (int i = 0; i < HC_STREAMS; i++)
         pre[i] = sigmoid(logits[i]) + args->hc_eps;
-        args->merges[row].post[i] = 2 * sigmoid(logits[HC_STREAMS + i]);
-    }
-    float *mix = logits + (size_t)2 * HC_STREAMS;
-    sinkhorn(mix, args->sinkhorn_rounds, args->hc_eps);
-    memcpy(args->merges[row].mix, mix, sizeof args->merges[row].mix);
+    memcpy(&args->merges[row], logits + HC_STREAMS, sizeof *args->merges);
 }
 
 static void draw_row(const struct hyper_args *args, size_t row, const float *products) {

@@ -25,7 +25,7 @@ static struct connection random_connection(struct rig *rig, size_t hidden) {
     c.norm = host_normals(rig, hidden, 1);
     c.output = host_normals(rig, ALL_ROWS * hidden, 1);
     c.streams = host_normals(rig, ALL_ROWS * hidden * HC_STREAMS, 1);
-    c.merges = host_normals(rig, (size_t)ALL_ROWS * MERGE_FLOATS, 0.5F);
+    c.merges = host_normals(rig, (size_t)ALL_ROWS * MERGE_FLOATS, 2);
     return c;
 }
 
@@ -58,10 +58,10 @@ static struct connection connected(struct rig *rig, size_t hidden, struct slice 
     return c;
 }
 
-static void exact_sinkhorn(const double *logits, float *mix) {
+static void exact_sinkhorn(const float *logits, float *mix) {
     double c[HC_STREAMS][HC_STREAMS];
     for (int i = 0; i < HC_STREAMS * HC_STREAMS; i++)
-        c[i / HC_STREAMS][i % HC_STREAMS] = exp(logits[i]);
+        c[i / HC_STREAMS][i % HC_STREAMS] = exp((double)logits[i]);
     for (int turn = 0; turn < 2 * ROUNDS; turn++) {
         for (int line = 0; line < HC_STREAMS; line++) {
             double sum = turn > 0 ? HC_EPS : 0;
@@ -84,6 +84,26 @@ static double exact_inverse_rms(const float *x, size_t count) {
     return 1 / sqrt(squares / (double)count + NORM_EPS);
 }
 
+KERNEL_TEST(hyper_merges_as_float64_does, ON_BOTH) {
+    enum { HIDDEN = 256, ROWS = 5 };
+    struct connection before = random_connection(rig, HIDDEN),
+                      after = connected(rig, HIDDEN, (struct slice){0, ROWS}, BETWEEN);
+    for (size_t row = 0; row < ROWS; row++) {
+        const float *logits = before.merges + row * MERGE_FLOATS;
+        float mix[HC_STREAMS * HC_STREAMS], merged[HC_STREAMS][HIDDEN];
+        exact_sinkhorn(logits + HC_STREAMS, mix);
+        for (size_t j = 0; j < HC_STREAMS; j++)
+            for (size_t c = 0; c < HIDDEN; c++) {
+                merged[j][c] = 2 / (1 + expf(-logits[j])) * before.output[row * HIDDEN + c];
+                for (size_t i = 0; i < HC_STREAMS; i++)
+                    merged[j][c] += mix[i * HC_STREAMS + j] *
+                                    before.streams[(row * HC_STREAMS + i) * HIDDEN + c];
+            }
+        assert_rows_near(after.streams + row * HC_STREAMS * HIDDEN, merged[0], HC_STREAMS, HIDDEN,
+                         rig->device.kind == DEVICE_CPU ? 1e-5 : BF16_TOLERANCE / 2);
+    }
+}
+
 KERNEL_TEST(hyper_draws_from_its_streams_as_float64_does, ON_BOTH) {
     enum { HIDDEN = 256, WIDTH = HC_STREAMS * HIDDEN };
     struct connection c = connected(rig, HIDDEN, (struct slice){0, 1}, BETWEEN);
@@ -97,11 +117,12 @@ KERNEL_TEST(hyper_draws_from_its_streams_as_float64_does, ON_BOTH) {
     }
     float merge[MERGE_FLOATS], input[HIDDEN] = {0};
     for (int i = 0; i < HC_STREAMS; i++) {
-        merge[i] = (float)(2 / (1 + exp(-logits[HC_STREAMS + i])));
+
         for (int k = 0; k < HIDDEN; k++)
             input[k] += (float)(1 / (1 + exp(-logits[i])) + HC_EPS) * c.streams[i * HIDDEN + k];
     }
-    exact_sinkhorn(&logits[HYPER_LOGITS - HC_STREAMS * HC_STREAMS], merge + HC_STREAMS);
+    for (int i = 0; i < MERGE_FLOATS; i++)
+        merge[i] = (float)logits[HC_STREAMS + i];
     double scale = exact_inverse_rms(input, HIDDEN);
     for (int k = 0; k < HIDDEN; k++)
         input[k] *= (float)scale * c.norm[k];

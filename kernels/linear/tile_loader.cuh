@@ -99,6 +99,8 @@ class tile_loader {
         int rows_left = kept(tile.rows.count - row);
 #pragma unroll 1
         for (int step = 0; step < steps;) {
+            if constexpr (ring_type::WHOLE_LAPS)
+                cursor.slot = 0;
 #pragma unroll
             for (int column = 0; column < 128; column += Tiling::DEPTH, step++, cursor.advance()) {
                 if (step >= ahead) {

@@ -8,6 +8,7 @@ template <class Packing, class Tiling>
 class tile_multiplier {
     using ring_type = tile_ring<Packing, Tiling>;
     static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
+    static constexpr int STEPS = ring_type::WHOLE_LAPS ? ring_type::STAGES : 1;
     static_assert(STRIPS == 1 || STRIPS == PANEL_STRIPS);
 
   public:
@@ -73,12 +74,17 @@ class tile_multiplier {
             sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
         int even = 4 * first + lane_index(), odd = even ^ 4;
 #pragma unroll 1
-        for (int steps = part.inputs / Tiling::DEPTH; steps > 0; steps--, cursor.advance()) {
-            const auto &stage = ring.stages[cursor.slot];
-            ring.filled[cursor.slot].await(cursor.parity);
-            consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
-                            stage.inputs[0][0] + odd, part.gated);
-            ring.emptied[cursor.slot].warp_arrive();
+        for (int left = part.inputs / Tiling::DEPTH; left > 0; left -= STEPS) {
+            if constexpr (ring_type::WHOLE_LAPS)
+                cursor.slot = 0;
+#pragma unroll
+            for (int step = 0; step < STEPS; step++, cursor.advance()) {
+                const auto &stage = ring.stages[cursor.slot];
+                ring.filled[cursor.slot].await(cursor.parity);
+                consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
+                                stage.inputs[0][0] + odd, part.gated);
+                ring.emptied[cursor.slot].warp_arrive();
+            }
         }
     }
 

@@ -71,6 +71,9 @@ struct tile_ring {
         Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 200 * 1024 / Tiling::RESIDENT;
     static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
     static_assert(STAGES >= 2);
+    /* Inputs come in multiples of 128. If that is one lap, each step of it has a slot known in
+     * advance. */
+    static constexpr bool WHOLE_LAPS = STAGES * Tiling::DEPTH == 128;
 
     stage stages[STAGES];
     signal filled[STAGES], emptied[STAGES];

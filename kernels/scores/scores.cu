@@ -7,11 +7,11 @@
 namespace {
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP, BLOCK_POOLS = WARPS * PAGE_POOLS;
-constexpr int STAGES = 3, STAGE_ROWS = 4, MAX_BLOCK_ROWS = 256;
+constexpr int STAGES = 3, STAGE_ROWS = 4, MAX_BLOCK_ROWS = 512;
 constexpr int TILES = PAGE_POOLS / 16, PIECES = INDEX_DIM / 8, STEPS = INDEX_DIM / 16;
 
 struct scores_job : scores_args {
-    int block_rows, multiprocessors;
+    int block_rows;
 };
 
 struct stage {
@@ -103,62 +103,96 @@ __device__ void write_scores(const scores_job &job, const octet &scores, size_t 
         job.peaks[at / PEAK_POOLS] = peak;
 }
 
-/* Rows [first, end) belong to the sequence in `slot`. */
-__device__ void score_rows(const scores_job &job, int slot, int first, int end) {
-    auto &stages = shared_as<stage[STAGES]>();
+/* Rows [first, end) of one sequence. */
+struct row_run {
+    const scores_job &job;
+    int slot, first, end;
     pool_range range = job.ranges[end - 1];
-    if (int(blockIdx.x) * BLOCK_POOLS >= range.count)
-        return;
-    auto page_at = [&](int offset) {
+
+    /* NULL past the range. */
+    __device__ const uint4 *page_at(int offset) const {
+        if (offset >= range.count)
+            return nullptr;
         return static_cast<const uint4 *>(job.pool_cache) +
                size_t(paged_pool(&job.batch, slot, range.first + offset)) * PIECES;
-    };
+    }
+
+    __device__ void score(const page_keys &keys, const stage &from, int row, int offset) const {
+        write_scores(job, score_stage(keys, from),
+                     size_t(row + lane_t()) * job.stride + offset + 8 * lane_g(),
+                     row + lane_t() < end);
+    }
+};
+
+__device__ void prefetch_page(const uint4 *page) {
+    if (page && lane_index() == 0)
+        prefetch_to_l2(page, sizeof(uint4[PAGE_POOLS][PIECES]));
+}
+
+/* Many rows pass each of the block's pages. */
+__device__ void score_chunk(const row_run &run) {
+    auto &stages = shared_as<stage[STAGES]>();
+    if (int(blockIdx.x) * BLOCK_POOLS >= run.range.count)
+        return;
     int offset = blockIdx.x * BLOCK_POOLS + uniform_warp_index() * PAGE_POOLS;
-    int next_offset =
-        offset + job.multiprocessors * BLOCK_POOLS; /* of the block after this one here */
-    bool scoring = offset < range.count;
-    const uint4 *page = page_at(scoring ? offset : 0);
-    const uint4 *next_page =
-        next_offset < range.count && lane_index() == 0 ? page_at(next_offset) : nullptr;
     for (int s = 0; s < STAGES - 1; s++)
-        fetch(stages[s], job, first + s * STAGE_ROWS, end);
+        fetch(stages[s], run.job, run.first + s * STAGE_ROWS, run.end);
+    bool scoring = offset < run.range.count;
     page_keys keys;
-    load_page(keys, page);
-    for (int row = first, now = 0, spare = STAGES - 1; row < end; row += STAGE_ROWS) {
-        if (next_page && row + STAGE_ROWS >= end)
-            prefetch_to_l2(next_page, sizeof(uint4[PAGE_POOLS][PIECES]));
+    load_page(keys, run.page_at(scoring ? offset : 0));
+    for (int row = run.first, now = 0, spare = STAGES - 1; row < run.end; row += STAGE_ROWS) {
         await_copies<STAGES - 2>();
         __syncthreads();
-        fetch(stages[spare], job, row + (STAGES - 1) * STAGE_ROWS, end);
+        fetch(stages[spare], run.job, row + (STAGES - 1) * STAGE_ROWS, run.end);
         if (scoring)
-            write_scores(job, score_stage(keys, stages[now]),
-                         size_t(row + lane_t()) * job.stride + offset + 8 * lane_g(),
-                         row + lane_t() < end);
+            run.score(keys, stages[now], row, offset);
         spare = now;
         now = now + 1 == STAGES ? 0 : now + 1;
     }
-    __syncthreads();
 }
 
+/* The rows fit one stage and stay, and each warp goes from page to page. */
+__device__ void score_window(const row_run &run) {
+    stage &rows = shared_as<stage>();
+    fetch(rows, run.job, run.first, run.end);
+    int offset = (uniform_warp_index() * gridDim.x + blockIdx.x) * PAGE_POOLS,
+        step = gridDim.x * BLOCK_POOLS;
+    const uint4 *page = run.page_at(offset), *next = run.page_at(offset + step);
+    prefetch_page(page);
+    await_copies<0>();
+    __syncthreads();
+    for (; page; offset += step) {
+        const uint4 *after = run.page_at(offset + 2 * step);
+        prefetch_page(next);
+        page_keys keys;
+        load_page(keys, page);
+        run.score(keys, rows, run.first, offset);
+        page = next;
+        next = after;
+    }
+}
+
+template <auto SCORE>
 __global__ __launch_bounds__(THREADS, 1) void score_pages(const __grid_constant__ scores_job job) {
     await_inputs();
     int row = blockIdx.y * job.block_rows, end = min(row + job.block_rows, job.rows);
     while (row < end) {
-        const span &s = job.batch.spans[job.batch.places[job.first_row + row].span];
-        int run_end = min(end, s.first_row + s.rows - job.first_row);
-        score_rows(job, s.slot, row, run_end);
+        row_place place = job.batch.places[job.first_row + row];
+        const span &s = job.batch.spans[place.span];
+        int run_end =
+            job.batch.span_count == 1 ? end : min(end, s.first_row + s.rows - job.first_row);
+        SCORE(row_run{job, place.slot, row, run_end});
         row = run_end;
+        __syncthreads();
     }
 }
 
-/* The more rows a block takes, the fewer times a page is loaded, which costs about a stage; but the
- * last wave of blocks should be full. Windows of several sequences take a block each. */
-int best_block_rows(const scores_job &job, int columns) {
-    if (job.batch.rows <= STAGE_ROWS * job.batch.span_count)
-        return ceil_div(job.batch.rows, max_i32(job.batch.span_count, 1));
+/* The more rows a block takes, the fewer times a page is loaded, which costs about two stages; but
+ * the last wave of blocks should be full. */
+int best_block_rows(int all_rows, int columns, int multiprocessors) {
     auto cost = [&](int rows) {
-        return ceil_div(columns * ceil_div(job.rows, rows), job.multiprocessors) *
-               (rows + STAGE_ROWS);
+        return ceil_div(columns * ceil_div(all_rows, rows), multiprocessors) *
+               (rows + 2 * STAGE_ROWS);
     };
     int best = STAGE_ROWS;
     for (int rows = 2 * STAGE_ROWS; rows <= MAX_BLOCK_ROWS; rows += STAGE_ROWS)
@@ -169,9 +203,17 @@ int best_block_rows(const scores_job &job, int columns) {
 } // namespace
 
 void scores_cuda(device *gpu, const scores_args *args) {
-    scores_job job = {*args, 0, gpu->multiprocessors};
+    if (args->rows == 0)
+        return;
+    scores_job job = {*args, ceil_div(args->batch.rows, args->batch.span_count)};
+    if (job.block_rows <= STAGE_ROWS) {
+        int windows = ceil_div(job.rows, job.block_rows);
+        int blocks = min_i32(max_i32(gpu->multiprocessors / windows, 1), job.stride / PAGE_POOLS);
+        return launch(gpu, score_pages<score_window>, dim3(blocks, windows), THREADS, job,
+                      sizeof(stage));
+    }
     int columns = ceil_div(job.stride, BLOCK_POOLS);
-    job.block_rows = max_i32(best_block_rows(job, columns), 1);
-    launch(gpu, score_pages, dim3(columns, ceil_div(job.rows, job.block_rows)), THREADS, job,
-           STAGES * sizeof(stage));
+    job.block_rows = best_block_rows(job.rows, columns, gpu->multiprocessors);
+    launch(gpu, score_pages<score_chunk>, dim3(columns, ceil_div(job.rows, job.block_rows)),
+           THREADS, job, STAGES * sizeof(stage));
 }

@@ -13,12 +13,14 @@ struct scored {
     struct pool_range *ranges;
 };
 
-/* Some rows of a batch of three sequences, each from its pool `first_pool` on. */
+/* Some rows of a batch of three sequences, each from its pool `first_pool` on. The batch ends with
+ * them. */
 static struct scored scored(struct rig *rig, struct slice rows, int32_t first_pool) {
     reseed(rig, 1);
-    struct span spans[] = {{.slot = 2, .position = 1021, .rows = 3},
-                           {.slot = 0, .position = 2, .rows = 1},
-                           {.slot = 1, .position = 2500, .rows = 150}};
+    struct span spans[] = {
+        {.slot = 2, .position = 1021, .rows = 3},
+        {.slot = 0, .position = 2, .rows = 1},
+        {.slot = 1, .position = 2500, .rows = max_i32(rows.first + rows.count - 4, 1)}};
     struct batch batch = make_batch(rig, spans, COUNT_OF(spans), TABLE_PAGES);
     struct pool_range *ranges = host_zeros(rig, ROWS, sizeof *ranges);
     for (size_t s = 0; s < COUNT_OF(spans); s++)
@@ -67,7 +69,7 @@ KERNEL_TEST(scores_match_the_reference, ON_CUDA) {
 
 KERNEL_TEST(scores_keep_their_bits_for_any_rows_and_pools, ON_BOTH) {
     static const int32_t PARTS[][3] = {
-        {0, 0, 0}, {2, 1, 0}, {1, 9, 3 * PAGE_POOLS}, {120, 33, 9 * PAGE_POOLS}};
+        {0, 0, 0}, {2, 1, 0}, {1, 9, 3 * PAGE_POOLS}, {0, 11, 0}, {120, 33, 9 * PAGE_POOLS}};
     struct scored whole = scored(rig, (struct slice){0, ROWS}, 0);
     for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
         struct scored part = scored(rig, (struct slice){PARTS[i][0], PARTS[i][1]}, PARTS[i][2]);

@@ -3,11 +3,12 @@
  * among them. Everything works on choice_rank(), which has no ties, so equal scores do not crowd
  * the floor. If too few or too many survive, the exact floor is found from the whole row instead.
  */
+#include "kernels/cuda/vectors.cuh"
 #include "kernels/select/cutoff.cuh"
 
 namespace {
 
-constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 5632;
+constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 5120;
 static_assert(CAPACITY >= 2 * MAX_PICKS);
 
 struct storage {
@@ -43,34 +44,42 @@ struct score_row {
             visit(scores[at], at);
     }
 
-    /* The same, but it may leave out scores below `least`. Four lanes read a run of pools. */
+    /* The same, but it may leave out scores below `least`. Two lanes read a run of pools. */
     template <class Visit>
     __device__ void each_from(float least, Visit visit) const {
-        constexpr int AHEAD = 4;
+        constexpr int AHEAD = 6;
+        __shared__ uint8_t lists[THREADS / WARP][AHEAD * WARP];
+        uint8_t *list = lists[warp_index()];
         if (!peaks)
             return each(visit);
         for (int first = threadIdx.x / WARP * AHEAD * WARP; first * PEAK_POOLS < count;
              first += AHEAD * THREADS) {
-            unsigned wanted[AHEAD];
+            bool wanted[AHEAD];
 #pragma unroll
             for (int j = 0; j < AHEAD; j++) {
                 int run = first + j * WARP + lane_index();
                 wanted[j] = run * PEAK_POOLS < count && !(peaks[run] < least);
             }
+            int listed = 0;
+            __syncwarp();
 #pragma unroll
             for (int j = 0; j < AHEAD; j++) {
-                unsigned runs = __ballot_sync(ALL_LANES, wanted[j]);
-                for (int skipped = lane_index() / 4; skipped < __popc(runs); skipped += WARP / 4) {
-                    int at = (first + j * WARP + __fns(runs, 0, skipped + 1)) * PEAK_POOLS +
-                             lane_index() % 4 * 4;
-                    alignas(16) float group[4];
-                    *reinterpret_cast<float4 *>(group) =
-                        __ldcs(reinterpret_cast<const float4 *>(scores + at));
+                unsigned lanes = __ballot_sync(ALL_LANES, wanted[j]);
+                if (wanted[j])
+                    list[listed + __popc(lanes & lanes_below())] = j * WARP + lane_index();
+                listed += __popc(lanes);
+            }
+            __syncwarp();
+            for (int i = lane_index() / 2; i < listed; i += WARP / 2) {
+                int at = (first + list[i]) * PEAK_POOLS + lane_index() % 2 * 8;
+                octet group = load_octet(scores + at);
+                unsigned reaching = 0;
 #pragma unroll
-                    for (int i = 0; i < 4; i++)
-                        if (at + i < count)
-                            visit(group[i], at + i);
-                }
+                for (int n = 0; n < 8; n++)
+                    reaching |= !(group[n] < least) << n;
+                for (; reaching != 0; reaching &= reaching - 1)
+                    if (int index = at + __ffs(reaching) - 1; index < count)
+                        visit(scores[index], index);
             }
         }
     }

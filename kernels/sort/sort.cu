@@ -3,6 +3,7 @@
  * Many are first counted in slices, and a block then counts only its own slice. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/vectors.cuh"
 
 namespace {
 
@@ -18,6 +19,27 @@ struct sort_job : sort_args {
 __device__ int expert_of(const sort_job &job, int pick) {
     int id = job.expert_ids[pick];
     return uint32_t(id) < uint32_t(job.experts) ? id : 0;
+}
+
+/* As __match_any_sync, which is slow when most lanes differ. */
+__device__ unsigned lanes_with(int expert) {
+    unsigned peers = ALL_LANES;
+#pragma unroll
+    for (int bit = 1; bit <= MAX_EXPERTS; bit *= 2) {
+        unsigned set = __ballot_sync(ALL_LANES, expert & bit);
+        peers &= expert & bit ? set : ~set;
+    }
+    return peers;
+}
+
+/* Of the first `count` of 16 bytes. */
+__device__ int sum_bytes(uint4 bytes, int count) {
+    unsigned sum = 0;
+#pragma unroll
+    for (int word = 0; word < 4; word++)
+        sum = __dp4a((&bytes.x)[word],
+                     __funnelshift_lc(0x01010101, 0, max(8 * (count - 4 * word), 0)), sum);
+    return int(sum);
 }
 
 __device__ void write_tiles(const sort_args &args, int expert, int first, int count) {
@@ -81,7 +103,7 @@ __global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
     int expert = pick < args.picks ? expert_of(args, pick) : -1;
     if (expert == 0 && args.expert_ids[pick] != 0)
         *args.fault = FAULT_EXPERT_ID;
-    unsigned peers = __match_any_sync(ALL_LANES, expert);
+    unsigned peers = lanes_with(expert);
     int place = __popc(peers & lanes_below());
     if (expert >= 0 && place == 0)
         in_warp[expert][warp_index()] = __popc(peers);
@@ -95,8 +117,8 @@ __global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
 
     if (expert < 0)
         return;
-    for (int warp = 0; warp < warp_index(); warp++)
-        place += in_warp[expert][warp];
+    for (int warp = 0; warp < warp_index(); warp += 16)
+        place += sum_bytes(load16(&in_warp[expert][warp]), warp_index() - warp);
     args.order[earlier[expert] + place] = pick;
     args.places[pick] = earlier[expert] + place;
 }
