@@ -140,6 +140,23 @@ def test_the_smallest_requests(server):
     assert alone["logprobs"]["token_logprobs"] == [None]
 
 
+def test_choices_sample_apart_and_the_first_is_the_lone_one(server):
+    fields = {"temperature": 5, "seed": 3}
+    first, second = server.post_ok(ROUTE, BASE | DETAILS | fields | {"n": 2})["choices"]
+    assert first == choice(server, **fields)
+    assert second["index"] == 1 and second["token_ids"] != first["token_ids"]
+
+
+def test_alternatives_hold_the_likeliest_and_the_one_that_came(server):
+    logprobs = choice(server, logprobs=3, echo=True)["logprobs"]
+    columns = (logprobs[key] for key in ("tokens", "token_logprobs", "top_logprobs"))
+    rows = list(zip(*columns, strict=True))
+    assert rows[0][2] is None
+    for token, logprob, top in rows[1:]:
+        assert top[token] == logprob and len(top) in (3, 4)
+    assert all(logprob == max(top.values()) and len(top) == 3 for _, logprob, top in rows[-12:])
+
+
 def test_a_seed_fixes_the_sample(server):
     def sample(**seed):
         return choice(server, temperature=5, **seed)["token_ids"]
@@ -197,15 +214,21 @@ def test_neutral_and_unknown_fields_change_nothing(server):
         ("seed", "7"),
         ("stream", "yes"),
         ("stream_options", {"include_usage": 1}),
-        ("logprobs", 5),
+        ("logprobs", 21),
         ("stop", [1]),
         ("stop", ["x"] * 17),
         ("stop", "x" * 257),
         ("n", 0),
         ("best_of", 2),
-        ("top_k", 40),
-        ("frequency_penalty", 0.5),
-        ("logit_bias", {"5": 1}),
+        ("top_k", -2),
+        ("min_p", 2),
+        ("frequency_penalty", 2.5),
+        ("repetition_penalty", 0),
+        ("logit_bias", {"5": 101}),
+        ("logit_bias", {"the": 1}),
+        ("logit_bias", {"999999": 1}),
+        ("logit_bias", dict.fromkeys(range(513), 1)),
+        ("stop_token_ids", [5]),
     ],
 )
 def test_a_bad_field_is_named(server, name, value):

@@ -65,6 +65,13 @@ def test_arguments_are_typed_by_the_schema(api, reciter):
     assert reply == Reply("", "Editing.", [("edit", typed), ("now", {})])
 
 
+def test_a_schema_that_refers_to_itself_is_followed_only_so_far(reciter):
+    properties = {"id": {"type": "string"}, "self": {"$ref": "#"}}
+    tool = {"name": "f", "parameters": {"properties": properties, "anyOf": [{"$ref": "#"}] * 50}}
+    reply = hear(CHAT, reciter, f"</think>{call('f', id=1)}", [tool])
+    assert reply.calls == [("f", {"id": "1"})]
+
+
 def test_a_call_with_missing_tags_is_read(api, reciter):
     reply = hear(api, reciter, "Hm.<tool_call>get_weather\n<arg_key>city</arg_key>Oslo")
     assert reply == Reply("Hm.", "", [("get_weather", {"city": "Oslo"})])

@@ -95,6 +95,7 @@ struct status read_chat_request(struct fields *body, struct inference *inference
                       inference));
     TRY(read_choices_form(body, inference));
     TRY(field_switch(body, "logprobs", &inference->logprobs));
+    TRY(read_alternatives(body, "top_logprobs", inference));
     TRY(read_effort(body, conversation));
     TRY(for_each_object(body, "tools", read_tool, conversation));
     TRY(read_tool_choice(body, read_chosen_name, conversation));

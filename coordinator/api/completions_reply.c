@@ -3,6 +3,30 @@
 #include "coordinator/api/reply_fields.h"
 #include "coordinator/api/request_fields.h"
 
+/* An object from the text of the likeliest tokens, and of the one that came, to their scores. Parts
+ * of characters all read as U+FFFD, and the likeliest of those keeps that key. */
+static void put_alternatives(struct buffer *out, const struct inference *inference, int32_t id,
+                             const struct reply_event *event) {
+    int32_t count = inference->request.top_logprobs;
+    struct buffer keys[MAX_ALTERNATIVES + 1] = {0};
+    for (int32_t i = 0; i <= count; i++) {
+        struct token_value entry =
+            i < count ? event->alternatives[i] : (struct token_value){id, event->logprob};
+        struct token token = model_token(inference->model, entry.token);
+        utf8_repair(token.bytes, token.length, &keys[i]);
+        int32_t first = 0;
+        while (!buffer_equals(&keys[first], &keys[i]))
+            first++;
+        if (first == i) {
+            put_json(out, i == 0 ? "{%p:" : ",%p:", &keys[i]);
+            put_float(out, entry.value);
+        }
+    }
+    put_json(out, "}");
+    for (int32_t i = 0; i <= count; i++)
+        buffer_free(&keys[i]);
+}
+
 /* `event` is NULL for a token that has no score. */
 static void add_logprob(const struct inference *inference, struct choice *choice, int32_t id,
                         const struct reply_event *event, int64_t offset) {
@@ -15,6 +39,10 @@ static void add_logprob(const struct inference *inference, struct choice *choice
         put_float(next_item(&choice->logprobs), event->logprob);
     else
         put_json(next_item(&choice->logprobs), "null");
+    if (inference->request.top_logprobs > 0 && event != NULL)
+        put_alternatives(next_item(&choice->alternatives), inference, id, event);
+    else if (inference->request.top_logprobs > 0)
+        put_json(next_item(&choice->alternatives), "null");
 }
 
 static void echo_next_token(const struct inference *inference, struct choice *choice,
@@ -42,7 +70,10 @@ static void put_fields(struct inference *inference, struct choice *choice) {
     put_items(out, &choice->logprobs);
     put_json(out, ",'text_offset':");
     put_items(out, &choice->offsets);
-    put_json(out, ",'top_logprobs':null}");
+    put_json(out, ",'top_logprobs':");
+    if (inference->request.top_logprobs > 0)
+        put_items(out, &choice->alternatives);
+    put_json(out, inference->request.top_logprobs > 0 ? "}" : "null}");
 }
 
 static const struct choices_style STYLE = {"cmpl-", "text_completion", "text_completion",

@@ -31,9 +31,9 @@ struct status read_completions_request(struct fields *body, struct inference *in
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(read_sampling(body, "max_tokens", "stop", inference));
     TRY(read_choices_form(body, inference));
-    int64_t alternatives = -1;
-    TRY(field_integer(body, "logprobs", 0, 1, &alternatives));
-    inference->logprobs = alternatives >= 0;
+    inference->logprobs = field(body, "logprobs") != NULL;
+    TRY(read_alternatives(body, "logprobs", inference));
+    TRY(read_alternatives(body, "top_logprobs", inference));
     TRY(read_prompt(inference->model, body, &request->prompt));
     TRY(field_switch(body, "echo", &inference->echo));
     if (inference->echo &&

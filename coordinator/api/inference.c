@@ -4,10 +4,21 @@
 #include "coordinator/json/json_text.h"
 #include "proto/alloc.h"
 
+/* Calls in its history could tempt the model to make one, though the prompt lists no tools. */
+static void forbid_calls(const struct model *model, struct request *request) {
+    int32_t opening = tokenizer_find(model->tokenizer, "<tool_call>"), at = 0;
+    while (at < request->bias_count && request->biases[at].token != opening)
+        at++;
+    if (opening != TOKEN_NONE && at == request->bias_count && at < MAX_BIASES)
+        request->biases[request->bias_count++] = (struct token_value){opening, -MAX_BIAS};
+}
+
 static struct status encode_chat(struct inference *inference) {
     struct request *request = &inference->request;
     inference->text_stops = request->stops;
     request->stops.count = 0;
+    if (inference->conversation.tool_choice == TOOLS_NONE)
+        forbid_calls(inference->model, request);
     TRY(encode_conversation(inference->model->tokenizer, &inference->conversation, &request->prompt,
                             &request->cache_marks[0]));
     conversation_drop_messages(&inference->conversation);

@@ -66,7 +66,7 @@ void inference_begin(struct inference *inference);
 
 /* Any event but an error. A choice may finish before the engine ends it; what follows is ignored.
  * The reply is complete when no choice is open. */
-void inference_take(struct inference *inference, int32_t choice, const struct reply_event *event);
+void inference_take(struct inference *inference, int32_t index, const struct reply_event *event);
 
 int32_t inference_generated_tokens(const struct inference *inference);
 

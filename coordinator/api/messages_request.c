@@ -4,7 +4,8 @@
 #include "coordinator/api/request_fields.h"
 
 static const struct unbuilt_field UNBUILT[] = {
-    {"output_format", "[]"}, {"mcp_servers", "[[]]"}, {"n", "[1]"}, {0}};
+    {"output_format", "[]"}, {"mcp_servers", "[[]]"}, {"n", "[1]"},
+    {"logprobs", "[false]"}, {"top_logprobs", "[0]"}, {0}};
 static const struct unbuilt_field UNBUILT_OUTPUT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
 
 /* Claude Code opens its system prompt with this line, whose rest changes between requests. */

@@ -22,7 +22,13 @@ static void open_logprob(struct buffer *out, const struct model *model, int32_t 
 void put_token_logprob(struct buffer *out, const struct inference *inference,
                        const struct reply_event *event) {
     open_logprob(out, inference->model, event->token, event->logprob);
-    put_json(out, ",'top_logprobs':[]}");
+    put_json(out, ",'top_logprobs':[");
+    for (int32_t i = 0; i < inference->request.top_logprobs; i++) {
+        const struct token_value *rival = &event->alternatives[i];
+        open_logprob(out, inference->model, rival->token, rival->value);
+        put_json(out, i + 1 < inference->request.top_logprobs ? "}," : "}");
+    }
+    put_json(out, "]}");
 }
 
 void open_event(struct inference *inference, const char *type) {

@@ -13,6 +13,9 @@ struct status read_responses_request(struct fields *body, struct inference *infe
 struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
                             struct inference *inference);
 
+/* How many of the likeliest tokens to report. Any at all implies log-probabilities. */
+struct status read_alternatives(struct fields *body, const char *name, struct inference *inference);
+
 /* What completions and chat completions share: `n`, `stream_options` and `return_token_ids`. */
 struct status read_choices_form(struct fields *body, struct inference *inference);
 

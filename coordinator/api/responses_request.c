@@ -199,6 +199,7 @@ struct status read_responses_request(struct fields *body, struct inference *infe
     TRY(with_object(body, "text", check_text, NULL));
     TRY(read_sampling(body, "max_output_tokens", "stop", inference));
     inference->logprobs = includes(body, "message.output_text.logprobs");
+    TRY(read_alternatives(body, "top_logprobs", inference));
     TRY(read_effort(body, conversation));
     TRY(read_tools(body, conversation));
     TRY(read_input(body, conversation));

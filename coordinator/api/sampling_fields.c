@@ -1,17 +1,14 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
 
+/* Dividing a logit by less could overflow. */
+static const double LEAST_REPETITION_PENALTY = 0.01;
+
 /* These would change the answer. Fields that are not known at all are ignored. */
 static const struct unbuilt_field UNBUILT[] = {
     {"best_of", "[1]"},
-    {"frequency_penalty", "[0]"},
-    {"presence_penalty", "[0]"},
-    {"repetition_penalty", "[1]"},
-    {"logit_bias", "[{}]"},
-    {"top_k", "[0, -1]"},
-    {"min_p", "[0]"},
-    {"top_logprobs", "[0]"},
     {"prompt_logprobs", "[]"},
     {"response_format", "[{\"type\": \"text\"}]"},
     {"structured_outputs", "[]"},
@@ -65,6 +62,57 @@ static struct status read_length(struct fields *body, const char *name, struct r
     return status_ok();
 }
 
+static struct status read_biases(struct fields *object, void *context) {
+    struct inference *inference = context;
+    struct request *request = &inference->request;
+    if (json_object_size(object->object) > MAX_BIASES)
+        return status_error(STATUS_EXHAUSTED, "it has more than %d tokens", MAX_BIASES);
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)object->object, key, value) {
+        long id = strtol(key, NULL, 10);
+        bool plain = key[0] != '\0' && key[strspn(key, "0123456789")] == '\0' &&
+                     (key[0] != '0' || key[1] == '\0');
+        if (!plain || id >= inference->model->shape.vocabulary)
+            return status_error(STATUS_INVALID, "'%.40s' is not a token id from 0 to %d", key,
+                                inference->model->shape.vocabulary - 1);
+        double bias = 0;
+        TRY(field_number(object, key, -MAX_BIAS, MAX_BIAS, &bias));
+        request->biases[request->bias_count++] = (struct token_value){(int32_t)id, (float)bias};
+    }
+    return status_ok();
+}
+
+static struct status read_penalties(struct fields *body, struct request *request) {
+    TRY(field_number(body, "presence_penalty", -MAX_PENALTY, MAX_PENALTY,
+                     &request->presence_penalty));
+    TRY(field_number(body, "frequency_penalty", -MAX_PENALTY, MAX_PENALTY,
+                     &request->frequency_penalty));
+    /* The second is llama.cpp's and Ollama's name, which chat clients pass on. */
+    const char *name =
+        field(body, "repeat_penalty") == NULL ? "repetition_penalty" : "repeat_penalty";
+    return field_number(body, name, LEAST_REPETITION_PENALTY, MAX_PENALTY,
+                        &request->repetition_penalty);
+}
+
+static struct status read_filters(struct fields *body, struct request *request) {
+    int64_t top_k = 0;
+    TRY(field_integer(body, "top_k", -1, INT32_MAX, &top_k));
+    request->top_k = top_k > 0 ? (int32_t)top_k : 0;
+    TRY(field_number(body, "temperature", 0, MAX_TEMPERATURE, &request->temperature));
+    TRY(field_number(body, "top_p", 0, 1, &request->top_p));
+    return field_number(body, "min_p", 0, 1, &request->min_p);
+}
+
+struct status read_alternatives(struct fields *body, const char *name,
+                                struct inference *inference) {
+    int64_t count = inference->request.top_logprobs;
+    TRY(field_integer(body, name, 0, MAX_ALTERNATIVES, &count));
+    inference->request.top_logprobs = (int32_t)count;
+    inference->logprobs = inference->logprobs || count > 0;
+    return status_ok();
+}
+
 struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
                             struct inference *inference) {
     struct request *request = &inference->request;
@@ -75,8 +123,12 @@ struct status read_sampling(struct fields *body, const char *limit_name, const c
     TRY(field_integer(body, "seed", INT64_MIN, INT64_MAX, &seed));
     request->has_seed = field(body, "seed") != NULL;
     request->seed = (uint64_t)seed;
-    TRY(field_number(body, "temperature", 0, MAX_TEMPERATURE, &request->temperature));
-    TRY(field_number(body, "top_p", 0, 1, &request->top_p));
+    bool cached = true;
+    TRY(field_switch(body, "cache_prompt", &cached));
+    request->bypass_cache = !cached;
+    TRY(read_filters(body, request));
+    TRY(read_penalties(body, request));
+    TRY(with_object(body, "logit_bias", read_biases, inference));
     return read_stops(body, stop_name, &request->stops);
 }
 

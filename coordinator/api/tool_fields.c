@@ -41,8 +41,8 @@ struct status define_tool(struct fields *definition, struct conversation *conver
     if (json_object_size(json_object_get(parameters, "properties")) > MAX_TOOL_PARAMETERS)
         return status_error(STATUS_EXHAUSTED, "it has more than %d parameters",
                             MAX_TOOL_PARAMETERS);
-    add_parameters(parameters, tool);
     put_definition(&tool->definition, definition->object);
+    add_parameters(parameters, tool);
     return status_ok();
 }
 

@@ -4,24 +4,25 @@
 
 #include "coordinator/json/template_json.h"
 
-/* References can form loops, and multiply the work at every level. */
-enum { MAX_SCHEMA_DEPTH = 16, MAX_SCHEMA_VISITS = 1 << 16 };
+/* References can form loops and multiply the work at every level, so the walk has a budget that
+ * grows only with the size of the tool's definition. */
+enum { MAX_SCHEMA_DEPTH = 16, MAX_REFERENCE_BYTES = 256, BUDGET_PER_BYTE = 8 };
 
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
 struct walk {
     const json_t *root;
-    int32_t visits;
+    int64_t budget; /* a visit costs one, and so does a byte that is kept */
 };
 
 static bool may_visit(struct walk *walk, int32_t depth) {
-    return depth < MAX_SCHEMA_DEPTH && walk->visits++ < MAX_SCHEMA_VISITS;
+    return depth < MAX_SCHEMA_DEPTH && walk->budget-- > 0;
 }
 
 /* Follows a reference such as "#/$defs/Name". */
 static const json_t *referent(const struct walk *walk, const json_t *schema) {
     const char *path = json_string_value(json_object_get(schema, "$ref"));
-    if (path == NULL || *path++ != '#')
+    if (path == NULL || strnlen(path, MAX_REFERENCE_BYTES) == MAX_REFERENCE_BYTES || *path++ != '#')
         return NULL;
     const json_t *node = walk->root;
     while (node != NULL && *path == '/') {
@@ -90,6 +91,7 @@ static void add_properties(struct walk *walk, const json_t *schema, int32_t dept
             return;
         struct parameter *parameter = add_parameter(tool);
         buffer_append_text(&parameter->name, name);
+        walk->budget -= (int64_t)parameter->name.length;
         parameter->types = allowed_types(walk, property, depth);
     }
     if (referent(walk, schema) != NULL && may_visit(walk, depth))
@@ -102,5 +104,6 @@ static void add_properties(struct walk *walk, const json_t *schema, int32_t dept
 }
 
 void add_parameters(const json_t *schema, struct tool *tool) {
-    add_properties(&(struct walk){.root = schema}, schema, 0, tool);
+    struct walk walk = {schema, BUDGET_PER_BYTE * (int64_t)tool->definition.length};
+    add_properties(&walk, schema, 0, tool);
 }

@@ -6,7 +6,7 @@
 #include "coordinator/chat/conversation.h"
 
 /* Adds the properties of a JSON schema to the tool, each with the types that it may take. What is
- * not understood allows any type. `schema` may be NULL. */
+ * not understood allows any type. `schema` is part of its definition, or NULL. */
 void add_parameters(const json_t *schema, struct tool *tool);
 
 #endif

@@ -93,6 +93,7 @@ TEST(examples_give_their_parts_wherever_they_are_cut) {
 }
 
 TEST(random_replies_give_the_same_parts_wherever_they_are_cut) {
+    /* NOLINTBEGIN(bugprone-suspicious-missing-comma): the macros join literals. */
     static const char *const pieces[] = {"</think>",
                                          "<tool_call>",
                                          "<tool_call>f",
@@ -122,6 +123,7 @@ TEST(random_replies_give_the_same_parts_wherever_they_are_cut) {
                                          "🙂",
                                          "\xF0\x9F",
                                          "                                        "};
+    /* NOLINTEND(bugprone-suspicious-missing-comma) */
     uint64_t seed = 1;
     int32_t with_arguments = 0;
     for (int32_t round = 0; round < 400; round++) {
@@ -129,7 +131,8 @@ TEST(random_replies_give_the_same_parts_wherever_they_are_cut) {
         for (int32_t count = random_below(&seed, 24); count > 0; count--)
             buffer_append_text(&reply, pieces[random_below(&seed, COUNT_OF(pieces))]);
         buffer_append(&reply, "", 1);
-        unsigned options = (unsigned)(random_below(&seed, 256) & random_below(&seed, 256));
+        unsigned options = (unsigned)random_below(&seed, 256);
+        options &= (unsigned)random_below(&seed, 256);
         struct buffer whole = describe_reply(options, reply.bytes, reply.length - 1, 0, SIZE_MAX);
         with_arguments += strstr(whole.bytes, "[{\"") != NULL;
         assert_parts_at_every_cut(&(struct example){options, reply.bytes, whole.bytes});

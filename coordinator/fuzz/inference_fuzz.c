@@ -32,9 +32,11 @@ static void check_events(const struct buffer *out) {
 
 /* Gives one choice the events that the engine would. */
 static void play(struct inference *inference, int32_t choice, const struct token_list *said) {
+    static const struct token_value rivals[MAX_ALTERNATIVES] = {{200, -1}, {201, -2}, {7, -3}};
     const struct request *request = &inference->request;
     for (int32_t i = 1; request->score_prompt && i < request->prompt.count; i++)
-        inference_take(inference, choice, &(struct reply_event){.kind = REPLY_SCORE});
+        inference_take(inference, choice,
+                       &(struct reply_event){.kind = REPLY_SCORE, .alternatives = rivals});
     bool limited = request->max_tokens != TOKENS_UNSET && request->max_tokens <= said->count;
     int32_t count = limited ? request->max_tokens : said->count;
     enum finish_reason finish = limited ? FINISH_LENGTH : FINISH_STOP;
@@ -45,6 +47,7 @@ static void play(struct inference *inference, int32_t choice, const struct token
         utf8_push(&decoder, token.bytes, token.length, &text);
         struct reply_event event = {.kind = REPLY_TOKEN,
                                     .token = said->ids[i],
+                                    .alternatives = rivals,
                                     .text = &text,
                                     .finish = i == count - 1 ? finish : FINISH_NONE};
         inference_take(inference, choice, &event);

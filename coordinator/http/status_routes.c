@@ -64,8 +64,8 @@ static void answer_status(const struct api *api, struct exchange *exchange, void
     put_json(&body, ",'version':%s,'model':%s,'context':%d,'uptime_s':%ld", LOCKSTEP_VERSION,
              api->model->name, report.context, time(NULL) - api->started_s);
     put_json(&body,
-             ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d},'streams':", PAGE_TOKENS,
-             report.group->memory.pages, report.load.pages_used);
+             ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d,'pages_cached':%d},'streams':",
+             PAGE_TOKENS, report.load.pages, report.load.pages_used, report.load.pages_cached);
     put_streams(&body, api->engine);
     put_json(&body, "}");
     exchange_reply_json(exchange, HTTP_OK, &body);
