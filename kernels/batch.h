@@ -18,7 +18,6 @@ enum { RING_ROWS = 64 };
 struct span {
     int32_t slot, position, first_row, rows;
     int32_t state_from, state_to;
-    int32_t first_chunk; /* the sum of span_chunks() over the spans before */
 };
 
 struct row_place {

@@ -37,6 +37,16 @@ static void cpu_close(struct device *device) {
     free(device->fault);
 }
 
+/* An aside runs at once, as all else does. */
+static void cpu_begin_aside(struct device *device) {
+    (void)device;
+}
+
+static void cpu_pass_aside(struct device *device, int32_t number) {
+    (void)device;
+    (void)number;
+}
+
 static const struct device_ops CPU_OPS = {
     .allocate = cpu_allocate,
     .release = cpu_release,
@@ -48,6 +58,9 @@ static const struct device_ops CPU_OPS = {
     .download = cpu_copy,
     .poll = cpu_poll,
     .close = cpu_close,
+    .begin_aside = cpu_begin_aside,
+    .end_aside = cpu_pass_aside,
+    .await_aside = cpu_pass_aside,
     .matrix_bytes = matrix_bytes_cpu,
 
     .assemble = assemble_cpu,

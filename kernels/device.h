@@ -26,6 +26,8 @@
 /* Bad data that an operation met and worked around. The next poll() reports it, once. */
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
+enum { MAX_ASIDES = 4 };
+
 struct device_ops {
     /* Zeroed device memory. */
     struct status (*allocate)(struct device *, size_t bytes, void **memory);
@@ -43,6 +45,13 @@ struct device_ops {
     void (*download)(struct device *, void *to, const void *from, size_t bytes);
     struct status (*poll)(struct device *, bool *idle);
     void (*close)(struct device *);
+
+    /* What is issued between the first two follows all earlier work and earlier asides, but runs
+     * beside later work, until that is made to wait for it by its number, which is below
+     * MAX_ASIDES. */
+    void (*begin_aside)(struct device *);
+    void (*end_aside)(struct device *, int32_t number);
+    void (*await_aside)(struct device *, int32_t number);
 
     /* CUDA alone. Operations between the first two are recorded as a graph instead of being run. */
     void (*begin_graph)(struct device *);
@@ -79,7 +88,9 @@ struct device {
     enum device_fault *fault;   /* host memory that operations can write */
     /* CUDA alone: */
     int32_t ordinal, multiprocessors;
-    void *stream;
+    void *stream, *other_stream;    /* they trade places during an aside */
+    void *fork, *joins[MAX_ASIDES]; /* events */
+    int32_t open_asides;
     int first_error;
 };
 

@@ -41,6 +41,7 @@ enum {
 enum {
     PAGE_TOKENS = 256, /* a page holds these tokens' latents and pools, in every DSA layer */
     PAGE_POOLS = PAGE_TOKENS / POOL_TOKENS,
+    DEFAULT_OVERLAP_ROWS = 4096, /* fewer, cut in parts, leave the kernels too little each */
     DELTA_CHUNK = 16,   /* the delta rule's chunks are aligned to multiples of this position */
     MAX_OPEN_ROWS = 48, /* that a sequence may have past its stored state */
 };

@@ -50,6 +50,9 @@ struct hello {
 /* What unquantised projections are turned into at load. */
 enum dense_format { DENSE_STORED, DENSE_FP8, DENSE_NVFP4 };
 
+/* How GPU ranks gather: around a ring, or each straight to each other one. A race times both. */
+enum gather_method { GATHER_RING, GATHER_DIRECT, GATHER_RACE, GATHER_RACE_UNLESS_SHARED };
+
 struct assignment {
     int32_t rank, ranks;
     int32_t max_rows; /* in one step */
@@ -60,6 +63,8 @@ struct assignment {
     bool times_splits;  /* READY is to carry timings */
     bool drafts;        /* the MTP layer is to be loaded, if there is one */
     enum dense_format dense;
+    int32_t overlap_rows; /* a step of this many overlaps its gathers with its work; 0 for never */
+    enum gather_method gather;
 };
 
 /* How the other ranks reach this one: opaque to the coordinator, and possibly empty. */

@@ -72,6 +72,8 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
     TRY(check_range("context", in->context, 1, MAX_CONTEXT));
     TRY(check_range("tokens", in->tokens, 1, MAX_VOCABULARY));
     TRY(check_range("dense", in->dense, DENSE_STORED, DENSE_NVFP4));
+    TRY(check_range("overlap_rows", in->overlap_rows, 0, MAX_STEP_ROWS));
+    TRY(check_range("gather", in->gather, GATHER_RING, GATHER_RACE_UNLESS_SHARED));
     *assignment = (struct assignment){.rank = in->rank,
                                       .ranks = in->ranks,
                                       .max_rows = in->max_rows,
@@ -81,7 +83,9 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
                                       .shares_device = in->shares_device,
                                       .times_splits = in->times_splits,
                                       .drafts = in->drafts,
-                                      .dense = (enum dense_format)in->dense};
+                                      .dense = (enum dense_format)in->dense,
+                                      .overlap_rows = in->overlap_rows,
+                                      .gather = (enum gather_method)in->gather};
     return status_ok();
 }
 

@@ -68,6 +68,8 @@ static Wire__Assignment *put_assignment(struct wire *wire, const struct assignme
     out->tokens = assignment->tokens;
     out->shares_device = assignment->shares_device;
     out->times_splits = assignment->times_splits;
+    out->overlap_rows = assignment->overlap_rows;
+    out->gather = assignment->gather;
     out->drafts = assignment->drafts;
     out->dense = (int32_t)assignment->dense;
     return out;

@@ -18,9 +18,9 @@ ONE_RANK = {"tp": 1, "chunk": 2048}
 DIVISIONS = [
     {"tp": 1, "chunk": 16},
     {"tp": 1, "chunk": 50},
-    {"tp": 2, "chunk": 2048, "split_rows_from": 0},
+    {"tp": 2, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1, "gather": "race"},
     {"tp": 3, "chunk": 50, "split_rows_from": 0},
-    {"tp": 3, "chunk": 2048, "split_rows_from": "never"},
+    {"tp": 3, "chunk": 2048, "split_rows_from": "never", "overlap_from": 100, "gather": "direct"},
     {"tp": 4, "chunk": 16, "split_rows_from": 0},
 ]
 SAMPLING = {"temperature": 0.9, "top_p": 0.95, "seed": 7}
@@ -111,7 +111,7 @@ def test_other_requests_change_nothing(model, one_rank):
     ]
     alone = [request(one_rank) for request in requests]
     with (
-        model.serve(tp=2, chunk=50, parallel=4, split_rows_from=0) as server,
+        model.serve(tp=2, chunk=50, parallel=4, split_rows_from=0, overlap_from=4) as server,
         ThreadPoolExecutor(len(requests)) as pool,
     ):
         assert list(pool.map(lambda request: request(server), requests)) == alone

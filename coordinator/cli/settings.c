@@ -8,6 +8,7 @@
 
 enum { MAX_FLAGS = 48 };
 
+static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
 static const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
@@ -35,8 +36,8 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
         {"parallel", OPTION_INTEGER, &engine->slots, "N",
          "requests that run at once (default: 8; outside serve, 1)", 1, MAX_SLOTS, NULL},
-        {"chunk", OPTION_INTEGER, &engine->chunk, "ROWS", "rows in one step (default: 2048)", 1,
-         MAX_STEP_ROWS, NULL},
+        {"chunk", OPTION_INTEGER, &engine->chunk, "ROWS",
+         "the most rows in one step (default: 8192)", 1, MAX_STEP_ROWS, NULL},
         {"max-tokens", OPTION_INTEGER, &engine->max_tokens, "TOKENS",
          "the default limit of a reply (default: what the context leaves)", 1, INT32_MAX, NULL},
         {"split-rows-from", OPTION_INTEGER, &engine->split_rows_from, "POSITION|never",
@@ -45,6 +46,11 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
         {"split-pools-from", OPTION_INTEGER, &engine->split_pools_from, "POSITION|never",
          "where ranks start to share a decode row's pools (default: measured)", 0, INT32_MAX,
          NEVER},
+        {"overlap-from", OPTION_INTEGER, &engine->overlap_from, "ROWS|never",
+         "the shortest step that overlaps its gathers with its work (default: 4096)", 1,
+         MAX_STEP_ROWS, NEVER},
+        {"gather", OPTION_CHOICE, &engine->gather, NULL,
+         "how GPU ranks exchange their parts (default: auto)", .choices = GATHERS},
         {"drafts", OPTION_INTEGER, &engine->drafts, "N",
          "the most drafts for a reply in one step; 0 turns them off (default: 7)", 0, MAX_DRAFTS,
          NULL},
@@ -103,7 +109,9 @@ bool settings_parse(const struct command_line *command, int argc, char **argv,
                                   .port = 8000,
                                   .engine = {.ranks = 1,
                                              .slots = command->default_slots,
-                                             .chunk = 2048,
+                                             .chunk = 8192,
+                                             .overlap_from = DEFAULT_OVERLAP_ROWS,
+                                             .gather = GATHER_RACE_UNLESS_SHARED,
                                              .context = CONTEXT_AUTOMATIC,
                                              .max_tokens = TOKENS_UNSET,
                                              .split_rows_from = SPLIT_AUTOMATIC,

@@ -72,6 +72,13 @@ static void on_group_failed(void *context, const struct status *cause) {
     engine->listener.failed(engine->listener.context, cause);
 }
 
+/* Two or three nodes are linked in every pair. Of four in a ring, opposite ones have no path. */
+static enum gather_method gather_method_for(const struct engine_config *config) {
+    if (config->gather == GATHER_RACE_UNLESS_SHARED && config->ranks > 3 && config->listen != NULL)
+        return GATHER_RING;
+    return (enum gather_method)config->gather;
+}
+
 static struct group_config group_config_for(const struct engine *engine) {
     const struct engine_config *config = &engine->config;
     const struct model *model = engine->model;
@@ -88,7 +95,9 @@ static struct group_config group_config_for(const struct engine *engine) {
                        .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
                                        config->split_pools_from == SPLIT_AUTOMATIC,
                        .drafts = config->drafts > 0,
-                       .dense = (enum dense_format)config->dense},
+                       .dense = (enum dense_format)config->dense,
+                       .overlap_rows = MAX(config->overlap_from, 0),
+                       .gather = gather_method_for(config)},
         .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
                               ? config->snapshots
                               : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),

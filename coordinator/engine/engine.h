@@ -29,6 +29,8 @@ struct engine_config {
     int32_t snapshots;    /* at most; or SNAPSHOTS_AUTOMATIC */
     int32_t cache_tokens; /* at most; or 0 */
     int32_t expert_form;  /* enum expert_form, or EXPERTS_RACED */
+    int32_t overlap_from; /* rows, or SPLIT_NEVER */
+    int32_t gather;       /* enum gather_method */
     int32_t dense;        /* enum dense_format */
     double step_deadline_s, token_budget_ms;
     const char *listen; /* NULL starts `worker_program` for each rank */

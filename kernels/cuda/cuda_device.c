@@ -1,4 +1,4 @@
-/* A GPU, driven through one stream. */
+/* A GPU, driven through one stream, and a more urgent one for asides. */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
@@ -66,7 +66,34 @@ static struct status cuda_poll(struct device *device, bool *idle) {
 
 static void cuda_close(struct device *device) {
     cudaStreamDestroy(device->stream);
+    cudaStreamDestroy(device->other_stream);
+    cudaEventDestroy(device->fork);
+    for (int i = 0; i < MAX_ASIDES; i++)
+        cudaEventDestroy(device->joins[i]);
     cudaFreeHost(device->fault);
+}
+
+static void trade_streams(struct device *device) {
+    void *stream = device->stream;
+    device->stream = device->other_stream;
+    device->other_stream = stream;
+}
+
+static void cuda_begin_aside(struct device *device) {
+    note_error(device, cudaEventRecord(device->fork, device->stream));
+    trade_streams(device);
+    note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
+}
+
+static void cuda_end_aside(struct device *device, int32_t number) {
+    note_error(device, cudaEventRecord(device->joins[number], device->stream));
+    trade_streams(device);
+    device->open_asides++;
+}
+
+static void cuda_await_aside(struct device *device, int32_t number) {
+    note_error(device, cudaStreamWaitEvent(device->stream, device->joins[number], 0));
+    device->open_asides--;
 }
 
 static void cuda_begin_graph(struct device *device) {
@@ -101,6 +128,9 @@ static const struct device_ops CUDA_OPS = {
     .download = cuda_download,
     .poll = cuda_poll,
     .close = cuda_close,
+    .begin_aside = cuda_begin_aside,
+    .end_aside = cuda_end_aside,
+    .await_aside = cuda_await_aside,
     .begin_graph = cuda_begin_graph,
     .end_graph = cuda_end_graph,
     .replay_graph = cuda_replay_graph,
@@ -132,6 +162,20 @@ static void describe(struct device *device, const struct cudaDeviceProp *propert
         snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);
 }
 
+static struct status create_streams(struct device *device) {
+    int least = 0, greatest = 0;
+    note_error(device, cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->stream,
+                                                    cudaStreamNonBlocking, least));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->other_stream,
+                                                    cudaStreamNonBlocking, greatest));
+    for (int i = 0; i <= MAX_ASIDES; i++)
+        note_error(device, cudaEventCreateWithFlags(
+                               (cudaEvent_t *)(i < MAX_ASIDES ? &device->joins[i] : &device->fork),
+                               cudaEventDisableTiming));
+    return checked(device->first_error, "to create its streams");
+}
+
 struct status device_open_cuda(struct device *device, int32_t index) {
     int count = 0;
     cudaError_t error = cudaGetDeviceCount(&count);
@@ -147,9 +191,7 @@ struct status device_open_cuda(struct device *device, int32_t index) {
         return status_error(STATUS_UNSUPPORTED,
                             "this build has no code for the %s (compute capability %d.%d)",
                             device->name, properties.major, properties.minor);
-    cudaStream_t stream = NULL;
-    TRY(checked(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to create a stream"));
-    device->stream = stream;
+    TRY(create_streams(device));
     TRY(cuda_allocate_host(device, sizeof *device->fault, (void **)&device->fault));
     *device->fault = FAULT_NONE;
     return status_ok();

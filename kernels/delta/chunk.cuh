@@ -37,8 +37,8 @@ struct alignas(16) prepared_chunk {
 /* One head of one span. */
 struct delta_task {
     const delta_args &args;
-    const span s = args.batch.spans[blockIdx.z];
-    const int head = blockIdx.y, chunks = span_chunks(&s);
+    const span s = delta_span(&args, blockIdx.z);
+    const int head = blockIdx.y, chunks = s.rows > 0 ? span_chunks(&s) : 0;
     const delta_head kept = delta_head_of(&args, s.slot, head, sizeof(bf16));
 
     __device__ int start_of(int chunk) const {

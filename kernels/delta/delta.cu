@@ -199,6 +199,8 @@ __launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_a
     cluster_wait();
     await_inputs();
     delta_task task = {args};
+    if (task.chunks == 0)
+        return;
     if (blockIdx.x > 0)
         prepare_chunks<RULE>(task, shared);
     else if (uniform_warp_index() < SCAN_WARPS)

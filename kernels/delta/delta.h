@@ -36,6 +36,8 @@ struct delta_weights {
 
 struct delta_args {
     struct batch batch;
+    /* The rows that it covers; the arrays below begin with them. Calls cover a batch in order. */
+    int32_t first_row, rows;
     enum delta_rule rule;
     const void *inputs;      /* [rows][delta_width()]; see delta_column() */
     const void *output_gate; /* [rows][heads * KDA_DIM] */
@@ -49,6 +51,23 @@ struct delta_args {
     size_t slot_stride_bytes;
     void *output; /* [rows][heads * KDA_DIM] */
 };
+
+PORTABLE int32_t delta_state_at(const struct span *span, int32_t position) {
+    return min_i32(max_i32(position / DELTA_CHUNK * DELTA_CHUNK, span->state_from), span->state_to);
+}
+
+/* What a call covers of span number `index`, as a span of its own. It may have no rows. */
+PORTABLE struct span delta_span(const struct delta_args *args, int32_t index) {
+    struct span whole = args->batch.spans[index], part = whole;
+    int32_t skipped = max_i32(args->first_row - whole.first_row, 0);
+    part.position += skipped;
+    part.first_row += skipped - args->first_row;
+    part.rows = min_i32(whole.rows - skipped, args->rows - part.first_row);
+    if (skipped > 0)
+        part.state_from = delta_state_at(&whole, part.position);
+    part.state_to = delta_state_at(&whole, span_end(&part));
+    return part;
+}
 
 /* A row holds the inputs one after another, each with its heads in order. */
 PORTABLE int32_t delta_column(const struct delta_args *args, enum delta_input input, int32_t head) {

@@ -107,9 +107,10 @@ static void keep_rows(const struct delta_args *args, const struct span *span, in
 void delta_cpu(struct device *device, const struct delta_args *args) {
     (void)device;
     for (int32_t s = 0; s < args->batch.span_count; s++) {
-        for (int32_t head = 0; head < args->heads; head++) {
-            run_head(args, &args->batch.spans[s], head);
-            keep_rows(args, &args->batch.spans[s], head);
+        struct span span = delta_span(args, s);
+        for (int32_t head = 0; head < args->heads && span.rows > 0; head++) {
+            run_head(args, &span, head);
+            keep_rows(args, &span, head);
         }
     }
 }

@@ -57,7 +57,7 @@ static struct sequence random_sequence(struct rig *rig, struct problem problem) 
     return s;
 }
 
-/* Each span reads the sequence from its position plus `shift` on. */
+/* Each span reads the sequence from its position plus `shift` on. Some steps take two calls. */
 static float *step(struct rig *rig, const struct sequence *s, struct span *spans, int32_t count,
                    int32_t shift) {
     struct delta_args args = s->args;
@@ -79,7 +79,17 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
     args.betas = put_bytes(rig, betas, rows * heads * sizeof *betas);
     args.output = poisoned_elements(rig, rows * s->channels);
 
-    rig->device.ops->delta(&rig->device, &args);
+    for (int32_t cut = spans->position % 3 ? random_int(rig, args.batch.rows) : 0, call = cut == 0;
+         call < 2; call++) {
+        struct delta_args part = args;
+        size_t first = part.first_row = call ? cut : 0;
+        part.rows = call ? args.batch.rows - cut : cut;
+        part.inputs = element_at(&rig->device, inputs, first * s->width);
+        part.output_gate = element_at(&rig->device, gate, first * s->channels);
+        part.betas += first * heads;
+        part.output = element_at(&rig->device, args.output, first * s->channels);
+        rig->device.ops->delta(&rig->device, &part);
+    }
     assert_ok(device_finish(&rig->device));
     return get_elements(rig, args.output, rows * s->channels);
 }

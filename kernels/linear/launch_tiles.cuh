@@ -120,12 +120,14 @@ class tile_launcher {
         }
     }
 
-    /* A block that stays loads its next tile while it stores the last. */
+    /* A block that stays loads its next tile while it stores the last. But it would keep a gather
+     * that runs aside from its multiprocessor, or be kept from it. */
     template <class Tiling>
     void launch_as(int tile_rows) {
         int tiles = lay_out<Tiling>(tile_rows);
         launch(gpu, linear_tiles<Packing, Tiling>,
-               Tiling::RESIDENT == 1 ? min_i32(tiles, gpu->multiprocessors) : tiles,
+               Tiling::RESIDENT == 1 && gpu->open_asides == 0 ? min_i32(tiles, gpu->multiprocessors)
+                                                              : tiles,
                Tiling::THREADS, job, sizeof(tile_ring<Packing, Tiling>));
     }
 };

@@ -37,8 +37,9 @@ void launch_format(device *gpu, const linear_args &args) {
     if (job.part_count == 0 || job.rows == 0)
         return;
     if (job.tiles) {
-        job.row_tiles = expert_tile_count(args.picks, args.products[0].matrix->count);
-        job.tile_rows = expert_tile_rows(args.picks, args.products[0].matrix->count);
+        job.row_tiles =
+            expert_tile_count(args.picks, args.products[0].matrix->count, args.tile_rows);
+        job.tile_rows = args.tile_rows;
     }
     launch_tiles<Packing>(gpu, job);
 }

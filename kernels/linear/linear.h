@@ -33,7 +33,7 @@ struct linear_args {
     float swiglu_limit;
     const int32_t *row_map;
     const struct expert_tile *tiles;
-    int32_t picks, first_row, picks_per_input;
+    int32_t picks, tile_rows, first_row, picks_per_input;
 };
 
 DECLARE_OPERATION(linear);

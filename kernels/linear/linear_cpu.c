@@ -111,7 +111,8 @@ void linear_cpu(struct device *device, const struct linear_args *args) {
     for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
         const struct product *product = &args->products[p];
         if (args->tiles) {
-            for (int32_t t = 0; t < expert_tile_count(args->picks, product->matrix->count); t++)
+            for (int32_t t = 0;
+                 t < expert_tile_count(args->picks, product->matrix->count, args->tile_rows); t++)
                 apply_to_tile(args, product, clipped(args, args->tiles[t]));
             continue;
         }

@@ -139,7 +139,8 @@ enum { EXPERTS = 6, PICKS = 3 };
 
 /* Picks are drawn from the first `busy` experts, so some rows have one twice and others idle. Each
  * expert's rows must get the bits that a dense product with its matrix gives. */
-static void check_experts(struct rig *rig, struct problem problem, int32_t busy) {
+static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
+                          int32_t tile_rows) {
     struct matrix_rows sources[2 * EXPERTS];
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         sources[i] = random_rows(rig, problem.format, problem.outputs, problem.inputs);
@@ -150,10 +151,11 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy)
         ids[pick] = EXPERTS - 1 - random_int(rig, busy);
     size_t width = problem.outputs, id_bytes = picks * sizeof *ids;
     int32_t *order = poisoned(rig, id_bytes), *places = poisoned(rig, id_bytes);
-    struct expert_tile *tiles = poisoned(rig, expert_tile_count(picks, EXPERTS) * sizeof *tiles);
+    struct expert_tile *tiles =
+        poisoned(rig, expert_tile_count(picks, EXPERTS, tile_rows) * sizeof *tiles);
     PERFORM(rig, sort, .expert_ids = put_bytes(rig, ids, id_bytes), .order = order,
             .places = places, .tiles = tiles, .workspace = poisoned(rig, SORT_WORKSPACE_BYTES),
-            .picks = picks, .experts = EXPERTS);
+            .picks = picks, .experts = EXPERTS, .tile_rows = tile_rows);
     void *input = random_elements(rig, (size_t)problem.rows * problem.inputs, 1);
     void *output = poisoned_elements(rig, picks * width);
     for (int32_t number = 0, parts = 1 + problem.rows % 3; number < parts; number++) {
@@ -162,7 +164,8 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy)
                 {{&experts, input, problem.inputs,
                   element_at(&rig->device, output, part.first * width), problem.outputs, false, 0}},
                 .rows = part.count, .swiglu_limit = LIMIT, .row_map = order + part.first,
-                .tiles = tiles, .picks = picks, .first_row = part.first, .picks_per_input = PICKS);
+                .tiles = tiles, .picks = picks, .tile_rows = tile_rows, .first_row = part.first,
+                .picks_per_input = PICKS);
     }
     float *sorted = get_elements(rig, output, picks * width);
     places = get_bytes(rig, places, id_bytes);
@@ -186,7 +189,7 @@ KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
                       (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS],
                                        rig->device.kind == DEVICE_CPU ? 24 : 552, 384, i % 2,
                                        false},
-                      i % 4 == 3 ? 1 : EXPERTS - 1);
+                      i % 4 == 3 ? 1 : EXPERTS - 1, i % 5 < 2 ? NARROW_TILE_ROWS : WIDE_TILE_ROWS);
 }
 
 KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {

@@ -43,12 +43,12 @@ __device__ int sum_bytes(uint4 bytes, int count) {
 }
 
 __device__ void write_tiles(const sort_args &args, int expert, int first, int count) {
-    int tile_rows = expert_tile_rows(args.picks, args.experts);
+    int tile_rows = args.tile_rows;
     prefix tiles = block_prefix<THREADS>(ceil_div(count, tile_rows));
     expert_tile *tile = args.tiles + tiles.before;
     for (int done = 0, rows = even_tile_rows(count, tile_rows); done < count; done += rows)
         *tile++ = {expert, first + done, min(rows, count - done)};
-    int all = expert_tile_count(args.picks, args.experts);
+    int all = expert_tile_count(args.picks, args.experts, tile_rows);
     for (int unused = tiles.total + threadIdx.x; unused < all; unused += THREADS)
         args.tiles[unused] = {};
 }

@@ -12,14 +12,14 @@ struct expert_tile {
     int32_t expert, first, count;
 };
 
-/* The most entries in a tile, chosen for the average expert. */
+/* The most entries in a tile is one of these two. This chooses for the average expert. */
 PORTABLE int32_t expert_tile_rows(int32_t picks, int32_t experts) {
     return picks <= NARROW_TILE_ROWS * experts ? NARROW_TILE_ROWS : WIDE_TILE_ROWS;
 }
 
 /* Enough tiles for any routing. */
-PORTABLE int32_t expert_tile_count(int32_t picks, int32_t experts) {
-    return min_i32(picks, picks / expert_tile_rows(picks, experts) + experts);
+PORTABLE int32_t expert_tile_count(int32_t picks, int32_t experts, int32_t tile_rows) {
+    return min_i32(picks, picks / tile_rows + experts);
 }
 
 /* Enough for any number of picks up to `picks`. */
@@ -41,7 +41,7 @@ struct sort_args {
     int32_t *places;           /* [picks]: where each is in the order */
     struct expert_tile *tiles; /* [expert_tile_count()], in order; unused ones are all zero */
     int32_t *workspace;        /* SORT_WORKSPACE_BYTES */
-    int32_t picks, experts;
+    int32_t picks, experts, tile_rows;
 };
 
 DECLARE_OPERATION(sort);

@@ -13,9 +13,9 @@ void sort_cpu(struct device *device, const struct sort_args *args) {
     for (int32_t pick = 0; pick < args->picks; pick++)
         counts[expert_of(device, args, pick)]++;
 
-    int32_t tile_rows = expert_tile_rows(args->picks, args->experts);
+    int32_t tile_rows = args->tile_rows;
     struct expert_tile *tile = args->tiles;
-    memset(tile, 0, expert_tile_count(args->picks, args->experts) * sizeof *tile);
+    memset(tile, 0, expert_tile_count(args->picks, args->experts, tile_rows) * sizeof *tile);
     for (int32_t expert = 0, first = 0; expert < args->experts; first += counts[expert++]) {
         next[expert] = first;
         int32_t rows = even_tile_rows(counts[expert], tile_rows);

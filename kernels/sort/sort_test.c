@@ -3,14 +3,16 @@
 static struct sort_args start_sort(struct rig *rig, const int32_t *ids, int32_t picks,
                                    int32_t experts) {
     size_t bytes = picks * sizeof *ids;
-    struct sort_args args = {
-        .expert_ids = put_bytes(rig, ids, bytes),
-        .order = poisoned(rig, bytes),
-        .places = poisoned(rig, bytes),
-        .tiles = poisoned(rig, expert_tile_count(picks, experts) * sizeof(struct expert_tile)),
-        .workspace = poisoned(rig, SORT_WORKSPACE_BYTES),
-        .picks = picks,
-        .experts = experts};
+    int32_t tile_rows = random_int(rig, 2) ? NARROW_TILE_ROWS : WIDE_TILE_ROWS;
+    struct sort_args args = {.expert_ids = put_bytes(rig, ids, bytes),
+                             .order = poisoned(rig, bytes),
+                             .places = poisoned(rig, bytes),
+                             .tiles = poisoned(rig, expert_tile_count(picks, experts, tile_rows) *
+                                                        sizeof(struct expert_tile)),
+                             .workspace = poisoned(rig, SORT_WORKSPACE_BYTES),
+                             .picks = picks,
+                             .experts = experts,
+                             .tile_rows = tile_rows};
     rig->device.ops->sort(&rig->device, &args);
     return args;
 }
@@ -25,12 +27,11 @@ static void check_sorted(struct rig *rig, const int32_t *ids, struct sort_args a
             assert_true(ids[order[i - 1]] < ids[order[i]] ||
                         (ids[order[i - 1]] == ids[order[i]] && order[i - 1] < order[i]));
     }
-    int32_t count = expert_tile_count(args.picks, args.experts), covered = 0;
-    int32_t tile_rows = expert_tile_rows(args.picks, args.experts);
+    int32_t count = expert_tile_count(args.picks, args.experts, args.tile_rows), covered = 0;
     const struct expert_tile *tiles = get_bytes(rig, args.tiles, count * sizeof *tiles);
     for (const struct expert_tile *tile = tiles; tile < tiles + count; covered += tile++->count) {
         assert_in_range(tile->count, covered < args.picks,
-                        min_i32(tile_rows, args.picks - covered));
+                        min_i32(args.tile_rows, args.picks - covered));
         if (tile->count == 0)
             continue;
         assert_int_equal(tile->first, covered);

@@ -125,7 +125,7 @@ struct batch make_batch(struct rig *rig, struct span *spans, int32_t count, int3
     struct batch batch = {.span_count = count, .table_pages = table_pages};
     for (int32_t s = 0; s < count; s++) {
         spans[s].first_row = batch.rows;
-        spans[s].first_chunk = batch.chunks;
+
         batch.rows += spans[s].rows;
         batch.chunks += span_chunks(&spans[s]);
     }

@@ -58,7 +58,7 @@ void overwrite_elements(struct rig *rig, void *to, const float *values, size_t c
 void *get_bytes(struct rig *rig, const void *from, size_t bytes);
 float *get_elements(struct rig *rig, const void *from, size_t count);
 
-/* A batch of these spans, whose `first_row` and `first_chunk` it sets. Every batch has the same
+/* A batch of these spans, whose `first_row` it sets. Every batch has the same
  * tables: `table_pages` pages for each of TEST_SLOTS slots, shuffled. */
 enum { TEST_SLOTS = 3 };
 struct batch make_batch(struct rig *rig, struct span *spans, int32_t count, int32_t table_pages);

@@ -92,6 +92,8 @@ class Server:
         env: dict[str, str] | None = None,
         **flags: object,
     ):
+        if flags.get("device") == "cuda":  # A race takes seconds for each new shape.
+            flags.setdefault("expert_form", "streamed")
         self.command = [install / "bin/lockstep", "serve", *flag_words(**{"port": 0, **flags})]
         self._environment = clean_environment(**(env or {}))
         self._wait = wait

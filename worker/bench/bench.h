@@ -8,7 +8,7 @@ enum { MAX_CASE_ALLOCATIONS = 32 };
 
 struct bench_settings {
     bool json, profile, once;
-    int32_t distinct_layers;
+    int32_t distinct_layers, overlap_from;
     double link_latency_us, link_gbps; /* of the simulated link; 0 for none */
 };
 

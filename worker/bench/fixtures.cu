@@ -22,7 +22,7 @@ __global__ __launch_bounds__(THREADS) void run_body(Body body) {
 
 template <class Body>
 void launch_body(device *gpu, size_t threads, Body body) {
-    size_t blocks = round_up(threads, THREADS) / THREADS, most = 8 * gpu->multiprocessors;
+    size_t blocks = round_up(threads, THREADS) / THREADS, most = 1 << 16;
     launch(gpu, run_body<Body>, blocks < most ? blocks : most, THREADS, body);
 }
 
@@ -86,22 +86,24 @@ __device__ uint64_t now_ns() {
     return time;
 }
 
+__global__ void wait_on_link(uint64_t duration_ns) {
+    await_inputs();
+    for (uint64_t end_ns = now_ns() + duration_ns; threadIdx.x == 0 && now_ns() < end_ns;)
+        __nanosleep(200);
+    __syncthreads();
+}
+
 struct echo {
     uint4 *buffer;
     size_t count;
     int ranks;
-    uint64_t wire_ns;
 
     __device__ void operator()() const {
-        bool timer = wire_ns > 0 && blockIdx.x + threadIdx.x == 0;
-        uint64_t end_ns = timer ? now_ns() + wire_ns : 0;
         each_index(count, [&](size_t i) {
             uint4 piece = buffer[i];
             for (int rank = 1; rank < ranks; rank++)
                 buffer[rank * count + i] = piece;
         });
-        while (timer && now_ns() < end_ns)
-            __nanosleep(200);
     }
 };
 
@@ -121,8 +123,11 @@ double multiply_idly(device *gpu, void *sink) {
     return double(threads / WARP) * CHAINS * CHAIN_LENGTH * (2 * 16 * 8 * 16);
 }
 
-void echo_part(device *gpu, void *buffer, size_t stride_bytes, int32_t ranks, double wire_us) {
-    launch_body(
-        gpu, stride_bytes / 16,
-        echo{static_cast<uint4 *>(buffer), stride_bytes / 16, ranks, uint64_t(1e3 * wire_us)});
+void echo_part(device *gpu, void *buffer, size_t stride_bytes, int32_t ranks) {
+    launch_body(gpu, stride_bytes / 16,
+                echo{static_cast<uint4 *>(buffer), stride_bytes / 16, ranks});
+}
+
+void occupy_link(device *gpu, double us) {
+    launch(gpu, wait_on_link, 4, 512, uint64_t(1e3 * us));
 }

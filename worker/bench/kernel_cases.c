@@ -31,10 +31,12 @@ static void time_sort(struct bench *bench, int32_t rows) {
         .expert_ids = random_ids(bench, picks, EXPERTS),
         .order = case_memory(bench, picks * sizeof(int32_t)),
         .places = case_memory(bench, picks * sizeof(int32_t)),
-        .tiles = case_memory(bench, expert_tile_count(picks, EXPERTS) * sizeof(struct expert_tile)),
+        .tiles = case_memory(bench, expert_tile_count(picks, EXPERTS, WIDE_TILE_ROWS) *
+                                        sizeof(struct expert_tile)),
         .workspace = case_memory(bench, SORT_WORKSPACE_BYTES),
         .picks = picks,
-        .experts = EXPERTS};
+        .experts = EXPERTS,
+        .tile_rows = WIDE_TILE_ROWS};
     time_and_report(bench, (struct timed_work){issue_sort, &args, REPEATED, 0});
 }
 
@@ -105,6 +107,7 @@ static void dense_decode(struct bench *bench) {
 static void time_delta(struct bench *bench, enum delta_rule rule) {
     size_t channels = (size_t)HEADS * KDA_DIM;
     struct delta_args args = {.batch = case_sequence(bench, 0, CHUNK),
+                              .rows = CHUNK,
                               .rule = rule,
                               .output_gate = case_noise(bench, NOISE_BF16, CHUNK * channels),
                               .betas = case_noise(bench, NOISE_FLOAT, (size_t)CHUNK * HEADS),

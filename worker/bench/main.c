@@ -56,7 +56,8 @@ static void run(struct bench *bench, const struct operands *patterns) {
 }
 
 int main(int argc, char **argv) {
-    static struct bench bench;
+    static const char *const NEVER[] = {"never", NULL};
+    static struct bench bench = {.settings.overlap_from = DEFAULT_OVERLAP_ROWS};
     struct bench_settings *settings = &bench.settings;
     const struct option_spec options[] = {
         {"json", OPTION_SWITCH, &settings->json, .help = "print a JSON object a line"},
@@ -65,6 +66,8 @@ int main(int argc, char **argv) {
          .help = "run each case once, untimed, for a profiler"},
         {"distinct-layers", OPTION_INTEGER, &settings->distinct_layers, "N",
          "later layers reuse weights, which saves memory and loading", 8, REAL_LAYERS, NULL},
+        {"overlap-from", OPTION_INTEGER, &settings->overlap_from, "ROWS|never",
+         "as for lockstep serve", 1, MAX_STEP_ROWS, NEVER},
         {"link-latency", OPTION_NUMBER, &settings->link_latency_us, "MICROSECONDS",
          "simulate a link: the time that any gather takes", 0, 1e5, NULL},
         {"link-bandwidth", OPTION_NUMBER, &settings->link_gbps, "GB/S",

@@ -44,14 +44,23 @@ static void share_prompt(struct bench *bench) {
     time_step(bench, SHARE, (struct step_spec){1, 30720, CHUNK, .split_rows = true});
 }
 
-static void pair_prompt(struct bench *bench) {
-    time_step(bench, (struct rank_spec){2, REAL_LAYERS, 16, LONG_CHUNK, 1, CONTEXT},
-              (struct step_spec){1, 24576, LONG_CHUNK, .split_rows = true});
+/* Fewer ranks hold more weights than an H100 has room for, so their later layers reuse some. */
+static struct rank_spec long_rank(int32_t ranks) {
+    return (struct rank_spec){ranks,      REAL_LAYERS, ranks == 4 ? REAL_LAYERS : 16,
+                              LONG_CHUNK, 1,           CONTEXT};
 }
 
-static void share_decode(struct bench *bench) {
-    time_step(bench, SHARE, (struct step_spec){1, 32768, 1, .output_rows = 1});
-}
+#define GROUP_CASES(name, ranks)                                                                   \
+    static void name##_prompt(struct bench *bench) {                                               \
+        time_step(bench, long_rank(ranks),                                                         \
+                  (struct step_spec){1, 24576, LONG_CHUNK, .split_rows = true});                   \
+    }                                                                                              \
+    static void name##_decode(struct bench *bench) {                                               \
+        time_step(bench, long_rank(ranks), (struct step_spec){1, 32768, 1, .output_rows = 1});     \
+    }
+GROUP_CASES(pair, 2)
+GROUP_CASES(trio, 3)
+GROUP_CASES(quad, 4)
 
 static void share_sampled(struct bench *bench) {
     time_step(bench, SHARE,
@@ -149,11 +158,15 @@ const struct bench_case MODEL_CASES[] = {
     {"experts.skewed", experts_skewed, "the same, every row on the same 8 experts"},
     {"experts.decode", experts_decode, "the same, 8 rows"},
     {"share.prompt", share_prompt, "rank 0 of 4: 45 layers, 2,048 rows at position 30,720"},
-    {"share.decode", share_decode, "the same with head and greedy choice, 1 row at 32,768"},
+    {"share.decode", quad_decode, "the same with head and greedy choice, 1 row at 32,768"},
     {"share.sampled", share_sampled, "the same at temperature 1 and top_p 0.95"},
     {"share.window", share_window, "the same, greedy, 8 streams of 4 rows"},
     {"share.middle", share_middle, "rank 0 of 4: 8,192 rows at position 524,288"},
     {"share.million", share_million, "rank 0 of 4: a whole prompt of 1,048,576 tokens, once"},
+    {"quad.prompt", quad_prompt, "rank 0 of 4: 8,192 rows at position 24,576"},
+    {"trio.prompt", trio_prompt, "the same for rank 0 of 3"},
+    {"trio.decode", trio_decode, "share.decode for rank 0 of 3"},
     {"pair.prompt", pair_prompt, "rank 0 of 2: 8,192 rows at position 24,576"},
+    {"pair.decode", pair_decode, "share.decode for rank 0 of 2"},
     {0},
 };

@@ -9,6 +9,7 @@ static struct {
     struct engine *engine, *lender;
     struct transport transport;
     struct bench *bench;
+    void *work_stream;
     atomic_bool aborted;
     int32_t lengths[MAX_SLOTS];
 } kept;
@@ -48,10 +49,16 @@ static struct status echo_gather(struct transport *transport, void *buffer, size
                             .passing_bytes = (double)stride_bytes * transport->ranks};
     for (int32_t rank = 1; rank < transport->ranks; rank++)
         work.link_bytes += (double)part_bytes[rank];
+    struct device *gpu = &kept.bench->gpu;
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
-    echo_part(&kept.bench->gpu, buffer, stride_bytes, transport->ranks,
-              settings->link_latency_us + wire_us);
+    if (settings->link_latency_us + wire_us > 0)
+        occupy_link(gpu, settings->link_latency_us + wire_us);
+    /* The copy counts as work even when the gather runs aside, so no link can hide it. */
+    void *gather_stream = gpu->stream;
+    gpu->stream = kept.work_stream;
+    echo_part(gpu, buffer, stride_bytes, transport->ranks);
     meter_note(work);
+    gpu->stream = gather_stream;
     return status_ok();
 }
 
@@ -61,7 +68,8 @@ static struct engine *create(struct rank_spec spec, int32_t layers) {
                                     .max_rows = spec.max_rows,
                                     .slots = spec.streams,
                                     .context = spec.context,
-                                    .tokens = shape.vocabulary};
+                                    .tokens = shape.vocabulary,
+                                    .overlap_rows = max_i32(kept.bench->settings.overlap_from, 0)};
     struct engine *engine = NULL;
     must(engine_create(&engine, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
     return engine;
@@ -86,6 +94,7 @@ struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
         spec.distinct_layers != kept.spec.distinct_layers) {
         drop_rank();
         kept.bench = bench;
+        kept.work_stream = bench->gpu.stream;
         kept.transport = (struct transport){
             .all_gather = echo_gather, .aborted = &kept.aborted, .ranks = spec.ranks};
         load_lender(spec);

@@ -50,7 +50,7 @@ static void issue_products(struct bench *bench, void *flops) {
 }
 
 static void issue_copy(struct bench *bench, void *memory) {
-    echo_part(&bench->gpu, memory, 4L * SWEEP_BYTES, 2, 0);
+    echo_part(&bench->gpu, memory, 4L * SWEEP_BYTES, 2);
 }
 
 void open_timing(struct bench *bench) {
@@ -61,6 +61,9 @@ void open_timing(struct bench *bench) {
     void *memory = case_noise(bench, NOISE_FLOAT, 2L * SWEEP_BYTES);
     us = plain_median_us(bench, (struct timed_work){issue_copy, memory, COLD, 0});
     bench->peak_bytes_per_us = 8.0 * SWEEP_BYTES / us;
+    if (bench->settings.json && bench->settings.profile)
+        printf("{\"gpu\": \"%s\", \"peak_tflops\": %.1f, \"peak_tbps\": %.3f}\n", bench->gpu.name,
+               1e-6 * bench->peak_flops_per_us, 1e-6 * bench->peak_bytes_per_us);
     end_case(bench);
 }
 

@@ -35,21 +35,24 @@ struct workload attention_workload(struct device *gpu, const struct attention_ar
     const struct batch *batch = &args->batch;
     struct workload work = {"attention",
                             .passing_bytes = 2 * ELEMENT * batch->rows * args->heads * LATENT_DIM};
-    struct span *spans = fetched(gpu, batch->spans, batch->span_count, sizeof *spans);
-    for (const struct span *span = spans; span < spans + batch->span_count; span++) {
-        double seen = 0;
-        for (int32_t position = span->position; position < span_end(span); position++)
-            seen += seen_tokens(position, args->k);
-        work.flops += 4 * seen * args->heads * LATENT_DIM;
-        work.held_bytes += fmin(seen, span_end(span)) * LATENT_DIM * ELEMENT;
+    struct row_place *places = fetched(gpu, batch->places, batch->rows, sizeof *places);
+    double seen = 0;
+    for (int32_t row = 0; row < batch->rows; row++) {
+        int32_t tokens = seen_tokens(places[row].position, args->k);
+        seen += tokens;
+        work.flops += 4.0 * tokens * args->heads * LATENT_DIM;
+        if (row + 1 == batch->rows || places[row + 1].span != places[row].span) {
+            work.held_bytes += fmin(seen, places[row].position + 1) * LATENT_DIM * ELEMENT;
+            seen = 0;
+        }
     }
-    free(spans);
+    free(places);
     return work;
 }
 
 struct workload delta_workload(struct device *gpu, const struct delta_args *args) {
     (void)gpu;
-    double heads = args->heads, rows = args->batch.rows;
+    double heads = args->heads, rows = args->rows;
     return (struct workload){"delta", rows * heads * KDA_DIM * (6 * KDA_DIM + 8 * DELTA_CHUNK),
                              WORD * args->batch.span_count * heads * KDA_DIM * KDA_DIM,
                              ELEMENT * rows * (delta_width(args) + 2 * heads * KDA_DIM), 0};
@@ -63,7 +66,7 @@ struct workload hyper_workload(struct device *gpu, const struct hyper_args *args
 }
 
 static int32_t experts_used(struct device *gpu, const struct linear_args *args, int32_t experts) {
-    int32_t count = expert_tile_count(args->picks, experts), used = 0;
+    int32_t count = expert_tile_count(args->picks, experts, args->tile_rows), used = 0;
     struct expert_tile *tiles = fetched(gpu, args->tiles, count, sizeof *tiles);
     for (int32_t i = 0; i < count; i++)
         used += tiles[i].count > 0 && tiles[i].first >= args->first_row &&

@@ -31,19 +31,33 @@ static void project_each_head(struct pass *pass, const struct matrix *matrix, co
     RUN(pass, linear, {product}, .rows = pass->rows);
 }
 
-void dsa_block(struct pass *pass, const struct dsa_weights *weights,
-               const struct layer_cache *cache) {
+static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
+                      const struct layer_cache *cache) {
+    const struct share *share = pass->share;
     const struct dsa_scratch *scratch = &pass->scratch->dsa;
-    append_latents(pass, weights, cache);
-    pick_pools(pass, &weights->indexer, cache);
-    RUN(pass, linear, {product_of(&weights->query_b, scratch->low_queries, scratch->queries)},
+    RUN(pass, linear,
+        {product_of(&weights->query_b, part_of(pass, scratch->low_queries, share->shape.q_rank),
+                    scratch->queries)},
         .rows = pass->rows);
     project_each_head(pass, &weights->keys, scratch->queries, scratch->attended);
-    RUN(pass, attention, .batch = pass->step->batch, .queries = scratch->attended,
-        .picks = scratch->picks, .latent_cache = cache->latents,
-        .heads = pass->share->dsa_heads.count, .k = pass->share->k);
-    struct gather heads = gather_columns(pass, scratch->head_outputs, pass->share->dsa_outputs);
+    struct batch part = pass->step->batch;
+    part.places += pass->first_row;
+    part.rows = pass->rows;
+    RUN(pass, attention, .batch = part, .queries = scratch->attended,
+        .picks = scratch->picks + (size_t)pass->first_row * share->k,
+        .latent_cache = cache->latents, .heads = share->dsa_heads.count, .k = share->k);
+    struct gather heads = gather_columns(pass, scratch->head_outputs, share->dsa_outputs);
     project_each_head(pass, &weights->values, scratch->attended, heads.mine[0]);
     all_gather(pass, &heads);
-    project_output(pass, &weights->output, scratch->head_outputs);
+}
+
+void dsa_block(struct pass *pass, const struct entrance *entrance,
+               const struct dsa_weights *weights, const struct layer_cache *cache) {
+    while (next_part(pass))
+        enter_block(pass, entrance);
+    append_latents(pass, weights, cache);
+    pick_pools(pass, &weights->indexer, cache);
+    while (next_part(pass))
+        dsa_heads(pass, weights, cache);
+    project_output(pass, &weights->output, pass->scratch->dsa.head_outputs);
 }

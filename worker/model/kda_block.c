@@ -3,7 +3,7 @@
 
 static void project_kda_inputs(struct pass *pass, const struct kda_weights *weights) {
     const struct kda_scratch *scratch = &pass->scratch->kda;
-    const void *x = pass->scratch->block_input;
+    const void *x = part_input(pass);
     int32_t channels = weights->q.outputs, stride = DELTA_INPUTS * channels;
     void *forget = scratch->low_ranks;
     void *gate = element_at(pass->device, forget, (size_t)pass->rows * KDA_DIM);
@@ -21,19 +21,27 @@ static void project_kda_inputs(struct pass *pass, const struct kda_weights *weig
         .rows = pass->rows);
 }
 
-void kda_block(struct pass *pass, const struct kda_weights *weights,
-               const struct layer_cache *cache) {
+static void kda_heads(struct pass *pass, const struct kda_weights *weights,
+                      const struct layer_cache *cache) {
     const struct share *share = pass->share;
     const struct kda_scratch *scratch = &pass->scratch->kda;
     project_kda_inputs(pass, weights);
     struct gather heads = gather_columns(pass, scratch->head_outputs, share->kda_outputs);
-    RUN(pass, delta, .batch = pass->step->batch, .inputs = scratch->inputs,
-        .output_gate = scratch->output_gate, .betas = scratch->betas + share->kda_heads.first,
-        .beta_stride = share->shape.kda_heads, .heads = share->kda_heads.count,
-        .key_heads = share->kda_heads.count, .weights = weights->delta,
-        .gate_lower_bound = share->shape.gate_lower_bound, .norm_eps = share->shape.norm_eps,
-        .slots = cache->slots, .slot_stride_bytes = pass->cache->slot_bytes,
-        .output = heads.mine[0]);
+    RUN(pass, delta, .batch = pass->step->batch, .first_row = pass->first_row, .rows = pass->rows,
+        .inputs = scratch->inputs, .output_gate = scratch->output_gate,
+        .betas = scratch->betas + share->kda_heads.first, .beta_stride = share->shape.kda_heads,
+        .heads = share->kda_heads.count, .key_heads = share->kda_heads.count,
+        .weights = weights->delta, .gate_lower_bound = share->shape.gate_lower_bound,
+        .norm_eps = share->shape.norm_eps, .slots = cache->slots,
+        .slot_stride_bytes = pass->cache->slot_bytes, .output = heads.mine[0]);
     all_gather(pass, &heads);
-    project_output(pass, &weights->output, scratch->head_outputs);
+}
+
+void kda_block(struct pass *pass, const struct entrance *entrance,
+               const struct kda_weights *weights, const struct layer_cache *cache) {
+    while (next_part(pass)) {
+        enter_block(pass, entrance);
+        kda_heads(pass, weights, cache);
+    }
+    project_output(pass, &weights->output, pass->scratch->kda.head_outputs);
 }

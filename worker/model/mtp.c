@@ -60,9 +60,9 @@ void predict_drafts(struct pass *pass) {
                   level->device.kept_rows);
         else
             enter(pass, level[-1].device.output_tokens, pass->scratch->block_input, NULL);
-        dsa_block(pass, &weights->dsa, own_cache(pass));
+        dsa_block(pass, NULL, &weights->dsa, own_cache(pass));
         connect(pass, weights->mlp_norm, false);
-        moe_block(pass, &weights->moe);
+        moe_block(pass, NULL, &weights->moe);
         connect(pass, weights->final_norm, false);
         choose_tokens(pass, step->device.tokens, step->device.tokens + 1);
     }

@@ -8,6 +8,21 @@
 #include "worker/model/weights.h"
 #include "worker/transport/transport.h"
 
+enum { MAX_GATHER_OUTPUTS = 2, STEP_PARTS = MAX_ASIDES };
+
+struct split_output {
+    void *whole; /* NULL ends the list */
+    int32_t rows;
+    uint32_t bounds[MAX_RANKS + 1]; /* rank r makes these bytes of each row */
+};
+
+/* See gather.h. */
+struct gather {
+    struct split_output outputs[MAX_GATHER_OUTPUTS];
+    void *mine[MAX_GATHER_OUTPUTS], *staging;
+    size_t part_bytes[MAX_RANKS], stride_bytes;
+};
+
 struct pass {
     struct device *device;
     struct transport *transport;
@@ -16,7 +31,10 @@ struct pass {
     const struct cache *cache;
     const struct scratch *scratch;
     const struct step *step;
-    int32_t rows;
+    int32_t first_row, rows; /* the step's, or within next_part() the part's */
+    bool overlaps;           /* the step goes in STEP_PARTS parts, rather than one */
+    int32_t parts_begun;
+    struct gather under_way[STEP_PARTS];
     uint64_t gathers;     /* so far */
     struct status status; /* the first failure, after which nothing more is gathered */
 };
@@ -24,6 +42,15 @@ struct pass {
 /* Runs an operation: RUN(pass, lookup, .table = ..., .rows = ...). */
 #define RUN(pass, operation, ...)                                                                  \
     (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__})
+
+/* The current part's first row in an array of the whole step's. */
+static inline void *part_of(const struct pass *pass, void *rows, size_t width) {
+    return element_at(pass->device, rows, pass->first_row * width);
+}
+
+static inline void *part_input(const struct pass *pass) {
+    return part_of(pass, pass->scratch->block_input, pass->share->shape.hidden);
+}
 
 /* A product whose input and output rows have no gaps. */
 static inline struct product product_of(const struct matrix *matrix, const void *input,

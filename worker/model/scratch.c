@@ -88,7 +88,8 @@ static size_t widest_part(const struct share *share, struct cut cut) {
     return slice_of(cut.total, cut.granule, share->assignment.ranks, 0).count;
 }
 
-/* Every rank's part of a gather is given the room of the largest. */
+/* Every rank's part of a gather is given the room of the largest. Gathers that run aside divide it
+ * evenly. */
 static size_t gather_capacity(const struct layout *layout) {
     const struct share *share = layout->share;
     if (share->assignment.ranks == 1)
@@ -100,9 +101,9 @@ static size_t gather_capacity(const struct layout *layout) {
         columns = larger(columns, widest_part(share, cuts[i]));
     size_t row_bytes =
         larger(columns * layout->device->element_bytes, share->k * sizeof(struct candidate));
-    return share->assignment.ranks *
-           larger(layout->rows * row_bytes,
-                  LOGIT_ROWS * widest_part(share, share->vocabulary) * sizeof(float));
+    size_t bytes = larger(round_up(layout->rows, MAX_ASIDES) * row_bytes,
+                          LOGIT_ROWS * widest_part(share, share->vocabulary) * sizeof(float));
+    return share->assignment.ranks * round_up(bytes, (size_t)MAX_ASIDES * ARENA_ALIGNMENT);
 }
 
 void scratch_lay_out(struct scratch *scratch, const struct share *share,

@@ -167,7 +167,7 @@ static void add_rows(struct step *step, const struct share *share, struct span s
     struct slice own = own_pools(step, &share->assignment, &span);
     int32_t index = step->batch.span_count++, end = span_end(&span);
     span.first_row = step->batch.rows;
-    span.first_chunk = step->batch.chunks;
+
     step->host.spans[index] = span;
     for (int32_t position = span.position; position < end; position++) {
         int32_t row = step->batch.rows++;

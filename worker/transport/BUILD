@@ -3,6 +3,8 @@ load("//tools/bazel:cuda.bzl", "if_cuda")
 cc_library(
     name = "transport",
     srcs = [
+        "gather_race.c",
+        "gather_race.h",
         "kinds.h",
         "local_address.c",
         "local_address.h",

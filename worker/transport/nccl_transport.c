@@ -1,5 +1,6 @@
-/* NCCL's ring all-gather, with the parts padded to the stride. The communicator is non-blocking, so
- * that every wait can be abandoned. The library is opened on first use: a machine that runs one
+/* Two gathers through NCCL: its ring all-gather, with the parts padded to the stride, and grouped
+ * sends and receives, which use every link of a triangle at once. The communicator is non-blocking,
+ * so that every wait can be abandoned. The library is opened on first use: a machine that runs one
  * rank, or CPU ranks, need not have it. */
 #include <dlfcn.h>
 #include <nccl.h>
@@ -7,11 +8,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "worker/transport/gather_race.h"
 #include "worker/transport/kinds.h"
 
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(GetUniqueId)                                                                                 \
-    X(CommInitRankConfig) X(CommGetAsyncError) X(CommAbort) X(AllGather) X(GetErrorString)         \
+    X(CommInitRankConfig)                                                                          \
+    X(CommGetAsyncError)                                                                           \
+    X(CommAbort) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd) X(GetErrorString)          \
         X(GetLastError)
 
 #define DECLARE(name) __typeof__(nccl##name) *(name);
@@ -21,6 +25,9 @@ struct nccl_transport {
     struct transport base;
     struct device *device;
     ncclComm_t communicator;
+    enum gather_method method;
+    struct gather_choices choices;
+    void *race_buffer; /* after a failure, it can only be freed once the gathers are abandoned */
 };
 
 _Static_assert(sizeof(ncclUniqueId) <= ADDRESS_BYTES, "rank 0's address is the group's id");
@@ -63,14 +70,41 @@ static struct status settle(struct nccl_transport *self, ncclResult_t result, co
     return checked(result, what);
 }
 
-static struct status gather_parts(struct transport *transport, void *buffer, size_t stride_bytes,
-                                  const size_t *part_bytes) {
+static struct status gather_by_ring(struct transport *transport, void *buffer, size_t stride_bytes,
+                                    const size_t *part_bytes) {
     (void)part_bytes;
     struct nccl_transport *self = (struct nccl_transport *)transport;
     return settle(self,
                   nccl.AllGather((char *)buffer + transport->rank * stride_bytes, buffer,
                                  stride_bytes, ncclUint8, self->communicator, self->device->stream),
                   "to start a gather");
+}
+
+static struct status gather_directly(struct transport *transport, void *buffer, size_t stride_bytes,
+                                     const size_t *part_bytes) {
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    int32_t me = transport->rank;
+    TRY(checked(nccl.GroupStart(), "to start a gather"));
+    /* A call's failure is the group's too. */
+    for (int32_t peer = 0; peer < transport->ranks; peer++) {
+        if (peer != me && part_bytes[me] > 0)
+            nccl.Send((char *)buffer + me * stride_bytes, part_bytes[me], ncclUint8, peer,
+                      self->communicator, self->device->stream);
+        if (peer != me && part_bytes[peer] > 0)
+            nccl.Recv((char *)buffer + peer * stride_bytes, part_bytes[peer], ncclUint8, peer,
+                      self->communicator, self->device->stream);
+    }
+    return settle(self, nccl.GroupEnd(), "to start a gather");
+}
+
+static gather_function *const GATHERS[] = {
+    [GATHER_RING] = gather_by_ring, [GATHER_DIRECT] = gather_directly};
+
+static struct status gather_as_raced(struct transport *transport, void *buffer, size_t stride_bytes,
+                                     const size_t *part_bytes) {
+    const struct nccl_transport *self = (struct nccl_transport *)transport;
+    return GATHERS[chosen_gather(&self->choices, stride_bytes)](transport, buffer, stride_bytes,
+                                                                part_bytes);
 }
 
 static struct status join_group(struct transport *transport, const struct start *start) {
@@ -81,16 +115,25 @@ static struct status join_group(struct transport *transport, const struct start 
     memcpy(&id, start->addresses[0].bytes, sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    return settle(self,
-                  nccl.CommInitRankConfig(&self->communicator, transport->ranks, id,
-                                          transport->rank, &config),
-                  "to form the group");
+    TRY(settle(self,
+               nccl.CommInitRankConfig(&self->communicator, transport->ranks, id, transport->rank,
+                                       &config),
+               "to form the group"));
+    if (self->method != GATHER_RACE)
+        return status_ok();
+    struct device *device = self->device;
+    TRY(device->ops->allocate(device, RACE_BUFFER_BYTES, &self->race_buffer));
+    TRY(race_gathers(transport, device, GATHERS, self->race_buffer, &self->choices));
+    device->ops->release(device, self->race_buffer);
+    self->race_buffer = NULL;
+    return status_ok();
 }
 
 static void leave_group(struct transport *transport) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     if (self->communicator)
         nccl.CommAbort(self->communicator);
+    self->device->ops->release(self->device, self->race_buffer);
     free(self);
 }
 
@@ -113,7 +156,11 @@ struct status nccl_transport_open(const struct transport_settings *settings,
     struct nccl_transport *self = transport_allocate(settings, sizeof *self);
     *transport = &self->base;
     self->base.connect = join_group;
-    self->base.all_gather = gather_parts;
+    self->method = settings->assignment->gather;
+    /* Ranks that take turns on one GPU would only time their turns. */
+    if (self->method == GATHER_RACE_UNLESS_SHARED)
+        self->method = settings->assignment->shares_device ? GATHER_RING : GATHER_RACE;
+    self->base.all_gather = self->method == GATHER_RACE ? gather_as_raced : GATHERS[self->method];
     self->base.check = check_peers;
     self->base.close = leave_group;
     self->device = settings->device;
