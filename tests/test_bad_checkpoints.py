@@ -118,6 +118,19 @@ def test_truncated_weights(refusal, folder, size):
     assert path.name in refusal(folder)
 
 
+def test_git_lfs_pointer(refusal, folder):
+    path = damage.file_of(folder, PLAIN)
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    assert f"{path.name} is a Git LFS pointer" in refusal(folder)
+
+
+def test_index_that_leaves_the_folder(refusal, folder):
+    with damage.edited_json(folder / INDEX_FILE) as index:
+        index["weight_map"][PLAIN] = path = f"../{folder.name}/{index['weight_map'][PLAIN]}"
+    message = refusal(folder)
+    assert PLAIN in message and path in message
+
+
 @pytest.mark.parametrize(
     ("offset", "data"),
     [(0, b"\xff" * 8), (0, bytes(8)), (8, b"[")],
@@ -134,6 +147,15 @@ def test_offsets_that_leave_the_file(refusal, folder, shift):
     with damage.edited_header(damage.file_of(folder, PLAIN)) as header:
         header[PLAIN]["data_offsets"] = [end + shift for end in header[PLAIN]["data_offsets"]]
     assert PLAIN in refusal(folder)
+
+
+def test_offsets_that_overlap(refusal, folder):
+    with damage.edited_header(damage.file_of(folder, PLAIN)) as header:
+        header["twin"] = header[PLAIN]
+    with damage.edited_json(folder / INDEX_FILE) as index:
+        index["weight_map"]["twin"] = index["weight_map"][PLAIN]
+    message = refusal(folder)
+    assert PLAIN in message and "overlap" in message
 
 
 @pytest.mark.parametrize(
@@ -193,6 +215,33 @@ def test_wrong_shape_or_type(refusal, folder, name, change):
     with damage.edited_tensors(damage.file_of(folder, name)) as tensors:
         tensors[name] = CHANGES[change](tensors[name])
     assert name in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "scale"),
+    [("fp8", f"{PACKED}_scale_inv", 128.0), ("nvfp4", f"{PACKED}_scale_2", float("nan"))],
+    indirect=["folder"],
+)
+def test_impossible_scale(refusal, folder, name, scale):
+    with damage.edited_tensors(damage.file_of(folder, name)) as tensors:
+        tensors[name] = torch.full_like(tensors[name], scale)
+    assert f"{name} holds the impossible scale" in refusal(folder)
+
+
+def test_experts_of_two_formats(refusal, folder):
+    with damage.edited_tensors(damage.file_of(folder, PACKED)) as tensors:
+        tensors[PACKED] = torch.ones(SHAPE.hidden, SHAPE.expert_width, dtype=torch.bfloat16)
+    assert PACKED in refusal(folder)
+
+
+def test_config_with_too_few_layers(refusal, folder):
+    with damage.edited_json(folder / "config.json") as config:
+        text = config["text_config"]
+        text["num_hidden_layers"] -= 1
+        for field in ("layer_types", "mlp_layer_types", "indexer_types"):
+            text[field].pop()
+    message = refusal(folder)
+    assert "num_hidden_layers" in message and layer_prefix(len(SHAPE.layers) - 1) in message
 
 
 @pytest.mark.parametrize(
