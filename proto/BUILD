@@ -73,8 +73,14 @@ cc_library(
 
 cc_library(
     name = "link",
-    srcs = ["link.c"],
-    hdrs = ["link.h"],
+    srcs = [
+        "cluster_key.c",
+        "link.c",
+    ],
+    hdrs = [
+        "cluster_key.h",
+        "link.h",
+    ],
     linkopts = ["-lzmq"],
     deps = [
         ":base",

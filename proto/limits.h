@@ -27,13 +27,14 @@ enum {
     MAX_VOCABULARY = 1 << 20,
     MAX_CONTEXT = 1 << 24,
     MAX_STOP_TOKENS = 16,
-    MAX_SLOTS = 256,       /* sequences that hold state at once */
-    MAX_STEP_ROWS = 16384, /* rows in one step, over all its sequences */
-    MAX_SNAPSHOTS = 1024,  /* states that the prefix cache keeps */
-    WINDOW_ROWS = 32,      /* drafts fill a decode window up to this many */
-    MAX_DRAFTS = 15,       /* of one sequence in one step */
-    MAX_ALTERNATIVES = 20, /* likeliest tokens reported for a row */
-    MAX_BIASES = 512,      /* tokens whose logits a request shifts */
+    MAX_SLOTS = 256,            /* sequences that hold state at once */
+    MAX_STEP_ROWS = 16384,      /* rows in one step, over all its sequences */
+    MAX_SNAPSHOTS = 1024,       /* states that the prefix cache keeps */
+    MAX_POINTS = 2 * MAX_SLOTS, /* states that every rank holds whole, to recover from */
+    WINDOW_ROWS = 32,           /* drafts fill a decode window up to this many */
+    MAX_DRAFTS = 15,            /* of one sequence in one step */
+    MAX_ALTERNATIVES = 20,      /* likeliest tokens reported for a row */
+    MAX_BIASES = 512,           /* tokens whose logits a request shifts */
     MAX_PAGES = 1 << 22,
     MAX_MESSAGE_BYTES = 4 << 20,
 };

@@ -3,13 +3,20 @@
 #ifndef PROTO_LINK_H
 #define PROTO_LINK_H
 
+#include "proto/cluster_key.h"
 #include "proto/message.h"
 
 enum { PEER_ID_BYTES = 255, ENDPOINT_BYTES = 256 };
 
 /* A worker's end: a DEALER with an identity of its own. It keeps connecting until the coordinator
- * is there. */
-struct status link_connect(void *context, const char *endpoint, void **socket);
+ * is there. `*monitor` is a second socket, for link_check_handshakes(). */
+struct status link_connect(void *context, const char *endpoint, const struct cluster_key *key,
+                           void **socket, void **monitor);
+
+/* Fails if the coordinator will not talk to this key, or to a worker without one. `*failures`
+ * starts at 0. */
+struct status link_check_handshakes(void *monitor, const struct cluster_key *key,
+                                    int32_t *failures);
 
 /* A full queue is an error, except for HELLO and HEARTBEAT, which are repeated anyway. */
 struct status link_send(void *socket, const struct message *message);
@@ -25,9 +32,14 @@ struct peer_id {
 
 bool peer_id_equal(const struct peer_id *a, const struct peer_id *b);
 
+/* With a key, ZeroMQ asks this socket whom to let in. Open it before listening, and call
+ * link_answer_gate() often. */
+void *link_open_gate(void *context);
+void link_answer_gate(void *gate, const struct cluster_key *key);
+
 /* The coordinator's end: a ROUTER. `bound` is the endpoint with any wildcard port filled in. */
-struct status link_listen(void *context, const char *endpoint, void **socket,
-                          char bound[ENDPOINT_BYTES]);
+struct status link_listen(void *context, const char *endpoint, const struct cluster_key *key,
+                          void **socket, char bound[ENDPOINT_BYTES]);
 
 /* As link_send(). A peer that is not connected gives STATUS_IO. */
 struct status link_send_to(void *socket, const struct peer_id *peer, const struct message *message);

@@ -4,20 +4,21 @@
 
 #include "proto/testing.h"
 
-static void *context, *router, *dealer;
+static void *context, *router, *dealer, *monitor;
+static const struct cluster_key NO_KEY;
 
 /* In-process sockets deliver at once, so no test has to wait. */
 static int open_pair(void **state) {
     (void)state;
     char bound[ENDPOINT_BYTES];
     context = zmq_ctx_new();
-    return failed(link_listen(context, "inproc://link", &router, bound)) ||
-           failed(link_connect(context, bound, &dealer));
+    return failed(link_listen(context, "inproc://link", &NO_KEY, &router, bound)) ||
+           failed(link_connect(context, bound, &NO_KEY, &dealer, &monitor));
 }
 
 static int close_pair(void **state) {
     (void)state;
-    return zmq_close(router) || zmq_close(dealer) || zmq_ctx_term(context);
+    return zmq_close(router) || zmq_close(dealer) || zmq_close(monitor) || zmq_ctx_term(context);
 }
 
 TEST(messages_pass_both_ways_and_malformed_ones_are_dropped) {
@@ -55,9 +56,22 @@ TEST(a_full_queue_drops_only_what_is_repeated) {
 }
 
 TEST(a_bad_endpoint_is_named) {
-    void *socket;
-    assert_fails_with(link_connect(context, "nowhere", &socket), "nowhere");
+    void *own = zmq_ctx_new(), *socket, *watcher;
+    assert_fails_with(link_connect(own, "nowhere", &NO_KEY, &socket, &watcher), "nowhere");
     assert_null(socket);
+    assert_int_equal(zmq_ctx_term(own), 0);
+}
+
+TEST(only_loopback_goes_without_a_key) {
+    static const char *const near[] = {"tcp://127.0.0.1:1", "tcp://127.9.9.9:*",
+                                       "tcp://localhost:1", "tcp://[::1]:1"};
+    static const char *const far[] = {"tcp://0.0.0.0:1", "tcp://*:1", "tcp://[::]:1",
+                                      "tcp://127.0.0.1.example:1"};
+    struct cluster_key key;
+    for (size_t i = 0; i < COUNT_OF(near); i++) {
+        assert_ok(cluster_key_read(NULL, near[i], &key));
+        assert_fails_with(cluster_key_read(NULL, far[i], &key), "needs --key");
+    }
 }
 
 int main(void) {
@@ -66,6 +80,7 @@ int main(void) {
         cmocka_unit_test(an_absent_peer_is_an_error),
         cmocka_unit_test(a_full_queue_drops_only_what_is_repeated),
         cmocka_unit_test(a_bad_endpoint_is_named),
+        cmocka_unit_test(only_loopback_goes_without_a_key),
     };
     return cmocka_run_group_tests(tests, open_pair, close_pair);
 }

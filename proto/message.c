@@ -44,6 +44,9 @@ void message_free(struct message *message) {
         free(message->plan.copies);
         free(message->plan.biases);
         message->plan = (struct step_plan){0};
+    } else if (message->kind == MESSAGE_START) {
+        free(message->start.moves);
+        message->start.moves = NULL;
     } else if (message->kind == MESSAGE_RESULT) {
         step_result_free(&message->result);
     }
@@ -57,6 +60,7 @@ const char *message_kind_name(enum message_kind kind) {
         [MESSAGE_READY] = "READY",         [MESSAGE_PLAN] = "PLAN",
         [MESSAGE_RESULT] = "RESULT",       [MESSAGE_RELEASE] = "RELEASE",
         [MESSAGE_HEARTBEAT] = "HEARTBEAT", [MESSAGE_FAILURE] = "FAILURE",
+        [MESSAGE_FAULT] = "FAULT",
     };
     INVARIANT((size_t)kind < sizeof names / sizeof *names);
     return names[kind];

@@ -43,8 +43,10 @@ struct hello {
     char host[NAME_BYTES], device_name[NAME_BYTES];
     char memory_id[NAME_BYTES]; /* equal for workers that draw on the same memory */
     uint64_t shape_fingerprint;
-    uint64_t tensors_fingerprint; /* of every tensor's name, type and shape */
-    uint64_t build_fingerprint;   /* of the worker's program */
+    uint64_t tensors_fingerprint;  /* of the tensors' headers, and a sample of their bytes */
+    uint64_t build_fingerprint;    /* of the worker's program */
+    int32_t last_rank, last_ranks; /* whose weights it still holds; 0 ranks if none */
+    bool allows_faults;
 };
 
 /* What unquantised projections are turned into at load. */
@@ -73,20 +75,29 @@ struct address {
     uint8_t bytes[ADDRESS_BYTES];
 };
 
-/* The rank will use weight_bytes + scratch_bytes + (slots + snapshots) * slot_bytes + pages *
- * page_bytes. */
+/* The rank will use weight_bytes + scratch_bytes + (slots + snapshots) * slot_bytes + points *
+ * point_bytes + pages * page_bytes. */
 struct offer {
     uint64_t weight_bytes, scratch_bytes, slot_bytes, page_bytes;
     uint64_t available_bytes; /* of its memory_id, less a reserve */
     struct address address;
     bool predicts; /* it has the MTP layer */
+    uint64_t point_bytes;
+    /* What it still holds from an earlier epoch. A START with as many points keeps them, and the
+     * pages. */
+    uint64_t held_bytes;
+    int32_t held_pages, held_points;
 };
 
 struct start {
     int32_t pages;
     int32_t ranks;
     struct address addresses[MAX_RANKS];
-    int32_t snapshots;
+    int32_t snapshots, points;
+    /* Pages that are held from an earlier epoch, and must move into a smaller pool: pairs of a
+     * source and a target. */
+    int32_t move_count, *moves;
+    int32_t keepers; /* bit r: rank r holds the pages and points that count, and is sent none */
 };
 
 struct progress {
@@ -158,6 +169,11 @@ enum copy_kind {
     COPY_SAVE,    /* a slot's state to a snapshot */
     COPY_RESTORE, /* a snapshot to a slot, whose page table is emptied */
     COPY_PAGE,
+    COPY_GATHER,    /* every rank's part of a slot's state to a recovery point, on all ranks */
+    COPY_SCATTER,   /* a recovery point to a slot, as COPY_RESTORE */
+    COPY_SEND_PAGE, /* page `to`, from the rank `from` to those that are not keepers; only in a plan
+                       of such copies */
+    COPY_SEND_POINT, /* likewise */
 };
 
 struct cache_copy {
@@ -165,7 +181,7 @@ struct cache_copy {
     int32_t from, to;
 };
 
-enum { MAX_COPIES = 4 * MAX_SLOTS };
+enum { MAX_COPIES = 6 * MAX_SLOTS };
 
 /* Two schedules of the routed experts' sums, with the same bits. */
 enum expert_form { EXPERTS_BY_SIZE, EXPERTS_STREAMED, EXPERTS_TILED };
@@ -180,7 +196,7 @@ enum { INDEX_SPLITS = INDEX_SPLIT_POOLS + 1, MAX_POOL_SPLIT_ROWS = 64 };
 
 struct step_plan {
     uint64_t step;
-    int32_t segment_count, token_count, page_count;
+    int32_t segment_count, token_count, page_count; /* with copies, there may be no segment */
     struct segment *segments;
     int32_t *tokens; /* each segment's rows in turn */
     int32_t *pages;  /* each segment's new pages in turn */
@@ -232,6 +248,34 @@ struct segment_result read_segment_result(struct result_reader *reader,
 struct step_result step_result_copy(const struct step_result *result);
 void step_result_free(struct step_result *result);
 
+enum fault_kind {
+    FAULT_KILL,
+    FAULT_FREEZE,
+    FAULT_STALL,
+    FAULT_DELAY,
+    FAULT_CUT,
+    FAULT_FLIP,
+    FAULT_ALLOC,
+    FAULT_KINDS
+};
+enum fault_phase {
+    PHASE_LOAD,
+    PHASE_PREFILL,
+    PHASE_GATHER,
+    PHASE_DECODE,
+    PHASE_IDLE,
+    PHASE_RECOVERY,
+    FAULT_PHASES
+};
+
+/* For a worker that allows faults to suffer, once it has passed `skips` moments of the phase. It
+ * sends the message back as it does. */
+struct fault {
+    enum fault_kind kind;
+    enum fault_phase phase;
+    int32_t skips;
+};
+
 enum message_kind {
     MESSAGE_HELLO,
     MESSAGE_ASSIGN,
@@ -245,6 +289,7 @@ enum message_kind {
     MESSAGE_RELEASE,
     MESSAGE_HEARTBEAT,
     MESSAGE_FAILURE,
+    MESSAGE_FAULT,
 };
 
 struct message {
@@ -259,6 +304,8 @@ struct message {
         struct ready ready;
         struct step_plan plan;
         struct step_result result;
+        struct fault fault;
+        uint64_t gathers;    /* HEARTBEAT: that a worker has entered in this epoch */
         struct status cause; /* REFUSE and FAILURE */
     };
 };

@@ -49,12 +49,23 @@ static struct status take_cause(const Wire__Cause *in, struct status *cause) {
     return take_text("text", in->text, cause->message, sizeof cause->message);
 }
 
+static struct status take_fault(const Wire__Fault *in, struct fault *fault) {
+    TRY(check_range("kind", in->kind, 0, FAULT_KINDS - 1));
+    TRY(check_range("phase", in->phase, 0, FAULT_PHASES - 1));
+    TRY(check_range("skips", in->skips, 0, INT32_MAX));
+    *fault = (struct fault){(enum fault_kind)in->kind, (enum fault_phase)in->phase, in->skips};
+    return status_ok();
+}
+
 static struct status take_hello(const Wire__Hello *in, struct hello *hello) {
     hello->protocol = in->protocol;
     hello->pid = in->pid;
     hello->shape_fingerprint = in->shape_fingerprint;
     hello->tensors_fingerprint = in->tensors_fingerprint;
     hello->build_fingerprint = in->build_fingerprint;
+    hello->last_rank = in->last_rank;
+    hello->last_ranks = in->last_ranks;
+    hello->allows_faults = in->allows_faults;
     /* Another version may know other devices, and must still be told that it differs. */
     if (in->protocol == PROTOCOL_VERSION)
         TRY(check_range("device", in->device, DEVICE_CPU, DEVICE_CUDA));
@@ -91,7 +102,8 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
 
 static struct status take_offer(const Wire__Offer *in, struct offer *offer) {
     if (in->weight_bytes > MAX_OFFER_BYTES || in->scratch_bytes > MAX_OFFER_BYTES ||
-        in->slot_bytes > MAX_OFFER_BYTES || in->page_bytes > MAX_OFFER_BYTES)
+        in->slot_bytes > MAX_OFFER_BYTES || in->page_bytes > MAX_OFFER_BYTES ||
+        in->point_bytes > MAX_OFFER_BYTES || in->held_bytes > MAX_OFFER_BYTES)
         return status_error(STATUS_INVALID, "a cost is over %" PRIu64 " bytes", MAX_OFFER_BYTES);
     offer->weight_bytes = in->weight_bytes;
     offer->scratch_bytes = in->scratch_bytes;
@@ -99,6 +111,10 @@ static struct status take_offer(const Wire__Offer *in, struct offer *offer) {
     offer->page_bytes = in->page_bytes;
     offer->available_bytes = in->available_bytes;
     offer->predicts = in->predicts;
+    offer->point_bytes = in->point_bytes;
+    offer->held_bytes = in->held_bytes;
+    offer->held_pages = in->held_pages;
+    offer->held_points = in->held_points;
     return take_address(in->address, &offer->address);
 }
 
@@ -106,11 +122,18 @@ static struct status take_start(const Wire__Start *in, struct start *start) {
     TRY(check_range("pages", in->pages, 1, MAX_PAGES));
     TRY(check_range("the number of addresses", (int64_t)in->n_addresses, 1, MAX_RANKS));
     TRY(check_range("snapshots", in->snapshots, 0, MAX_SNAPSHOTS));
+    TRY(check_range("points", in->points, 0, MAX_POINTS));
     start->pages = in->pages;
+    start->points = in->points;
+    start->keepers = in->keepers;
     start->snapshots = in->snapshots;
     start->ranks = (int32_t)in->n_addresses;
     for (int32_t rank = 0; rank < start->ranks; rank++)
         TRY(take_address(in->addresses[rank], &start->addresses[rank]));
+    TRY(check_ids("a moved page", in->moves, in->n_moves, MAX_PAGES));
+    start->move_count = (int32_t)(in->n_moves / 2);
+    if (start->move_count > 0)
+        start->moves = duplicate(in->moves, in->n_moves, sizeof *in->moves);
     return status_ok();
 }
 
@@ -189,7 +212,7 @@ static struct token_value *take_token_values(const Wire__TokenValues *in) {
 static struct status check_copies(const Wire__Plan *in) {
     TRY(check_range("the number of copies", (int64_t)in->n_copies, 0, MAX_COPIES));
     for (size_t i = 0; i < in->n_copies; i++) {
-        TRY(check_range("a copy's kind", in->copies[i]->kind, COPY_SAVE, COPY_PAGE));
+        TRY(check_range("a copy's kind", in->copies[i]->kind, COPY_SAVE, COPY_SEND_POINT));
         TRY(check_range("a copy's source", in->copies[i]->source, 0, MAX_PAGES - 1));
         TRY(check_range("a copy's target", in->copies[i]->target, 0, MAX_PAGES - 1));
     }
@@ -197,7 +220,8 @@ static struct status check_copies(const Wire__Plan *in) {
 }
 
 static struct status check_segments(const Wire__Plan *in) {
-    TRY(check_range("the number of segments", (int64_t)in->n_segments, 1, MAX_SLOTS));
+    TRY(check_range("the number of segments", (int64_t)in->n_segments, in->n_copies == 0,
+                    MAX_SLOTS));
     bool slot_seen[MAX_SLOTS] = {false};
     size_t rows = 0, pages = 0, biases = 0;
     for (size_t i = 0; i < in->n_segments; i++) {
@@ -220,7 +244,7 @@ static struct status check_segments(const Wire__Plan *in) {
     if (pages != in->n_pages)
         return status_error(STATUS_INVALID, "%zu pages where the segments add %zu", in->n_pages,
                             pages);
-    return check_range("the number of rows", (int64_t)rows, 1, MAX_STEP_ROWS);
+    return check_range("the number of rows", (int64_t)rows, 0, MAX_STEP_ROWS);
 }
 
 static struct status take_split(const Wire__Plan *in, struct step_plan *plan) {
@@ -343,6 +367,7 @@ static bool find_kind(Wire__Envelope__BodyCase body, enum message_kind *kind) {
         [MESSAGE_RELEASE] = WIRE__ENVELOPE__BODY_RELEASE,
         [MESSAGE_HEARTBEAT] = WIRE__ENVELOPE__BODY_HEARTBEAT,
         [MESSAGE_FAILURE] = WIRE__ENVELOPE__BODY_FAILURE,
+        [MESSAGE_FAULT] = WIRE__ENVELOPE__BODY_FAULT,
     };
     for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
         if (bodies[i] == body) {
@@ -378,8 +403,12 @@ static struct status take_body(const Wire__Envelope *in, struct message *message
     case MESSAGE_READY:
         TRY(take_timing(in->ready->rows, &message->ready.rows));
         return take_timing(in->ready->pools, &message->ready.pools);
-    case MESSAGE_RELEASE:
+    case MESSAGE_FAULT:
+        return take_fault(in->fault, &message->fault);
     case MESSAGE_HEARTBEAT:
+        message->gathers = in->heartbeat->gathers;
+        break;
+    case MESSAGE_RELEASE:
         break;
     }
     return status_ok();

@@ -14,6 +14,8 @@ struct wire {
         Wire__Start start;
         Wire__Progress progress;
         Wire__Ready ready;
+        Wire__Heartbeat heartbeat;
+        Wire__Fault fault;
         Wire__Plan plan;
         Wire__Result result;
     };
@@ -35,6 +37,20 @@ static Wire__Empty *put_empty(struct wire *wire) {
     return &wire->empty;
 }
 
+static Wire__Heartbeat *put_heartbeat(struct wire *wire, uint64_t gathers) {
+    wire__heartbeat__init(&wire->heartbeat);
+    wire->heartbeat.gathers = gathers;
+    return &wire->heartbeat;
+}
+
+static Wire__Fault *put_fault(struct wire *wire, const struct fault *fault) {
+    wire__fault__init(&wire->fault);
+    wire->fault.kind = (int32_t)fault->kind;
+    wire->fault.phase = (int32_t)fault->phase;
+    wire->fault.skips = fault->skips;
+    return &wire->fault;
+}
+
 static Wire__Cause *put_cause(struct wire *wire, const struct status *cause) {
     wire__cause__init(&wire->cause);
     wire->cause.code = (int32_t)cause->code;
@@ -54,6 +70,9 @@ static Wire__Hello *put_hello(struct wire *wire, const struct hello *hello) {
     out->shape_fingerprint = hello->shape_fingerprint;
     out->tensors_fingerprint = hello->tensors_fingerprint;
     out->build_fingerprint = hello->build_fingerprint;
+    out->last_rank = hello->last_rank;
+    out->last_ranks = hello->last_ranks;
+    out->allows_faults = hello->allows_faults;
     return out;
 }
 
@@ -85,6 +104,10 @@ static Wire__Offer *put_offer(struct wire *wire, const struct offer *offer) {
     out->available_bytes = offer->available_bytes;
     out->address = put_address(&offer->address);
     out->predicts = offer->predicts;
+    out->point_bytes = offer->point_bytes;
+    out->held_bytes = offer->held_bytes;
+    out->held_pages = offer->held_pages;
+    out->held_points = offer->held_points;
     return out;
 }
 
@@ -95,6 +118,10 @@ static Wire__Start *put_start(struct wire *wire, const struct start *start) {
     wire__start__init(&wire->start);
     wire->start.pages = start->pages;
     wire->start.snapshots = start->snapshots;
+    wire->start.points = start->points;
+    wire->start.keepers = start->keepers;
+    wire->start.n_moves = 2 * (size_t)start->move_count;
+    wire->start.moves = start->moves;
     wire->start.n_addresses = (size_t)start->ranks;
     wire->start.addresses = wire->addresses;
     return &wire->start;
@@ -263,11 +290,14 @@ static Wire__Envelope__BodyCase put_body(struct wire *wire, const struct message
         out->release = put_empty(wire);
         return WIRE__ENVELOPE__BODY_RELEASE;
     case MESSAGE_HEARTBEAT:
-        out->heartbeat = put_empty(wire);
+        out->heartbeat = put_heartbeat(wire, message->gathers);
         return WIRE__ENVELOPE__BODY_HEARTBEAT;
     case MESSAGE_FAILURE:
         out->failure = put_cause(wire, &message->cause);
         return WIRE__ENVELOPE__BODY_FAILURE;
+    case MESSAGE_FAULT:
+        out->fault = put_fault(wire, &message->fault);
+        return WIRE__ENVELOPE__BODY_FAULT;
     }
     invariant_broken(__FILE__, __LINE__, "the message has a kind");
 }

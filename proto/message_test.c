@@ -61,15 +61,17 @@ static struct status pass(const struct message *in, struct message *out) {
 /* Static, so that their padding is zero like a decoded message's. */
 static const struct message FLAT[] = {
     {MESSAGE_HELLO, 0,
-     .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX, 6}},
+     .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX, 6, 1, 2, true}},
     {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
-    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true}},
-    {MESSAGE_START, 3, .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}, 7}},
+    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true, 5, 6, 7, 8}},
+    {MESSAGE_START, 3,
+     .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}, 7, 8, 0, NULL, 5}},
     {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
     {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}}},
     {.kind = MESSAGE_RELEASE, .epoch = 6},
-    {.kind = MESSAGE_HEARTBEAT, .epoch = UINT64_MAX},
+    {MESSAGE_HEARTBEAT, UINT64_MAX, .gathers = 9},
+    {MESSAGE_FAULT, 8, .fault = {FAULT_FLIP, PHASE_DECODE, 3}},
     {MESSAGE_FAILURE, 7, .cause = {STATUS_ABORTED, "why"}},
 };
 
@@ -152,7 +154,7 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), copies[0].to = -1, "a copy's target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
     ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
-    ASSERT_REFUSED(good_plan(), in.plan.segment_count = 0, "segments");
+    ASSERT_REFUSED(good_plan(), in.plan.segment_count = in.plan.copy_count = 0, "segments");
     ASSERT_REFUSED(good_plan(), in.plan.index_split = 7, "index_split");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[1] = 3, "row_bounds");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[MAX_RANKS] = 4, "row_bounds");

@@ -16,6 +16,8 @@ CHAT = "[gMASK]<sop><|system|>Reasoning Effort: Low<|user|>{}<|assistant|><think
 PLAIN = {"parallel": 1, "drafts": 0, "snapshots": 0, "expert_form": "streamed"}
 RANKS = [1, 2, 3, 4]
 SAMPLING = {"temperature": 0.8, "top_p": 0.95, "seed": 5}
+ADJUSTED = {"frequency_penalty": 1.5, "repetition_penalty": 1.3, "logit_bias": {"11": 3}}
+ADJUSTED |= {"top_k": 40, "min_p": 0.01, "logprobs": 5}
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +62,7 @@ def workload(plain):
     requests = [
         partial(generate, token_ids=story, count=36),
         partial(generate, token_ids=chat(plain, "What is Lockstep?"), count=24, **SAMPLING),
+        partial(generate, token_ids=story, count=24, **SAMPLING, **ADJUSTED),
         partial(generate, token_ids=told + told + told[:30], count=20),
         partial(score, token_ids=noise(40, 1)),
     ]
@@ -77,8 +80,8 @@ def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, ranks)
     assert counts['draft_tokens_total{outcome="rejected"}'] > 0
     assert counts["copied_draft_tokens_total"] > 0
     assert counts["steps_ahead_total"] > 0
-    assert counts["first_token_seconds_count"] == 3
-    assert counts["token_gap_seconds_count"] == 36 + 24 + 20 - 3
+    assert counts["first_token_seconds_count"] == 4
+    assert counts["token_gap_seconds_count"] == 36 + 24 + 24 + 20 - 4
     assert counts[f'step_seconds_sum{{rank="{ranks - 1}"}}'] > 0
 
 

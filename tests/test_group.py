@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 
 import pytest
 
@@ -131,6 +132,30 @@ def test_a_worker_with_another_model_is_refused(install, tmp_path):
         assert server.get("/health").json()["ranks"] == []
 
 
+def test_only_the_clusters_key_opens_the_control_channel(install, tmp_path, one_rank_choices):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    for key in (ours, theirs):
+        assert lockstep(install, "keygen", key).returncode == 0
+    assert ours.stat().st_mode & 0o777 == 0o600
+    assert "File exists" in lockstep(install, "keygen", ours).stderr
+    with Server(install, wait=False, listen=ANY_PORT, key=ours, **SMALL) as server:
+        endpoint = control_endpoint(server)
+        for key in (None, theirs):
+            with remote_worker(install, endpoint, key=key) as worker:
+                assert "give both the same --key" in refusal_of(worker)
+        # Knowing the coordinator's public key is not enough.
+        public = wire.public_key(ours.read_text().strip())
+        for key, admitted in ((theirs, False), (ours, True)):
+            with wire.Socket(wire.DEALER) as peer:
+                peer.use_curve(public, key.read_text().strip())
+                peer.connect(endpoint)
+                peer.send(wire.encode({"hello": {"protocol": 99}}))
+                assert wait_until(peer.receive, REQUEST_SECONDS if admitted else 1) == admitted
+        with remote_worker(install, endpoint, key=ours):
+            server.wait_until_healthy()
+            assert choices(server) == one_rank_choices
+
+
 def test_a_refusal_shows_both_values(install):
     with Server(install, wait=False, listen=ANY_PORT, tp=2) as server:
         endpoint = control_endpoint(server)
@@ -139,6 +164,7 @@ def test_a_refusal_shows_both_values(install):
             server.wait_for_log("1 of 2")
             for change, pattern in [
                 ({"protocol": 99}, "protocol 99 .* 1"),
+                ({"build_fingerprint": 0xCC}, "build .*0cc .*000"),
                 ({"device": 1}, "cuda .* cpu"),
                 ({"tensors_fingerprint": 0xBB}, "0bb .*0aa"),
             ]:
@@ -161,19 +187,6 @@ def test_a_worker_that_leaves_early_does_not_block_the_start(install):
         assert server.worker_pids == [2, 3]
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_a_lost_worker_ends_the_stream_and_the_server(install, fault):
-    with Server(install, tp=3, **SMALL) as server:
-        pids = server.worker_pids
-        stream = server.stream("/v1/completions", ENDLESS)
-        next(stream)
-        os.kill(pids[1], fault)
-        error = next(event["error"] for event in stream if "error" in event)
-        assert re.match(rf"rank 1 \(.*, pid {pids[1]}\)", error["message"])
-        assert error["message"] in failure_of(server)
-        assert not any(map(is_running, pids))
-
-
 def test_local_workers_die_with_their_coordinator(install):
     with Server(install, tp=2, **SMALL) as server:
         pids = server.worker_pids
@@ -182,16 +195,32 @@ def test_local_workers_die_with_their_coordinator(install):
         assert wait_until(lambda: not any(map(is_running, pids)), STOP_SECONDS)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
-def test_a_signal_ends_open_streams_and_the_server(install, number):
+def test_sigint_ends_open_streams_and_the_server(install):
     with Server(install, tp=2, **SMALL) as server:
         stream = server.stream("/v1/completions", ENDLESS)
         next(stream)
-        os.killpg(server.process.pid, number)
+        os.killpg(server.process.pid, signal.SIGINT)
         error = next(event["error"] for event in stream if "error" in event)
         assert "shutting down" in error["message"]
         assert server.process.wait(STOP_SECONDS) == 0
         assert not session_pids(server.process.pid)
+
+
+def test_sigterm_lets_open_streams_finish(install):
+    gate = threading.Event()
+
+    def script(plan):
+        return result(plan) if plan["step"] == 1 or gate.is_set() else None
+
+    with scripted_group(install, script) as (server, _):
+        stream = server.stream("/v1/completions", GREEDY)
+        next(stream)
+        server.process.terminate()
+        server.wait_for_log("finishing the open requests")
+        assert server.post("/v1/completions", GREEDY).status == 503
+        gate.set()
+        assert list(stream)[-1]["choices"][0]["finish_reason"] == "length"
+        assert server.process.wait(STOP_SECONDS) == 0
 
 
 FAULTS = {
@@ -211,17 +240,14 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_rank_is_named_and_no_token_goes_out(install, fault):
     script, pattern = FAULTS[fault]
-    deadline = 1 if fault == "overdue" else None
-    with scripted_group(install, script, result, result, step_deadline=deadline) as (server, _):
+    deadline = 0.1 if fault == "overdue" else None
+    flags = {"step_deadline": deadline, "gpus": True, "expert_form": "streamed"}
+    with scripted_group(install, script, result, result, **flags) as (server, _):
         first = next(server.stream("/v1/completions", {"prompt": [5]}))
-        assert re.match(rf"rank 0 \(scripted, pid 100\) {pattern}", first["error"]["message"])
-        # The server is about to exit, and may already have.
-        with contextlib.suppress(ConnectionError):
-            health = server.get("/health")
-            assert health.status == 503
-            states = [rank["state"] for rank in health.json()["ranks"]]
-            assert states == ["failed", "ready", "ready"]
-        assert first["error"]["message"] in failure_of(server)
+        named = rf"3 times at position 0; the last time, rank 0 \(scripted, pid 100\) {pattern}"
+        assert re.search(named, first["error"]["message"])
+        server.wait_until_healthy()
+        assert server.get("/health").json()["epoch"] == 4
 
 
 def test_a_strangers_messages_do_no_harm(install):
@@ -314,6 +340,8 @@ def test_a_worker_answers_a_bad_plan_with_failure(install, fault):
         (["serve", "--port", "65536"], "--port"),
         (["serve", "--split-rows-from", "always"], "--split-rows-from"),
         (["serve", "--split-pools-from", "-1"], "--split-pools-from"),
+        (["serve", "--rejoin-wait", "-1"], "--rejoin-wait"),
+        (["serve", "--recovery-interval", "1"], "--recovery-interval"),
         (["serve", "--drafts", "16"], "--drafts"),
         (["serve", "--token-budget", "0"], "--token-budget"),
         (["serve", "--snapshots", "-1"], "--snapshots"),
@@ -323,6 +351,9 @@ def test_a_worker_answers_a_bad_plan_with_failure(install, fault):
         (["serve", "--step-deadline", "nan"], "--step-deadline"),
         (["serve", "--listen", "127.0.0.1:5000"], "--listen"),
         (["serve", "--listen", "tcp://127.0.0.1:99999"], "--listen"),
+        (["serve", "--listen", "tcp://0.0.0.0:0"], "needs --key"),
+        (["serve", "--listen", ANY_PORT, "--key", __file__], "not a key"),
+        (["keygen"], "FILE"),
         (["serve", "--raw"], "--raw"),
         (["serve", "extra"], "extra"),
         (["generate"], "PROMPT"),

@@ -15,11 +15,14 @@ enum { TEND_MS = 50, INBOX_MESSAGES = 16, STUCK_MS = 30000 };
 struct control {
     pthread_mutex_t lock;
     pthread_t thread;
-    void *context, *socket;
+    void *context, *socket, *monitor;
+    struct cluster_key key;
+    int32_t failed_handshakes;
     struct hello hello;
     bool joining;
     uint64_t epoch; /* 0 outside one */
-    int64_t heard_ms, spoke_ms, ended_ms;
+    int64_t heard_ms, spoke_ms, ended_ms, cut_until_ms;
+    _Atomic uint64_t gathers;
     atomic_bool over, closing;
     struct status ending;
     struct message inbox[INBOX_MESSAGES];
@@ -36,6 +39,9 @@ static void end_epoch(struct control *control, struct status why) {
 
 /* Returns whether the message is for the caller. */
 static bool heed(struct control *control, const struct message *message) {
+    if (monotonic_ms() < control->cut_until_ms ||
+        (message->kind == MESSAGE_ASSIGN && !control->joining))
+        return false;
     if (control->joining && message->kind == MESSAGE_REFUSE) {
         end_epoch(control, status_within(message->cause, "the coordinator refused this worker"));
     } else if (control->joining && message->kind == MESSAGE_ASSIGN) {
@@ -75,14 +81,21 @@ static void drain_socket(struct control *control) {
 
 static void tend(struct control *control) {
     drain_socket(control);
+    struct status welcome =
+        link_check_handshakes(control->monitor, &control->key, &control->failed_handshakes);
+    if (failed(welcome) && control->joining)
+        end_epoch(control, welcome);
     int64_t now_ms = monotonic_ms();
     if (control->epoch != 0 && now_ms - control->heard_ms > SILENCE_MS)
         end_epoch(control, status_error(STATUS_ABORTED, "the coordinator has been silent for %d ms",
                                         SILENCE_MS));
-    if (now_ms - control->spoke_ms < HEARTBEAT_MS || (control->epoch == 0 && !control->joining))
+    if (now_ms - control->spoke_ms < HEARTBEAT_MS || now_ms < control->cut_until_ms ||
+        (control->epoch == 0 && !control->joining))
         return;
     control->spoke_ms = now_ms;
-    struct message beat = {.kind = MESSAGE_HEARTBEAT, .epoch = control->epoch};
+    struct message beat = {.kind = MESSAGE_HEARTBEAT,
+                           .epoch = control->epoch,
+                           .gathers = atomic_load(&control->gathers)};
     if (control->joining)
         beat = (struct message){.kind = MESSAGE_HELLO, .hello = control->hello};
     struct status status = link_send(control->socket, &beat);
@@ -107,10 +120,10 @@ static void *keep_tending(void *argument) {
 }
 
 struct status control_open(struct control **opened, const char *endpoint,
-                           const struct hello *hello) {
-    void *context = zmq_ctx_new(), *socket = NULL;
+                           const struct cluster_key *key, const struct hello *hello) {
+    void *context = zmq_ctx_new(), *socket = NULL, *monitor = NULL;
     INVARIANT(context != NULL);
-    struct status status = link_connect(context, endpoint, &socket);
+    struct status status = link_connect(context, endpoint, key, &socket, &monitor);
     if (failed(status)) {
         zmq_ctx_term(context);
         return status;
@@ -118,6 +131,8 @@ struct status control_open(struct control **opened, const char *endpoint,
     struct control *control = *opened = allocate(1, sizeof *control);
     control->context = context;
     control->socket = socket;
+    control->monitor = monitor;
+    control->key = *key;
     control->hello = *hello;
     pthread_mutex_init(&control->lock, NULL);
     INVARIANT(pthread_create(&control->thread, NULL, keep_tending, control) == 0);
@@ -142,7 +157,9 @@ void control_close(struct control *control) {
     atomic_store(&control->closing, true);
     pthread_join(control->thread, NULL);
     empty_inbox(control);
+    zmq_socket_monitor(control->socket, NULL, 0);
     zmq_close(control->socket);
+    zmq_close(control->monitor);
     zmq_ctx_term(control->context);
     pthread_mutex_destroy(&control->lock);
     free(control);
@@ -160,12 +177,17 @@ struct status control_receive(struct control *control, struct message *message) 
     return status;
 }
 
-struct status control_join(struct control *control, struct message *assign) {
+struct status control_join(struct control *control, const struct assignment *held,
+                           struct message *assign) {
     for (;;) {
         pthread_mutex_lock(&control->lock);
         empty_inbox(control);
         control->epoch = 0;
         control->joining = true;
+        control->spoke_ms = 0;
+        control->hello.last_rank = held ? held->rank : 0;
+        control->hello.last_ranks = held ? held->ranks : 0;
+        atomic_store(&control->gathers, 0);
         atomic_store(&control->over, false);
         pthread_mutex_unlock(&control->lock);
         struct status status = control_receive(control, assign);
@@ -177,11 +199,22 @@ struct status control_join(struct control *control, struct message *assign) {
 struct status control_send(struct control *control, struct message message) {
     pthread_mutex_lock(&control->lock);
     message.epoch = control->epoch;
-    struct status status = link_send(control->socket, &message);
+    struct status status =
+        monotonic_ms() < control->cut_until_ms ? status_ok() : link_send(control->socket, &message);
     pthread_mutex_unlock(&control->lock);
     return status;
 }
 
 const atomic_bool *control_epoch_over(const struct control *control) {
     return &control->over;
+}
+
+void control_count_gather(struct control *control) {
+    atomic_fetch_add(&control->gathers, 1);
+}
+
+void control_cut(struct control *control, int64_t duration_ms) {
+    pthread_mutex_lock(&control->lock);
+    control->cut_until_ms = monotonic_ms() + duration_ms;
+    pthread_mutex_unlock(&control->lock);
 }

@@ -5,17 +5,19 @@
 
 #include <stdatomic.h>
 
+#include "proto/cluster_key.h"
 #include "proto/message.h"
 
 struct control;
 
 struct status control_open(struct control **control, const char *endpoint,
-                           const struct hello *hello);
+                           const struct cluster_key *key, const struct hello *hello);
 void control_close(struct control *control);
 
 /* Leaves the last epoch, says HELLO until the coordinator answers, and gives its ASSIGN. A refusal
- * is a failure. */
-struct status control_join(struct control *control, struct message *assign);
+ * is a failure. `held` names the weights that the worker still has, or is NULL. */
+struct status control_join(struct control *control, const struct assignment *held,
+                           struct message *assign);
 
 /* Waits for the epoch's next message, which the caller frees. STATUS_ABORTED means that the epoch
  * is over, and says why. */
@@ -27,5 +29,11 @@ struct status control_send(struct control *control, struct message message);
 /* Is set when the epoch is over. The caller must then come back to control_join() soon: a worker
  * that stays stuck is ended. */
 const atomic_bool *control_epoch_over(const struct control *control);
+
+/* Heartbeats carry the count, from which a stuck rank is told from those that wait for it. */
+void control_count_gather(struct control *control);
+
+/* Loses every message, in both directions, for this long. */
+void control_cut(struct control *control, int64_t duration_ms);
 
 #endif

@@ -3,26 +3,51 @@
 #include <inttypes.h>
 
 #include "proto/clock.h"
+#include "worker/faults.h"
 #include "worker/model/quantising_source.h"
 #include "worker/model/split_timing.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
 
 struct epoch {
+    struct transport watched; /* what the engine gathers through: `transport`, observed */
     struct worker *worker;
     struct quantising_source source;
     struct engine *engine;
     struct transport *transport;
+    struct faults faults;
     int64_t reported_ms;
 };
+
+static struct status watch_gather(struct transport *watched, void *buffer, size_t stride_bytes,
+                                  const size_t *part_bytes) {
+    struct epoch *epoch = (struct epoch *)watched;
+    faults_meet(&epoch->faults, PHASE_GATHER);
+    control_count_gather(epoch->worker->control);
+    TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes));
+    for (int32_t rank = 0; rank < watched->ranks; rank++)
+        if (rank != watched->rank && part_bytes[rank] > 0)
+            faults_see_part(&epoch->faults, (char *)buffer + rank * stride_bytes);
+    return status_ok();
+}
+
+static struct status watch_check(struct transport *watched) {
+    struct transport *transport = ((struct epoch *)watched)->transport;
+    return transport->check ? transport->check(transport) : status_ok();
+}
 
 static struct status send(const struct epoch *epoch, struct message message) {
     return control_send(epoch->worker->control, message);
 }
 
-static struct status expect(const struct epoch *epoch, enum message_kind kind,
-                            struct message *message) {
+static struct status expect(struct epoch *epoch, enum message_kind kind, struct message *message) {
     TRY(control_receive(epoch->worker->control, message));
+    while (message->kind == MESSAGE_FAULT) {
+        if (!epoch->worker->allows_faults)
+            return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
+        faults_arm(&epoch->faults, message->fault);
+        TRY(control_receive(epoch->worker->control, message));
+    }
     if (message->kind == kind)
         return status_ok();
     struct status status = status_error(STATUS_INVALID, "the coordinator sent %s where %s was due",
@@ -51,6 +76,11 @@ static struct status make_offer(struct epoch *epoch, const struct message *assig
     TRY(transport_open(&settings, &epoch->transport));
     struct offer offer = epoch->engine->costs;
     offer.address = epoch->transport->address;
+    if (worker->kept) {
+        offer.held_bytes = engine_held_bytes(worker->kept);
+        offer.held_pages = worker->kept->store.size.pages;
+        offer.held_points = worker->kept->store.size.points;
+    }
     TRY(available_bytes(&worker->device, &offer.available_bytes));
     return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
 }
@@ -69,12 +99,18 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
 static struct status get_ready(struct epoch *epoch) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
+    engine_inherit(epoch->engine, epoch->worker->kept, &message.start);
+    epoch->worker->kept = epoch->engine;
+    message_free(&message);
     if (message.start.ranks != epoch->transport->ranks)
         return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
                             message.start.ranks, epoch->transport->ranks);
+    faults_meet(&epoch->faults, PHASE_LOAD);
     TRY(epoch->transport->connect(epoch->transport, &message.start));
-    epoch->engine->snapshots = message.start.snapshots;
-    TRY(engine_load(epoch->engine, message.start.pages, epoch->transport,
+    epoch->watched = *epoch->transport;
+    epoch->watched.all_gather = watch_gather;
+    epoch->watched.check = watch_check;
+    TRY(engine_load(epoch->engine, message.start.pages, &epoch->watched,
                     (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
     if (epoch->engine->share.assignment.times_splits && epoch->transport->ranks > 1)
@@ -82,9 +118,21 @@ static struct status get_ready(struct epoch *epoch) {
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
 
+static bool reads_a_prompt(const struct step_plan *plan) {
+    for (int32_t i = 0; i < plan->segment_count; i++)
+        if (plan->segments[i].position >= 0 &&
+            plan->segments[i].position < plan->segments[i].prompt_tokens)
+            return true;
+    return false;
+}
+
 static struct status run_step(struct epoch *epoch, const struct step_plan *plan, uint64_t number) {
     if (plan->step != number)
         return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
+    if (number == 1)
+        faults_meet(&epoch->faults, PHASE_RECOVERY);
+    if (plan->segment_count > 0)
+        faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
     int64_t start_us = monotonic_us();
     struct step_result result;
     TRY(engine_prepare(epoch->engine, plan));
@@ -109,13 +157,17 @@ static struct status run_epoch(struct epoch *epoch, const struct message *assign
 }
 
 struct status serve_epoch(struct worker *worker, const struct message *assign) {
-    struct epoch epoch = {.worker = worker, .reported_ms = monotonic_ms()};
+    struct epoch epoch = {.worker = worker,
+                          .faults = {.control = worker->control, .device = &worker->device},
+                          .reported_ms = monotonic_ms()};
     struct status ending = run_epoch(&epoch, assign);
     if (ending.code != STATUS_ABORTED)
         send(&epoch, (struct message){MESSAGE_FAILURE, .cause = ending});
     /* First, since a gather that is under way would keep the device's memory busy for ever. */
     if (epoch.transport)
         epoch.transport->close(epoch.transport);
-    engine_destroy(epoch.engine);
+    faults_end(&epoch.faults);
+    if (epoch.engine != worker->kept)
+        engine_destroy(epoch.engine);
     return ending;
 }

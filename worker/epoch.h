@@ -11,10 +11,12 @@ struct worker {
     struct device device;
     struct model_shape shape;
     struct weight_source *source;
+    struct engine *kept; /* the last that was started; it takes no more steps */
+    bool allows_faults;
 };
 
 /* Returns why the epoch ended: STATUS_ABORTED if it was not this worker's doing. Any other cause
- * has been sent to the coordinator. All of the epoch's memory is free again. */
+ * has been sent to the coordinator. The memory stays with `kept`, for the next epoch. */
 struct status serve_epoch(struct worker *worker, const struct message *assign);
 
 #endif

@@ -12,8 +12,10 @@
 enum { WANT_AUTO, WANT_CPU, WANT_CUDA };
 
 struct settings {
-    const char *coordinator, *model;
+    const char *coordinator, *model, *key_file;
+    struct cluster_key key;
     int32_t device, gpu;
+    bool allow_faults;
 };
 
 static struct status open_device(const struct settings *settings, struct device *device) {
@@ -45,7 +47,8 @@ static struct hello introduce(const struct worker *worker, const struct checkpoi
                           .device = worker->device.kind,
                           .shape_fingerprint = shape_fingerprint(&worker->shape),
                           .tensors_fingerprint = checkpoint_fingerprint(checkpoint),
-                          .build_fingerprint = build_fingerprint()};
+                          .build_fingerprint = build_fingerprint(),
+                          .allows_faults = worker->allows_faults};
     gethostname(hello.host, sizeof hello.host - 1);
     memcpy(hello.device_name, worker->device.name, NAME_BYTES);
     memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);
@@ -58,7 +61,9 @@ static struct hello introduce(const struct worker *worker, const struct checkpoi
 static struct status serve(struct worker *worker) {
     for (;;) {
         struct message assign;
-        TRY(control_join(worker->control, &assign));
+        const struct engine *kept = worker->kept;
+        TRY(control_join(worker->control,
+                         kept && kept->has_weights ? &kept->share.assignment : NULL, &assign));
         struct status ending = serve_epoch(worker, &assign);
         if (ending.code != STATUS_ABORTED && ending.code != STATUS_IO)
             return ending;
@@ -71,18 +76,22 @@ static struct status serve_checkpoint(const struct settings *settings, struct wo
                                       const struct checkpoint *checkpoint) {
     TRY(open_device(settings, &worker->device));
     struct hello hello = introduce(worker, checkpoint);
-    struct status status = control_open(&worker->control, settings->coordinator, &hello);
+    struct status status =
+        control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {
         status = serve(worker);
         control_close(worker->control);
     }
+    engine_destroy(worker->kept);
     worker->device.ops->close(&worker->device);
     return status;
 }
 
 static struct status run(const struct settings *settings) {
     struct checkpoint_source source;
-    struct worker worker = {.coordinator = settings->coordinator, .source = &source.source};
+    struct worker worker = {.coordinator = settings->coordinator,
+                            .source = &source.source,
+                            .allows_faults = settings->allow_faults};
     TRY(shape_read(settings->model, &worker.shape));
     struct status status = checkpoint_source_open(&source, settings->model, &worker.shape);
     if (!failed(status))
@@ -104,6 +113,10 @@ int main(int argc, char **argv) {
          "where to compute (default: a GPU if there is one)", .choices = DEVICES},
         {"gpu", OPTION_INTEGER, &settings.gpu, "N", "which GPU, modulo their count (default: 0)",
          .most = 1023},
+        {"key", OPTION_TEXT, &settings.key_file, "FILE",
+         .help = "the cluster's key, which a coordinator off loopback needs"},
+        {"allow-faults", OPTION_SWITCH, &settings.allow_faults,
+         .help = "let `lockstep chaos` kill, freeze and corrupt this worker"},
         {"version", OPTION_SWITCH, &version, .help = "print the version"},
         {0},
     };
@@ -122,6 +135,8 @@ int main(int argc, char **argv) {
         status = status_error(STATUS_INVALID, "unexpected argument \"%s\"", operands.words[0]);
     if (!failed(status) && (!settings.coordinator || !settings.model))
         status = status_error(STATUS_INVALID, "--coordinator and --model are required");
+    if (!failed(status))
+        status = cluster_key_read(settings.key_file, settings.coordinator, &settings.key);
     if (failed(status)) {
         log_line("%s", status.message);
         return 2;

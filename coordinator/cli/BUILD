@@ -1,8 +1,10 @@
 cc_library(
     name = "cli",
     srcs = [
+        "chaos.c",
         "chat.c",
         "generate.c",
+        "keygen.c",
         "printer.c",
         "printer.h",
         "runtime.c",
@@ -18,12 +20,14 @@ cc_library(
     hdrs = ["commands.h"],
     visibility = ["//coordinator:__pkg__"],
     deps = [
+        "//coordinator/chaos",
         "//coordinator/chat",
         "//coordinator/engine",
         "//coordinator/http",
         "//coordinator/reply",
         "//proto:base",
         "//proto:json_file",
+        "//proto:link",
         "//proto:options",
     ],
 )

@@ -1,37 +1,54 @@
+#include <signal.h>
 #include <stdlib.h>
 
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/http/server.h"
+#include "proto/clock.h"
 #include "proto/log.h"
 
 /* How long the server stays up after its engine, for errors to reach their clients. */
 static const struct timeval LINGER = {.tv_sec = 1};
+static const struct timeval DRAIN_POLL = {.tv_usec = 50000};
+
+enum { DRAIN_MS = 30000 };
 
 struct service {
     struct runtime runtime;
-    bool was_ready;
     struct status failure; /* logged last, after the requests that it ended */
 };
-
-static void on_ready(void *context) {
-    struct service *service = context;
-    service->was_ready = true;
-}
 
 static void on_failure(void *context, const struct status *cause) {
     struct service *service = context;
     service->failure = *cause;
-    event_base_loopexit(service->runtime.loop, service->was_ready ? &LINGER : NULL);
+    event_base_loopexit(service->runtime.loop, NULL);
 }
 
-static void run(struct event_base *loop, struct engine *engine) {
-    event_base_dispatch(loop);
-    struct scheduler_load load = engine_report(engine).load;
+static bool is_busy(const struct engine *engine) {
+    struct stream_report newest;
+    return engine_streams(engine, &newest, 1) > 0;
+}
+
+/* After SIGTERM the open requests may finish, unless another signal comes. */
+static void drain(struct runtime *runtime, struct engine *engine) {
+    int64_t end_ms = monotonic_ms() + DRAIN_MS;
+    engine_drain(engine);
+    log_line("finishing the open requests, for up to %d s", DRAIN_MS / 1000);
+    for (runtime->signal = 0; runtime->signal == 0 && is_busy(engine) && monotonic_ms() < end_ms;) {
+        event_base_loopexit(runtime->loop, &DRAIN_POLL);
+        event_base_dispatch(runtime->loop);
+    }
+}
+
+static void run(struct runtime *runtime, struct engine *engine) {
+    event_base_dispatch(runtime->loop);
+    bool was_busy = is_busy(engine);
+    if (was_busy && runtime->signal == SIGTERM)
+        drain(runtime, engine);
     engine_stop(engine);
-    if (load.running + load.queued > 0) {
-        event_base_loopexit(loop, &LINGER);
-        event_base_dispatch(loop);
+    if (was_busy) {
+        event_base_loopexit(runtime->loop, &LINGER);
+        event_base_dispatch(runtime->loop);
     }
 }
 
@@ -42,10 +59,10 @@ static struct status serve(const struct settings *settings, struct service *serv
     struct engine *engine = NULL;
     struct status status =
         engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
-                    (struct engine_listener){on_ready, on_failure, service}, &engine);
+                    (struct engine_listener){.failed = on_failure, .context = service}, &engine);
     if (!failed(status)) {
         http_serve(server, &runtime->model, engine);
-        run(runtime->loop, engine);
+        run(runtime, engine);
     }
     http_close(server);
     if (engine != NULL)

@@ -78,7 +78,8 @@ struct status session_start(struct session *session) {
     struct runtime *runtime = &session->runtime;
     if (session->engine == NULL) {
         TRY(engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
-                        (struct engine_listener){on_ready, on_failure, session}, &session->engine));
+                        (struct engine_listener){on_ready, on_failure, session, NULL},
+                        &session->engine));
         event_base_dispatch(runtime->loop);
     }
     return runtime->signal != 0 ? status_error(STATUS_ABORTED, "interrupted") : session->failure;

@@ -26,6 +26,8 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          "what the workers compute on (default: auto)", .choices = DEVICE_CHOICES},
         {"listen", OPTION_TEXT, &engine->listen, "tcp://HOST:PORT",
          .help = "wait for workers here instead of starting them"},
+        {"key", OPTION_TEXT, &settings->key_file, "FILE",
+         .help = "the cluster's key, which --listen needs off loopback"},
         {"host", OPTION_TEXT, &settings->host, "HOST",
          .help = "serve's HTTP address (default: 127.0.0.1)"},
         {"port", OPTION_INTEGER, &settings->port, "PORT",
@@ -68,6 +70,12 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
         {"dense", OPTION_CHOICE, &engine->dense, NULL,
          "quantise the unquantised projections at load (default: stored)",
          .choices = DENSE_FORMATS},
+        {"rejoin-wait", OPTION_NUMBER, &engine->rejoin_wait_s, "SECONDS",
+         "how long a lost rank is awaited before the others take its share (default: 60)", 0, 1e6,
+         NULL},
+        {"recovery-interval", OPTION_INTEGER, &engine->recovery_interval, "TOKENS",
+         "the most that a request reads again after a failure, but for a chunk (default: 8192)",
+         2 * DELTA_CHUNK, MAX_CONTEXT, NULL},
         {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
          "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
     };
@@ -120,7 +128,11 @@ bool settings_parse(const struct command_line *command, int argc, char **argv,
                                              .drafts = 7,
                                              .snapshots = SNAPSHOTS_AUTOMATIC,
                                              .token_budget_ms = 250,
+                                             .recovery_interval = 8192,
+                                             .rejoin_wait_s = 60,
                                              .step_deadline_s = 60}};
+    if (command->set_defaults != NULL)
+        command->set_defaults(&settings->engine);
     struct option_spec table[MAX_FLAGS];
     list_flags(settings, command->own_flags, table);
     struct operands operands;
@@ -136,6 +148,9 @@ bool settings_parse(const struct command_line *command, int argc, char **argv,
         status = check_operands(command->operand, &operands);
     if (!failed(status))
         status = check_listen(settings->engine.listen);
+    if (!failed(status) && settings->engine.listen != NULL)
+        status =
+            cluster_key_read(settings->key_file, settings->engine.listen, &settings->engine.key);
     if (failed(status)) {
         log_line("%s", status.message);
         *exit_code = EXIT_USAGE;

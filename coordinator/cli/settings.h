@@ -7,7 +7,7 @@
 
 struct settings {
     const char *model_dir; /* NULL for the demo */
-    const char *host, *api_key;
+    const char *host, *api_key, *key_file;
     int32_t port;
     struct engine_config engine;
 };
@@ -17,6 +17,7 @@ struct command_line {
     const struct option_spec *own_flags; /* or NULL */
     const char *operand;                 /* its name, if the command takes one */
     int32_t default_slots;
+    void (*set_defaults)(struct engine_config *config); /* or NULL */
 };
 
 /* Returns false if the program should end with `*exit_code`, having printed help or an error. */

@@ -8,21 +8,28 @@
 #include "proto/clock.h"
 #include "proto/log.h"
 
-enum { LEAST_AUTOMATIC_SNAPSHOTS = 16, SNAPSHOTS_A_SLOT = 4 };
+enum {
+    LEAST_AUTOMATIC_SNAPSHOTS = 16,
+    SNAPSHOTS_A_SLOT = 4,
+    POINTS_A_SLOT = MAX_POINTS / MAX_SLOTS
+};
 
 const char *const DEVICE_CHOICES[] = {"auto", "cpu", "cuda", NULL};
 
 static void on_next_step(evutil_socket_t descriptor, short what, void *context) {
     (void)descriptor, (void)what;
     struct engine *engine = context;
-    const struct membership *group = group_membership(engine->group);
+    struct membership *group = group_membership(engine->group);
     if (engine->tuning.racing && group->phase == GROUP_IDLE) {
         group_step(engine->group, tuning_next_heat(&engine->tuning));
         return;
     }
-    const struct step_plan *plan;
-    while (engine->scheduler != NULL && membership_can_step(group) &&
-           (plan = scheduler_plan(engine->scheduler)) != NULL) {
+    while (engine->scheduler != NULL && membership_can_step(group)) {
+        const struct step_plan *plan = scheduler_plan(engine->scheduler);
+        if (!scheduler_is_sending(engine->scheduler))
+            membership_note_shared(group);
+        if (plan == NULL)
+            break;
         engine->step_began_ms = monotonic_ms();
         group_step(engine->group, plan);
     }
@@ -32,10 +39,34 @@ static void begin_serving(struct engine *engine) {
     const struct memory_plan *memory = &group_membership(engine->group)->memory;
     struct scheduler_config config = tuned_scheduler(&engine->tuning);
     engine->scheduler = scheduler_create(&config);
-    log_line("ready: a context of %d tokens, and cache for %" PRId64 " with %d snapshots",
-             memory->context, (int64_t)memory->pages * PAGE_TOKENS, memory->snapshots);
+    log_line("ready: a context of %d tokens, and cache for %" PRId64
+             " with %d snapshots and %d recovery points",
+             memory->context, (int64_t)memory->pages * PAGE_TOKENS, memory->snapshots,
+             memory->points);
     if (engine->listener.ready != NULL)
         engine->listener.ready(engine->listener.context);
+}
+
+static struct recovery *last_recovery(struct engine *engine) {
+    return &engine->recoveries[(engine->counters.recoveries - 1) % REMEMBERED_RECOVERIES];
+}
+
+static void resume_serving(struct engine *engine) {
+    const struct membership *group = group_membership(engine->group);
+    int32_t keepers = membership_keepers(group);
+    struct inheritance inheritance = {.kept = keepers != 0, .donor = NO_DONOR};
+    if (keepers != 0 && keepers != (1 << group->count) - 1)
+        inheritance.donor = __builtin_ctz((unsigned)keepers);
+    struct scheduler_config config = tuned_scheduler(&engine->tuning);
+    fit_jobs(engine);
+    scheduler_resume(engine->scheduler, &config, inheritance);
+    struct recovery *recovery = last_recovery(engine);
+    recovery->ended_ms = monotonic_ms();
+    recovery->ranks = group->count;
+    log_line("recovered in %.1f s on %d of %d ranks, with a context of %d tokens and %s",
+             1e-3 * (double)(recovery->ended_ms - recovery->began_ms), group->count,
+             engine->config.ranks, engine->context,
+             keepers != 0 ? "the recovery points" : "an empty cache");
 }
 
 static void stop_serving(struct engine *engine) {
@@ -44,13 +75,17 @@ static void stop_serving(struct engine *engine) {
     engine->scheduler = NULL;
 }
 
-static void on_group_ready(void *context, const struct memory_plan *plan) {
+static void on_group_ready(void *context) {
     struct engine *engine = context;
-    engine->context = plan->context;
-    tuning_begin(&engine->tuning, &engine->config, &engine->model->shape,
-                 group_membership(engine->group));
-    if (!engine->tuning.racing)
-        begin_serving(engine);
+    const struct membership *group = group_membership(engine->group);
+    engine->context = group->memory.context;
+    if (engine->scheduler != NULL) {
+        resume_serving(engine);
+    } else {
+        tuning_begin(&engine->tuning, &engine->config, &engine->model->shape, group);
+        if (!engine->tuning.racing)
+            begin_serving(engine);
+    }
     step_soon(engine);
 }
 
@@ -68,7 +103,6 @@ static void on_group_stepped(void *context, const struct step_result *result) {
 
 static void on_group_failed(void *context, const struct status *cause) {
     struct engine *engine = context;
-    stop_serving(engine);
     engine->listener.failed(engine->listener.context, cause);
 }
 
@@ -77,6 +111,34 @@ static enum gather_method gather_method_for(const struct engine_config *config) 
     if (config->gather == GATHER_RACE_UNLESS_SHARED && config->ranks > 3 && config->listen != NULL)
         return GATHER_RING;
     return (enum gather_method)config->gather;
+}
+
+/* The race is part of the start. */
+static void on_group_interrupted(void *context, const struct status *cause) {
+    struct engine *engine = context;
+    if (engine->scheduler == NULL) {
+        group_end(engine->group);
+        on_group_failed(engine, cause);
+        return;
+    }
+    engine->counters.recoveries++;
+    *last_recovery(engine) = (struct recovery){.cause = *cause, .began_ms = monotonic_ms()};
+    scheduler_interrupt(engine->scheduler);
+}
+
+static void on_group_unavailable(void *context) {
+    abort_jobs(context);
+}
+
+static int32_t on_pool_resized(void *context, int32_t pages, int32_t **moves) {
+    struct engine *engine = context;
+    return scheduler_resize_pool(engine->scheduler, pages, moves);
+}
+
+static void on_fault_struck(void *context, int32_t rank, struct fault fault) {
+    struct engine *engine = context;
+    if (engine->listener.struck != NULL)
+        engine->listener.struck(engine->listener.context, rank, fault);
 }
 
 static struct group_config group_config_for(const struct engine *engine) {
@@ -101,13 +163,20 @@ static struct group_config group_config_for(const struct engine *engine) {
         .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
                               ? config->snapshots
                               : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),
+        .most_points = config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0,
         .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
         .remote = config->listen != NULL,
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
+        .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
     };
-    return (struct group_config){membership, config->listen, config->worker_program, model->dir,
-                                 DEVICE_CHOICES[config->device]};
+    return (struct group_config){membership,
+                                 config->listen,
+                                 config->worker_program,
+                                 model->dir,
+                                 DEVICE_CHOICES[config->device],
+                                 config->allow_faults,
+                                 config->key};
 }
 
 struct status engine_open(struct event_base *loop, const struct model *model,
@@ -129,7 +198,9 @@ struct status engine_open(struct event_base *loop, const struct model *model,
     engine->listener = listener;
     engine->context = config->context != CONTEXT_AUTOMATIC ? config->context : longest;
     struct group_config group = group_config_for(engine);
-    struct group_listener handlers = {on_group_ready, on_group_stepped, on_group_failed, engine};
+    struct group_listener handlers = {
+        on_group_ready,       on_group_stepped, on_group_failed, on_group_interrupted,
+        on_group_unavailable, on_pool_resized,  on_fault_struck, engine};
     struct status status = group_open(loop, &group, handlers, &engine->group);
     if (failed(status)) {
         free(engine);
@@ -139,6 +210,14 @@ struct status engine_open(struct event_base *loop, const struct model *model,
     INVARIANT(engine->next_step != NULL);
     *opened = engine;
     return status_ok();
+}
+
+void engine_inject(struct engine *engine, int32_t rank, struct fault fault) {
+    membership_inject(group_membership(engine->group), rank, fault);
+}
+
+void engine_drain(struct engine *engine) {
+    engine->stopping = true;
 }
 
 void engine_stop(struct engine *engine) {
@@ -155,10 +234,12 @@ void engine_close(struct engine *engine) {
 }
 
 static enum engine_state state_of(const struct engine *engine, const struct membership *group) {
-    if (failed(group->cause))
-        return ENGINE_FAILED;
     if (engine->stopping)
         return ENGINE_STOPPING;
+    if (engine->scheduler == NULL && failed(group->cause))
+        return ENGINE_FAILED;
+    if (failed(group->cause))
+        return group->unavailable ? ENGINE_UNAVAILABLE : ENGINE_RECOVERING;
     if (engine->scheduler != NULL)
         return ENGINE_READY;
     return group->phase == GROUP_GATHERING ? ENGINE_WAITING : ENGINE_LOADING;
@@ -169,6 +250,7 @@ struct engine_report engine_report(const struct engine *engine) {
     struct engine_report report = {.state = state_of(engine, group),
                                    .group = group,
                                    .context = engine->context,
+                                   .recoveries = engine->recoveries,
                                    .counters = engine->counters};
     if (engine->scheduler != NULL) {
         report.load = scheduler_load(engine->scheduler);

@@ -32,29 +32,51 @@ struct engine_config {
     int32_t overlap_from; /* rows, or SPLIT_NEVER */
     int32_t gather;       /* enum gather_method */
     int32_t dense;        /* enum dense_format */
-    double step_deadline_s, token_budget_ms;
-    const char *listen; /* NULL starts `worker_program` for each rank */
+    int32_t recovery_interval;
+    double step_deadline_s, rejoin_wait_s, token_budget_ms;
+    bool allow_faults;      /* in local workers */
+    const char *listen;     /* NULL starts `worker_program` for each rank */
+    struct cluster_key key; /* for `listen` */
     const char *worker_program;
 };
 
+/* All but `failed` may be NULL. */
 struct engine_listener {
-    void (*ready)(void *context);
-    void (*failed)(void *context, const struct status *cause); /* open requests have been ended */
+    void (*ready)(void *context);                              /* for the first time */
+    void (*failed)(void *context, const struct status *cause); /* to start; nothing follows */
     void *context;
+    void (*struck)(void *context, int32_t rank, struct fault fault); /* see engine_inject() */
 };
 
-enum engine_state { ENGINE_WAITING, ENGINE_LOADING, ENGINE_READY, ENGINE_FAILED, ENGINE_STOPPING };
+enum engine_state {
+    ENGINE_WAITING,
+    ENGINE_LOADING,
+    ENGINE_READY,
+    ENGINE_RECOVERING,  /* requests are kept, and admitted */
+    ENGINE_UNAVAILABLE, /* they have been ended, and are refused until a rank returns */
+    ENGINE_FAILED,
+    ENGINE_STOPPING,
+};
+
+enum { REMEMBERED_RECOVERIES = 8 };
+
+struct recovery {
+    struct status cause;
+    int64_t began_ms, ended_ms; /* on the monotonic clock; the second is 0 while it lasts */
+    int32_t ranks;              /* with which it ended */
+};
 
 struct engine_counters {
     struct scheduler_counters steps;
-    uint64_t prompt_tokens, generated_tokens, refused;
+    uint64_t prompt_tokens, generated_tokens, refused, recoveries;
     struct histogram first_token, token_gap;
 };
 
 struct engine_report {
     enum engine_state state;
     const struct membership *group;
-    int32_t context; /* final once the engine is ready */
+    int32_t context; /* known once the engine is ready; less while a rank is missing */
+    const struct recovery *recoveries; /* number n, from 0, is at n % REMEMBERED_RECOVERIES */
     struct scheduler_load load;
     struct engine_counters counters;
 };
@@ -78,6 +100,9 @@ struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
 
+/* Admits no more requests, and goes on with the open ones. */
+void engine_drain(struct engine *engine);
+
 /* Ends the open requests with an error, and admits no more. */
 void engine_stop(struct engine *engine);
 
@@ -98,6 +123,9 @@ struct engine_report engine_report(const struct engine *engine);
 /* Describes the newest `capacity` open requests, newest first. Returns how many it described. */
 int32_t engine_streams(const struct engine *engine, struct stream_report *streams,
                        int32_t capacity);
+
+/* See membership_inject(). */
+void engine_inject(struct engine *engine, int32_t rank, struct fault fault);
 
 uint64_t engine_job_number(const struct job *job);
 

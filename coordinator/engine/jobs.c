@@ -22,7 +22,7 @@ struct job {
     struct sequence *sequence; /* NULL once the scheduler has ended it */
     struct reply_text text;
     uint64_t number;
-    int32_t tokens_left;
+    int32_t max_tokens, tokens_left;
     int32_t noted_position;
     int64_t noted_ms;
     int32_t cached_tokens;
@@ -104,6 +104,32 @@ static void end_broken_job(struct job *job, int32_t position) {
     end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
 }
 
+static void end_fatal_job(struct job *job, int32_t position) {
+    struct status cause = status_error(
+        STATUS_INVALID, "the request stopped the group %d times at position %d; the last time, %s",
+        MAX_CRASHES, position, group_membership(job->engine->group)->cause.message);
+    end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
+}
+
+static void end_cramped_job(struct job *job) {
+    struct status cause =
+        status_error(STATUS_ABORTED,
+                     "a rank is missing, and the others have room for a context of only %d tokens",
+                     job->engine->context);
+    end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
+}
+
+void fit_jobs(struct engine *engine) {
+    for (struct job *job = LIST_FIRST(&engine->jobs), *next; job != NULL; job = next) {
+        next = LIST_NEXT(job, link);
+        int32_t room = engine->context - job->request->prompt.count;
+        if (room < job->max_tokens && room <= job->max_tokens - job->tokens_left)
+            end_cramped_job(job);
+        else
+            scheduler_limit(job->sequence, MIN(job->max_tokens, room));
+    }
+}
+
 static void on_sequence_event(void *owner, const struct sequence_event *event) {
     struct job *job = owner;
     job->cached_tokens = event->cached;
@@ -123,7 +149,14 @@ static void on_sequence_event(void *owner, const struct sequence_event *event) {
         break;
     case SEQUENCE_SPENT:
         job->sequence = NULL;
-        end_job(job, (struct reply_event){.kind = REPLY_END, .finish = FINISH_LENGTH});
+        if (job->tokens_left > 0)
+            end_cramped_job(job);
+        else
+            end_job(job, (struct reply_event){.kind = REPLY_END, .finish = FINISH_LENGTH});
+        break;
+    case SEQUENCE_FATAL:
+        job->sequence = NULL;
+        end_fatal_job(job, event->position);
         break;
     case SEQUENCE_BROKEN:
         job->sequence = NULL;
@@ -179,11 +212,13 @@ static struct status check_available(const struct engine *engine) {
         return status_error(STATUS_ABORTED, "the server is waiting for its workers");
     case ENGINE_LOADING:
         return status_error(STATUS_ABORTED, "the model is loading");
+    case ENGINE_UNAVAILABLE:
     case ENGINE_FAILED:
         return status_error(STATUS_ABORTED, "%s", report.group->cause.message);
     case ENGINE_STOPPING:
         return status_error(STATUS_ABORTED, "the server is shutting down");
     case ENGINE_READY:
+    case ENGINE_RECOVERING:
         break;
     }
     return status_ok();
@@ -231,6 +266,7 @@ enum verdict engine_submit(struct engine *engine, const struct request *request,
                         .sequence = sequence,
                         .text.stops = &request->stops,
                         .number = ++engine->jobs_admitted,
+                        .max_tokens = max_tokens,
                         .tokens_left = max_tokens,
                         .admitted_us = monotonic_us()};
     LIST_INSERT_HEAD(&engine->jobs, job, link);

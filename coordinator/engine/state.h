@@ -13,10 +13,11 @@ struct engine {
     struct engine_listener listener;
     struct group *group;
     struct tuning tuning;
-    struct scheduler *scheduler; /* exists while the group can take requests */
+    struct scheduler *scheduler; /* from when the group is first ready */
     struct event *next_step;
     LIST_HEAD(, job) jobs;
     struct engine_counters counters;
+    struct recovery recoveries[REMEMBERED_RECOVERIES];
     uint64_t jobs_admitted;
     int32_t context;
     int64_t step_began_ms;
@@ -29,5 +30,8 @@ static inline void step_soon(struct engine *engine) {
 
 /* Ends every open request with the reason why the engine is not ready. */
 void abort_jobs(struct engine *engine);
+
+/* Before the scheduler resumes: holds every open request to the context as it is now. */
+void fit_jobs(struct engine *engine);
 
 #endif

@@ -37,6 +37,8 @@ static const char *reason_not_to_race(const struct tuning *tuning) {
 void tuning_begin(struct tuning *tuning, const struct engine_config *config,
                   const struct model_shape *shape, const struct membership *group) {
     *tuning = (struct tuning){.config = config, .shape = shape, .group = group};
+    for (int32_t rank = 0; rank < group->count; rank++)
+        tuning->timings[rank] = group->members[rank].ready;
     const char *reason = reason_not_to_race(tuning);
     if (reason != NULL) {
         log_line("expert form: %s (%s)", form_name((enum expert_form)config->expert_form), reason);
@@ -85,14 +87,14 @@ static int32_t settle_split(const struct tuning *tuning, enum index_split split,
     const struct membership *group = tuning->group;
     if (group->count == 1)
         return SPLIT_NEVER;
-    struct ready timings[MAX_RANKS];
-    for (int32_t rank = 0; rank < group->count; rank++)
-        timings[rank] = group->members[rank].ready;
     bool measured = given == SPLIT_AUTOMATIC;
     int32_t from =
-        measured ? split_threshold(split, timings, group->count, group->memory.context) : given;
+        measured ? split_threshold(split, tuning->timings, group->count, group->memory.context)
+                 : given;
     const char *part = split == INDEX_SPLIT_ROWS ? "rows" : "pools";
     const char *origin = measured ? "measured" : "as given";
+    if (group->founded_epoch != group->epoch)
+        return from;
     if (from == SPLIT_NEVER)
         log_line("the indexer's %s are never split (%s)", part, origin);
     else
@@ -117,6 +119,8 @@ struct scheduler_config tuned_scheduler(const struct tuning *tuning) {
         .slots = engine->slots,
         .pages = group->memory.pages,
         .snapshots = group->memory.snapshots,
+        .points = group->memory.points,
+        .recovery_interval = engine->recovery_interval,
         .chunk = engine->chunk,
         .queue_limit = MAX_QUEUED_REQUESTS,
         .ranks = group->count,

@@ -10,6 +10,7 @@ struct tuning {
     const struct engine_config *config;
     const struct model_shape *shape;
     const struct membership *group;
+    struct ready timings[MAX_RANKS]; /* of the first group, which was whole */
     bool racing;
     struct expert_race race;
     struct race_prices prices;

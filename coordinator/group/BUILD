@@ -21,8 +21,10 @@ cc_library(
         "admission.c",
         "agreement.c",
         "flights.c",
+        "forming.c",
         "membership.c",
         "memory_plan.c",
+        "phases.h",
         "step_deadline.c",
     ],
     hdrs = [
@@ -41,22 +43,12 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "membership_test",
+[cc_test(
+    name = source.removesuffix(".c"),
     size = "small",
-    srcs = ["membership_test.c"],
+    srcs = [source],
     deps = [
         ":membership",
         "//proto:testing",
     ],
-)
-
-cc_test(
-    name = "memory_plan_test",
-    size = "small",
-    srcs = ["memory_plan_test.c"],
-    deps = [
-        ":membership",
-        "//proto:testing",
-    ],
-)
+) for source in glob(["*_test.c"])]

@@ -28,5 +28,11 @@ struct status check_admission(const struct admission_rules *rules, const struct 
                             "the worker's tensors have fingerprint %016" PRIx64
                             " and those on %s %016" PRIx64 "; give them the same --model",
                             hello->tensors_fingerprint, member->host, member->tensors_fingerprint);
+
+    if (member != NULL && hello->build_fingerprint != member->build_fingerprint)
+        return status_error(STATUS_UNSUPPORTED,
+                            "the worker's build has fingerprint %016" PRIx64
+                            " and that on %s %016" PRIx64 "; copy one install to every node",
+                            hello->build_fingerprint, member->host, member->build_fingerprint);
     return status_ok();
 }

@@ -14,10 +14,13 @@ enum {
 };
 
 struct group {
-    void *zmq, *socket;
+    void *zmq, *socket, *gate;
+    struct cluster_key key;
     struct event *readable, *look_again, *tick;
     struct membership *membership;
     struct local_workers workers;
+    char endpoint[ENDPOINT_BYTES];
+    uint64_t whole_epoch; /* the last in which every rank was ready */
 };
 
 /* The socket's descriptor is edge-triggered, and a send can swallow the edge. */
@@ -35,6 +38,25 @@ static struct status send_message(void *context, const struct peer_id *peer,
 static void note(void *context, const char *line) {
     (void)context;
     log_line("%s", line);
+}
+
+static void dismiss(void *context, int32_t pid) {
+    const struct group *group = context;
+    local_workers_kill(&group->workers, pid);
+}
+
+static void restart_workers(struct group *group) {
+    const struct membership *membership = group->membership;
+    if (!membership->was_ready || membership->phase == GROUP_ENDED)
+        return;
+    if (membership->attempts == 0 && membership->count == group->workers.count &&
+        group->whole_epoch != membership->epoch) {
+        group->whole_epoch = membership->epoch;
+        local_workers_forgive(&group->workers);
+    }
+    struct status status = local_workers_restart(&group->workers);
+    if (failed(status))
+        log_line("%s", status.message);
 }
 
 static void receive_messages(struct group *group) {
@@ -66,10 +88,13 @@ static void on_tick(evutil_socket_t descriptor, short what, void *context) {
     (void)descriptor, (void)what;
     struct group *group = context;
     receive_messages(group);
+    if (group->gate != NULL)
+        link_answer_gate(group->gate, &group->key);
     struct worker_exit ended;
     while (local_workers_reap(&group->workers, &ended))
         membership_exited(group->membership, ended.pid, ended.how);
     membership_tick(group->membership, monotonic_ms());
+    restart_workers(group);
 }
 
 static void watch(struct group *group, struct event_base *loop) {
@@ -92,23 +117,27 @@ static struct status start(struct group *group, struct event_base *loop,
     group->zmq = zmq_ctx_new();
     if (group->zmq == NULL)
         return status_error(STATUS_IO, "cannot start ZeroMQ: %s", zmq_strerror(errno));
-    char endpoint[ENDPOINT_BYTES];
-    TRY(link_listen(group->zmq, remote ? config->listen : "tcp://127.0.0.1:*", &group->socket,
-                    endpoint));
+    group->key = config->key;
+    if (group->key.secret[0] != '\0')
+        group->gate = link_open_gate(group->zmq);
+    char *endpoint = group->endpoint;
+    TRY(link_listen(group->zmq, remote ? config->listen : "tcp://127.0.0.1:*", &group->key,
+                    &group->socket, endpoint));
     watch(group, loop);
     if (remote) {
         log_line("waiting for %d %s on %s", ranks, ranks > 1 ? "workers" : "worker", endpoint);
         return status_ok();
     }
     struct worker_command command = {config->worker_program, endpoint, config->model_dir,
-                                     config->device};
+                                     config->device, config->allow_faults};
     return local_workers_start(&group->workers, &command, ranks);
 }
 
 struct status group_open(struct event_base *loop, const struct group_config *config,
                          struct group_listener listener, struct group **opened) {
     struct group *group = allocate(1, sizeof *group);
-    struct membership_io io = {.send = send_message, .note = note, .context = group};
+    struct membership_io io = {
+        .send = send_message, .note = note, .dismiss = dismiss, .context = group};
     group->membership = membership_create(&config->membership, io, listener, monotonic_ms());
     struct status status = start(group, loop, config);
     if (failed(status)) {
@@ -130,13 +159,15 @@ void group_close(struct group *group) {
         event_free(group->tick);
         zmq_close(group->socket);
     }
+    if (group->gate != NULL)
+        zmq_close(group->gate);
     while (group->zmq != NULL && zmq_ctx_term(group->zmq) != 0 && errno == EINTR)
         continue;
     membership_free(group->membership);
     free(group);
 }
 
-const struct membership *group_membership(const struct group *group) {
+struct membership *group_membership(const struct group *group) {
     return group->membership;
 }
 

@@ -10,6 +10,8 @@ struct group_config {
     struct membership_config membership;
     const char *listen;                              /* for remote workers */
     const char *worker_program, *model_dir, *device; /* for local ones */
+    bool allow_faults;                               /* likewise */
+    struct cluster_key key;
 };
 
 struct group;
@@ -21,7 +23,7 @@ struct status group_open(struct event_base *loop, const struct group_config *con
 /* Releases remote workers, and ends local ones. Accepts NULL. */
 void group_close(struct group *group);
 
-const struct membership *group_membership(const struct group *group);
+struct membership *group_membership(const struct group *group);
 
 /* See membership_step(). */
 void group_step(struct group *group, const struct step_plan *plan);

@@ -4,13 +4,20 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/clock.h"
 
-enum { STOP_GRACE_MS = 3000, STOP_POLL_US = 2000, EXIT_CANNOT_RUN = 127 };
+enum {
+    FIRST_BACK_OFF_MS = 250,
+    MOST_DOUBLINGS = 7,
+    STOP_GRACE_MS = 3000,
+    STOP_POLL_US = 2000,
+    EXIT_CANNOT_RUN = 127
+};
 
 /* Runs between fork and exec in a threaded program, so it makes system calls only. */
 __attribute__((noreturn)) static void become_worker(pid_t parent, const char *const *words) {
@@ -20,10 +27,36 @@ __attribute__((noreturn)) static void become_worker(pid_t parent, const char *co
      * foreground group, they must still be able to write to it. */
     setpgid(0, 0);
     signal(SIGTTOU, SIG_IGN);
+    /* A client's connection must not be held open by a worker that started during it. */
+    close_range(STDERR_FILENO + 1, ~0U, 0);
     /* Standard output is the reply's. Libraries such as NCCL log there. */
     dup2(STDERR_FILENO, STDOUT_FILENO);
     execv(words[0], (char *const *)words);
     _exit(EXIT_CANNOT_RUN);
+}
+
+static struct status start_one(struct local_workers *workers, int32_t index) {
+    const struct worker_command *command = &workers->command;
+    char gpu[16];
+    snprintf(gpu, sizeof gpu, "%d", index);
+    const char *words[] = {command->program,
+                           "--coordinator",
+                           command->endpoint,
+                           "--model",
+                           command->model_dir,
+                           "--device",
+                           command->device,
+                           "--gpu",
+                           gpu,
+                           command->allow_faults ? "--allow-faults" : NULL,
+                           NULL};
+    pid_t parent = getpid(), pid = fork();
+    if (pid < 0)
+        return status_error(STATUS_IO, "cannot start a worker: %s", strerror(errno));
+    if (pid == 0)
+        become_worker(parent, words);
+    workers->pids[index] = pid;
+    return status_ok();
 }
 
 struct status local_workers_start(struct local_workers *workers,
@@ -31,21 +64,34 @@ struct status local_workers_start(struct local_workers *workers,
     if (access(command->program, X_OK) != 0)
         return status_error(STATUS_IO, "cannot run %s: %s; it belongs beside lockstep",
                             command->program, strerror(errno));
-    pid_t parent = getpid();
-    for (int32_t index = 0; index < count; index++) {
-        char gpu[16];
-        snprintf(gpu, sizeof gpu, "%d", index);
-        const char *words[] = {
-            command->program, "--coordinator", command->endpoint, "--model", command->model_dir,
-            "--device",       command->device, "--gpu",           gpu,       NULL};
-        pid_t pid = fork();
-        if (pid < 0)
-            return status_error(STATUS_IO, "cannot start a worker: %s", strerror(errno));
-        if (pid == 0)
-            become_worker(parent, words);
-        workers->pids[index] = pid;
+    workers->command = *command;
+    workers->count = count;
+    for (int32_t index = 0; index < count; index++)
+        TRY(start_one(workers, index));
+    return status_ok();
+}
+
+struct status local_workers_restart(struct local_workers *workers) {
+    for (int32_t index = 0; index < workers->count; index++) {
+        int32_t restarts = workers->restarts[index];
+        int64_t wait_ms = restarts > 0 ? FIRST_BACK_OFF_MS << MIN(restarts - 1, MOST_DOUBLINGS) : 0;
+        if (workers->pids[index] != 0 || monotonic_ms() - workers->ended_ms[index] < wait_ms)
+            continue;
+        workers->restarts[index]++;
+        workers->ended_ms[index] = monotonic_ms();
+        TRY(start_one(workers, index));
     }
     return status_ok();
+}
+
+void local_workers_forgive(struct local_workers *workers) {
+    memset(workers->restarts, 0, sizeof workers->restarts);
+}
+
+void local_workers_kill(const struct local_workers *workers, pid_t pid) {
+    for (int32_t index = 0; index < workers->count; index++)
+        if (pid != 0 && workers->pids[index] == pid)
+            kill(pid, SIGKILL);
 }
 
 bool local_workers_reap(struct local_workers *workers, struct worker_exit *ended) {
@@ -55,6 +101,7 @@ bool local_workers_reap(struct local_workers *workers, struct worker_exit *ended
         if (ended->pid == 0 || waitpid(ended->pid, &result, WNOHANG) == 0)
             continue;
         workers->pids[index] = 0;
+        workers->ended_ms[index] = monotonic_ms();
         if (WIFSIGNALED(result))
             snprintf(ended->how, sizeof ended->how, "was killed by signal %d (%s)",
                      WTERMSIG(result), strsignal(WTERMSIG(result)));

@@ -8,13 +8,18 @@
 #include "proto/limits.h"
 #include "proto/status.h"
 
-/* Starts zeroed. */
-struct local_workers {
-    pid_t pids[MAX_RANKS]; /* 0 where there is none */
-};
-
 struct worker_command {
     const char *program, *endpoint, *model_dir, *device;
+    bool allow_faults;
+};
+
+/* Starts zeroed. */
+struct local_workers {
+    struct worker_command command;
+    int32_t count;
+    pid_t pids[MAX_RANKS];       /* 0 where there is none */
+    int32_t restarts[MAX_RANKS]; /* since local_workers_forgive() */
+    int64_t ended_ms[MAX_RANKS];
 };
 
 struct worker_exit {
@@ -22,12 +27,20 @@ struct worker_exit {
     char how[96]; /* such as "exited with code 1" */
 };
 
-/* After a failure, those that did start still need local_workers_stop(). */
+/* After a failure, those that did start still need local_workers_stop(). The command's strings are
+ * borrowed. */
 struct status local_workers_start(struct local_workers *workers,
                                   const struct worker_command *command, int32_t count);
 
 /* Collects one worker that has ended, if there is one. */
 bool local_workers_reap(struct local_workers *workers, struct worker_exit *ended);
+
+/* Starts again those that have ended: the first time at once, and then after longer and longer. */
+struct status local_workers_restart(struct local_workers *workers);
+void local_workers_forgive(struct local_workers *workers);
+
+/* Does nothing unless `pid` is one of them. */
+void local_workers_kill(const struct local_workers *workers, pid_t pid);
 
 /* Asks them to end, kills any that has not within a few seconds, and waits for all. */
 void local_workers_stop(struct local_workers *workers);

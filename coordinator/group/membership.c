@@ -4,21 +4,19 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "coordinator/group/agreement.h"
+#include "coordinator/group/phases.h"
 #include "coordinator/group/step_deadline.h"
 #include "proto/alloc.h"
 
 enum {
     NO_RANK = -1,
-    PROGRESS_NOTE_MS = 2000,
     PAUSE_MS = 1000, /* a longer gap between events means that this process was not running */
 };
 
-#define NO_DEADLINE INT64_MAX
-
-__attribute__((format(printf, 2, 3))) static void note(struct membership *group, const char *format,
-                                                       ...) {
+void group_note(struct membership *group, const char *format, ...) {
     char line[2 * STATUS_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
@@ -35,11 +33,13 @@ static void set_time(struct membership *group, int64_t now_ms) {
         return;
     for (int32_t rank = 0; rank < group->count; rank++)
         group->members[rank].heard_ms += gap_ms;
+    for (int32_t i = 0; i < group->former_count; i++)
+        group->former[i].heard_ms += gap_ms;
     if (group->deadline_ms != NO_DEADLINE)
         group->deadline_ms += gap_ms;
 }
 
-static void enter(struct membership *group, enum group_phase phase, int64_t within_ms) {
+void enter_phase(struct membership *group, enum group_phase phase, int64_t within_ms) {
     group->phase = phase;
     group->phase_began_ms = group->now_ms;
     group->deadline_ms = within_ms == NO_DEADLINE ? NO_DEADLINE : group->now_ms + within_ms;
@@ -52,23 +52,40 @@ static struct status send_to(struct membership *group, int32_t rank, struct mess
     return group->io.send(group->io.context, &group->members[rank].peer, &message);
 }
 
-/* A worker that misses this gives up on the silence that follows. Local ones are about to be ended,
- * and have no next coordinator to wait for. */
+/* A worker that misses this gives up on the silence that follows. */
 static void release_all(struct membership *group) {
-    for (int32_t rank = 0; rank < group->count && group->config.remote; rank++)
+    for (int32_t rank = 0; rank < group->count; rank++)
         send_to(group, rank, (struct message){.kind = MESSAGE_RELEASE});
 }
 
+/* Local workers are about to be ended, and have no next coordinator to wait for. */
 void membership_end(struct membership *group) {
-    if (group->phase != GROUP_GATHERING && group->phase != GROUP_ENDED)
+    if (group->phase != GROUP_GATHERING && group->phase != GROUP_ENDED && group->config.remote)
         release_all(group);
-    enter(group, GROUP_ENDED, NO_DEADLINE);
+    enter_phase(group, GROUP_ENDED, NO_DEADLINE);
 }
 
-static void fail(struct membership *group, struct status cause) {
+void break_up(struct membership *group, struct status cause) {
+    bool was_serving = group->attempts++ == 0;
     group->cause = cause;
-    membership_end(group);
-    group->listener.failed(group->listener.context, &group->cause);
+    if (!group->was_ready) {
+        membership_end(group);
+        group->listener.failed(group->listener.context, &group->cause);
+        return;
+    }
+    if (flights_open(&group->flights) > 0)
+        group_note(group, "recovering from step %" PRIu64 ": %s", group->flights.landed + 1,
+                   cause.message);
+    else
+        group_note(group, "recovering: %s", cause.message);
+    release_all(group);
+    memcpy(group->former, group->members, sizeof group->former);
+    group->former_count = group->count;
+    gather_workers(group);
+    if (was_serving)
+        group->listener.interrupted(group->listener.context, &group->cause);
+    if (group->attempts > PATIENT_ATTEMPTS && group->phase != GROUP_ENDED)
+        become_unavailable(group);
 }
 
 static struct status blame(struct membership *group, int32_t rank, struct status cause) {
@@ -82,44 +99,34 @@ static struct status blame(struct membership *group, int32_t rank, struct status
 /* A rank that has said why it is leaving is believed over the bare fact that it left. */
 static void lose(struct membership *group, int32_t rank, struct status cause) {
     if (!group->members[rank].complained)
-        fail(group, blame(group, rank, cause));
-}
-
-static void gather(struct membership *group) {
-    group->epoch++;
-    group->count = 0;
-    enter(group, GROUP_GATHERING, group->config.remote ? NO_DEADLINE : STALL_MS);
-}
-
-static void note_departure(struct membership *group, const struct hello *hello) {
-    note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
+        break_up(group, blame(group, rank, cause));
 }
 
 /* For a rank that cannot be heard or reached. A remote one that has yet to offer has most likely
  * left while it waited for the others, who will say HELLO again once they are released. */
 static void miss(struct membership *group, int32_t rank, struct status cause) {
-    if (group->config.remote && group->phase == GROUP_OFFERING && !group->members[rank].answered) {
-        note_departure(group, &group->members[rank].hello);
+    if (group->config.remote && !group->was_ready && group->phase == GROUP_OFFERING &&
+        !group->members[rank].answered) {
         release_all(group);
-        gather(group);
+        drop_candidate(group, rank);
+        gather_workers(group);
     } else {
         lose(group, rank, cause);
     }
 }
 
-static void deliver(struct membership *group, int32_t rank, struct message message) {
+void deliver(struct membership *group, int32_t rank, struct message message) {
     struct status status = send_to(group, rank, message);
     if (failed(status))
         miss(group, rank, status_within(status, "is unreachable"));
 }
 
-static void broadcast(struct membership *group, struct message message) {
+void broadcast(struct membership *group, struct message message) {
     for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
         deliver(group, rank, message);
 }
 
-/* Marks the rank, and says whether it was the last. */
-static bool answer(struct membership *group, int32_t rank) {
+bool count_answer(struct membership *group, int32_t rank) {
     group->members[rank].answered = true;
     for (int32_t other = 0; other < group->count; other++)
         if (!group->members[other].answered)
@@ -135,131 +142,14 @@ struct membership *membership_create(const struct membership_config *config,
     group->io = io;
     group->listener = listener;
     group->now_ms = now_ms;
-    gather(group);
+    group->awaited_ranks = config->assignment.ranks;
+    gather_workers(group);
     return group;
 }
 
 void membership_free(struct membership *group) {
     flights_reset(&group->flights);
     free(group);
-}
-
-/* The same nodes get the same ranks, whatever order they start in. */
-static int compare_members(const void *left, const void *right) {
-    const struct hello *a = &((const struct member *)left)->hello;
-    const struct hello *b = &((const struct member *)right)->hello;
-    int order = strverscmp(a->host, b->host);
-    return order != 0 ? order : (a->pid > b->pid) - (a->pid < b->pid);
-}
-
-bool membership_shares_device(const struct membership *group) {
-    for (int32_t a = 0; a < group->count; a++)
-        for (int32_t b = 0; b < a; b++)
-            if (strcmp(group->members[a].hello.memory_id, group->members[b].hello.memory_id) == 0)
-                return group->members[a].hello.device == DEVICE_CUDA;
-    return false;
-}
-
-static void assign_ranks(struct membership *group) {
-    qsort(group->members, (size_t)group->count, sizeof *group->members, compare_members);
-    enter(group, GROUP_OFFERING, STALL_MS);
-    struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
-    message.assignment.shares_device = membership_shares_device(group);
-    for (int32_t rank = 0; rank < group->count && group->phase == GROUP_OFFERING; rank++) {
-        message.assignment.rank = rank;
-        deliver(group, rank, message);
-    }
-}
-
-/* Whether to log about this peer: it may have queued many messages. */
-static bool is_new_stranger(struct membership *group, const struct peer_id *peer) {
-    bool is_new = !peer_id_equal(peer, &group->last_stranger);
-    group->last_stranger = *peer;
-    return is_new;
-}
-
-static void consider(struct membership *group, const struct peer_id *peer,
-                     const struct hello *hello) {
-    int32_t ranks = group->config.assignment.ranks;
-    const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
-    struct status status = check_admission(&group->config.admission, member, hello);
-    if (!failed(status) && group->count == ranks)
-        status = status_error(STATUS_EXHAUSTED,
-                              "the worker is surplus: the group is full at --tp %d", ranks);
-    if (failed(status)) {
-        struct message refusal = {.kind = MESSAGE_REFUSE, .cause = status};
-        group->io.send(group->io.context, peer, &refusal);
-        if (is_new_stranger(group, peer))
-            note(group, "refused a worker on %s (pid %d): %s", hello->host, hello->pid,
-                 status.message);
-        return;
-    }
-    group->members[group->count++] =
-        (struct member){.peer = *peer, .hello = *hello, .heard_ms = group->now_ms};
-    if (group->config.remote)
-        note(group, "a worker on %s (pid %d, %s) has joined: %d of %d", hello->host, hello->pid,
-             hello->device_name, group->count, ranks);
-    if (group->count == ranks)
-        assign_ranks(group);
-}
-
-static void start_loading(struct membership *group) {
-    const struct assignment *assignment = &group->config.assignment;
-    struct memory_demand demand = {.ranks = group->count,
-                                   .slots = assignment->slots,
-                                   .context = assignment->context,
-                                   .context_is_firm = group->config.context_is_firm,
-                                   .most_snapshots = group->config.most_snapshots,
-                                   .most_pages = group->config.most_pages};
-    struct message message = {.kind = MESSAGE_START, .start.ranks = group->count};
-    uint64_t weight_bytes = 0;
-    for (int32_t rank = 0; rank < group->count; rank++) {
-        const struct member *member = &group->members[rank];
-        demand.hellos[rank] = &member->hello;
-        demand.offers[rank] = &member->offer;
-        message.start.addresses[rank] = member->offer.address;
-        weight_bytes += member->offer.weight_bytes;
-    }
-    struct status status = plan_memory(&demand, &group->memory);
-    if (failed(status)) {
-        fail(group, status);
-        return;
-    }
-    if (group->memory.context < assignment->context)
-        note(group,
-             "the context is lowered from the model's %d tokens to the %d that fit in memory",
-             assignment->context, group->memory.context);
-    note(group, "loading %s of weights on %d %s %s", spell_size(weight_bytes).text, group->count,
-         device_kind_name(group->members[0].hello.device), group->count > 1 ? "ranks" : "rank");
-    group->progress_noted_ms = group->now_ms;
-    enter(group, GROUP_LOADING, STALL_MS);
-    message.start.pages = group->memory.pages;
-    message.start.snapshots = group->memory.snapshots;
-    broadcast(group, message);
-}
-
-static void take_progress(struct membership *group, int32_t rank, struct progress progress) {
-    if (progress.done_bytes > group->members[rank].progress.done_bytes)
-        group->deadline_ms = group->now_ms + STALL_MS;
-    group->members[rank].progress = progress;
-    if (group->now_ms - group->progress_noted_ms < PROGRESS_NOTE_MS)
-        return;
-    group->progress_noted_ms = group->now_ms;
-    double done = 0;
-    for (int32_t other = 0; other < group->count; other++) {
-        const struct progress *part = &group->members[other].progress;
-        done += part->total_bytes > 0 ? (double)part->done_bytes / (double)part->total_bytes : 0;
-    }
-    note(group, "loading: %.0f%%", 100 * done / group->count);
-}
-
-static void take_ready(struct membership *group, int32_t rank, const struct ready *ready) {
-    group->members[rank].ready = *ready;
-    group->members[rank].loaded = true;
-    if (answer(group, rank)) {
-        enter(group, GROUP_IDLE, NO_DEADLINE);
-        group->listener.ready(group->listener.context, &group->memory);
-    }
 }
 
 bool membership_can_step(const struct membership *group) {
@@ -271,11 +161,11 @@ bool membership_can_step(const struct membership *group) {
 static void await_results(struct membership *group) {
     struct flights *flights = &group->flights;
     if (flights_open(flights) == 0) {
-        enter(group, GROUP_IDLE, NO_DEADLINE);
+        enter_phase(group, GROUP_IDLE, NO_DEADLINE);
         return;
     }
-    enter(group, GROUP_STEPPING,
-          group->config.step_deadline_ms + oldest_flight(flights)->allowance_ms);
+    enter_phase(group, GROUP_STEPPING,
+                group->config.step_deadline_ms + oldest_flight(flights)->allowance_ms);
     for (int32_t rank = 0; rank < group->count; rank++)
         group->members[rank].answered = flights->answered[rank] > flights->landed;
 }
@@ -301,7 +191,7 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
     }
     group->members[rank].steps++;
     group->members[rank].step_us += result->elapsed_us;
-    if (!answer(group, rank))
+    if (!count_answer(group, rank))
         return;
 
     status = check_agreement(oldest_flight(&group->flights)->results, group->count, &rank);
@@ -321,9 +211,19 @@ static void take_failure(struct membership *group, int32_t rank, const struct st
         return;
     group->cause = blame(group, rank, status_within(*cause, "failed"));
     if (group->count == 1)
-        fail(group, group->cause);
+        break_up(group, group->cause);
     else
-        enter(group, GROUP_FAILING, BLAME_MS);
+        enter_phase(group, GROUP_FAILING, BLAME_MS);
+}
+
+void membership_inject(struct membership *group, int32_t rank, struct fault fault) {
+    if (fault.phase == PHASE_LOAD || fault.phase == PHASE_RECOVERY) {
+        group->faults[rank] = fault;
+        group->fault_ranks |= 1U << rank;
+    } else if (rank < group->count &&
+               (group->phase == GROUP_IDLE || group->phase == GROUP_STEPPING)) {
+        deliver(group, rank, (struct message){MESSAGE_FAULT, .fault = fault});
+    }
 }
 
 static void take_message(struct membership *group, int32_t rank, const struct message *message) {
@@ -331,16 +231,19 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     bool awaited = !group->members[rank].answered;
     if (kind == MESSAGE_FAILURE) {
         take_failure(group, rank, &message->cause);
-    } else if (kind == MESSAGE_HEARTBEAT || group->phase == GROUP_FAILING) {
+    } else if (kind == MESSAGE_HEARTBEAT) {
+        group->members[rank].gathers = message->gathers;
+    } else if (kind == MESSAGE_FAULT) {
+        group->listener.struck(group->listener.context, rank, message->fault);
+    } else if (group->phase == GROUP_FAILING) {
         return;
+    } else if (kind == MESSAGE_HELLO && group->phase == GROUP_OFFERING && awaited) {
+        /* It crossed the assignment, or that came while the worker was still in the last epoch. */
+        send_assignment(group, rank);
     } else if (kind == MESSAGE_HELLO) {
-        /* Until its offer, these are repeats that crossed the assignment. */
-        if (group->phase != GROUP_OFFERING || !awaited)
-            lose(group, rank, status_error(STATUS_ABORTED, "gave up on the coordinator"));
+        lose(group, rank, status_error(STATUS_ABORTED, "gave up on the coordinator"));
     } else if (kind == MESSAGE_OFFER && group->phase == GROUP_OFFERING && awaited) {
-        group->members[rank].offer = message->offer;
-        if (answer(group, rank))
-            start_loading(group);
+        take_offer(group, rank, &message->offer);
     } else if (kind == MESSAGE_PROGRESS && group->phase == GROUP_LOADING) {
         take_progress(group, rank, message->progress);
     } else if (kind == MESSAGE_READY && group->phase == GROUP_LOADING && awaited) {
@@ -353,11 +256,15 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     }
 }
 
-static int32_t rank_of(const struct membership *group, const struct peer_id *peer) {
-    for (int32_t rank = 0; rank < group->count; rank++)
-        if (peer_id_equal(&group->members[rank].peer, peer))
-            return rank;
+static int32_t place_of(const struct member *members, int32_t count, const struct peer_id *peer) {
+    for (int32_t place = 0; place < count; place++)
+        if (peer_id_equal(&members[place].peer, peer))
+            return place;
     return NO_RANK;
+}
+
+static int32_t rank_of(const struct membership *group, const struct peer_id *peer) {
+    return place_of(group->members, group->count, peer);
 }
 
 void membership_receive(struct membership *group, const struct peer_id *peer,
@@ -367,6 +274,11 @@ void membership_receive(struct membership *group, const struct peer_id *peer,
     set_time(group, now_ms);
     int32_t rank = rank_of(group, peer);
     bool is_hello = message->kind == MESSAGE_HELLO;
+    int32_t former = place_of(group->former, group->former_count, peer);
+    if (former != NO_RANK && is_hello)
+        group->former[former] = group->former[--group->former_count];
+    else if (former != NO_RANK)
+        group->former[former].heard_ms = now_ms;
     if (rank == NO_RANK && is_hello)
         consider(group, peer, &message->hello);
     if (rank == NO_RANK || (!is_hello && message->epoch != group->epoch))
@@ -385,45 +297,55 @@ void membership_malformed(struct membership *group, const struct peer_id *peer,
     if (rank != NO_RANK && group->phase != GROUP_GATHERING)
         lose(group, rank, status_error(cause->code, "sent a %s", cause->message));
     else if (is_new_stranger(group, peer))
-        note(group, "ignored a %s", cause->message);
+        group_note(group, "ignored a %s", cause->message);
 }
 
 void membership_exited(struct membership *group, int32_t pid, const char *how) {
     if (group->phase == GROUP_ENDED)
         return;
-    for (int32_t rank = 0; rank < group->count && group->phase != GROUP_GATHERING; rank++) {
-        if (group->members[rank].hello.pid == pid) {
-            lose(group, rank, status_error(STATUS_ABORTED, "%s", how));
-            return;
-        }
-    }
-    fail(group, status_error(STATUS_ABORTED, "a worker (pid %d) %s", pid, how));
+    int32_t rank = group->count - 1;
+    while (rank >= 0 && group->members[rank].hello.pid != pid)
+        rank--;
+    if (rank >= 0 && group->phase != GROUP_GATHERING)
+        lose(group, rank, status_error(STATUS_ABORTED, "%s", how));
+    else if (!group->was_ready)
+        break_up(group, status_error(STATUS_ABORTED, "a worker (pid %d) %s", pid, how));
+    else if (rank >= 0)
+        drop_candidate(group, rank);
 }
 
-static bool is_silent(const struct membership *group, int32_t rank) {
-    return group->now_ms - group->members[rank].heard_ms > SILENCE_MS;
+static bool is_silent(const struct membership *group, const struct member *member) {
+    return group->now_ms - member->heard_ms > SILENCE_MS;
 }
 
-static void drop_silent_candidates(struct membership *group) {
-    for (int32_t seat = group->count - 1; seat >= 0; seat--) {
-        if (!is_silent(group, seat))
+static void drop_the_silent(struct membership *group) {
+    for (int32_t seat = group->count - 1; seat >= 0 && group->phase == GROUP_GATHERING; seat--)
+        if (is_silent(group, &group->members[seat]))
+            drop_candidate(group, seat);
+    for (int32_t i = group->former_count - 1; i >= 0; i--) {
+        if (!is_silent(group, &group->former[i]))
             continue;
-        note_departure(group, &group->members[seat].hello);
-        group->members[seat] = group->members[--group->count];
+        group->io.dismiss(group->io.context, group->former[i].hello.pid);
+        group->former[i] = group->former[--group->former_count];
     }
 }
 
-/* Ranks that wait in a gather for a stuck one cannot be told from it, so all are named. */
+/* A rank that waits for another in a gather has entered one more than that has. */
 static struct status overdue(struct membership *group) {
     double seconds = (double)(group->now_ms - group->phase_began_ms) / 1000;
     if (group->phase == GROUP_GATHERING)
         return status_error(STATUS_ABORTED, "only %d of %d workers started within %.0f s",
                             group->count, group->config.assignment.ranks, seconds);
+    uint64_t fewest = UINT64_MAX;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        if (!group->members[rank].answered)
+            fewest = MIN(fewest, group->members[rank].gathers);
     char late[STATUS_MESSAGE_BYTES] = "";
     for (int32_t rank = 0; rank < group->count; rank++) {
         struct member *member = &group->members[rank];
         size_t used = strlen(late);
-        member->blamed = !member->answered;
+        member->blamed =
+            !member->answered && (member->gathers == fewest || group->phase != GROUP_STEPPING);
         if (member->blamed)
             snprintf(late + used, sizeof late - used, "%srank %d (%.64s, pid %d)", used ? ", " : "",
                      rank, member->hello.host, member->hello.pid);
@@ -437,7 +359,7 @@ static struct status overdue(struct membership *group) {
 
 static void keep_in_touch(struct membership *group) {
     for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
-        if (is_silent(group, rank))
+        if (is_silent(group, &group->members[rank]))
             miss(group, rank,
                  status_error(STATUS_ABORTED, "has been silent for %d s", SILENCE_MS / 1000));
     if (group->now_ms - group->heartbeat_ms >= HEARTBEAT_MS) {
@@ -448,12 +370,15 @@ static void keep_in_touch(struct membership *group) {
 
 void membership_tick(struct membership *group, int64_t now_ms) {
     set_time(group, now_ms);
-    if (group->phase == GROUP_GATHERING)
-        drop_silent_candidates(group);
-    else
+    if (group->phase != GROUP_GATHERING)
         keep_in_touch(group);
-    if (now_ms > group->deadline_ms)
-        fail(group, group->phase == GROUP_FAILING ? group->cause : overdue(group));
+    drop_the_silent(group);
+    if (now_ms <= group->deadline_ms)
+        return;
+    if (group->phase == GROUP_GATHERING && group->was_ready)
+        end_the_wait(group);
+    else
+        break_up(group, group->phase == GROUP_FAILING ? group->cause : overdue(group));
 }
 
 const char *membership_rank_state(const struct membership *group, int32_t rank) {

@@ -47,8 +47,12 @@ static void on_note(void *context, const char *line) {
     (void)context, (void)line;
 }
 
-static void on_ready(void *context, const struct memory_plan *plan) {
-    (void)context, (void)plan;
+static void on_dismiss(void *context, int32_t pid) {
+    (void)context, (void)pid;
+}
+
+static void on_ready(void *context) {
+    (void)context;
     bench.readies++;
 }
 
@@ -69,9 +73,11 @@ static void create(bool remote) {
         .admission = {.any_device = true},
         .assignment = {.ranks = RANKS, .max_rows = 16, .slots = 2, .context = 512, .tokens = 1000},
         .remote = remote,
-        .step_deadline_ms = DEADLINE_MS};
-    group = membership_create(&config, (struct membership_io){on_send, on_note, NULL},
-                              (struct group_listener){on_ready, on_stepped, on_failed, NULL}, 0);
+        .step_deadline_ms = DEADLINE_MS,
+        .rejoin_wait_ms = STALL_MS};
+    group = membership_create(
+        &config, (struct membership_io){on_send, on_note, on_dismiss, NULL},
+        (struct group_listener){on_ready, on_stepped, on_failed, .interrupted = on_failed}, 0);
 }
 
 static int destroy(void **state) {
@@ -175,8 +181,6 @@ TEST(the_odd_rank_out_is_blamed) {
         say_result(worker, 5, 6, worker == 0 ? 0.0f : -0.0f);
     assert_failure("rank 0 (h, pid 100) disagrees with rank 1");
     assert_true(bench.steps == 0 && bench.last[2].kind == MESSAGE_RELEASE);
-    assert_string_equal(membership_rank_state(group, 0), "failed");
-    assert_string_equal(membership_rank_state(group, 1), "ready");
 }
 
 TEST(another_epochs_messages_are_dropped) {
@@ -206,6 +210,18 @@ TEST(a_rank_that_is_alive_but_stuck_meets_the_deadline) {
     pass_time(1000, EVERYONE);
     assert_failure("rank 2 (h, pid 102) did not finish step 1");
     assert_null(strstr(group->cause.message, "rank 1"));
+}
+
+TEST(ranks_that_wait_for_a_stuck_one_are_not_blamed) {
+    begin_step();
+    for (int32_t waited_ms = 0; bench.failures == 0 && waited_ms < 2 * DEADLINE_MS;
+         waited_ms += TICK_MS) {
+        for (int32_t worker = 0; worker < RANKS; worker++)
+            say(worker, (struct message){MESSAGE_HEARTBEAT, .gathers = worker == 1 ? 6 : 7});
+        pass_time(TICK_MS, 0);
+    }
+    assert_failure("rank 1 (h, pid 101) did not finish step 1");
+    assert_null(strstr(group->cause.message, "rank 0"));
 }
 
 TEST(the_allowance_grows_with_the_work) {
@@ -283,6 +299,7 @@ int main(void) {
         cmocka_unit_test_teardown(another_epochs_messages_are_dropped, destroy),
         cmocka_unit_test_teardown(the_coordinators_own_pause_is_forgiven, destroy),
         cmocka_unit_test_teardown(a_rank_that_is_alive_but_stuck_meets_the_deadline, destroy),
+        cmocka_unit_test_teardown(ranks_that_wait_for_a_stuck_one_are_not_blamed, destroy),
         cmocka_unit_test_teardown(the_allowance_grows_with_the_work, destroy),
         cmocka_unit_test_teardown(a_dead_rank_is_blamed_and_not_its_witness, destroy),
         cmocka_unit_test_teardown(a_ranks_own_account_outranks_its_exit, destroy),

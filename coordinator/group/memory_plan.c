@@ -11,7 +11,8 @@ enum { AMPLE_PAGES = 4096 };
 struct memory_use {
     const char *host;
     int32_t first_rank, ranks;
-    uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, page_bytes, available_bytes;
+    uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, point_bytes, page_bytes,
+        available_bytes;
 };
 
 struct size_text spell_size(uint64_t bytes) {
@@ -26,7 +27,8 @@ struct size_text spell_size(uint64_t bytes) {
 }
 
 static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
-                                int32_t snapshots) {
+                                const struct memory_plan *plan) {
+    uint64_t held_bytes = 0;
     struct memory_use use = {
         .host = demand->hellos[rank]->host, .first_rank = rank, .available_bytes = UINT64_MAX};
     for (int32_t other = 0; other < demand->ranks; other++) {
@@ -36,11 +38,15 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
         use.ranks++;
         use.weight_bytes += offer->weight_bytes;
         use.scratch_bytes += offer->scratch_bytes;
-        use.state_bytes += offer->slot_bytes * (uint64_t)(demand->slots + snapshots);
+        use.state_bytes += offer->slot_bytes * (uint64_t)(demand->slots + plan->snapshots) +
+                           offer->point_bytes * (uint64_t)plan->points;
+        use.point_bytes += offer->point_bytes;
+        held_bytes += offer->held_bytes;
         use.slot_bytes += offer->slot_bytes;
         use.page_bytes += offer->page_bytes;
         use.available_bytes = MIN(use.available_bytes, offer->available_bytes);
     }
+    use.available_bytes += MIN(held_bytes, UINT64_MAX - use.available_bytes);
     return use;
 }
 
@@ -71,31 +77,53 @@ static struct status shortage(const struct memory_use *use, int32_t pages, const
                         remedy);
 }
 
-static int32_t snapshots_that_fit(const struct memory_demand *demand, int32_t wanted_pages) {
-    uint64_t snapshots = (uint64_t)demand->most_snapshots;
+static uint64_t how_many(uint64_t bytes, uint64_t each_bytes, int32_t most) {
+    return each_bytes > 0 ? MIN(bytes / each_bytes, (uint64_t)most) : (uint64_t)most;
+}
+
+static struct memory_plan states_that_fit(const struct memory_demand *demand,
+                                          int32_t wanted_pages) {
+    struct memory_plan plan = {.snapshots = demand->most_snapshots, .points = demand->most_points};
+    struct memory_plan least = {.points = demand->points_are_firm ? demand->most_points : 0};
     for (int32_t rank = 0; rank < demand->ranks; rank++) {
-        struct memory_use use = use_of(demand, rank, 0);
-        int32_t fit = pages_that_fit(&use), needed = demand->context_is_firm ? wanted_pages : 1;
-        if (fit < needed)
-            return 0;
+        struct memory_use use = use_of(demand, rank, &least);
+        int32_t needed = demand->context_is_firm ? wanted_pages : 1;
+        if (pages_that_fit(&use) < needed)
+            return least;
         uint64_t free_bytes =
             use.available_bytes - use.weight_bytes - use.scratch_bytes - use.state_bytes;
         uint64_t bytes = MIN(free_bytes / 4, free_bytes - use.page_bytes * (uint64_t)needed);
-        if (use.slot_bytes > 0)
-            snapshots = MIN(snapshots, bytes / use.slot_bytes);
+        if (!demand->points_are_firm) {
+            uint64_t for_snapshots =
+                use.slot_bytes * how_many(bytes / 2, use.slot_bytes, plan.snapshots);
+            plan.points = (int32_t)how_many(bytes - for_snapshots, use.point_bytes, plan.points);
+        }
+        bytes -= MIN(bytes, use.point_bytes * (uint64_t)plan.points);
+        plan.snapshots = (int32_t)how_many(bytes, use.slot_bytes, plan.snapshots);
     }
-    return (int32_t)snapshots;
+    return plan;
+}
+
+static struct memory_use tightest_use(const struct memory_demand *demand,
+                                      const struct memory_plan *plan) {
+    struct memory_use tightest = use_of(demand, 0, plan);
+    for (int32_t rank = 1; rank < demand->ranks; rank++) {
+        struct memory_use use = use_of(demand, rank, plan);
+        if (pages_that_fit(&use) < pages_that_fit(&tightest))
+            tightest = use;
+    }
+    return tightest;
+}
+
+bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan) {
+    struct memory_use tightest = tightest_use(demand, plan);
+    return pages_that_fit(&tightest) >= plan->pages;
 }
 
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {
     int32_t wanted = howmany(demand->context, PAGE_TOKENS);
-    plan->snapshots = snapshots_that_fit(demand, wanted);
-    struct memory_use tightest = use_of(demand, 0, plan->snapshots);
-    for (int32_t rank = 1; rank < demand->ranks; rank++) {
-        struct memory_use use = use_of(demand, rank, plan->snapshots);
-        if (pages_that_fit(&use) < pages_that_fit(&tightest))
-            tightest = use;
-    }
+    *plan = states_that_fit(demand, wanted);
+    struct memory_use tightest = tightest_use(demand, plan);
     int32_t fit = pages_that_fit(&tightest);
 
     if (fit == 0) {

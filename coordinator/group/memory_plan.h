@@ -6,6 +6,12 @@
 
 enum { SIZE_TEXT_BYTES = 32 };
 
+struct memory_plan {
+    int32_t pages;
+    int32_t context; /* the pages hold at least one sequence this long */
+    int32_t snapshots, points;
+};
+
 struct memory_demand {
     int32_t ranks;
     const struct hello *hellos[MAX_RANKS];
@@ -14,18 +20,16 @@ struct memory_demand {
     bool context_is_firm; /* fail rather than lower it */
     int32_t most_snapshots;
     int32_t most_pages; /* or 0 */
+    int32_t most_points;
+    bool points_are_firm; /* they exist already */
 };
 
-struct memory_plan {
-    int32_t pages;
-    int32_t context; /* the pages hold at least one sequence this long */
-    int32_t snapshots;
-};
-
-/* Gives every slot a full context if that fits, else what fits. Snapshots take at most a quarter of
- * what is free for pages, and nothing that a firm context needs. Ranks with one memory_id add up.
- */
+/* Gives every slot a full context if that fits, else what fits. Recovery points and snapshots take
+ * at most a quarter of what is free for pages, half of it each if both are short, and nothing that
+ * a firm context needs. Ranks with one memory_id add up. */
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan);
+
+bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan);
 
 struct size_text {
     char text[SIZE_TEXT_BYTES];

@@ -60,6 +60,23 @@ TEST(snapshots_leave_most_of_the_room_to_pages) {
     assert_plan(&demand, 3700, demand.context);
 }
 
+TEST(recovery_points_share_the_snapshots_room_and_held_memory_counts) {
+    struct memory_demand demand = two_ranks(&SECOND, GIB);
+    for (size_t i = 0; i < COUNT_OF(offers); i++) {
+        offers[i].point_bytes = GIB / 2;
+        offers[i].held_bytes = 11 * GIB;
+    }
+    demand.most_snapshots = demand.most_points = 16;
+    assert_ok(plan_memory(&demand, &plan));
+    assert_true(plan.snapshots == 4 && plan.points == 2 && plan_fits(&demand, &plan));
+    demand.points_are_firm = true;
+    demand.most_points = 15;
+    assert_ok(plan_memory(&demand, &plan));
+    assert_true(plan.snapshots == 0 && plan.points == 15);
+    offers[1].held_bytes -= GIB;
+    assert_false(plan_fits(&demand, &plan));
+}
+
 TEST(pages_that_cost_nothing_stay_within_the_limit) {
     struct memory_demand demand = two_ranks(&SECOND, UINT64_MAX);
     offers[0].page_bytes = offers[1].page_bytes = 0;
@@ -73,6 +90,7 @@ int main(void) {
         cmocka_unit_test(the_tightest_memory_sets_the_pages),
         cmocka_unit_test(ranks_that_share_memory_add_up),
         cmocka_unit_test(snapshots_leave_most_of_the_room_to_pages),
+        cmocka_unit_test(recovery_points_share_the_snapshots_room_and_held_memory_counts),
         cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -58,6 +58,8 @@ static void put_requests(struct buffer *out, const struct engine_counters *count
                counters->prompt_tokens);
     put_metric(out, "generated_tokens_total", "counter", "Tokens generated.",
                counters->generated_tokens);
+    put_metric(out, "recoveries_total", "counter", "Times that the group had to form again.",
+               counters->recoveries);
     put_metric(out, "replayed_tokens_total", "counter", "Tokens that were read a second time.",
                counters->steps.replayed_tokens);
     put_metric(out, "requests_running", "gauge", "Requests that hold a slot.", load->running);

@@ -14,8 +14,13 @@ static const unsigned char PAGE[] = {
 /* Leaves the object open. */
 static void put_health(struct buffer *out, const struct engine_report *report) {
     static const char *const states[] = {
-        [ENGINE_WAITING] = "waiting", [ENGINE_LOADING] = "loading",   [ENGINE_READY] = "ok",
-        [ENGINE_FAILED] = "failed",   [ENGINE_STOPPING] = "stopping",
+        [ENGINE_WAITING] = "waiting",
+        [ENGINE_LOADING] = "loading",
+        [ENGINE_READY] = "ok",
+        [ENGINE_RECOVERING] = "recovering",
+        [ENGINE_UNAVAILABLE] = "unavailable",
+        [ENGINE_FAILED] = "failed",
+        [ENGINE_STOPPING] = "stopping",
     };
     const struct membership *group = report->group;
     struct buffer ranks = {0};
@@ -27,7 +32,7 @@ static void put_health(struct buffer *out, const struct engine_report *report) {
     put_json(out, "{'status':%s,'epoch':%ld,'ranks':", states[report->state],
              (int64_t)group->epoch);
     put_items(out, &ranks);
-    if (report->state == ENGINE_FAILED)
+    if (failed(group->cause))
         put_json(out, ",'error':%s", group->cause.message);
 }
 

@@ -49,3 +49,27 @@ void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t
             pool->stack[pool->free++] = *page;
     }
 }
+
+int32_t *page_pool_resize(struct page_pool *pool, int32_t pages) {
+    struct page_pool old = *pool;
+    int32_t *places = allocate((size_t)old.total, sizeof *places);
+    page_pool_init(pool, pages);
+    pool->used = old.used;
+    for (int32_t page = 0, spare = 0; page < old.total; page++) {
+        places[page] = page;
+        if (!is_held(&old, page))
+            continue;
+        if (page >= pages) {
+            while (is_held(pool, spare))
+                INVARIANT(++spare < pages);
+            places[page] = spare;
+        }
+        memcpy(pool->holds[places[page]], old.holds[page], sizeof *old.holds);
+    }
+    pool->free = 0;
+    for (int32_t turn = 0; turn < pages; turn++)
+        if (!is_held(pool, pool->stack[turn]))
+            pool->stack[pool->free++] = pool->stack[turn];
+    page_pool_destroy(&old);
+    return places;
+}

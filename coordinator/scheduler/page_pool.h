@@ -24,6 +24,10 @@ static inline int32_t pages_for(int32_t tokens) {
 void page_pool_init(struct page_pool *pool, int32_t pages);
 void page_pool_destroy(struct page_pool *pool);
 
+/* The held pages must fit. Gives each old page's new number, which for a free one is its own. The
+ * caller frees the array. */
+int32_t *page_pool_resize(struct page_pool *pool, int32_t pages);
+
 /* A free page, now held by one sequence. */
 int32_t page_pool_take(struct page_pool *pool);
 

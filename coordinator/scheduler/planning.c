@@ -237,11 +237,13 @@ static enum expert_form choose_form(const struct scheduler_config *config,
 static bool may_plan_ahead(const struct scheduler *scheduler, const struct roster *streams,
                            const struct roster *readers) {
     const struct planned_step *last = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
-    bool may = last->windows == last->plan.segment_count && readers->count == 0 &&
+    bool may = last->windows > 0 && last->windows == last->plan.segment_count &&
+               readers->count == 0 &&
                !(scheduler->may_start && scheduler->free_slot_count > 0 &&
                  !TAILQ_EMPTY(&scheduler->waiting));
     for (int32_t i = 0; i < streams->count; i++)
-        may = may && tokens_left(streams->sequences[i]) > 0;
+        may = may && tokens_left(streams->sequences[i]) > 0 &&
+              !point_is_due(scheduler, streams->sequences[i], scheduler->config.recovery_interval);
     return may;
 }
 
@@ -258,39 +260,65 @@ static struct planned_step *begin_step(struct scheduler *scheduler) {
     return step;
 }
 
-const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
-    const struct scheduler_config *config = &scheduler->config;
-    uint64_t in_flight = scheduler->planned - scheduler->committed;
+static void take_due_points(struct scheduler *scheduler) {
+    struct sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        if (point_is_due(scheduler, sequence, scheduler->config.recovery_interval))
+            take_point(scheduler, sequence);
+    }
+}
+
+/* Leaves the step empty if it has to wait for the one in flight. */
+static void add_rows(struct scheduler *scheduler, struct planned_step *step, bool ahead) {
     struct roster streams, readers;
     list_running(scheduler, true, &streams);
     list_running(scheduler, false, &readers);
-    if (in_flight == STEPS_IN_FLIGHT ||
-        (in_flight > 0 && !may_plan_ahead(scheduler, &streams, &readers)))
-        return NULL;
-
+    if (ahead && !may_plan_ahead(scheduler, &streams, &readers))
+        return;
     struct depth depths[MAX_SLOTS];
-    choose_drafts(scheduler, &streams, readers.count > 0 ? config->chunk / 2 : config->chunk,
+    choose_drafts(scheduler, &streams, scheduler->config.chunk / (readers.count > 0 ? 2 : 1),
                   depths);
     if (!find_pages(scheduler, &streams, depths))
-        return NULL;
-    struct planned_step *step = begin_step(scheduler);
+        return;
+    if (!ahead) {
+        start_waiting_sequences(scheduler);
+        take_due_points(scheduler);
+    }
     for (int32_t i = 0; i < streams.count; i++)
         add_window(step, streams.sequences[i], depths[i]);
-    if (in_flight == 0) {
-        start_waiting_sequences(scheduler);
+    if (!ahead)
         add_prompts(scheduler, step);
-    }
+}
+
+/* Other copies can wait for the next rows. */
+static bool has_urgent_copy(const struct scheduler *scheduler) {
+    bool urgent = scheduler_is_sending(scheduler);
+    for (int32_t i = 0; i < scheduler->copy_count; i++)
+        urgent |= scheduler->copies[i].kind == COPY_GATHER;
+    return urgent;
+}
+
+const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
+    uint64_t in_flight = scheduler->planned - scheduler->committed;
+    if (in_flight == STEPS_IN_FLIGHT)
+        return NULL;
+    struct planned_step *step = begin_step(scheduler);
     struct step_plan *plan = &step->plan;
-    if (plan->segment_count == 0)
+    if (in_flight == 0 && scheduler_is_sending(scheduler))
+        send_cache(scheduler);
+    if (!scheduler_is_sending(scheduler))
+        add_rows(scheduler, step, in_flight > 0);
+    if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_copy(scheduler)))
         return NULL;
 
-    choose_split(config, step);
-    plan->expert_form = choose_form(config, plan);
+    choose_split(&scheduler->config, step);
+    plan->expert_form = choose_form(&scheduler->config, plan);
     plan->copy_count = scheduler->copy_count;
     memcpy(plan->copies, scheduler->copies, (size_t)plan->copy_count * sizeof *plan->copies);
+    step->cache_clock = scheduler->cache.clock;
     scheduler->copy_count = 0;
     scheduler->planned++;
     scheduler->counters.steps_ahead += in_flight;
-    scheduler->counters.index_steps[plan->index_split]++;
+    scheduler->counters.index_steps[plan->index_split] += plan->segment_count > 0;
     return plan;
 }

@@ -160,6 +160,64 @@ TEST(a_cancelled_prompt_keeps_its_progress) {
     world_free(world);
 }
 
+static const struct inheritance NEWCOMER = {.kept = true, .donor = 0};
+
+static struct world *recoverable_world(void) {
+    struct scheduler_config config = ROOMY;
+    config.chunk = 50;
+    config.points = MODEL_POINTS;
+    config.recovery_interval = 128;
+    return world_create(config);
+}
+
+TEST(a_stream_replays_at_most_an_interval_and_a_chunk) {
+    for (int32_t steps = 0; steps < 80; steps++) {
+        struct world *world = recoverable_world();
+        const struct client *base = steps % 2 ? finished(ask(world, NULL, 0, 400, 1, 390)) : NULL;
+        struct client *client = ask(world, base, base ? 390 : 0, 300, 300, 0);
+        for (int32_t i = 0; i < steps / 2; i++)
+            step(world);
+        assert_non_null(world_plan(world));
+        int32_t length = sequence_progress(client->sequence).length;
+        world_recover(world, NEWCOMER, MODEL_PAGES);
+        while (!sequence_progress(client->sequence).running) {
+            world_commit(world);
+            assert_non_null(world_plan(world));
+        }
+        assert_true(length - sequence_progress(client->sequence).length <= 128 + 50);
+        assert_true(finished(client)->spent);
+        world_free(world);
+    }
+}
+
+TEST(an_idle_agent_finds_its_history_in_a_smaller_pool) {
+    struct world *world = recoverable_world();
+    finished(ask_anew(world, 900, 1));
+    struct client *agent = finished(ask_anew(world, 500, 250));
+    world_recover(world, NEWCOMER, 4);
+    assert_true(finished(ask(world, agent, 750, 9, 1, 0))->cached > 750 - 128 / 4 - 2);
+    world_free(world);
+}
+
+TEST(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on) {
+    struct world *world = recoverable_world();
+    struct client *before = ask_anew(world, 20, 300), *poison = ask_anew(world, 300, 1);
+    struct client *after = ask_anew(world, 20, 300);
+    int32_t crashes = 0;
+    for (const struct step_plan *plan; (plan = world_plan(world)) != NULL; world_commit(world)) {
+        bool fails = false;
+        for (int32_t i = 0; i < plan->segment_count; i++)
+            fails |= plan->segments[i].prompt_tokens == 300 &&
+                     plan->segments[i].position + plan->segments[i].rows > 200;
+        if (fails)
+            world_recover(world, NEWCOMER, MODEL_PAGES);
+        crashes += fails;
+        assert_true(crashes < 20);
+    }
+    assert_true(poison->fatal && before->spent && after->spent && crashes >= MAX_CRASHES);
+    world_free(world);
+}
+
 static int32_t depth_at(double rate, double row_us) {
     struct window_prices prices = {0};
     for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
@@ -189,6 +247,9 @@ int main(void) {
         cmocka_unit_test(prompts_that_arrive_together_read_what_they_share_once),
         cmocka_unit_test(a_busy_agent_does_not_evict_an_idle_one),
         cmocka_unit_test(a_cancelled_prompt_keeps_its_progress),
+        cmocka_unit_test(a_stream_replays_at_most_an_interval_and_a_chunk),
+        cmocka_unit_test(an_idle_agent_finds_its_history_in_a_smaller_pool),
+        cmocka_unit_test(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on),
         cmocka_unit_test(depth_follows_acceptance_and_price),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,14 +13,12 @@ int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32
     return same;
 }
 
-void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32_t snapshots) {
-    *cache = (struct prefix_cache){.pool = pool,
-                                   .entries = allocate((size_t)snapshots, sizeof *cache->entries),
-                                   .capacity = snapshots};
-}
-
-static bool is_live(const struct cache_entry *entry) {
-    return entry->prefix.tokens != NULL;
+void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32_t points) {
+    *cache = (struct prefix_cache){
+        .pool = pool,
+        .entries = allocate((size_t)points + MAX_SNAPSHOTS, sizeof *cache->entries),
+        .points = points,
+        .capacity = points};
 }
 
 static void evict(struct prefix_cache *cache, struct cache_entry *entry) {
@@ -39,6 +37,13 @@ void prefix_cache_destroy(struct prefix_cache *cache) {
     free(cache->entries);
 }
 
+void prefix_cache_renew(struct prefix_cache *cache, int32_t snapshots) {
+    for (int32_t i = 0; i < cache->capacity; i++)
+        if (!cache->entries[i].gathered)
+            evict(cache, &cache->entries[i]);
+    cache->capacity = cache->points + snapshots;
+}
+
 static void touch(struct prefix_cache *cache, struct cache_entry *entry) {
     entry->used_at = ++cache->clock;
     entry->superseded = false;
@@ -52,7 +57,7 @@ static int32_t common_with(const struct cache_entry *entry, const int32_t *token
 
 struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *tokens,
                                      int32_t count) {
-    struct cache_match best = {.snapshot = NO_SNAPSHOT};
+    struct cache_match best = {.entry = NO_ENTRY, .point = NO_ENTRY};
     for (int32_t i = 0; i < cache->capacity; i++) {
         struct cache_entry *entry = &cache->entries[i];
         int32_t common = common_with(entry, tokens, count), position = common - 1;
@@ -62,55 +67,67 @@ struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *
         if (entry->prefix.shared)
             touch(cache, entry);
         if (position > best.position)
-            best = (struct cache_match){i, position, best.common};
+            best =
+                (struct cache_match){i, i < cache->points ? i : best.point, position, best.common};
     }
-    if (best.snapshot != NO_SNAPSHOT)
-        touch(cache, &cache->entries[best.snapshot]);
+    if (best.point != NO_ENTRY)
+        touch(cache, &cache->entries[best.point]);
+    if (best.entry != NO_ENTRY)
+        touch(cache, &cache->entries[best.entry]);
     return best;
 }
 
 static bool goes_before(const struct cache_entry *a, const struct cache_entry *b) {
+    if ((a->pins > 0) != (b->pins > 0))
+        return b->pins > 0;
     return a->superseded != b->superseded ? a->superseded : a->used_at < b->used_at;
 }
 
+/* The points, or the snapshots. */
+struct shelf {
+    struct cache_entry *first, *end;
+};
+
 /* A conversation that has gone on needs neither its last prompt's end nor its last reply's. */
-static void supersede(struct prefix_cache *cache, uint64_t origin) {
-    for (int32_t i = 0; i < cache->capacity; i++) {
-        struct cache_entry *entry = &cache->entries[i];
+static void supersede(struct shelf shelf, uint64_t origin) {
+    for (struct cache_entry *entry = shelf.first; entry < shelf.end; entry++)
         if (is_live(entry) && entry->prefix.origin == origin && !entry->prefix.shared)
             entry->superseded = true;
-    }
 }
 
 /* Gives the entry that covers `prefix`, if there is one. */
-static struct cache_entry *note_ancestors(struct prefix_cache *cache, const struct prefix *prefix) {
+static struct cache_entry *note_ancestors(struct shelf shelf, const struct prefix *prefix) {
     struct cache_entry *cover = NULL;
-    for (int32_t i = 0; i < cache->capacity; i++) {
-        struct cache_entry *entry = &cache->entries[i];
+    for (struct cache_entry *entry = shelf.first; entry < shelf.end; entry++) {
         const struct prefix *old = &entry->prefix;
         int32_t position = common_with(entry, prefix->tokens, prefix->length + 1) - 1;
         if (position == prefix->length && old->state_position <= prefix->state_position)
             cover = entry;
         else if (position >= MAX(old->state_position, DELTA_CHUNK) && !old->shared &&
                  !prefix->shared && old->origin != prefix->origin)
-            supersede(cache, old->origin);
+            supersede(shelf, old->origin);
     }
     return cover;
 }
 
-int32_t prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix) {
-    INVARIANT(cache->capacity > 0 && prefix->length > 0);
-    struct cache_entry *entry = note_ancestors(cache, prefix);
+struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
+                                       bool as_point) {
+    struct shelf shelf = {cache->entries + (as_point ? 0 : cache->points),
+                          cache->entries + (as_point ? cache->points : cache->capacity)};
+    INVARIANT(shelf.first < shelf.end && prefix->length > 0);
+    struct cache_entry *entry = note_ancestors(shelf, prefix);
     if (entry != NULL) {
         entry->prefix.shared |= prefix->shared;
         entry->prefix.origin = prefix->origin;
         touch(cache, entry);
-        return NO_SNAPSHOT;
+        return (struct cache_addition){(int32_t)(entry - cache->entries), false};
     }
-    entry = cache->entries;
-    for (int32_t i = 1; i < cache->capacity && is_live(entry); i++)
-        if (!is_live(&cache->entries[i]) || goes_before(&cache->entries[i], entry))
-            entry = &cache->entries[i];
+    entry = shelf.first;
+    for (struct cache_entry *other = entry + 1; other < shelf.end && is_live(entry); other++)
+        if (!is_live(other) || goes_before(other, entry))
+            entry = other;
+    if (entry->pins > 0)
+        return (struct cache_addition){NO_ENTRY, false};
     evict(cache, entry);
 
     int32_t pages = pages_for(prefix->length);
@@ -119,8 +136,9 @@ int32_t prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix
     entry->prefix.pages = duplicate(prefix->pages, (size_t)pages, sizeof(int32_t));
     page_pool_hold(cache->pool, BY_CACHE, prefix->pages, pages);
     touch(cache, entry);
+    entry->serial = cache->clock;
     cache->count++;
-    return (int32_t)(entry - cache->entries);
+    return (struct cache_addition){(int32_t)(entry - cache->entries), true};
 }
 
 static bool is_continued(const struct prefix_cache *cache, const struct prefix *prefix) {
@@ -157,4 +175,26 @@ bool prefix_cache_free_a_page(struct prefix_cache *cache) {
         evict(cache, entry);
     }
     return true;
+}
+
+int32_t prefix_cache_resize_pool(struct prefix_cache *cache, int32_t pages, int32_t **moves) {
+    struct page_pool *pool = cache->pool;
+    while (pool->total - pool->free > pages)
+        evict(cache, victim(cache));
+    int32_t total = pool->total, count = 0, *places = page_pool_resize(pool, pages);
+    for (int32_t i = 0; i < cache->capacity; i++) {
+        struct prefix *prefix = &cache->entries[i].prefix;
+        for (int32_t at = 0; at < pages_for(prefix->length); at++)
+            prefix->pages[at] = places[prefix->pages[at]];
+    }
+    int32_t *move = *moves = allocate(2 * (size_t)MIN(total, pages), sizeof **moves);
+    for (int32_t page = 0; page < total; page++) {
+        if (places[page] == page)
+            continue;
+        *move++ = page;
+        *move++ = places[page];
+        count++;
+    }
+    free(places);
+    return count;
 }

@@ -10,11 +10,6 @@ enum {
     LEAST_AWAITED_TOKENS = 4 * DELTA_CHUNK,
 };
 
-static void add_copy(struct scheduler *scheduler, enum copy_kind kind, int32_t from, int32_t to) {
-    INVARIANT(scheduler->copy_count < MAX_COPIES);
-    scheduler->copies[scheduler->copy_count++] = (struct cache_copy){kind, from, to};
-}
-
 static void insert_by_age(struct sequence_list *list, struct sequence *sequence) {
     struct sequence *other;
     TAILQ_FOREACH(other, list, link) {
@@ -88,8 +83,9 @@ bool grow(struct scheduler *scheduler, struct sequence *sequence, int32_t tokens
     return true;
 }
 
-static const struct prefix *prefix_of(const struct scheduler *scheduler, struct cache_match match) {
-    return &scheduler->cache.entries[match.snapshot].prefix;
+static const struct prefix *matched_prefix(const struct scheduler *scheduler,
+                                           struct cache_match match) {
+    return &scheduler->cache.entries[match.entry].prefix;
 }
 
 /* A page is left for each running sequence, lest this one be paused as soon as it starts. */
@@ -98,7 +94,7 @@ static bool has_room(const struct scheduler *scheduler, const struct sequence *s
     const struct page_pool *pool = &scheduler->pool;
     int32_t needed = pages_for(sequence->count);
     for (int32_t i = 0; i < match.position / PAGE_TOKENS; i++)
-        needed -= pool->holds[prefix_of(scheduler, match)->pages[i]][BY_SEQUENCE] > 0;
+        needed -= pool->holds[matched_prefix(scheduler, match)->pages[i]][BY_SEQUENCE] > 0;
     int32_t running = scheduler->config.slots - scheduler->free_slot_count;
     return needed + running <= pool->total - pool->used;
 }
@@ -107,9 +103,11 @@ static bool has_room(const struct scheduler *scheduler, const struct sequence *s
  * even hand out that very page, but nothing writes to either before these copies are made. */
 static void resume(struct scheduler *scheduler, struct sequence *sequence,
                    struct cache_match match) {
-    const struct prefix *prefix = prefix_of(scheduler, match);
+    const struct prefix *prefix = matched_prefix(scheduler, match);
     int32_t whole = match.position / PAGE_TOKENS;
-    add_copy(scheduler, COPY_RESTORE, match.snapshot, sequence->slot);
+    int32_t points = scheduler->cache.points;
+    add_copy(scheduler, match.entry < points ? COPY_SCATTER : COPY_RESTORE,
+             match.entry < points ? match.entry : match.entry - points, sequence->slot);
     sequence->length = sequence->saved = match.position;
     sequence->state_position = prefix->state_position;
     sequence->page_count = whole;
@@ -132,19 +130,32 @@ static void start(struct scheduler *scheduler, struct sequence *sequence,
     if (sequence->text == NULL) {
         sequence->text = duplicate(spec->prompt, (size_t)spec->prompt_count, sizeof *spec->prompt);
         sequence->capacity = spec->prompt_count;
-        sequence->pages = allocate((size_t)pages_for(spec->prompt_count + spec->max_tokens),
-                                   sizeof *sequence->pages);
         sequence->cached = match.position;
         scheduler->counters.cached_tokens += (uint64_t)match.position;
     }
-    if (match.snapshot != NO_SNAPSHOT)
+    sequence->pages =
+        reallocate(sequence->pages, (size_t)pages_for(spec->prompt_count + spec->max_tokens),
+                   sizeof *sequence->pages);
+    adopt_point(scheduler, sequence, match);
+    if (match.entry != NO_ENTRY)
         resume(scheduler, sequence, match);
     if (match.common - match.position > LEAST_BRANCH_TOKENS)
         add_mark(sequence, match.common);
     INVARIANT(grow(scheduler, sequence, sequence->count));
 }
 
-/* Nothing overtakes a sequence that waits for pages, or a large one could wait for ever. */
+/* A sequence that keeps out of the cache still goes on from its own recovery point, as far as it
+ * has been scored. */
+static struct cache_match find_start(struct scheduler *scheduler, const struct sequence *sequence) {
+    const struct sequence_spec *spec = &sequence->spec;
+    if (!uses_cache(scheduler, sequence) && sequence->text == NULL)
+        return (struct cache_match){.entry = NO_ENTRY, .point = NO_ENTRY};
+    bool is_scoring = spec->score_prompt && sequence->scored < spec->prompt_count - 1;
+    return prefix_cache_find(&scheduler->cache, text_of(sequence),
+                             is_scoring ? sequence->scored + 1 : sequence->count);
+}
+
+/* Nothing overtakes a sequence that waits for pages or to be alone, or it could wait for ever. */
 void start_waiting_sequences(struct scheduler *scheduler) {
     if (!scheduler->may_start)
         return;
@@ -152,46 +163,55 @@ void start_waiting_sequences(struct scheduler *scheduler) {
     for (struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting), *next;
          sequence != NULL && scheduler->free_slot_count > 0; sequence = next) {
         next = TAILQ_NEXT(sequence, link);
-        struct cache_match match = {.snapshot = NO_SNAPSHOT};
-        if (uses_cache(scheduler, sequence)) {
-            match = prefix_cache_find(&scheduler->cache, text_of(sequence), sequence->count);
-            if (follows_another(scheduler, sequence, match.position))
-                continue;
-        }
+        const struct sequence *first = TAILQ_FIRST(&scheduler->running);
+        if (first != NULL && (is_suspect(first) || is_suspect(sequence)))
+            return;
+        struct cache_match match = find_start(scheduler, sequence);
+        if (uses_cache(scheduler, sequence) && follows_another(scheduler, sequence, match.position))
+            continue;
         if (!has_room(scheduler, sequence, match))
             return;
         start(scheduler, sequence, match);
     }
 }
 
-void remember(struct scheduler *scheduler, struct sequence *sequence, bool shared) {
+struct prefix prefix_of(const struct sequence *sequence) {
     struct prefix prefix = {.tokens = sequence->text,
                             .pages = sequence->pages,
                             .state_position = sequence->state_position,
                             .length = MIN(sequence->length, sequence->count - 1),
-                            .origin = sequence->number,
-                            .shared = shared};
-    INVARIANT(sequence->rows_in_flight == 0);
+                            .origin = sequence->number};
+    INVARIANT(sequence->rows_in_flight == 0 && prefix.state_position <= prefix.length);
+    return prefix;
+}
+
+void remember(struct scheduler *scheduler, struct sequence *sequence, bool shared) {
     scheduler->may_start = true;
-    if (!uses_cache(scheduler, sequence) || sequence->broken || prefix.length < DELTA_CHUNK ||
-        prefix.length <= sequence->saved)
+    if (!uses_cache(scheduler, sequence) || sequence->unsound)
         return;
-    INVARIANT(prefix.state_position <= prefix.length);
+    struct prefix prefix = prefix_of(sequence);
+    prefix.shared = shared;
+    if (prefix.length < DELTA_CHUNK || prefix.length <= sequence->saved)
+        return;
     sequence->saved = prefix.length;
-    int32_t snapshot = prefix_cache_add(&scheduler->cache, &prefix);
-    if (snapshot != NO_SNAPSHOT)
-        add_copy(scheduler, COPY_SAVE, sequence->slot, snapshot);
+    struct cache_addition added = prefix_cache_add(&scheduler->cache, &prefix, false);
+    if (added.is_new)
+        add_copy(scheduler, COPY_SAVE, sequence->slot, added.entry - scheduler->cache.points);
 }
 
 static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
     remember(scheduler, sequence, false);
+    if (uses_cache(scheduler, sequence) &&
+        point_is_due(scheduler, sequence, scheduler->config.recovery_interval / 4))
+        take_point(scheduler, sequence);
+    release_points(scheduler, sequence);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
     page_pool_release(&scheduler->pool, BY_SEQUENCE, sequence->pages, sequence->page_count);
     sequence->slot = NO_SLOT;
     sequence->length = sequence->state_position = sequence->saved = 0;
     sequence->page_count = sequence->pages_told = 0;
-    sequence->generating = false;
+    sequence->generating = sequence->unsound = false;
 }
 
 void pause_sequence(struct scheduler *scheduler, struct sequence *sequence) {

@@ -10,14 +10,11 @@ struct scheduler *scheduler_create(const struct scheduler_config *config) {
     INVARIANT(config->slots >= 1 && config->slots <= MAX_SLOTS && config->chunk >= 1);
     struct scheduler *scheduler = allocate(1, sizeof *scheduler);
     scheduler->config = *config;
-    scheduler->pacer.budget_us = config->budget_us;
-    scheduler->prices = config->prices;
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->running);
     for (int32_t slot = config->slots - 1; slot >= 0; slot--)
         scheduler->free_slots[scheduler->free_slot_count++] = slot;
-    page_pool_init(&scheduler->pool, config->pages);
-    prefix_cache_init(&scheduler->cache, &scheduler->pool, config->snapshots);
+    scheduler_resume(scheduler, config, (struct inheritance){.donor = NO_DONOR});
 
     size_t slots = (size_t)config->slots;
     for (int32_t i = 0; i < STEPS_IN_FLIGHT; i++) {
@@ -35,7 +32,7 @@ static void drop_all(struct scheduler *scheduler, struct sequence_list *list) {
     for (struct sequence *sequence = TAILQ_FIRST(list), *next; sequence != NULL; sequence = next) {
         next = TAILQ_NEXT(sequence, link);
         sequence->rows_in_flight = 0;
-        sequence->broken = true;
+        sequence->unsound = true;
         retire(scheduler, sequence);
     }
 }
@@ -77,10 +74,11 @@ void scheduler_cancel(struct scheduler *scheduler, struct sequence *sequence) {
         retire(scheduler, sequence);
 }
 
-static void notify(struct sequence *sequence, struct sequence_event event) {
+void notify_owner(struct sequence *sequence, struct sequence_event event) {
     if (sequence->ended)
         return;
-    sequence->ended = event.kind == SEQUENCE_SPENT || event.kind == SEQUENCE_BROKEN;
+    sequence->ended = event.kind == SEQUENCE_SPENT || event.kind == SEQUENCE_BROKEN ||
+                      event.kind == SEQUENCE_FATAL;
     event.cached = sequence->cached;
     sequence->spec.notify(sequence->spec.owner, &event);
 }
@@ -107,11 +105,11 @@ static void take_output(struct sequence *sequence, struct sequence_event event) 
     }
     if (!isfinite(event.logprob)) {
         event.kind = SEQUENCE_BROKEN;
-        sequence->broken = true;
+        sequence->unsound = true;
     } else if (event.kind == SEQUENCE_TOKEN) {
         append(sequence, event.token);
     }
-    notify(sequence, event);
+    notify_owner(sequence, event);
 }
 
 static void take_outputs(struct sequence *sequence, const struct step_result *result,
@@ -130,9 +128,9 @@ static void take_outputs(struct sequence *sequence, const struct step_result *re
     }
     if (end >= sequence->spec.prompt_count &&
         generated_count(sequence) == sequence->spec.max_tokens)
-        notify(sequence, (struct sequence_event){.kind = SEQUENCE_SPENT, .position = end});
+        notify_owner(sequence, (struct sequence_event){.kind = SEQUENCE_SPENT, .position = end});
     else if (end < sequence->spec.prompt_count)
-        notify(sequence, (struct sequence_event){.kind = SEQUENCE_PROGRESS, .position = end});
+        notify_owner(sequence, (struct sequence_event){.kind = SEQUENCE_PROGRESS, .position = end});
 }
 
 static void commit_window(struct scheduler *scheduler, struct sequence *sequence,
@@ -170,7 +168,11 @@ static void commit_segment(struct scheduler *scheduler, struct sequence *sequenc
         commit_prompt_rows(scheduler, sequence, reader->result, part, segment->rows);
     else
         commit_window(scheduler, sequence, reader->result, part);
-    sequence->furthest = MAX(sequence->furthest, sequence->length);
+    if (sequence->length > sequence->furthest) {
+        scheduler->may_start |= is_suspect(sequence);
+        sequence->furthest = sequence->length;
+        sequence->crashes = sequence->crashes_alone = 0;
+    }
     sequence->rows_in_flight -= segment->rows;
     if (reads && sequence->length == stop)
         remember(scheduler, sequence, at_mark);
@@ -180,6 +182,8 @@ static void commit_segment(struct scheduler *scheduler, struct sequence *sequenc
 
 static void learn_price(struct scheduler *scheduler, const struct planned_step *step,
                         const struct step_result *result) {
+    if (step->plan.segment_count == 0)
+        return;
     if (step->windows < step->plan.segment_count) {
         pacer_note(&scheduler->pacer, step->prompt_work, (int64_t)result->elapsed_us,
                    step->windows > 0);
@@ -195,6 +199,7 @@ void scheduler_commit(struct scheduler *scheduler, const struct step_result *res
     INVARIANT(scheduler->committed < scheduler->planned);
     const struct planned_step *step = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
     struct result_reader reader = {.result = result};
+    confirm_points(scheduler, step);
     for (int32_t i = 0; i < step->plan.segment_count; i++)
         commit_segment(scheduler, step->sequences[i], &step->plan.segments[i], &reader);
     learn_price(scheduler, step, result);

@@ -8,10 +8,11 @@
 #include "coordinator/scheduler/split_thresholds.h"
 #include "proto/message.h"
 
-enum { MAX_MARKS = 8 };
+enum { MAX_MARKS = 8, MAX_CRASHES = 3, NO_DONOR = -1 };
 
 struct scheduler_config {
-    int32_t slots, pages, snapshots, chunk, queue_limit, ranks;
+    int32_t slots, pages, snapshots, points, chunk, queue_limit, ranks;
+    int32_t recovery_interval; /* tokens between two recovery points of a sequence */
     int32_t split_rows_from, split_pools_from; /* a position, or SPLIT_NEVER */
     struct row_costs index_costs, step_costs;  /* of a row's indexer, and of all its work */
     int64_t budget_us;                         /* for a step that a stream waits for */
@@ -27,6 +28,7 @@ enum sequence_event_kind {
     SEQUENCE_TOKEN,    /* a sampled token */
     SEQUENCE_SPENT,    /* ends it: max_tokens have been given */
     SEQUENCE_BROKEN,   /* ends it: the logits for `position` were not finite */
+    SEQUENCE_FATAL, /* ends it: the group failed MAX_CRASHES times on `position`, with it alone */
 };
 
 struct sequence_event {
@@ -46,7 +48,7 @@ struct sequence_spec {
     int32_t bias_count, alternatives;
     int32_t marks[MAX_MARKS]; /* lengths of prefixes that are worth a snapshot; 0 is none */
     bool score_prompt, bypass_cache;
-    /* Called from scheduler_commit() alone. It may submit and cancel. */
+    /* Called from scheduler_commit() and scheduler_interrupt() alone. It may submit and cancel. */
     void (*notify)(void *owner, const struct sequence_event *event);
     void *owner;
 };
@@ -97,6 +99,30 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler);
 
 /* `result` is the checked answer to the oldest step in flight. */
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);
+
+/* The group has lost its slots and snapshots, and the steps in flight. Every running sequence is
+ * paused, and nothing may be planned until scheduler_resume(). */
+void scheduler_interrupt(struct scheduler *scheduler);
+
+/* Between an interruption and the resumption: the sequence is to end after this many tokens in
+ * all, which is more than it has generated and fits the new pool. */
+void scheduler_limit(struct sequence *sequence, int32_t max_tokens);
+
+/* Likewise. See prefix_cache_resize_pool(). */
+int32_t scheduler_resize_pool(struct scheduler *scheduler, int32_t pages, int32_t **moves);
+
+/* What the new group has of the old one's pages and recovery points. */
+struct inheritance {
+    bool kept;     /* on some rank; the pool has then been given its new size */
+    int32_t donor; /* a rank that has them, if some other does not; else NO_DONOR */
+};
+
+/* The slots and the chunk are as before. */
+void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config *config,
+                      struct inheritance inheritance);
+
+/* Whether some rank may still lack what the donor has. */
+bool scheduler_is_sending(const struct scheduler *scheduler);
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler);
 struct scheduler_counters scheduler_counters(const struct scheduler *scheduler);

@@ -1,4 +1,4 @@
-/* Thousands of random requests against a tight pool. */
+/* Thousands of random requests against a tight pool, and a group that keeps failing. */
 #include <sys/param.h>
 
 #include "coordinator/scheduler/testing/simulation.h"
@@ -6,7 +6,7 @@
 
 /* So that the test can tell that the simulation reaches what it is meant to. */
 static struct {
-    int32_t spent, broken, refused, page_copies;
+    int32_t spent, broken, refused, copies[COPY_SEND_POINT + 1];
     struct scheduler_counters counters;
 } seen;
 
@@ -40,12 +40,21 @@ static void submit(struct world *world, uint64_t *seed) {
     seen.refused += client == NULL;
 }
 
+static int32_t tight_pool(uint64_t *seed) {
+    return MODEL_CONTEXT / PAGE_TOKENS + random_below(seed, 6);
+}
+
 static void act(struct world *world, uint64_t *seed) {
     if (world->submitted < MAX_CLIENTS && random_below(seed, 6) == 0)
         submit(world, seed);
     struct client *client = &world->clients[random_below(seed, MAX_CLIENTS)];
     if (client->sequence != NULL && random_below(seed, 12) == 0)
         world_cancel(client);
+    if (random_below(seed, 400) == 0) {
+        struct inheritance inheritance = {.kept = random_below(seed, 8) > 0};
+        inheritance.donor = random_below(seed, 2) == 0 ? 0 : NO_DONOR;
+        world_recover(world, inheritance, tight_pool(seed));
+    }
 }
 
 static struct world *random_world(uint64_t *seed) {
@@ -55,7 +64,9 @@ static struct world *random_world(uint64_t *seed) {
     config.split_rows_from = splits[random_below(seed, COUNT_OF(splits))];
     config.split_pools_from = splits[random_below(seed, COUNT_OF(splits))];
     config.slots = 1 + random_below(seed, MODEL_SLOTS);
-    config.pages = MODEL_CONTEXT / PAGE_TOKENS + random_below(seed, 6);
+    config.pages = tight_pool(seed);
+    config.points = random_below(seed, MODEL_POINTS + 1);
+    config.recovery_interval = 32 << random_below(seed, 4);
     config.snapshots = random_below(seed, 12);
     config.queue_limit = 1 + random_below(seed, 8);
     config.ranks = 1 + random_below(seed, MAX_RANKS);
@@ -99,7 +110,7 @@ static void simulate(uint64_t seed) {
         act(world, &seed);
         const struct step_plan *plan = world_plan(world);
         for (int32_t i = 0; plan != NULL && i < plan->copy_count; i++)
-            seen.page_copies += plan->copies[i].kind == COPY_PAGE;
+            seen.copies[plan->copies[i].kind]++;
         act(world, &seed); /* clients come and go while a step is in flight */
         if (plan != NULL && random_below(&seed, 4) > 0)
             continue;
@@ -119,7 +130,9 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
     const struct scheduler_counters *counters = &seen.counters;
     print_message("%d replies ran to their end, with %d pauses\n", seen.spent,
                   (int)counters->pauses);
-    assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0 && seen.page_copies > 500);
+    assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0);
+    for (size_t kind = 0; kind < COUNT_OF(seen.copies); kind++)
+        assert_true(seen.copies[kind] > 500);
     assert_true(counters->pauses > 50 && counters->steps_ahead > 1000);
     assert_true(counters->drafts_kept > 1000 && counters->cached_tokens > 100000);
     assert_true(counters->index_steps[INDEX_SPLIT_ROWS] &&

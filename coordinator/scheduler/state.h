@@ -1,5 +1,6 @@
 /* What the scheduler's parts share: scheduler.c takes requests and results, residence.c gives
- * sequences their slots and pages, and planning.c fills the steps. */
+ * sequences their slots and pages, planning.c fills the steps, and recovery.c sees them through the
+ * loss of a rank. */
 #ifndef COORDINATOR_SCHEDULER_STATE_H
 #define COORDINATOR_SCHEDULER_STATE_H
 
@@ -11,6 +12,12 @@
 
 enum { NO_SLOT = -1 };
 
+/* A hold on a recovery point, which may have been evicted since. Serial 0 is none. */
+struct pin {
+    int32_t entry;
+    uint64_t serial;
+};
+
 struct sequence {
     TAILQ_ENTRY(sequence) link;
     struct sequence_spec spec;
@@ -20,16 +27,21 @@ struct sequence {
     int32_t scored, cached;
     int32_t furthest; /* the most that `length` has been */
     struct acceptance predicted, copied;
-    bool ended, broken;
+    bool ended;
+    /* Failures of the group while it stood at `furthest`: all, and those in which it ran alone. */
+    int32_t crashes, crashes_alone;
 
     /* While it has a slot: */
     int32_t slot;
-    int32_t length;         /* rows that the workers have finished */
-    int32_t state_position; /* once the steps in flight are done */
-    int32_t saved;          /* the length that the cache has of it */
+    int32_t length;               /* rows that the workers have finished */
+    int32_t state_position;       /* once the steps in flight are done */
+    int32_t saved;                /* the length that the cache has of it */
+    int32_t point_length;         /* at which it last had, or could not get, a recovery point */
+    struct pin point, next_point; /* the second is being gathered */
     int32_t *pages, page_count;
     int32_t pages_told;     /* to the workers */
     int32_t rows_in_flight; /* at most */
+    bool unsound;           /* its slot must not be saved */
     bool generating;        /* it has read its text, all but the token that it sampled last */
 };
 
@@ -39,7 +51,8 @@ struct planned_step {
     struct step_plan plan;
     struct sequence *sequences[MAX_SLOTS]; /* each segment's */
     int32_t windows;                       /* the first segments, which generate */
-    double prompt_work;                    /* of the others */
+    uint64_t cache_clock;                  /* entries up to this serial were made before it */
+    double prompt_work;                    /* of the other segments */
 };
 
 struct scheduler {
@@ -53,6 +66,7 @@ struct scheduler {
     struct prefix_cache cache;
     struct cache_copy copies[MAX_COPIES]; /* for the next plan */
     int32_t copy_count;
+    int32_t donor, next_to_send; /* of the points and then the pages */
     struct pacer pacer;
     struct window_prices prices;
     struct planned_step steps[STEPS_IN_FLIGHT];
@@ -65,9 +79,23 @@ static inline int32_t generated_count(const struct sequence *sequence) {
 }
 
 static inline bool uses_cache(const struct scheduler *scheduler, const struct sequence *sequence) {
-    return scheduler->cache.capacity > 0 && !sequence->spec.score_prompt &&
+    return scheduler->config.snapshots > 0 && !sequence->spec.score_prompt &&
            !sequence->spec.bypass_cache;
 }
+
+static inline void add_copy(struct scheduler *scheduler, enum copy_kind kind, int32_t from,
+                            int32_t to) {
+    INVARIANT(scheduler->copy_count < MAX_COPIES);
+    scheduler->copies[scheduler->copy_count++] = (struct cache_copy){kind, from, to};
+}
+
+/* It may be what fails the group, so it runs alone until it has come further. */
+static inline bool is_suspect(const struct sequence *sequence) {
+    return sequence->crashes >= 2;
+}
+
+/* As it stands. None of its rows may be in flight. */
+struct prefix prefix_of(const struct sequence *sequence);
 
 /* Gives waiting sequences slots, and the pages of their whole text. */
 void start_waiting_sequences(struct scheduler *scheduler);
@@ -86,5 +114,23 @@ void pause_sequence(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Frees it, whether it runs or waits. */
 void retire(struct scheduler *scheduler, struct sequence *sequence);
+
+/* No event follows one that ends the sequence. */
+void notify_owner(struct sequence *sequence, struct sequence_event event);
+
+/* Has a starting sequence rely on the point that its cache match found. */
+void adopt_point(struct scheduler *scheduler, struct sequence *sequence, struct cache_match match);
+void release_points(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Whether it has gone this many tokens without a recovery point. */
+bool point_is_due(const struct scheduler *scheduler, const struct sequence *sequence,
+                  int32_t tokens);
+void take_point(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Every rank has done the step: its points now count. */
+void confirm_points(struct scheduler *scheduler, const struct planned_step *step);
+
+/* Adds the next copies that bring the donor's cache to the other ranks. */
+void send_cache(struct scheduler *scheduler);
 
 #endif

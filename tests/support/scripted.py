@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from tests.support import wire
-from tests.support.server import REQUEST_SECONDS, Server, clean_environment
+from tests.support.server import REQUEST_SECONDS, Server, clean_environment, flag_words
 from tests.support.wire import Message
 
 PROTOCOL = 1
@@ -56,9 +56,18 @@ def fitting_hello(endpoint: str) -> Message:
 
 
 class ScriptedWorker:
-    """Joins, loads at once, and answers each plan as its script says."""
+    """Joins, loads at once, and answers each plan as its script says.
 
-    def __init__(self, endpoint: str, hello: Message, script: Script, offer: Message = OFFER):
+    Its offer may be a function of the assignment.
+    """
+
+    def __init__(
+        self,
+        endpoint: str,
+        hello: Message,
+        script: Script,
+        offer: Message | Callable[[Message], Message] = OFFER,
+    ):
         self.plans: list[Message] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
         self._lengths: dict[int, int] = {}
@@ -93,12 +102,13 @@ class ScriptedWorker:
                     beat = {"heartbeat": {}} if epoch else {"hello": self._hello}
                     socket.send(wire.encode({"epoch": epoch, **beat}))
                 message, reply = wire.decode(socket.receive() or b""), None
-                if "assign" in message:
-                    epoch, reply = message["epoch"], {"offer": self._offer}
+                if "assign" in message and not epoch:
+                    offer = self._offer(message["assign"]) if callable(self._offer) else self._offer
+                    epoch, reply = message["epoch"], {"offer": offer}
                 elif "start" in message:
                     reply = {"ready": {}}
                 elif "release" in message:
-                    epoch, owed = 0, []
+                    epoch, owed, beat_at = 0, [], 0.0
                 elif "plan" in message:
                     owed.append(self._take(message["plan"]))
                 if owed and (reply := self._script(owed[0])) is not None:
@@ -117,7 +127,7 @@ def scripted_group(
     wait: bool = True,
     **flags: object,
 ) -> Iterator[tuple[Server, list[ScriptedWorker]]]:
-    """A server whose rank r follows `scripts[r]`, and has pid 100 + r and, with `gpus`, its own GPU."""
+    """A server whose rank r follows `scripts[r]`, with pid 100 + r and maybe a GPU of its own."""
     flags = {"listen": "tcp://127.0.0.1:0", "tp": len(scripts), "drafts": 0, "snapshots": 0} | flags
     with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
         endpoint = control_endpoint(server)
@@ -135,11 +145,11 @@ def scripted_group(
 
 @contextlib.contextmanager
 def remote_worker(
-    install: Path, endpoint: str, model: Path | None = None, device: str = "cpu"
+    install: Path, endpoint: str, model: Path | None = None, device: str = "cpu", **more: object
 ) -> Iterator[subprocess.Popen]:
-    """A real worker, with the demo model by default."""
+    """A real worker, with the demo model by default. Other keywords become flags."""
     model = model or install / "share/lockstep/demo"
-    flags = ["--coordinator", endpoint, "--model", model, "--device", device]
+    flags = ["--coordinator", endpoint, "--model", model, "--device", device, *flag_words(**more)]
     with subprocess.Popen(
         [install / "bin/lockstep-worker", *flags],
         env=clean_environment(),

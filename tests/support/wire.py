@@ -110,8 +110,15 @@ _context = ctypes.c_void_p(_zmq.zmq_ctx_new())
 
 DEALER, ROUTER = 5, 6
 _LINGER, _RCVTIMEO, _LAST_ENDPOINT = 17, 27, 32
+_CURVE_PUBLICKEY, _CURVE_SECRETKEY, _CURVE_SERVERKEY = 48, 49, 50
 _DONTWAIT, _SNDMORE = 1, 2
 _POLL_MS = 50
+
+
+def public_key(secret: str) -> str:
+    public = ctypes.create_string_buffer(41)
+    assert _zmq.zmq_curve_public(public, secret.encode()) == 0
+    return public.value.decode()
 
 
 class Socket:
@@ -134,6 +141,11 @@ class Socket:
         if self._handle:
             _zmq.zmq_close(self._handle)
             self._handle = ctypes.c_void_p()
+
+    def use_curve(self, server: str, secret: str) -> None:
+        keys = {_CURVE_SERVERKEY: server, _CURVE_SECRETKEY: secret}
+        for option, key in (keys | {_CURVE_PUBLICKEY: public_key(secret)}).items():
+            assert _zmq.zmq_setsockopt(self._handle, option, key.encode(), ctypes.c_size_t(41)) == 0
 
     def connect(self, endpoint: str) -> None:
         assert _zmq.zmq_connect(self._handle, endpoint.encode()) == 0

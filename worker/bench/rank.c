@@ -108,8 +108,11 @@ struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
     engine->weights = kept.lender->weights;
     for (int32_t i = spec.distinct_layers; i < spec.layers; i++)
         engine->weights.layers[i] = engine->weights.layers[i - 4];
-    size_t cache_bytes = spec.streams * engine->costs.slot_bytes + pages * engine->costs.page_bytes;
-    fill_normal(&bench->gpu, engine->cache_memory, NOISE_BF16, cache_bytes / 2, 3);
+    fill_normal(&bench->gpu, engine->state_memory, NOISE_BF16,
+                spec.streams * engine->costs.slot_bytes / 2, 3);
+    for (int32_t i = 0; i < 2 * engine->store.size.layers; i++)
+        fill_normal(&bench->gpu, engine->store.arrays[i].memory, NOISE_BF16,
+                    pages * engine->store.arrays[i].page_bytes / 2, 3);
     return engine;
 }
 

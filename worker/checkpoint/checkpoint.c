@@ -140,12 +140,19 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
 }
 
 uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint) {
+    enum { SAMPLED_TENSORS = 512, SAMPLE_BYTES = 256 };
+    size_t stride = checkpoint->tensor_count / SAMPLED_TENSORS | 1;
     uint64_t hash = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct tensor *tensor = &checkpoint->tensors[i];
         hash = XXH64(tensor->name, strlen(tensor->name), hash);
         hash = XXH64(tensor->dtype_name, strlen(tensor->dtype_name), hash);
         hash = XXH64(tensor->shape, tensor->dimensions * sizeof *tensor->shape, hash);
+        char sample[SAMPLE_BYTES];
+        size_t bytes = tensor->bytes < sizeof sample ? tensor->bytes : sizeof sample;
+        /* A tensor that cannot be read is reported when it is loaded. */
+        if (i % stride == 0 && !failed(tensor_read(tensor, 0, bytes, sample)))
+            hash = XXH64(sample, bytes, hash);
     }
     return hash;
 }

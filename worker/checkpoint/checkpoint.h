@@ -19,7 +19,8 @@ void checkpoint_close(struct checkpoint *checkpoint);
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
                                      const char *suffix);
 
-/* Of every tensor's name, type and shape, however they are spread over files. */
+/* Of every tensor's name, type and shape, and the first bytes of some hundreds, however they are
+ * spread over files. */
 uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint);
 
 #endif

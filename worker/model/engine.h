@@ -10,8 +10,10 @@ struct engine {
     struct transport *transport;
     struct share share;
     struct offer costs; /* but for the available memory and the address */
-    int32_t snapshots;  /* set it before memory is taken */
-    void *weight_memory, *scratch_memory, *cache_memory;
+    int32_t snapshots, points;
+    bool has_weights;
+    void *weight_memory, *scratch_memory, *state_memory;
+    struct store store;
     struct weights weights;
     struct scratch scratch;
     struct cache cache;
@@ -26,11 +28,18 @@ struct status engine_create(struct engine **engine, struct device *device,
                             const struct assignment *assignment);
 void engine_destroy(struct engine *engine);
 
+/* Takes over an earlier epoch's store, and its weights if they are the same slices, and destroys
+ * the rest of it. `earlier` may be NULL. Then sets the sizes, and moves the pages, as `start` says.
+ */
+void engine_inherit(struct engine *engine, struct engine *earlier, const struct start *start);
+
+uint64_t engine_held_bytes(const struct engine *engine);
+
 /* Takes the scratch and cache that `costs` names. The transport must be connected before the first
  * step. */
 struct status engine_take_memory(struct engine *engine, int32_t pages, struct transport *transport);
 
-/* The same, and then takes the weights' memory and fills it. */
+/* The same, and then takes the weights' memory and fills it, unless it has them. */
 struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
                           struct load_watcher watcher);
 

@@ -8,8 +8,8 @@ enum {
     INDEX_REACH = 4 * INDEX_ENTRIES, /* older tokens would have been crowded out */
 };
 
-void history_allocate(struct history *history, const struct share *share, int32_t pages) {
-    history->tokens = allocate(pages, sizeof *history->tokens);
+void history_allocate(struct history *history, const struct share *share, struct store *store) {
+    history->tokens = store->tokens;
     history->slot_count = share->assignment.slots;
     history->vocabulary = share->shape.vocabulary;
     for (int32_t slot = 0; slot < history->slot_count; slot++)
@@ -20,7 +20,6 @@ void history_allocate(struct history *history, const struct share *share, int32_
 }
 
 void history_free(struct history *history) {
-    free(history->tokens);
     for (int32_t slot = 0; slot < history->slot_count; slot++) {
         free(history->slots[slot].pages);
         free(history->slots[slot].latest);

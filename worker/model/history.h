@@ -3,8 +3,8 @@
 #ifndef WORKER_MODEL_HISTORY_H
 #define WORKER_MODEL_HISTORY_H
 
-#include "kernels/device.h"
 #include "worker/model/share.h"
+#include "worker/model/store.h"
 
 struct slot_history {
     int32_t *pages;
@@ -15,13 +15,13 @@ struct slot_history {
 };
 
 struct history {
-    int32_t (*tokens)[PAGE_TOKENS];
+    int32_t (*tokens)[PAGE_TOKENS]; /* the store's */
     struct slot_history slots[MAX_SLOTS];
     int32_t slot_count, vocabulary;
     struct tally *device_tallies; /* [slots][vocabulary]; the caller provides it */
 };
 
-void history_allocate(struct history *history, const struct share *share, int32_t pages);
+void history_allocate(struct history *history, const struct share *share, struct store *store);
 void history_free(struct history *history);
 
 /* The position must lie in one of the slot's pages. */

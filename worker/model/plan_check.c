@@ -9,15 +9,30 @@ static struct status check_range(const char *what, const int32_t *values, int32_
     return status_ok();
 }
 
-static struct status check_copy(const struct step_builder *builder, struct cache_copy copy) {
-    if (copy.kind == COPY_PAGE) {
-        if (copy.from == copy.to)
-            return status_error(STATUS_INVALID, "it copies page %d onto itself", copy.to);
-        return check_range("page", (int32_t[]){copy.from, copy.to}, 2, builder->pages);
-    }
-    bool saves = copy.kind == COPY_SAVE;
-    TRY(check_range("slot", saves ? &copy.from : &copy.to, 1, builder->share->assignment.slots));
-    return check_range("snapshot", saves ? &copy.to : &copy.from, 1, builder->snapshots);
+static bool is_send(struct cache_copy copy) {
+    return copy.kind == COPY_SEND_PAGE || copy.kind == COPY_SEND_POINT;
+}
+
+static struct status check_copy(const struct step_builder *builder, const struct step_plan *plan,
+                                struct cache_copy copy) {
+    const struct range {
+        const char *name;
+        int32_t count;
+    } slot = {"slot", builder->share->assignment.slots},
+      snapshot = {"snapshot", builder->snapshots}, page = {"page", builder->pages},
+      point = {"point", builder->cache->store->size.points},
+      rank = {"rank", builder->share->assignment.ranks};
+    const struct range ends[][2] = {
+        [COPY_SAVE] = {slot, snapshot},   [COPY_RESTORE] = {snapshot, slot},
+        [COPY_PAGE] = {page, page},       [COPY_GATHER] = {slot, point},
+        [COPY_SCATTER] = {point, slot},   [COPY_SEND_PAGE] = {rank, page},
+        [COPY_SEND_POINT] = {rank, point}};
+    if (copy.kind == COPY_PAGE && copy.from == copy.to)
+        return status_error(STATUS_INVALID, "it copies page %d onto itself", copy.to);
+    if (is_send(copy) != is_send(plan->copies[0]) || (is_send(copy) && plan->segment_count > 0))
+        return status_error(STATUS_INVALID, "it both sends the cache and uses it");
+    TRY(check_range(ends[copy.kind][0].name, &copy.from, 1, ends[copy.kind][0].count));
+    return check_range(ends[copy.kind][1].name, &copy.to, 1, ends[copy.kind][1].count);
 }
 
 struct status check_plan(const struct step_builder *builder, const struct step_plan *plan) {
@@ -34,7 +49,7 @@ struct status check_plan(const struct step_builder *builder, const struct step_p
     for (int32_t i = 0; i < plan->bias_count; i++)
         TRY(check_range("token", &plan->biases[i].token, 1, share->shape.vocabulary));
     for (int32_t i = 0; i < plan->copy_count; i++)
-        TRY(check_copy(builder, plan->copies[i]));
+        TRY(check_copy(builder, plan, plan->copies[i]));
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         TRY(check_range("slot", &segment->slot, 1, share->assignment.slots));

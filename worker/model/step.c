@@ -53,11 +53,11 @@ void step_builder_lay_out(struct step_builder *builder, const struct share *shar
 }
 
 struct status step_builder_open(struct step_builder *builder, const struct cache *cache,
-                                int32_t snapshots, int32_t pages) {
+                                int32_t snapshots) {
     builder->cache = cache;
     builder->snapshots = snapshots;
-    builder->pages = pages;
-    history_allocate(&builder->history, builder->share, pages);
+    builder->pages = cache->store->size.pages;
+    history_allocate(&builder->history, builder->share, cache->store);
     builder->alternatives = allocate((size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES,
                                      sizeof *builder->alternatives);
     return builder->device->ops->allocate_host(builder->device, builder->array_bytes,
@@ -71,22 +71,16 @@ void step_builder_close(struct step_builder *builder) {
         builder->device->ops->release_host(builder->device, builder->host_arrays);
 }
 
-static void make_copy(struct step_builder *builder, struct cache_copy copy) {
-    cache_copy(builder->cache, builder->device, copy);
-    switch (copy.kind) {
-    case COPY_SAVE:
-        builder->saved[copy.to] =
-            (struct sequence){.length = builder->sequences[copy.from].length,
-                              .state_position = builder->sequences[copy.from].state_position};
-        break;
-    case COPY_RESTORE:
-        builder->sequences[copy.to] = builder->saved[copy.from];
-        break;
-    case COPY_PAGE:
-        memcpy(builder->history.tokens[copy.to], builder->history.tokens[copy.from],
-               sizeof *builder->history.tokens);
-        break;
-    }
+void step_note_copy(struct step_builder *builder, struct cache_copy copy) {
+    struct store *store = builder->cache->store;
+    struct state_marks *marks =
+        copy.kind == COPY_SAVE || copy.kind == COPY_RESTORE ? builder->saved : store->marks;
+    if (copy.kind == COPY_SAVE || copy.kind == COPY_GATHER)
+        marks[copy.to] = (struct state_marks){builder->sequences[copy.from].length,
+                                              builder->sequences[copy.from].state_position};
+    if (copy.kind == COPY_RESTORE || copy.kind == COPY_SCATTER)
+        builder->sequences[copy.to] = (struct sequence){
+            .length = marks[copy.from].length, .state_position = marks[copy.from].state_position};
 }
 
 static void add_pages(struct step_builder *builder, const struct segment *segment,
@@ -276,11 +270,18 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
     return offset;
 }
 
-struct status step_build(struct step_builder *builder, const struct step_plan *plan,
+struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
                          struct step *step) {
     TRY(check_plan(builder, plan));
-    for (int32_t i = 0; i < plan->copy_count; i++)
-        make_copy(builder, plan->copies[i]);
+    *step = empty_step(builder, 0, (struct step_size){0});
+    *step->host.digest = 0;
+    builder->device->ops->upload(builder->device, step->device.digest, step->host.digest,
+                                 sizeof *step->host.digest);
+    return status_ok();
+}
+
+struct status step_build(struct step_builder *builder, const struct step_plan *plan,
+                         struct step *step) {
     struct step_size size = {.spans = builder->running_count = plan->segment_count};
     struct plan_cursor at = {0};
     for (int32_t i = 0; i < plan->segment_count; i++) {
@@ -294,14 +295,14 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
     }
 
     *step = empty_step(builder, 0, size);
-    *step->host.digest = 0;
     step->index_split = builder->share->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
     step->expert_form = plan->expert_form;
     for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
     for (int32_t i = 0; i < plan->segment_count; i++)
         add_segment(builder, step, &builder->running[i]);
-    builder->device->ops->upload(builder->device, builder->device_arrays, builder->host_arrays,
-                                 add_levels(builder, step));
+    size_t first = (char *)step->host.output_tokens - (char *)builder->host_arrays;
+    builder->device->ops->upload(builder->device, (char *)builder->device_arrays + first,
+                                 step->host.output_tokens, add_levels(builder, step) - first);
     return status_ok();
 }

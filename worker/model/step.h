@@ -71,7 +71,8 @@ struct step_builder {
     struct device *device;
     const struct cache *cache;
     int32_t pages, snapshots, table_pages;
-    struct sequence sequences[MAX_SLOTS], saved[MAX_SNAPSHOTS];
+    struct sequence sequences[MAX_SLOTS];
+    struct state_marks saved[MAX_SNAPSHOTS];
     struct history history;
     struct running_segment running[MAX_SLOTS];
     int32_t running_count;
@@ -90,11 +91,15 @@ void step_builder_lay_out(struct step_builder *builder, const struct share *shar
 
 /* Takes the host memory. Close the builder whatever the outcome, even if it was only laid out. */
 struct status step_builder_open(struct step_builder *builder, const struct cache *cache,
-                                int32_t snapshots, int32_t pages);
+                                int32_t snapshots);
 void step_builder_close(struct step_builder *builder);
 
-/* Checks a decoded plan against the assignment and the sequences so far, and makes its copies.
- * After a failure no step may follow. The device must be idle. */
+/* A plan is taken in three parts: step_begin() checks it and clears the digest, each of its copies
+ * is made and noted, and step_build() lays out its rows. After a failure no step may follow. The
+ * device must be idle at first. */
+struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
+                         struct step *step);
+void step_note_copy(struct step_builder *builder, struct cache_copy copy);
 struct status step_build(struct step_builder *builder, const struct step_plan *plan,
                          struct step *step);
 

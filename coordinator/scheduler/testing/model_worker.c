@@ -22,21 +22,36 @@ float model_score(const struct model_worker *worker, uint32_t hash, int32_t toke
 }
 
 static void make_copy(struct model_worker *worker, struct cache_copy copy) {
-    if (copy.kind == COPY_SAVE) {
-        worker->snapshots[copy.to] = worker->slots[copy.from];
-    } else if (copy.kind == COPY_RESTORE) {
-        worker->slots[copy.to] = worker->snapshots[copy.from];
+    struct model_store *store = &worker->store;
+    switch (copy.kind) {
+    case COPY_SAVE:
+    case COPY_GATHER:
+        (copy.kind == COPY_SAVE ? worker->snapshots : store->points)[copy.to] =
+            worker->slots[copy.from];
+        break;
+    case COPY_RESTORE:
+    case COPY_SCATTER:
+        worker->slots[copy.to] =
+            (copy.kind == COPY_RESTORE ? worker->snapshots : store->points)[copy.from];
         worker->slots[copy.to].page_count = 0;
-    } else {
+        break;
+    case COPY_PAGE:
         assert_int_not_equal(copy.from, copy.to);
-        memcpy(worker->cache[copy.to], worker->cache[copy.from], sizeof *worker->cache);
+        memcpy(store->cache[copy.to], store->cache[copy.from], sizeof *store->cache);
+        break;
+    case COPY_SEND_PAGE:
+        memcpy(store->cache[copy.to], worker->donor.cache[copy.to], sizeof *store->cache);
+        break;
+    case COPY_SEND_POINT:
+        store->points[copy.to] = worker->donor.points[copy.to];
+        break;
     }
 }
 
 static struct model_row *row_at(struct model_worker *worker, const struct model_slot *slot,
                                 int32_t position) {
     INVARIANT(position / PAGE_TOKENS < slot->page_count);
-    return &worker->cache[slot->pages[position / PAGE_TOKENS]][position % PAGE_TOKENS];
+    return &worker->store.cache[slot->pages[position / PAGE_TOKENS]][position % PAGE_TOKENS];
 }
 
 /* Of the rows before `position`, which the stored state and the MTP layer's rows must bear out. */
@@ -54,8 +69,8 @@ static uint32_t read_back(struct model_worker *worker, const struct model_slot *
     return hash;
 }
 
-static struct model_slot *open_slot(struct model_worker *worker, struct segment *segment,
-                                    int32_t *tokens, const int32_t *pages) {
+static void open_slot(struct model_worker *worker, struct segment *segment, int32_t *tokens,
+                      const int32_t *pages) {
     struct model_slot *slot = &worker->slots[segment->slot];
     if (segment->position == POSITION_NEXT) {
         segment->position = slot->length;
@@ -71,7 +86,6 @@ static struct model_slot *open_slot(struct model_worker *worker, struct segment 
     for (int32_t i = 0; i < segment->new_pages; i++)
         slot->pages[slot->page_count++] = pages[i];
     assert_true(segment->position + segment->rows <= slot->page_count * PAGE_TOKENS);
-    return slot;
 }
 
 static void move_state(struct model_worker *worker, struct model_slot *slot,

@@ -10,6 +10,7 @@ enum {
     MODEL_CONTEXT = 4 * PAGE_TOKENS,
     MODEL_SLOTS = 6,
     MODEL_SNAPSHOTS = 64,
+    MODEL_POINTS = 2 * MODEL_SLOTS,
     MODEL_PAGES = 64,
     MODEL_VOCABULARY = 1000,
     MODEL_ROWS = 512,
@@ -22,13 +23,18 @@ struct model_slot {
     int32_t biases;
 };
 
-/* Starts zeroed, but for `seed`. */
-struct model_worker {
-    uint64_t seed;
-    int32_t nan_odds; /* one position in so many has no finite logits; 0 is none */
+struct model_store {
     struct model_row {
         int32_t token, next; /* the second as the MTP layer has read it */
     } cache[MODEL_PAGES][PAGE_TOKENS];
+    struct model_slot points[MODEL_POINTS];
+};
+
+/* Starts zeroed. */
+struct model_worker {
+    uint64_t seed;
+    int32_t nan_odds;                /* one position in so many has no finite logits; 0 is none */
+    struct model_store store, donor; /* the second is another rank's, which can be sent */
     struct model_slot slots[MODEL_SLOTS], snapshots[MODEL_SNAPSHOTS];
 };
 

@@ -83,6 +83,10 @@ static void on_event(void *owner, const struct sequence_event *event) {
         client->spent = true;
         close_client(client);
         break;
+    case SEQUENCE_FATAL:
+        client->fatal = true;
+        close_client(client);
+        break;
     case SEQUENCE_BROKEN:
         assert_true(isnan(logprob));
         client->broken = true;
@@ -131,6 +135,30 @@ void world_commit(struct world *world) {
     scheduler_commit(world->scheduler, &world->results[0]);
     step_result_free(&world->results[0]);
     memmove(world->results, world->results + 1, --world->in_flight * sizeof *world->results);
+}
+
+void world_recover(struct world *world, struct inheritance inheritance, int32_t pages) {
+    struct model_worker *worker = &world->worker;
+    bool was_sending = scheduler_is_sending(world->scheduler);
+    for (; world->in_flight > 0; world->in_flight--)
+        step_result_free(&world->results[world->in_flight - 1]);
+    scheduler_interrupt(world->scheduler);
+    memset(worker->slots, 0, sizeof worker->slots);
+    memset(worker->snapshots, 0, sizeof worker->snapshots);
+    if (was_sending)
+        worker->store = worker->donor;
+
+    int32_t *moves = NULL, count = scheduler_resize_pool(world->scheduler, pages, &moves);
+    for (const int32_t *move = moves; move < moves + 2L * count; move += 2)
+        memcpy(worker->store.cache[move[1]], worker->store.cache[move[0]],
+               sizeof *worker->store.cache);
+    free(moves);
+    memset(worker->store.cache + pages, 0, (MODEL_PAGES - pages) * sizeof *worker->store.cache);
+    worker->donor = worker->store;
+    if (!inheritance.kept || inheritance.donor != NO_DONOR)
+        memset(&worker->store, 0, sizeof worker->store);
+    world->config.pages = pages;
+    scheduler_resume(world->scheduler, &world->config, inheritance);
 }
 
 void world_run(struct world *world, const struct client *client) {

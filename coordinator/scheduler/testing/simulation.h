@@ -15,7 +15,7 @@ struct client {
     int32_t *prompt; /* the spec's, which is freed when it closes */
     int32_t text[MODEL_CONTEXT], scored, generated, cached;
     int32_t stop_after; /* tokens, on which it cancels from inside the event */
-    bool spent, broken;
+    bool spent, broken, fatal;
     int64_t first_token_us, last_token_us, longest_gap_us;
 };
 
@@ -45,6 +45,10 @@ const struct step_plan *world_plan(struct world *world);
 
 /* Delivers the oldest result, if there is one. */
 void world_commit(struct world *world);
+
+/* Loses the steps in flight, the slots and the snapshots, and goes on with a pool of `pages`. With
+ * a donor, the worker is a newcomer. */
+void world_recover(struct world *world, struct inheritance inheritance, int32_t pages);
 
 /* Until the client is closed, or with NULL, until all are and no step is in flight. */
 void world_run(struct world *world, const struct client *client);

@@ -1,0 +1,302 @@
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "coordinator/group/phases.h"
+
+enum {
+    PROGRESS_NOTE_MS = 2000,
+    RETRY_MS = 1000, /* the least wait for missing ranks, after an attempt has failed */
+    /* A worker that keeps failing to join a smaller group may interrupt it less and less often. */
+    LEAST_GROW_WAIT_MS = 1000,
+    MOST_GROW_WAIT_MS = 10 * 60 * 1000,
+};
+
+void gather_workers(struct membership *group) {
+    int64_t wait_ms = group->config.remote ? NO_DEADLINE : STALL_MS;
+    group->epoch++;
+    group->count = 0;
+    flights_reset(&group->flights);
+    if (group->was_ready)
+        wait_ms = MAX(group->config.rejoin_wait_ms, group->attempts > 1 ? RETRY_MS : 0);
+    enter_phase(group, GROUP_GATHERING, wait_ms);
+}
+
+void drop_candidate(struct membership *group, int32_t seat) {
+    const struct hello *hello = &group->members[seat].hello;
+    group_note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
+    group->io.dismiss(group->io.context, hello->pid);
+    group->members[seat] = group->members[--group->count];
+}
+
+/* The same nodes get the same ranks, whatever order they start in. */
+static int compare_members(const void *left, const void *right) {
+    const struct hello *a = &((const struct member *)left)->hello;
+    const struct hello *b = &((const struct member *)right)->hello;
+    int order = strverscmp(a->host, b->host);
+    return order != 0 ? order : (a->pid > b->pid) - (a->pid < b->pid);
+}
+
+bool membership_shares_device(const struct membership *group) {
+    for (int32_t a = 0; a < group->count; a++)
+        for (int32_t b = 0; b < a; b++)
+            if (strcmp(group->members[a].hello.memory_id, group->members[b].hello.memory_id) == 0)
+                return group->members[a].hello.device == DEVICE_CUDA;
+    return false;
+}
+
+/* A worker that still holds a rank's weights gets that rank. */
+static void order_members(struct membership *group) {
+    struct member sorted[MAX_RANKS];
+    bool placed[MAX_RANKS] = {false}, taken[MAX_RANKS] = {false};
+    memcpy(sorted, group->members, sizeof sorted);
+    qsort(sorted, (size_t)group->count, sizeof *sorted, compare_members);
+    for (int32_t i = 0; i < group->count; i++) {
+        int32_t rank = sorted[i].hello.last_rank;
+        if (sorted[i].hello.last_ranks != group->count || rank < 0 || rank >= group->count ||
+            taken[rank])
+            continue;
+        group->members[rank] = sorted[i];
+        placed[i] = taken[rank] = true;
+    }
+    for (int32_t i = 0, rank = 0; i < group->count; i++) {
+        if (placed[i])
+            continue;
+        while (taken[rank])
+            rank++;
+        group->members[rank++] = sorted[i];
+    }
+}
+
+/* Timing writes over the cache, so only the first group is timed. */
+void send_assignment(struct membership *group, int32_t rank) {
+    struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
+    message.assignment.rank = rank;
+    message.assignment.ranks = group->count;
+    message.assignment.shares_device = membership_shares_device(group);
+    message.assignment.times_splits &= !group->was_ready;
+    deliver(group, rank, message);
+}
+
+static void assign_ranks(struct membership *group) {
+    order_members(group);
+    enter_phase(group, GROUP_OFFERING, STALL_MS);
+    for (int32_t rank = 0; rank < group->count && group->phase == GROUP_OFFERING; rank++)
+        send_assignment(group, rank);
+}
+
+void become_unavailable(struct membership *group) {
+    if (group->unavailable)
+        return;
+    group->unavailable = true;
+    group_note(group, "requests are refused until the group is back: %s", group->cause.message);
+    group->listener.unavailable(group->listener.context);
+}
+
+void end_the_wait(struct membership *group) {
+    for (int32_t i = 0; i < group->former_count; i++)
+        if (!group->former[i].blamed && group->now_ms - group->phase_began_ms <= SILENCE_MS)
+            return; /* a survivor is still leaving the last epoch */
+    if (group->count >= group->least_ranks) {
+        assign_ranks(group);
+        return;
+    }
+    group->awaited_ranks = group->least_ranks;
+    group->deadline_ms = NO_DEADLINE;
+    become_unavailable(group);
+}
+
+bool is_new_stranger(struct membership *group, const struct peer_id *peer) {
+    bool is_new = !peer_id_equal(peer, &group->last_stranger);
+    group->last_stranger = *peer;
+    return is_new;
+}
+
+static void grow_for(struct membership *group, const struct hello *hello) {
+    if ((group->phase != GROUP_IDLE && group->phase != GROUP_STEPPING) ||
+        group->now_ms < group->grow_at_ms)
+        return;
+    group->grow_wait_ms = MIN(MAX(2 * group->grow_wait_ms, LEAST_GROW_WAIT_MS), MOST_GROW_WAIT_MS);
+    group->awaited_ranks = group->count + 1;
+    break_up(group, status_error(STATUS_ABORTED, "the group grows by the worker on %s (pid %d)",
+                                 hello->host, hello->pid));
+}
+
+void consider(struct membership *group, const struct peer_id *peer, const struct hello *hello) {
+    int32_t ranks = group->config.assignment.ranks;
+    const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
+    struct status status = check_admission(&group->config.admission,
+                                           group->was_ready ? &group->founder : member, hello);
+    /* A rank that is about to be found dead may be the very one that has been started again. */
+    if (!failed(status) && group->count == ranks && group->phase != GROUP_FAILING)
+        status = status_error(STATUS_EXHAUSTED,
+                              "the worker is surplus: the group is full at --tp %d", ranks);
+    if (failed(status)) {
+        struct message refusal = {.kind = MESSAGE_REFUSE, .cause = status};
+        group->io.send(group->io.context, peer, &refusal);
+        if (is_new_stranger(group, peer))
+            group_note(group, "refused a worker on %s (pid %d): %s", hello->host, hello->pid,
+                       status.message);
+        return;
+    }
+    if (group->phase != GROUP_GATHERING)
+        grow_for(group, hello);
+    if (group->phase != GROUP_GATHERING)
+        return;
+    group->members[group->count++] =
+        (struct member){.peer = *peer, .hello = *hello, .heard_ms = group->now_ms};
+    if (group->config.remote)
+        group_note(group, "a worker on %s (pid %d, %s) has joined: %d of %d", hello->host,
+                   hello->pid, hello->device_name, group->count, ranks);
+    if (group->count >= group->awaited_ranks)
+        assign_ranks(group);
+}
+
+int32_t membership_keepers(const struct membership *group) {
+    int32_t keepers = 0;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        for (int32_t i = 0; i < group->keeper_count; i++)
+            keepers |= peer_id_equal(&group->members[rank].peer, &group->keepers[i]) << rank;
+    return keepers;
+}
+
+static void set_keepers(struct membership *group, int32_t ranks) {
+    group->keeper_count = 0;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        if (ranks >> rank & 1)
+            group->keepers[group->keeper_count++] = group->members[rank].peer;
+}
+
+void membership_note_shared(struct membership *group) {
+    set_keepers(group, (1 << group->count) - 1);
+}
+
+/* A keeper that missed the last START, or failed in it, no longer has the pool as it is now. */
+static int32_t current_keepers(const struct membership *group) {
+    int32_t keepers = membership_keepers(group);
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        const struct offer *offer = &group->members[rank].offer;
+        if (offer->held_pages != group->memory.pages || offer->held_points != group->memory.points)
+            keepers &= ~(1 << rank);
+    }
+    return keepers;
+}
+
+/* In order of preference: the plan as it was, one that keeps the recovery points, and any. */
+static struct status plan_epoch(struct membership *group, int32_t *keepers) {
+    const struct membership_config *config = &group->config;
+    struct memory_demand demand = {.ranks = group->count,
+                                   .slots = config->assignment.slots,
+                                   .context = config->assignment.context,
+                                   .context_is_firm = config->context_is_firm && !group->was_ready,
+                                   .most_snapshots = config->most_snapshots,
+                                   .most_pages = config->most_pages,
+                                   .most_points = group->memory.points,
+                                   .points_are_firm = true};
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        demand.hellos[rank] = &group->members[rank].hello;
+        demand.offers[rank] = &group->members[rank].offer;
+    }
+    *keepers = current_keepers(group);
+    if (group->planned_ranks == group->count && plan_fits(&demand, &group->memory))
+        return status_ok();
+    struct memory_plan plan;
+    if (*keepers == 0 || failed(plan_memory(&demand, &plan))) {
+        *keepers = 0;
+        demand.most_points = config->most_points;
+        demand.points_are_firm = false;
+        TRY(plan_memory(&demand, &plan));
+    }
+    group->memory = plan;
+    group->planned_ranks = group->count;
+    return status_ok();
+}
+
+static void send_start(struct membership *group) {
+    struct message message = {.kind = MESSAGE_START,
+                              .start = {.pages = group->memory.pages,
+                                        .ranks = group->count,
+                                        .snapshots = group->memory.snapshots,
+                                        .points = group->memory.points,
+                                        .keepers = membership_keepers(group)}};
+    struct start *start = &message.start;
+    if (start->keepers != 0)
+        start->move_count =
+            group->listener.resize(group->listener.context, start->pages, &start->moves);
+    for (int32_t rank = 0; rank < group->count; rank++)
+        start->addresses[rank] = group->members[rank].offer.address;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        if (group->fault_ranks >> rank & 1)
+            deliver(group, rank, (struct message){MESSAGE_FAULT, .fault = group->faults[rank]});
+    group->fault_ranks = 0;
+    broadcast(group, message);
+    free(start->moves);
+}
+
+void take_offer(struct membership *group, int32_t rank, const struct offer *offer) {
+    group->members[rank].offer = *offer;
+    if (!count_answer(group, rank))
+        return;
+    int32_t keepers, context = group->config.assignment.context;
+    struct status status = plan_epoch(group, &keepers);
+    if (failed(status)) {
+        group->least_ranks = MIN(group->count + 1, group->config.assignment.ranks);
+        group->awaited_ranks =
+            group->count < group->least_ranks ? group->least_ranks : MAX_RANKS + 1;
+        break_up(group, status);
+        if (group->phase != GROUP_ENDED)
+            become_unavailable(group);
+        return;
+    }
+    set_keepers(group, keepers);
+    if (group->memory.context < context)
+        group_note(group, "the context is lowered from %d tokens to the %d that fit in memory",
+                   context, group->memory.context);
+    uint64_t weight_bytes = 0;
+    for (const struct member *member = group->members; member < group->members + group->count;
+         member++)
+        weight_bytes += member->offer.weight_bytes;
+    group_note(group, "loading %s of weights on %d %s %s", spell_size(weight_bytes).text,
+               group->count, device_kind_name(group->members[0].hello.device),
+               group->count > 1 ? "ranks" : "rank");
+    group->progress_noted_ms = group->now_ms;
+    enter_phase(group, GROUP_LOADING, STALL_MS);
+    send_start(group);
+}
+
+void take_progress(struct membership *group, int32_t rank, struct progress progress) {
+    if (progress.done_bytes > group->members[rank].progress.done_bytes)
+        group->deadline_ms = group->now_ms + STALL_MS;
+    group->members[rank].progress = progress;
+    if (group->now_ms - group->progress_noted_ms < PROGRESS_NOTE_MS)
+        return;
+    group->progress_noted_ms = group->now_ms;
+    double done = 0;
+    for (int32_t other = 0; other < group->count; other++) {
+        const struct progress *part = &group->members[other].progress;
+        done += part->total_bytes > 0 ? (double)part->done_bytes / (double)part->total_bytes : 0;
+    }
+    group_note(group, "loading: %.0f%%", 100 * done / group->count);
+}
+
+void take_ready(struct membership *group, int32_t rank, const struct ready *ready) {
+    group->members[rank].ready = *ready;
+    group->members[rank].loaded = true;
+    if (!count_answer(group, rank))
+        return;
+    if (!group->was_ready) {
+        group->founder = group->members[0].hello;
+        group->founded_epoch = group->epoch;
+    }
+    if (group->count >= group->awaited_ranks)
+        group->grow_wait_ms = 0;
+    group->grow_at_ms = group->now_ms + group->grow_wait_ms;
+    group->awaited_ranks = group->count;
+    group->least_ranks = 1;
+    group->attempts = 0;
+    group->was_ready = true;
+    group->unavailable = false;
+    group->cause = status_ok();
+    enter_phase(group, GROUP_IDLE, NO_DEADLINE);
+    group->listener.ready(group->listener.context);
+}

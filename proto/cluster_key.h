@@ -1,0 +1,20 @@
+/* The secret that a cluster's coordinator and workers share: one CURVE key pair, for both ends. */
+#ifndef PROTO_CLUSTER_KEY_H
+#define PROTO_CLUSTER_KEY_H
+
+#include "proto/status.h"
+
+enum { KEY_TEXT_BYTES = 41 };
+
+/* In Z85. With empty texts, there is no key. */
+struct cluster_key {
+    char secret[KEY_TEXT_BYTES], public[KEY_TEXT_BYTES];
+};
+
+/* Writes a new key to a new file that only its owner can read. */
+struct status cluster_key_create(const char *path);
+
+/* `path` may be NULL if the control channel's `endpoint` is on loopback. */
+struct status cluster_key_read(const char *path, const char *endpoint, struct cluster_key *key);
+
+#endif

@@ -1,0 +1,149 @@
+"""A reply goes on, bit for bit, when a rank is lost."""
+
+import contextlib
+import os
+import random
+import signal
+from functools import partial
+
+import pytest
+
+from tests.support.completions import Generation, generate, metrics
+from tests.support.scripted import (
+    ScriptedWorker,
+    control_endpoint,
+    fitting_hello,
+    remote_worker,
+    result,
+)
+from tests.support.server import REQUEST_SECONDS, Server, wait_until
+
+INTERVAL, CHUNK = 64, 32
+FLAGS = {"context": 512, "chunk": CHUNK, "recovery_interval": INTERVAL, "expert_form": "streamed"}
+ANY_PORT = "tcp://127.0.0.1:0"
+PROMPT = random.Random(0).choices(range(3000), k=230)
+SAMPLING = {"temperature": 0.8, "seed": 3, "frequency_penalty": 0.5, "logit_bias": {"11": 2}}
+NEW_TOKENS = 90
+
+
+@pytest.fixture(scope="module")
+def expected(install, device):
+    with Server(install, device=device, drafts=0, **FLAGS) as server:
+        return generate(server, PROMPT, NEW_TOKENS, **SAMPLING)
+
+
+def reply_through(server, faults):
+    """Streams the reply, and calls `faults[n]` once n tokens have come."""
+    request = {"prompt": PROMPT, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": 0}
+    reply = Generation([], [])
+    for event in server.stream("/v1/completions", request | SAMPLING | {"return_token_ids": True}):
+        assert "error" not in event, event
+        reply.token_ids.extend(event["choices"][0]["token_ids"])
+        reply.logprobs.extend(event["choices"][0]["logprobs"]["token_logprobs"])
+        faults.pop(len(reply.token_ids), lambda: None)()
+    assert not faults
+    return reply
+
+
+def ranks_of(server):
+    health = server.get("/health").json()
+    return len(health["ranks"]) if health["status"] == "ok" else 0
+
+
+def test_a_killed_local_worker_is_restarted_and_only_an_interval_is_replayed(
+    install, device, expected
+):
+    with Server(install, device=device, tp=3, **FLAGS) as server:
+        pids = server.worker_pids
+        assert reply_through(server, {5: lambda: os.kill(pids[0], signal.SIGKILL)}) == expected
+        server.wait_for_log(rf"recovering.*: rank 0 \(.*, pid {pids[0]}\)")
+        assert server.worker_pids[1:] == pids[1:]
+        counts = metrics(server)
+        assert counts["recoveries_total"] == 1
+        assert counts["replayed_tokens_total"] <= INTERVAL + CHUNK
+
+        # A later step shows that the point at the reply's end has been gathered. Then the newcomer
+        # alone has the history, and only if it was sent it.
+        generate(server, [5], 1)
+        for pid in pids[1:]:
+            os.kill(pid, signal.SIGKILL)
+        server.wait_for_log(r"(?s)recovered.*recovered.*the recovery points")
+        turn = {"prompt": PROMPT + expected.token_ids[:-1], "max_tokens": 1, "logprobs": 20}
+        answer = server.post_ok("/v1/completions", turn | {"temperature": 0})
+        fresh = server.post_ok("/v1/completions", turn | {"temperature": 0, "cache_prompt": False})
+        assert answer["choices"] == fresh["choices"]
+        cached = answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+        assert cached >= len(turn["prompt"]) - INTERVAL // 4
+
+
+def test_a_frozen_worker_is_named_and_replaced(install, device, expected):
+    with Server(install, device=device, tp=2, **FLAGS) as server:
+        pid = server.worker_pids[1]
+        assert reply_through(server, {5: lambda: os.kill(pid, signal.SIGSTOP)}) == expected
+        server.wait_for_log(rf"recovering.*: rank 1 \(.*, pid {pid}\) has been silent")
+        assert pid not in server.worker_pids
+
+
+def test_survivors_take_new_slices_and_the_group_grows_back(install, device, expected):
+    flags = {"listen": ANY_PORT, "tp": 3, "rejoin_wait": 0, **FLAGS}
+    with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
+
+        def start_worker():
+            worker = remote_worker(install, control_endpoint(server), device=device)
+            return stack.enter_context(worker)
+
+        workers = [start_worker() for _ in range(3)]
+        server.wait_until_healthy()
+        assert reply_through(server, {5: workers[0].kill, 45: workers[2].kill}) == expected
+        assert wait_until(lambda: ranks_of(server) == 1, REQUEST_SECONDS)
+        assert metrics(server)["replayed_tokens_total"] <= 2 * (INTERVAL + CHUNK)
+        start_worker(), start_worker()
+        assert wait_until(lambda: ranks_of(server) == 3, REQUEST_SECONDS)
+        assert reply_through(server, {}) == expected
+        assert "empty cache" not in server.log
+
+
+def share_of_8_gib(available_gib, assignment):
+    """An offer whose pages take 1 GiB each."""
+    sizes = {"weight_bytes": (8 << 30) // assignment["ranks"], "page_bytes": 1 << 30}
+    return sizes | {"available_bytes": available_gib << 30}
+
+
+@contextlib.contextmanager
+def losing_a_rank(install, available_gib, prompt_tokens):
+    """Yields the server, the rest of a stream that has lost rank 1, and a way to start another."""
+    flags = {"listen": ANY_PORT, "tp": 2, "rejoin_wait": 0, "context": 1024, "drafts": 0}
+    with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
+        endpoint = control_endpoint(server)
+        hello, offer = fitting_hello(endpoint), partial(share_of_8_gib, available_gib)
+
+        def worker(pid, script=result):
+            return ScriptedWorker(
+                endpoint, hello | {"pid": pid, "memory_id": str(pid)}, script, offer
+            )
+
+        stack.enter_context(worker(1))
+        with worker(2, lambda plan: result(plan) if plan["step"] == 1 else None):
+            server.wait_until_healthy()
+            stream = server.stream("/v1/completions", {"prompt": [5] * prompt_tokens})
+            next(stream)
+        yield server, stream, lambda: stack.enter_context(worker(3))
+
+
+def test_service_stops_while_the_model_does_not_fit_and_then_resumes(install):
+    with losing_a_rank(install, 8, 1) as (server, stream, bring_back):
+        assert "does not fit" in next(stream)["error"]["message"]
+        health = server.get("/health")
+        assert (health.status, health.json()["status"]) == (503, "unavailable")
+        assert server.post("/v1/completions", {"prompt": [5]}).status == 503
+        bring_back()
+        server.wait_until_healthy()
+        assert generate(server, [5], 3).token_ids == [7] * 3
+
+
+def test_a_reply_that_outgrows_the_survivors_ends_with_an_error(install):
+    with losing_a_rank(install, 9, 250) as (server, stream, _):
+        events = [next(stream) for _ in range(6)]
+        assert all(event["choices"][0]["finish_reason"] is None for event in events[:-1])
+        assert "a context of only 256 tokens" in events[-1]["error"]["message"]
+        assert server.get("/health").status == 200
