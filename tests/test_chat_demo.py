@@ -1,6 +1,8 @@
 """The chat APIs on real workers, with drafts and the prefix cache at work."""
 
+import os
 import re
+import signal
 
 import pytest
 
@@ -95,3 +97,19 @@ def test_tool_choice_binds_the_model(server):
     body["messages"].append({"role": "user", "content": "And in Paris?"})
     (reply,) = server.post_ok(CHAT.route, body | CHAT.no_call | {"max_tokens": 60})["choices"]
     assert opening[0] not in reply["token_ids"]
+
+
+def test_a_chat_outlives_a_rank_and_the_status_says_so(install, server):
+    body = CHAT.body(STORY, seed=1, max_tokens=60, ignore_eos=True, reasoning_effort="none")
+    with Server(install, device="cpu", tp=2, context=1024) as pair:
+        assert pair.get("/status").json()["recoveries"] == []
+        victim = pair.worker_pids[1]
+        chunks = pair.stream(CHAT.route, body | CHAT.stream_fields)
+        first = next(chunks)
+        os.kill(victim, signal.SIGKILL)
+        reply = CHAT.join([first, *chunks, "[DONE]"])
+        pair.post_ok(CHAT.route, body | {"max_tokens": 1})
+        (recovery,) = pair.get("/status").json()["recoveries"]
+    assert CHAT.read(reply) == CHAT.read(server.post_ok(CHAT.route, body))
+    assert str(victim) in recovery["cause"]
+    assert recovery["ranks"] == 2 and recovery["took_ms"] >= 0

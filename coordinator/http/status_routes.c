@@ -3,6 +3,7 @@
 
 #include "coordinator/http/route.h"
 #include "coordinator/json/json_text.h"
+#include "proto/clock.h"
 #include "proto/version.h"
 
 enum { MAX_SHOWN_STREAMS = MAX_SLOTS + MAX_QUEUED_REQUESTS };
@@ -61,6 +62,23 @@ static void put_streams(struct buffer *out, const struct engine *engine) {
     put_items(out, &list);
 }
 
+static void put_recoveries(struct buffer *out, const struct engine_report *report) {
+    uint64_t count = report->counters.recoveries;
+    struct buffer list = {0};
+    for (uint64_t back = 1; back <= count && back <= REMEMBERED_RECOVERIES; back++) {
+        const struct recovery *recovery =
+            &report->recoveries[(count - back) % REMEMBERED_RECOVERIES];
+        put_json(next_item(&list), "{'cause':%s,'age_s':%ld,", recovery->cause.message,
+                 (monotonic_ms() - recovery->began_ms) / 1000);
+        if (recovery->ended_ms != 0)
+            put_json(&list, "'took_ms':%ld,'ranks':%d}", recovery->ended_ms - recovery->began_ms,
+                     recovery->ranks);
+        else
+            put_json(&list, "'took_ms':null,'ranks':null}");
+    }
+    put_items(out, &list);
+}
+
 static void answer_status(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
     struct engine_report report = engine_report(api->engine);
@@ -72,6 +90,8 @@ static void answer_status(const struct api *api, struct exchange *exchange, void
              ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d,'pages_cached':%d},'streams':",
              PAGE_TOKENS, report.load.pages, report.load.pages_used, report.load.pages_cached);
     put_streams(&body, api->engine);
+    put_json(&body, ",'recoveries':");
+    put_recoveries(&body, &report);
     put_json(&body, "}");
     exchange_reply_json(exchange, HTTP_OK, &body);
 }
