@@ -52,9 +52,8 @@ PORTABLE float bf16_value(uint16_t bits) {
 /* To nearest, ties to even. */
 PORTABLE uint16_t bf16_round(float value) {
     uint32_t bits = float_bits(value);
-    if ((bits & 0x7FFFFFFF) > 0x7F800000)
-        return 0x7FFF;
-    return (uint16_t)((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+    uint32_t rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+    return (uint16_t)((bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFF : rounded);
 }
 
 PORTABLE float f16_value(uint16_t bits) {

@@ -112,6 +112,12 @@ __device__ inline float fast_inverse(float x) {
     return inverse;
 }
 
+/* To about one part in 2,000. */
+__device__ inline float fast_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 __device__ inline float sigmoid(float x) {
     return fast_inverse(1 + fast_exp2(-LOG2_E * x));
 }

@@ -30,17 +30,18 @@ class output_rows {
             outputs[i] = load16(&chunk.values[first + 2 * i][column]);
     }
 
+    /* sigmoid(x) is (1 + tanh(x / 2)) / 2. */
     template <delta_rule RULE>
     __device__ void write(const octet &weights) const {
 #pragma unroll
         for (int i = 0; i < ROWS / 2; i++) {
             octet o = unpack(outputs[i]), gate = unpack(gates[i]);
-            float scale =
-                rsqrtf(warp_reduce<16>(add_squares(0, o)) * (1.0F / KDA_DIM) + task.args.norm_eps);
+            float scale = 0.5F * rsqrtf(warp_reduce<16>(add_squares(0, o)) * (1.0F / KDA_DIM) +
+                                        task.args.norm_eps);
 #pragma unroll
             for (int c = 0; c < 8; c++)
-                o[c] *= scale * weights[c] *
-                        (RULE == RULE_KDA ? sigmoid(gate[c]) : gate[c] * sigmoid(gate[c]));
+                o[c] *= (RULE == RULE_KDA ? scale : scale * gate[c]) *
+                        fmaf(fast_tanh(0.5F * gate[c]), weights[c], weights[c]);
             if (real(i))
                 store16(static_cast<bf16 *>(task.args.output) + offset(i), pack(o));
         }
@@ -49,16 +50,17 @@ class output_rows {
   private:
     const delta_task &task;
     const int first, in_span, column = lane_index() % 16 * 8;
+    const int width = task.args.heads * KDA_DIM;
+    const ptrdiff_t origin =
+        kept(ptrdiff_t(task.s.first_row + in_span) * width + task.head * KDA_DIM + column);
     uint4 gates[ROWS / 2], outputs[ROWS / 2];
 
     __device__ bool real(int i) const {
         return unsigned(in_span + 2 * i) < unsigned(task.s.rows);
     }
 
-    __device__ size_t offset(int i) const {
-        return (size_t(task.s.first_row + in_span + 2 * i) * task.args.heads + task.head) *
-                   KDA_DIM +
-               column;
+    __device__ ptrdiff_t offset(int i) const {
+        return origin + 2 * i * width;
     }
 };
 
@@ -159,7 +161,6 @@ __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
         return shared.ring[cursor.slot];
     };
     state_rows().scan(task, acquire, [&] {
-        fence_before_bulk();
         shared.scanned[cursor.slot].warp_arrive();
         cursor.advance();
     });
@@ -175,6 +176,7 @@ __device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
             tell_team(shared.sent, chunk);
         shared.scanned[chunk % SLOTS].await(chunk / SLOTS % 2);
         rows.read(shared.ring[chunk % SLOTS]);
+        fence_before_bulk();
         __syncwarp();
         if (lane_index() == 0)
             tell_team(shared.room, chunk + SLOTS);

@@ -77,18 +77,19 @@ class connection {
     /* The Sinkhorn rounds take as long as a read from memory. For a few rows they run under the
      * kernel before, and for many under the streams' loads. */
     __device__ void run() {
+        float2 logits = merge_logits(2 * warp);
         open_signals();
         bool early = gridDim.y <= 4;
         if (early) {
             if (job.fn && holds_columns && lane_index() < HC_STREAMS)
                 prefetch_to_l2(fn_block(lane_index(), 0), SLABS * packed_bf16::BYTES);
-            find_merges();
+            find_merges(logits);
         }
         await_inputs();
         load();
         if (!early) {
             prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
-            find_merges();
+            find_merges(logits);
         }
         __syncthreads();
         merge();
@@ -96,7 +97,10 @@ class connection {
             multiply();
         cluster_wait();
         if (job.fn)
-            share_sums();
+            send_sums();
+        store_streams();
+        if (job.fn)
+            store_logits();
         if (holds_columns)
             draw();
         shared.drawn.await(0);
@@ -107,6 +111,7 @@ class connection {
     storage &shared = shared_as<storage>();
     const int warp = uniform_warp_index(), warps = blockDim.x / WARP;
     const int segment = blockIdx.x * warps + warp, segments = job.hidden / SEGMENT;
+    const int merged_rows = job.first ? 0 : min(ROWS, job.rows - int(blockIdx.y) * ROWS);
     const bool holds_columns = segment < segments;
     const size_t row = blockIdx.y * ROWS + lane_g();
     const bool real = holds_columns && row < size_t(job.rows);
@@ -133,20 +138,25 @@ class connection {
         cluster_arrive();
     }
 
-    /* Half a warp a row. */
-    __device__ void find_merges() {
-        int rows = job.first ? 0 : min(ROWS, job.rows - int(blockIdx.y) * ROWS),
-            entry = lane_index() % 16;
-        for (int pair = 2 * warp; pair < rows; pair += 2 * warps) {
-            int r = min(pair + lane_index() / 16, rows - 1);
-            const hyper_merge &logits = job.merges[blockIdx.y * ROWS + r];
-            float post = __ldcg(&logits.post[entry % HC_STREAMS]);
-            float mix =
-                sinkhorn(__ldcg(&logits.mix[0][0] + entry), job.sinkhorn_rounds, job.hc_eps);
+    /* Half a warp a row, and its lanes' entries of `post` and `mix`. */
+    __device__ float2 merge_logits(int pair) const {
+        int r = pair + lane_index() / 16;
+        if (r >= merged_rows)
+            return {};
+        const hyper_merge &logits = job.merges[blockIdx.y * ROWS + r];
+        return {__ldcg(&logits.post[lane_index() % HC_STREAMS]),
+                __ldcg(&logits.mix[0][0] + lane_index() % 16)};
+    }
+
+    /* From the logits of the warp's first pair of rows. */
+    __device__ void find_merges(float2 logits) {
+        for (int pair = 2 * warp, entry = lane_index() % 16; pair < merged_rows;
+             logits = merge_logits(pair += 2 * warps)) {
             hyper_merge &merge = shared.merges[pair + lane_index() / 16];
-            merge.mix[entry / HC_STREAMS][entry % HC_STREAMS] = mix;
+            merge.mix[entry / HC_STREAMS][entry % HC_STREAMS] =
+                sinkhorn(logits.y, job.sinkhorn_rounds, job.hc_eps);
             if (entry < HC_STREAMS)
-                merge.post[entry] = 2 * sigmoid(post);
+                merge.post[entry] = 2 * sigmoid(logits.x);
         }
     }
 
@@ -175,14 +185,17 @@ class connection {
     }
 
     __device__ void merge() {
-        if (!real)
-            return;
-        if (!job.first) {
+        if (real && !job.first) {
             hyper_merge merge = shared.merges[lane_g()];
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
                 merge_group(groups[slab], merge);
         }
+    }
+
+    __device__ void store_streams() const {
+        if (!real)
+            return;
 #pragma unroll
         for (int i = 0; i < HC_STREAMS; i++)
 #pragma unroll
@@ -217,7 +230,7 @@ class connection {
 
     /* Every block needs each row's `pre` logits. The rest of row r go to block r, which stores
      * them. */
-    __device__ void share_sums() {
+    __device__ void send_sums() {
         __syncthreads();
         int busy_warps = min(warps, segments - int(blockIdx.x) * warps);
         for (int at = threadIdx.x; at < ROWS * SUMS; at += blockDim.x) {
@@ -232,6 +245,9 @@ class connection {
                 for (int block = 0; block < BLOCKS; block++)
                     shared.summed.send(block, to, sum);
         }
+    }
+
+    __device__ void store_logits() {
         shared.summed.await(0);
         if (int next = blockIdx.y * ROWS + blockIdx.x;
             next < job.rows && warp == warps - 1 && lane_index() < MERGE_LOGITS)

@@ -1,6 +1,10 @@
 /* A warp keeps one page of pool keys in registers, as four A operands, while the thread block
- * streams rows' queries past it through shared memory. An MMA's columns are two heads of four rows,
- * so a lane adds one row's heads in ascending order, for eight neighbouring pools. */
+ * streams rows' queries past it through shared memory. An MMA's columns are two heads of four rows.
+ *
+ * The sum over heads is an MMA chain too, four heads a step and ascending, since float32 arithmetic
+ * would take a quarter of the tensor core's time. Its operands are float16: the matches after relu,
+ * and each head weight as a rounded part and a remainder, in two columns that are zero for other
+ * rows. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pipeline.cuh"
 
@@ -10,14 +14,17 @@ constexpr int WARPS = 8, THREADS = WARPS * WARP, BLOCK_POOLS = WARPS * PAGE_POOL
 constexpr int STAGES = 3, STAGE_ROWS = 4, MAX_BLOCK_ROWS = 512;
 constexpr int TILES = PAGE_POOLS / 16, PIECES = INDEX_DIM / 8, STEPS = INDEX_DIM / 16;
 
+constexpr float REMAINDER_SCALE = 2048; /* keeps it out of the subnormals */
+
 struct scores_job : scores_args {
-    int block_rows;
+    int block_rows, multiprocessors;
 };
 
 struct stage {
     /* Odd heads swap each two groups of four pieces, against bank conflicts. */
     uint4 queries[STAGE_ROWS][INDEX_HEADS][PIECES];
-    float head_weights[STAGE_ROWS][INDEX_HEADS + 4];
+    /* Pairs of heads, by column of the sum; then zeros. */
+    uint32_t head_weights[2 * STAGE_ROWS + 1][INDEX_HEADS / 2 + 4];
 };
 
 using page_keys = uint4[TILES][STEPS];
@@ -39,49 +46,72 @@ __device__ void load_page(page_keys &keys, const uint4 *page) {
         }
 }
 
-/* Rows from `end` on are left as they are. */
-__device__ void fetch(stage &to, const scores_job &job, int first, int end) {
+/* Starts copying the queries, and gives the thread's pair of head weights, for store_weights().
+ * Rows from `end` on are zeros. */
+__device__ float2 fetch(stage &to, const scores_job &job, int first, int end) {
     auto *from = static_cast<const uint4 *>(job.queries) + size_t(first) * INDEX_HEADS * PIECES +
                  threadIdx.x;
     uint4 *place = to.queries[0][0] + (threadIdx.x ^ threadIdx.x / PIECES % 2 * 4);
 #pragma unroll
     for (int at = 0; at < STAGE_ROWS * INDEX_HEADS * PIECES; at += THREADS)
-        copy_async_if(first + at / (INDEX_HEADS * PIECES) < end, place + at, from + at);
-    int r = threadIdx.x / (INDEX_HEADS / 4);
-    copy_async_if(r < min(STAGE_ROWS, end - first),
-                  &to.head_weights[r % STAGE_ROWS][4 * threadIdx.x % INDEX_HEADS],
-                  job.head_weights + size_t(first) * INDEX_HEADS + 4 * threadIdx.x);
+        copy_async(place + at, from + at, first + at / (INDEX_HEADS * PIECES) < end);
     commit_copies();
+    if (int(threadIdx.x) >= min(STAGE_ROWS, end - first) * INDEX_HEADS / 2)
+        return {};
+    return reinterpret_cast<const float2 *>(
+        job.head_weights)[size_t(first) * INDEX_HEADS / 2 + threadIdx.x];
+}
+
+__device__ void store_weights(stage &to, float2 weights) {
+    int r = threadIdx.x / (INDEX_HEADS / 2), pair = threadIdx.x % (INDEX_HEADS / 2);
+    if (r > STAGE_ROWS)
+        return;
+    uint32_t rounded = pack_halves(weights.x, weights.y);
+    to.head_weights[2 * r][pair] = rounded;
+    if (r < STAGE_ROWS)
+        to.head_weights[2 * r + 1][pair] =
+            pack_halves((weights.x - f16_value(rounded)) * REMAINDER_SCALE,
+                        (weights.y - f16_value(rounded >> 16)) * REMAINDER_SCALE);
+}
+
+__device__ uint32_t pack_relu(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.relu.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
 }
 
 /* The scores of row t and pools 8g on. */
 __device__ octet score_stage(const page_keys &keys, const stage &from) {
-    octet scores = {};
     const uint4 *queries = from.queries[lane_g() / 2][lane_g() % 2];
     const uint4 *halves[2] = {queries + (lane_t() ^ lane_g() % 2 * 4),
                               queries + (lane_t() ^ lane_g() % 2 * 4 ^ 4)};
-#pragma unroll 4
-    for (int head = 0; head < INDEX_HEADS; head += 2) {
-        float matches[TILES][4] = {};
+    const uint32_t *weights =
+        from.head_weights[lane_t() == lane_g() / 2 ? lane_g() : 2 * STAGE_ROWS];
+    float sums[TILES][4] = {};
+#pragma unroll 2
+    for (int head = 0; head < INDEX_HEADS; head += 4) {
+        float matches[2][TILES][4] = {};
 #pragma unroll
-        for (int j = 0; j < STEPS / 2; j++) {
-            uint4 b = halves[j % 2][head * PIECES + j / 2 * 8];
+        for (int at = 0; at < STEPS; at++) {
+            int pair = at / (STEPS / 2), j = at % (STEPS / 2);
+            uint4 b = halves[j % 2][(head + 2 * pair) * PIECES + j / 2 * 8];
 #pragma unroll
             for (int m = 0; m < TILES; m++)
-                mma(matches[m], keys[m][2 * j], b.x, b.y);
+                mma(matches[pair][m], keys[m][2 * j], b.x, b.y);
 #pragma unroll
             for (int m = 0; m < TILES; m++)
-                mma(matches[m], keys[m][2 * j + 1], b.z, b.w);
+                mma(matches[pair][m], keys[m][2 * j + 1], b.z, b.w);
         }
-        float2 weights = *reinterpret_cast<const float2 *>(&from.head_weights[lane_t()][head]);
+        uint2 b = *reinterpret_cast<const uint2 *>(weights + head / 2);
 #pragma unroll
-        for (int i = 0; i < 4 * TILES; i++)
-            scores[i / 2] =
-                fmaf(i % 2 ? weights.y : weights.x, fmaxf(matches[i / 4][i % 4], 0), scores[i / 2]);
+        for (int m = 0; m < TILES; m++)
+            mma_halves(sums[m], sums_as_operand<pack_relu>(matches[0][m], matches[1][m]), b.x, b.y);
     }
+    octet scores;
 #pragma unroll
     for (int i = 0; i < 8; i++)
-        scores[i] *= SCORE_SCALE;
+        scores[i] = fmaf(sums[i / 2][i % 2 * 2 + 1], 1 / REMAINDER_SCALE, sums[i / 2][i % 2 * 2]) *
+                    SCORE_SCALE;
     return scores;
 }
 
@@ -135,37 +165,55 @@ __device__ void score_chunk(const row_run &run) {
     if (int(blockIdx.x) * BLOCK_POOLS >= run.range.count)
         return;
     int offset = blockIdx.x * BLOCK_POOLS + uniform_warp_index() * PAGE_POOLS;
+    float2 weights[STAGES - 1];
+#pragma unroll
     for (int s = 0; s < STAGES - 1; s++)
-        fetch(stages[s], run.job, run.first + s * STAGE_ROWS, run.end);
+        weights[s] = fetch(stages[s], run.job, run.first + s * STAGE_ROWS, run.end);
     bool scoring = offset < run.range.count;
     page_keys keys;
     load_page(keys, run.page_at(scoring ? offset : 0));
+#pragma unroll
+    for (int s = 0; s < STAGES - 1; s++)
+        store_weights(stages[s], weights[s]);
+    /* Blocks start in waves, which would all wait for memory at once. */
+    int next_wave = (blockIdx.x + run.job.multiprocessors) % gridDim.x - blockIdx.x;
     for (int row = run.first, now = 0, spare = STAGES - 1; row < run.end; row += STAGE_ROWS) {
+        if ((run.end - row) / STAGE_ROWS == 3)
+            prefetch_page(run.page_at(offset + next_wave * BLOCK_POOLS));
         await_copies<STAGES - 2>();
         __syncthreads();
-        fetch(stages[spare], run.job, row + (STAGES - 1) * STAGE_ROWS, run.end);
+        float2 later = fetch(stages[spare], run.job, row + (STAGES - 1) * STAGE_ROWS, run.end);
         if (scoring)
             run.score(keys, stages[now], row, offset);
+        store_weights(stages[spare], later);
         spare = now;
         now = now + 1 == STAGES ? 0 : now + 1;
     }
+    await_copies<0>();
 }
 
-/* The rows fit one stage and stay, and each warp goes from page to page. */
+/* The rows fit one stage and stay, and each warp goes from page to page. Of the two warps on a
+ * tensor core, one starts a load later, so that they take turns.  */
 __device__ void score_window(const row_run &run) {
     stage &rows = shared_as<stage>();
-    fetch(rows, run.job, run.first, run.end);
+    float2 weights = fetch(rows, run.job, run.first, run.end);
     int offset = (uniform_warp_index() * gridDim.x + blockIdx.x) * PAGE_POOLS,
         step = gridDim.x * BLOCK_POOLS;
     const uint4 *page = run.page_at(offset), *next = run.page_at(offset + step);
-    prefetch_page(page);
+    page_keys keys;
+    bool leads = uniform_warp_index() < WARPS / 2;
+    if (leads && page)
+        load_page(keys, page);
+    else
+        prefetch_page(page);
+    store_weights(rows, weights);
     await_copies<0>();
     __syncthreads();
-    for (; page; offset += step) {
+    for (bool loaded = leads; page; offset += step, loaded = false) {
         const uint4 *after = run.page_at(offset + 2 * step);
         prefetch_page(next);
-        page_keys keys;
-        load_page(keys, page);
+        if (!loaded)
+            load_page(keys, page);
         run.score(keys, rows, run.first, offset);
         page = next;
         next = after;
@@ -205,7 +253,8 @@ int best_block_rows(int all_rows, int columns, int multiprocessors) {
 void scores_cuda(device *gpu, const scores_args *args) {
     if (args->rows == 0)
         return;
-    scores_job job = {*args, ceil_div(args->batch.rows, args->batch.span_count)};
+    scores_job job = {*args, ceil_div(args->batch.rows, args->batch.span_count),
+                      gpu->multiprocessors};
     if (job.block_rows <= STAGE_ROWS) {
         int windows = ceil_div(job.rows, job.block_rows);
         int blocks = min_i32(max_i32(gpu->multiprocessors / windows, 1), job.stride / PAGE_POOLS);

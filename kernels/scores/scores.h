@@ -1,5 +1,6 @@
 /* The indexer's scores: for a row and a pool, the sum over the index heads of
- * head weight * relu(query . pool key), times SCORE_SCALE. */
+ * head weight * relu(query . pool key), times SCORE_SCALE. CUDA rounds each relu to float16, and a
+ * NaN spreads to nearby rows of its sequence. */
 #ifndef KERNELS_SCORES_SCORES_H
 #define KERNELS_SCORES_SCORES_H
 

@@ -8,6 +8,8 @@ enum {
     ROWS = 3 + 1 + 150
 };
 
+static const double FLOAT16_ROUNDING = 0x1p-11;
+
 struct scored {
     float *scores;
     struct pool_range *ranges;
@@ -64,7 +66,7 @@ KERNEL_TEST(scores_match_the_reference, ON_CUDA) {
                   expected = scored(rig->reference, (struct slice){0, ROWS}, 0);
     for (size_t row = 0; row < ROWS; row++)
         assert_rows_near(actual.scores + row * STRIDE, expected.scores + row * STRIDE, 1,
-                         actual.ranges[row].count, 1e-5);
+                         actual.ranges[row].count, FLOAT16_ROUNDING);
 }
 
 KERNEL_TEST(scores_keep_their_bits_for_any_rows_and_pools, ON_BOTH) {

@@ -79,6 +79,12 @@ __device__ inline cutoff<Key> find_cutoff(histogram &counts, int k, Each each) {
     return {least, k};
 }
 
+constexpr int MOST_PICKS_BY_PEAKS = 1024;
+
+inline bool peaks_help(const select_args &args) {
+    return args.peaks && args.k <= MOST_PICKS_BY_PEAKS;
+}
+
 /* The one-pass select, for rows of any length. */
 void select_streaming(device *gpu, const select_args &args);
 

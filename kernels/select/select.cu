@@ -1,6 +1,6 @@
 /* Choices among at most MAX_CANDIDATES entries, which a thread block holds in registers: a merge, a
- * short row, or one part of a long row. When there are too few long rows to fill the GPU, they are
- * cut into such parts, whose choices are merged. */
+ * short row, or one part of a long row. When there are too few long rows to fill the GPU, and no
+ * peaks to go by, they are cut into such parts, whose choices are merged. */
 #include "kernels/select/cutoff.cuh"
 
 namespace {
@@ -130,7 +130,7 @@ void select_cuda(device *gpu, const select_args *args) {
     if (args->stride <= MAX_CANDIDATES)
         return launch_contests(gpu, job, args->rows, 1);
     job.part_size = wide_part_size(*args);
-    if (job.part_size == 0)
+    if (job.part_size == 0 || peaks_help(*args))
         return select_streaming(gpu, *args);
     int parts = ceil_div(args->stride, job.part_size);
     job.out = {.candidates = args->workspace};

@@ -139,7 +139,7 @@ static void check_chosen(struct rig *rig, struct chosen chosen, const struct can
 
 /* Few rows and many take other kernels, and each runs with peaks and without. */
 static void check_select(struct rig *rig, int32_t count, int32_t k) {
-    static const int32_t ROWS[] = {3, PATTERNS, WIDE_SELECT_ROWS + 1, WIDE_SELECT_ROWS + 1};
+    static const int32_t ROWS[] = {PATTERNS, 3, WIDE_SELECT_ROWS + 1, WIDE_SELECT_ROWS + 1};
     struct trial trial = make_trial(
         rig, rig->device.kind == DEVICE_CPU ? PATTERNS : WIDE_SELECT_ROWS + 1, count, k, count);
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
@@ -178,7 +178,8 @@ KERNEL_TEST(select_equals_a_sort_at_every_size, ON_BOTH) {
 /* One stride serves a batch's longest row, so the others end early in it. */
 KERNEL_TEST(select_takes_short_rows_beside_long_ones, ON_CUDA) {
     static const int32_t COUNTS[] = {0, 1, 511, 513, 5000, 17000, 40000};
-    for (int32_t rows = COUNT_OF(COUNTS); rows <= 2 * WIDE_SELECT_ROWS; rows *= 12) {
+    for (int32_t round = 0; round < 4; round++) {
+        int32_t rows = round < 2 ? COUNT_OF(COUNTS) : 2 * WIDE_SELECT_ROWS;
         struct pool_range *ranges = host_zeros(rig, rows, sizeof *ranges);
         for (int32_t row = 0; row < rows; row++)
             ranges[row].count = COUNTS[row % COUNT_OF(COUNTS)];
@@ -187,6 +188,7 @@ KERNEL_TEST(select_takes_short_rows_beside_long_ones, ON_CUDA) {
         for (size_t i = 0; i < 2; i++) {
             reseed(rigs[i], 2);
             trials[i] = make_trial(rigs[i], rows, 40000, 512, 0);
+            trials[i].args.peaks = round % 2 ? trials[i].args.peaks : NULL;
             trials[i].args.ranges = put_bytes(rigs[i], ranges, rows * sizeof *ranges);
             rigs[i]->device.ops->select(&rigs[i]->device, &trials[i].args);
         }
@@ -245,7 +247,7 @@ KERNEL_TEST(merge_equals_a_sort, ON_BOTH) {
 }
 
 struct replayed {
-    struct trial selects[3];
+    struct trial selects[4];
     struct merge_trial merge;
     uint64_t *digest;
     void *copy;
@@ -284,6 +286,8 @@ KERNEL_TEST(select_and_merge_hold_over_graph_replays, ON_CUDA) {
     work.selects[0] = make_trial(rig, PATTERNS, rig->thorough ? 262144 : 30000, 512, 0);
     work.selects[1] = make_trial(rig, WIDE_SELECT_ROWS + 1, 20000, 512, 0);
     work.selects[2] = make_trial(rig, PATTERNS, 3000, 512, 0);
+    work.selects[3] = make_trial(rig, PATTERNS, 40000, 512, 0);
+    work.selects[0].args.peaks = work.selects[1].args.peaks = NULL;
     work.merge = make_merge(rig, 8, MAX_PICKS, 8 * MAX_PICKS);
     for (struct trial *trial = work.selects; trial < work.selects + COUNT_OF(work.selects);
          trial++) {

@@ -2,19 +2,22 @@
  * times k scores should reach, those survivors collect in shared memory, and the choice is made
  * among them. Everything works on choice_rank(), which has no ties, so equal scores do not crowd
  * the floor. If too few or too many survive, the exact floor is found from the whole row instead.
- */
-#include "kernels/cuda/vectors.cuh"
+ *
+ * With peaks, a floor that k scores must reach comes from them, and only the runs of pools that
+ * reach it are read. If too many survive that, it goes on as without. */
+
 #include "kernels/select/cutoff.cuh"
 
 namespace {
 
-constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 5120;
-static_assert(CAPACITY >= 2 * MAX_PICKS);
+constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 5120, MAX_RUNS = 1536;
+static_assert(CAPACITY >= 2 * MAX_PICKS && SAMPLES >= 2 * MOST_PICKS_BY_PEAKS);
 
 struct storage {
     histogram counts;
     uint64_t survivors[CAPACITY];
-    int count;
+    int runs[MAX_RUNS];
+    int count, run_count;
 };
 
 struct score_row {
@@ -43,46 +46,6 @@ struct score_row {
         for (at = whole + threadIdx.x; at < count; at += THREADS)
             visit(scores[at], at);
     }
-
-    /* The same, but it may leave out scores below `least`. Two lanes read a run of pools. */
-    template <class Visit>
-    __device__ void each_from(float least, Visit visit) const {
-        constexpr int AHEAD = 6;
-        __shared__ uint8_t lists[THREADS / WARP][AHEAD * WARP];
-        uint8_t *list = lists[warp_index()];
-        if (!peaks)
-            return each(visit);
-        for (int first = threadIdx.x / WARP * AHEAD * WARP; first * PEAK_POOLS < count;
-             first += AHEAD * THREADS) {
-            bool wanted[AHEAD];
-#pragma unroll
-            for (int j = 0; j < AHEAD; j++) {
-                int run = first + j * WARP + lane_index();
-                wanted[j] = run * PEAK_POOLS < count && !(peaks[run] < least);
-            }
-            int listed = 0;
-            __syncwarp();
-#pragma unroll
-            for (int j = 0; j < AHEAD; j++) {
-                unsigned lanes = __ballot_sync(ALL_LANES, wanted[j]);
-                if (wanted[j])
-                    list[listed + __popc(lanes & lanes_below())] = j * WARP + lane_index();
-                listed += __popc(lanes);
-            }
-            __syncwarp();
-            for (int i = lane_index() / 2; i < listed; i += WARP / 2) {
-                int at = (first + list[i]) * PEAK_POOLS + lane_index() % 2 * 8;
-                octet group = load_octet(scores + at);
-                unsigned reaching = 0;
-#pragma unroll
-                for (int n = 0; n < 8; n++)
-                    reaching |= !(group[n] < least) << n;
-                for (; reaching != 0; reaching &= reaching - 1)
-                    if (int index = at + __ffs(reaching) - 1; index < count)
-                        visit(scores[index], index);
-            }
-        }
-    }
 };
 
 /* A thread samples four neighbours, at a scattered place in its stretch of the row. */
@@ -103,19 +66,79 @@ __device__ uint64_t sampled_floor(storage &shared, const score_row &row, int k) 
         .least;
 }
 
+__device__ void keep_if_above(storage &shared, uint64_t rank, uint64_t floor) {
+    if (rank >= floor)
+        if (int place = atomicAdd(&shared.count, 1); place < CAPACITY)
+            shared.survivors[place] = rank;
+}
+
 /* Returns how many ranks reach the floor; as many as fit are kept. */
 __device__ int collect(storage &shared, const score_row &row, uint64_t floor) {
+    __syncthreads();
     if (threadIdx.x == 0)
         shared.count = 0;
     __syncthreads();
     float least = key_score(uint32_t(floor >> 32));
-    row.each_from(least, [&](float score, int index) {
-        if (score < least) /* never true of a NaN, or between zeros */
-            return;
-        if (uint64_t rank = choice_rank(score, index); rank >= floor)
-            if (int place = atomicAdd(&shared.count, 1); place < CAPACITY)
-                shared.survivors[place] = rank;
+    row.each([&](float score, int index) {
+        if (!(score < least)) /* never less if a NaN, or between zeros */
+            keep_if_above(shared, choice_rank(score, index), floor);
     });
+    __syncthreads();
+    return shared.count;
+}
+
+/* Calls visit(peak, its run, which of the thread's four sets of runs that is in). */
+template <class Visit>
+__device__ void each_peak(const score_row &row, int runs, Visit visit) {
+#pragma unroll 8
+    for (int first = 4 * threadIdx.x; first < runs; first += 4 * THREADS) {
+        float4 peaks = *reinterpret_cast<const float4 *>(row.peaks + first);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (first + i < runs)
+                visit((&peaks.x)[i], first + i, i);
+    }
+}
+
+/* The same, with the k-th largest of SAMPLES sets' peaks for the floor. Returns 0 if it gives up.
+ */
+__device__ int collect_by_peaks(storage &shared, const score_row &row, int k) {
+    uint32_t tops[4] = {};
+    each_peak(row, row.count / PEAK_POOLS,
+              [&](float peak, int, int set) { tops[set] = max(tops[set], order_key(peak)); });
+    uint32_t floor = find_cutoff<THREADS, uint32_t>(shared.counts, k, [&](auto visit) {
+#pragma unroll
+                         for (uint32_t top : tops)
+                             visit(top);
+                     }).least;
+    float least = key_score(floor);
+    each_peak(row, ceil_div(row.count, PEAK_POOLS), [&](float peak, int run, int) {
+        if (!(peak < least))
+            if (int place = atomicAdd(&shared.run_count, 1); place < MAX_RUNS)
+                shared.runs[place] = run;
+    });
+    __syncthreads();
+    int runs = shared.run_count;
+    if (runs > MAX_RUNS)
+        return 0;
+    constexpr int AHEAD = 5;
+    for (int first = threadIdx.x; first < 4 * runs; first += AHEAD * THREADS) {
+        float4 groups[AHEAD];
+        int starts[AHEAD];
+#pragma unroll
+        for (int j = 0; j < AHEAD; j++) {
+            int i = first + j * THREADS;
+            starts[j] = i < 4 * runs ? shared.runs[i / 4] * PEAK_POOLS + i % 4 * 4 : row.count;
+            if (starts[j] < row.count)
+                groups[j] = *reinterpret_cast<const float4 *>(row.scores + starts[j]);
+        }
+#pragma unroll
+        for (int at = 0; at < 4 * AHEAD; at++)
+            if (int index = starts[at / 4] + at % 4;
+                index < row.count && !((&groups[at / 4].x)[at % 4] < least))
+                keep_if_above(shared, choice_rank((&groups[at / 4].x)[at % 4], index),
+                              uint64_t(floor) << 32);
+    }
     __syncthreads();
     return shared.count;
 }
@@ -154,21 +177,32 @@ __device__ void group_winners(storage &shared, int survivors, int k, int shift) 
     __syncthreads();
 }
 
-__global__ __launch_bounds__(THREADS, 4) void choose_streaming(select_args args) {
+template <bool PEAKS>
+__global__ __launch_bounds__(THREADS, PEAKS ? 2 : 4) void choose_streaming(select_args args) {
     storage &shared = shared_as<storage>();
     clear<THREADS>(shared.counts);
+    if (threadIdx.x == 0)
+        shared.count = shared.run_count = 0;
     __syncthreads();
     await_inputs();
     pool_range range = args.ranges[blockIdx.x];
     size_t first = size_t(blockIdx.x) * args.stride;
     score_row row = {args.scores + first, args.peaks ? args.peaks + first / PEAK_POOLS : nullptr,
                      range.count};
-    int wanted = min(args.k, row.count), survivors;
-    uint64_t floor = row.count > CAPACITY ? sampled_floor(shared, row, args.k) : 0;
-    while ((survivors = collect(shared, row, floor)) < wanted || survivors > CAPACITY)
-        floor = find_cutoff<THREADS, uint64_t>(shared.counts, args.k, [&](auto visit) {
-                    row.each([&](float score, int index) { visit(choice_rank(score, index)); });
-                }).least;
+    int wanted = min(args.k, row.count), survivors = -1;
+    auto missed = [&] { return survivors < wanted || survivors > CAPACITY; };
+    if (PEAKS && row.count > CAPACITY)
+        survivors = collect_by_peaks(shared, row, args.k);
+    for (bool exact = false; missed(); exact = true) {
+        uint64_t floor = 0;
+        if (exact)
+            floor = find_cutoff<THREADS, uint64_t>(shared.counts, args.k, [&](auto visit) {
+                        row.each([&](float score, int index) { visit(choice_rank(score, index)); });
+                    }).least;
+        else if (row.count > CAPACITY)
+            floor = sampled_floor(shared, row, args.k);
+        survivors = collect(shared, row, floor);
+    }
 
     int shift = max(32 - __clz(row.count) - DIGIT_BITS, 0);
     group_winners(shared, survivors, args.k, shift);
@@ -191,5 +225,6 @@ __global__ __launch_bounds__(THREADS, 4) void choose_streaming(select_args args)
 } // namespace
 
 void select_streaming(device *gpu, const select_args &args) {
-    launch(gpu, choose_streaming, args.rows, THREADS, args, sizeof(storage));
+    launch(gpu, peaks_help(args) ? choose_streaming<true> : choose_streaming<false>, args.rows,
+           THREADS, args, sizeof(storage));
 }

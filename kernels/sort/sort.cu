@@ -9,7 +9,7 @@ namespace {
 
 constexpr int THREADS = MAX_EXPERTS; /* a thread an expert, while counts are scanned */
 
-constexpr int MOST_IN_ONE_SLICE = 32768;
+constexpr int FEW_PICKS = 128, MOST_IN_ONE_SLICE = 32768;
 
 struct sort_job : sort_args {
     device_fault *fault;
@@ -32,13 +32,14 @@ __device__ unsigned lanes_with(int expert) {
     return peers;
 }
 
-/* Of the first `count` of 16 bytes. */
-__device__ int sum_bytes(uint4 bytes, int count) {
+/* Of the first `warps` of an expert's counts. */
+__device__ int sum_warps(const uint8_t *counts, int warps) {
+    uint4 halves[2] = {load16(counts), load16(counts + 16)};
     unsigned sum = 0;
 #pragma unroll
-    for (int word = 0; word < 4; word++)
-        sum = __dp4a((&bytes.x)[word],
-                     __funnelshift_lc(0x01010101, 0, max(8 * (count - 4 * word), 0)), sum);
+    for (int word = 0; word < 8; word++)
+        sum = __dp4a((&halves[word / 4].x)[word % 4],
+                     __funnelshift_lc(0x01010101, 0, max(8 * (warps - 4 * word), 0)), sum);
     return int(sum);
 }
 
@@ -88,6 +89,7 @@ __device__ void add_other_slices(const sort_job &job, int mine, int *earlier, in
 __global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
     __shared__ int earlier[MAX_EXPERTS], rest[MAX_EXPERTS];
     __shared__ alignas(16) uint8_t in_warp[MAX_EXPERTS][THREADS / WARP];
+    __shared__ short2 in_order[THREADS]; /* expert and thread */
     int thread = threadIdx.x, first_pick = blockIdx.x * THREADS, pick = first_pick + thread;
     earlier[thread] = rest[thread] = 0;
     reinterpret_cast<uint4 *>(in_warp)[thread] = {};
@@ -110,23 +112,65 @@ __global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
     __syncthreads();
 
     int count = earlier[thread] + rest[thread], first = block_prefix<THREADS>(count).before;
-    earlier[thread] += first;
+    int first_here = block_prefix<THREADS>(sum_warps(in_warp[thread], THREADS / WARP)).before;
+    earlier[thread] += first - first_here;
+    rest[thread] = first_here;
     if (blockIdx.x == 0)
         write_tiles(args, thread, first, count);
     __syncthreads();
 
-    if (expert < 0)
-        return;
-    for (int warp = 0; warp < warp_index(); warp += 16)
-        place += sum_bytes(load16(&in_warp[expert][warp]), warp_index() - warp);
-    args.order[earlier[expert] + place] = pick;
-    args.places[pick] = earlier[expert] + place;
+    /* The block's picks are put in order first, so that neighbouring threads write neighbouring
+     * places. */
+    if (expert >= 0) {
+        place += rest[expert] + sum_warps(in_warp[expert], warp_index());
+        args.places[pick] = earlier[expert] + place;
+        in_order[place] = {short(expert), short(thread)};
+    }
+    __syncthreads();
+    if (expert >= 0)
+        args.order[earlier[in_order[thread].x] + thread] = first_pick + in_order[thread].y;
+}
+
+/* For a few picks: each counts those that come before it. The first of each tile writes the tile.
+ */
+__global__ __launch_bounds__(FEW_PICKS) void sort_few(sort_job job) {
+    __shared__ int experts[FEW_PICKS];
+    __shared__ expert_tile by_place[FEW_PICKS];
+    int pick = threadIdx.x;
+    await_inputs();
+    int expert = experts[pick] = pick < job.picks ? expert_of(job, pick) : MAX_EXPERTS;
+    if (expert == 0 && job.expert_ids[pick] != 0)
+        *job.fault = FAULT_EXPERT_ID;
+    __syncthreads();
+    int first = 0, count = 0, earlier = 0;
+#pragma unroll 8
+    for (int other = 0; other < job.picks; other++) {
+        first += experts[other] < expert;
+        count += experts[other] == expert;
+        earlier += experts[other] == expert && other < pick;
+    }
+    if (pick < job.picks) {
+        int place = first + earlier,
+            rows = count <= job.tile_rows ? count : even_tile_rows(count, job.tile_rows);
+        job.order[place] = pick;
+        job.places[pick] = place;
+        by_place[place] = {expert, place, earlier % rows == 0 ? min(rows, count - earlier) : 0};
+    }
+    __syncthreads();
+    bool opens = pick < job.picks && by_place[pick].count > 0;
+    prefix tiles = block_prefix<FEW_PICKS>(opens);
+    if (opens)
+        job.tiles[tiles.before] = by_place[pick];
+    if (pick >= tiles.total && pick < expert_tile_count(job.picks, job.experts, job.tile_rows))
+        job.tiles[pick] = {};
 }
 
 } // namespace
 
 void sort_cuda(device *gpu, const sort_args *args) {
     sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE};
+    if (job.picks <= FEW_PICKS)
+        return launch(gpu, sort_few, job.picks > 0, FEW_PICKS, job);
     if (job.picks > MOST_IN_ONE_SLICE) {
         job.slice_picks = THREADS * ceil_div(job.picks, THREADS * SORT_SLICES);
         job.slices = ceil_div(job.picks, job.slice_picks);

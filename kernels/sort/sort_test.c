@@ -42,7 +42,7 @@ static void check_sorted(struct rig *rig, const int32_t *ids, struct sort_args a
 }
 
 KERNEL_TEST(sort_is_stable_and_its_tiles_cover_each_expert, ON_BOTH) {
-    static const int32_t PICKS[] = {0, 1, 8, 33, 256, 1024, 1025, 2305, 16384, 40001, 262144};
+    static const int32_t PICKS[] = {0, 1, 8, 33, 128, 129, 1024, 1025, 2305, 16384, 40001, 262144};
     static const int32_t EXPERTS[][2] = {{288, 288}, {288, 3}, {1, 1}, {MAX_EXPERTS, MAX_EXPERTS}};
     for (size_t i = 0; i < (COUNT_OF(PICKS) - !rig->thorough) * COUNT_OF(EXPERTS); i++) {
         int32_t picks = PICKS[i / COUNT_OF(EXPERTS)], *ids = host_zeros(rig, picks, sizeof *ids);

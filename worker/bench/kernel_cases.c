@@ -40,6 +40,18 @@ static void time_sort(struct bench *bench, int32_t rows) {
     time_and_report(bench, (struct timed_work){issue_sort, &args, REPEATED, 0});
 }
 
+static void sort_1(struct bench *bench) {
+    time_sort(bench, 1);
+}
+
+static void sort_16(struct bench *bench) {
+    time_sort(bench, 16);
+}
+
+static void sort_17(struct bench *bench) {
+    time_sort(bench, 17);
+}
+
 static void sort_2048(struct bench *bench) {
     time_sort(bench, 2048);
 }
@@ -157,6 +169,9 @@ static void attention_prompt(struct bench *bench) {
 }
 
 const struct bench_case KERNEL_CASES[] = {
+    {"sort.1", sort_1, "1 row x 8 picks into 288 experts"},
+    {"sort.16", sort_16, "16 rows: the most for the simple kernel"},
+    {"sort.17", sort_17, "17 rows: the fewest for the counting sort"},
     {"sort.2048", sort_2048, "2,048 rows x 8 picks into 288 experts"},
     {"sort.32768", sort_32768, "32,768 rows x 8 picks into 288 experts"},
     {"rows.long", rows_long, "gather 16,384 distinct rows of 4,096, float32 to bf16"},

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum { SWEEP_BYTES = 256 << 20, CALLS_A_GRAPH = 100, MIN_REPLAYS = 3, MAX_REPLAYS = 101 };
-static const double REPLAY_BUDGET_US = 300000;
+static const double REPLAY_BUDGET_US = 100000;
 
 static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);

@@ -126,18 +126,24 @@ void *load_columns(struct loader *loader, const char *name, int32_t rows, struct
     void *memory = arena_take(&loader->arena, rows * width, device->element_bytes);
     struct found found;
     find(loader, whole_matrix(name, rows, columns.total), &found);
-    for (struct slice piece = {0}; piece.first < rows && reading(loader);
-         piece.first += piece.count) {
-        piece = next_piece((struct slice){0, rows}, piece.first, FORMAT_F32, columns.total);
-        float *floats = read_floats(loader, &found.stored, piece);
-        for (size_t row = 0; row < (size_t)piece.count; row++)
-            device_encode(device, element_at(device, loader->host_staging, row * width),
-                          floats + row * columns.total + columns.mine.first, width);
-        free(floats);
-        device->ops->upload(device, element_at(device, memory, piece.first * width),
-                            loader->host_staging, piece.count * width * device->element_bytes);
+    void *encoded = allocate(LOADER_STAGING_BYTES, 1);
+    struct matrix_rows stored;
+    for (int32_t first = 0; first < rows && reading(loader); first += stored.rows) {
+        if (!read_piece(loader, &found.stored,
+                        next_piece((struct slice){0, rows}, first, FORMAT_F32, columns.total),
+                        &stored))
+            break;
+        for (int32_t row = 0; row < stored.rows; row++) {
+            float floats[MAX_HIDDEN];
+            matrix_decode_row(&stored, row, floats);
+            device_encode(device, element_at(device, encoded, row * width),
+                          floats + columns.mine.first, width);
+        }
+        device->ops->upload(device, element_at(device, memory, first * width), encoded,
+                            stored.rows * width * device->element_bytes);
         settle(loader);
     }
+    free(encoded);
     return memory;
 }
 
