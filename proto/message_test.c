@@ -62,7 +62,8 @@ static struct status pass(const struct message *in, struct message *out) {
 static const struct message FLAT[] = {
     {MESSAGE_HELLO, 0,
      .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX, 6, 1, 2, true}},
-    {MESSAGE_ASSIGN, 1, .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8}},
+    {MESSAGE_ASSIGN, 1,
+     .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8, 8, GATHER_DIRECT}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
     {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true, 5, 6, 7, 8}},
     {MESSAGE_START, 3,

@@ -225,7 +225,10 @@ def test_the_status_page_shows_progress_and_needs_nothing_else(install):
     def script(plan):
         return result(plan) if plan["segments"][0]["position"] == 0 else None
 
-    with scripted_group(install, script, parallel=1, step_deadline=600) as (server, (worker,)):
+    with scripted_group(install, script, parallel=1, chunk=2048, step_deadline=600) as (
+        server,
+        (worker,),
+    ):
         with connect(server) as reading, connect(server) as queued:
             reading.sendall(post_bytes("/v1/completions", {"prompt": [5] * 5000}))
             assert wait_until(lambda: len(worker.plans) > 1, REQUEST_SECONDS)

@@ -8,8 +8,9 @@ from functools import partial
 
 import pytest
 
-from tests.support.completions import Generation, generate, metrics
+from tests.support.completions import generate, metrics, streamed_through
 from tests.support.scripted import (
+    ScriptedCoordinator,
     ScriptedWorker,
     control_endpoint,
     fitting_hello,
@@ -33,16 +34,7 @@ def expected(install, device):
 
 
 def reply_through(server, faults):
-    """Streams the reply, and calls `faults[n]` once n tokens have come."""
-    request = {"prompt": PROMPT, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": 0}
-    reply = Generation([], [])
-    for event in server.stream("/v1/completions", request | SAMPLING | {"return_token_ids": True}):
-        assert "error" not in event, event
-        reply.token_ids.extend(event["choices"][0]["token_ids"])
-        reply.logprobs.extend(event["choices"][0]["logprobs"]["token_logprobs"])
-        faults.pop(len(reply.token_ids), lambda: None)()
-    assert not faults
-    return reply
+    return streamed_through(server, faults, PROMPT, NEW_TOKENS, **SAMPLING)
 
 
 def ranks_of(server):
@@ -103,14 +95,35 @@ def test_survivors_take_new_slices_and_the_group_grows_back(install, device, exp
         assert "empty cache" not in server.log
 
 
+def test_pages_move_into_a_smaller_pool(install, device):
+    gather, scatter = {"kind": 3}, {"kind": 4}
+    limits = {"max_rows": 256, "slots": 1, "context": 512, "tokens": 3000}
+
+    def step(group, number, position, tokens, pages, copies):
+        segment = {"position": position, "rows": len(tokens), "new_pages": len(pages)}
+        segment |= {"output_rows": len(tokens), "last_target": -1}
+        plan = {"segments": [segment], "tokens": tokens, "pages": pages, "copies": copies}
+        group.tell({"plan": plan | {"step": number}})
+        return group.expect("result")["result"]["logprobs"]
+
+    with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, device=device):
+        group.form_group(4, {"points": 1}, **limits)
+        step(group, 1, 0, PROMPT[:150], [3], [])
+        unbroken = step(group, 2, 150, PROMPT[150:160], [], [gather])
+        group.tell({"release": {}})
+        group.form_group(2, {"points": 1, "moves": [3, 1], "keepers": 1}, **limits)
+        assert step(group, 1, 150, PROMPT[150:160], [1], [scatter]) == unbroken
+
+
 def share_of_8_gib(available_gib, assignment):
-    """An offer whose pages take 1 GiB each."""
+    """An offer whose pages take 1 GiB each, from a worker that keeps those of two ranks."""
     sizes = {"weight_bytes": (8 << 30) // assignment["ranks"], "page_bytes": 1 << 30}
-    return sizes | {"available_bytes": available_gib << 30}
+    held = {"held_pages": available_gib - 4, "held_points": 16}
+    return sizes | held | {"available_bytes": available_gib << 30}
 
 
 @contextlib.contextmanager
-def losing_a_rank(install, available_gib, prompt_tokens):
+def losing_a_rank(install, available_gib, prompt_tokens, hold_loads=False):
     """Yields the server, the rest of a stream that has lost rank 1, and a way to start another."""
     flags = {"listen": ANY_PORT, "tp": 2, "rejoin_wait": 0, "context": 1024, "drafts": 0}
     with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
@@ -122,11 +135,12 @@ def losing_a_rank(install, available_gib, prompt_tokens):
                 endpoint, hello | {"pid": pid, "memory_id": str(pid)}, script, offer
             )
 
-        stack.enter_context(worker(1))
+        survivor = stack.enter_context(worker(1))
         with worker(2, lambda plan: result(plan) if plan["step"] == 1 else None):
             server.wait_until_healthy()
             stream = server.stream("/v1/completions", {"prompt": [5] * prompt_tokens})
             next(stream)
+            survivor.loads = not hold_loads
         yield server, stream, lambda: stack.enter_context(worker(3))
 
 
@@ -147,3 +161,12 @@ def test_a_reply_that_outgrows_the_survivors_ends_with_an_error(install):
         assert all(event["choices"][0]["finish_reason"] is None for event in events[:-1])
         assert "a context of only 256 tokens" in events[-1]["error"]["message"]
         assert server.get("/health").status == 200
+
+
+def test_a_request_during_the_load_of_larger_slices_is_held_to_the_smaller_pool(install):
+    with losing_a_rank(install, 9, 1, hold_loads=True) as (server, stream, _):
+        server.wait_for_log("context is lowered .* 256")
+        assert server.get("/health").json()["status"] == "recovering"
+        refusal = server.post("/v1/completions", {"prompt": [5] * 300})
+        assert refusal.json()["error"]["code"] == "context_length_exceeded"
+        stream.close()

@@ -10,7 +10,7 @@
 
 struct control;
 
-struct status control_open(struct control **control, const char *endpoint,
+struct status control_open(struct control **opened, const char *endpoint,
                            const struct cluster_key *key, const struct hello *hello);
 void control_close(struct control *control);
 

@@ -39,8 +39,8 @@ uint32_t draw(uint64_t *state, uint32_t limit);
 struct status scenario_parse(const char *text, uint64_t seed, int32_t ranks,
                              struct scenario *scenario);
 
-/* `kinds` lists the faults to draw from, between commas; NULL is all. */
-struct status scenario_draw(const char *kinds, uint64_t seed, int32_t ranks, int32_t count,
+/* `list` has the faults to draw from, between commas; NULL is all. */
+struct status scenario_draw(const char *list, uint64_t seed, int32_t ranks, int32_t count,
                             struct scenario *scenario);
 
 #endif

@@ -17,8 +17,8 @@ cc_library(
         "request.h",
     ],
     visibility = [
-        "//coordinator/chaos:__pkg__",
         "//coordinator/api:__pkg__",
+        "//coordinator/chaos:__pkg__",
         "//coordinator/cli:__pkg__",
         "//coordinator/http:__pkg__",
     ],

@@ -123,7 +123,7 @@ static void on_group_interrupted(void *context, const struct status *cause) {
     }
     engine->counters.recoveries++;
     *last_recovery(engine) = (struct recovery){.cause = *cause, .began_ms = monotonic_ms()};
-    scheduler_interrupt(engine->scheduler);
+    scheduler_interrupt(engine->scheduler, !group_membership(engine->group)->growing);
 }
 
 static void on_group_unavailable(void *context) {
@@ -132,6 +132,7 @@ static void on_group_unavailable(void *context) {
 
 static int32_t on_pool_resized(void *context, int32_t pages, int32_t **moves) {
     struct engine *engine = context;
+    engine->context = group_membership(engine->group)->memory.context; /* for new requests */
     return scheduler_resize_pool(engine->scheduler, pages, moves);
 }
 

@@ -3,6 +3,7 @@ TARGETS = {
         "//coordinator/api",
         "//coordinator/json",
     ],
+    "message": ["//proto:message"],
     "reply_parser": ["//coordinator/chat:parser_testing"],
     "tokenizer": ["//coordinator/text:tokenizer"],
 }

@@ -118,6 +118,7 @@ static void grow_for(struct membership *group, const struct hello *hello) {
         return;
     group->grow_wait_ms = MIN(MAX(2 * group->grow_wait_ms, LEAST_GROW_WAIT_MS), MOST_GROW_WAIT_MS);
     group->awaited_ranks = group->count + 1;
+    group->growing = true;
     break_up(group, status_error(STATUS_ABORTED, "the group grows by the worker on %s (pid %d)",
                                  hello->host, hello->pid));
 }
@@ -127,7 +128,10 @@ void consider(struct membership *group, const struct peer_id *peer, const struct
     const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
     struct status status = check_admission(&group->config.admission,
                                            group->was_ready ? &group->founder : member, hello);
-    /* A rank that is about to be found dead may be the very one that has been started again. */
+    /* It may be the replacement of a rank whose death has yet to be noticed. */
+    if (!failed(status) && group->was_ready && group->count == ranks &&
+        group->phase != GROUP_GATHERING)
+        broadcast(group, (struct message){.kind = MESSAGE_HEARTBEAT});
     if (!failed(status) && group->count == ranks && group->phase != GROUP_FAILING)
         status = status_error(STATUS_EXHAUSTED,
                               "the worker is surplus: the group is full at --tp %d", ranks);
@@ -295,7 +299,7 @@ void take_ready(struct membership *group, int32_t rank, const struct ready *read
     group->least_ranks = 1;
     group->attempts = 0;
     group->was_ready = true;
-    group->unavailable = false;
+    group->unavailable = group->growing = false;
     group->cause = status_ok();
     enter_phase(group, GROUP_IDLE, NO_DEADLINE);
     group->listener.ready(group->listener.context);

@@ -90,6 +90,7 @@ struct membership {
     struct status cause; /* of the failure, until the group is ready again */
 
     bool was_ready, unavailable;
+    bool growing;          /* it was broken up for a worker that came back, not for a failure */
     struct hello founder;  /* of the first group, which later workers must match */
     int32_t awaited_ranks; /* with which gathering ends at once */
     int32_t least_ranks;   /* with which it ends after the wait */

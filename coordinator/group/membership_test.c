@@ -101,8 +101,8 @@ static void say_hello(int32_t worker) {
 
 static void say_result(int32_t worker, uint64_t digest, int32_t token, float logprob) {
     say(worker, (struct message){.kind = MESSAGE_RESULT,
-                                 .result = {group->flights.answered[worker] + 1, digest, 0, 1,
-                                            &token, &logprob}});
+                                 .result = {group->flights.answered[worker] + 1, digest, .count = 1,
+                                            .tokens = &token, .logprobs = &logprob}});
 }
 
 /* Bit w of `alive` makes worker w send heartbeats meanwhile. */
@@ -125,8 +125,9 @@ static void begin_loading(void) {
         assert_int_equal(bench.last[worker].kind, MESSAGE_ASSIGN);
         assert_int_equal(bench.last[worker].assignment.rank, worker);
         assert_true(bench.last[worker].assignment.shares_device);
-        say(worker, (struct message){.kind = MESSAGE_OFFER,
-                                     .offer = {1, 1, 1, 1, 1000, {1, {(uint8_t)worker}}}});
+        say(worker,
+            (struct message){.kind = MESSAGE_OFFER,
+                             .offer = {1, 1, 1, 1, 1000, .address = {1, {(uint8_t)worker}}}});
     }
 }
 

@@ -68,7 +68,7 @@ TEST(streamed_is_kept_unless_tiled_is_a_percent_faster) {
     assert_int_equal(form_for(&prices, 24), EXPERTS_TILED);
     assert_int_equal(form_for(&prices, 25), EXPERTS_STREAMED);
     assert_true(fabs(prices.streamed_us[0] - 1100) < 1e-6);
-    assert_true(spent_us < RACE_CAP_US / 8);
+    assert_true(spent_us < RACE_CAP_US / 8.0);
 }
 
 TEST(noise_lengthens_the_race_only_up_to_the_cap) {

@@ -43,7 +43,7 @@ static int32_t window_rows(struct depth depth) {
 static void choose_drafts(const struct scheduler *scheduler, const struct roster *streams,
                           int32_t rows, struct depth *depths) {
     const struct scheduler_config *config = &scheduler->config;
-    struct draft_bid predictions[MAX_SLOTS], copies[MAX_SLOTS];
+    struct draft_bid predictions[MAX_SLOTS] = {0}, copies[MAX_SLOTS] = {0};
     for (int32_t i = 0; i < streams->count; i++) {
         const struct sequence *sequence = streams->sequences[i];
         int32_t most = MIN(config->drafts, MAX(MIN(rows, WINDOW_ROWS) / streams->count - 1, 0));
@@ -270,12 +270,12 @@ static void take_due_points(struct scheduler *scheduler) {
 
 /* Leaves the step empty if it has to wait for the one in flight. */
 static void add_rows(struct scheduler *scheduler, struct planned_step *step, bool ahead) {
-    struct roster streams, readers;
+    struct roster streams = {0}, readers = {0};
     list_running(scheduler, true, &streams);
     list_running(scheduler, false, &readers);
     if (ahead && !may_plan_ahead(scheduler, &streams, &readers))
         return;
-    struct depth depths[MAX_SLOTS];
+    struct depth depths[MAX_SLOTS] = {0};
     choose_drafts(scheduler, &streams, scheduler->config.chunk / (readers.count > 0 ? 2 : 1),
                   depths);
     if (!find_pages(scheduler, &streams, depths))

@@ -2,7 +2,7 @@
 #include "coordinator/scheduler/testing/simulation.h"
 #include "proto/testing.h"
 
-enum { BUDGET_US = 250000 };
+enum { BUDGET_US = 250000, STREAMS = 3 };
 
 static const struct scheduler_config ROOMY = {.slots = MODEL_SLOTS,
                                               .pages = MODEL_PAGES,
@@ -49,13 +49,13 @@ TEST(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own) {
     struct world *world = world_create(ROOMY);
     int64_t alone_us = finished(ask_anew(world, 1000, 1))->first_token_us;
     assert_true(alone_us > 4 * BUDGET_US);
-    struct client *streams[3];
-    for (size_t i = 0; i < COUNT_OF(streams); i++)
+    struct client *streams[STREAMS];
+    for (size_t i = 0; i < STREAMS; i++)
         streams[i] = ask_anew(world, 5, 200);
     step(world);
     int64_t began_us = world->now_us;
     assert_true(finished(ask_anew(world, 1000, 1))->first_token_us - began_us < 2 * alone_us);
-    for (size_t i = 0; i < COUNT_OF(streams); i++)
+    for (size_t i = 0; i < STREAMS; i++)
         assert_in_range(streams[i]->longest_gap_us, BUDGET_US / 2, BUDGET_US);
     world_free(world);
 }

@@ -27,7 +27,7 @@ static void evict(struct prefix_cache *cache, struct cache_entry *entry) {
     page_pool_release(cache->pool, BY_CACHE, entry->prefix.pages, pages_for(entry->prefix.length));
     free(entry->prefix.tokens);
     free(entry->prefix.pages);
-    *entry = (struct cache_entry){0};
+    memset(entry, 0, sizeof *entry);
     cache->count--;
 }
 

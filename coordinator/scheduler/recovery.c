@@ -91,10 +91,11 @@ static void count_crash(struct sequence *sequence, bool alone) {
     sequence->crashes_alone += alone;
 }
 
-void scheduler_interrupt(struct scheduler *scheduler) {
+void scheduler_interrupt(struct scheduler *scheduler, bool crashed) {
     bool alone = scheduler->free_slot_count + 1 == scheduler->config.slots;
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&scheduler->running)) != NULL;) {
-        count_crash(sequence, alone);
+        if (crashed)
+            count_crash(sequence, alone);
         sequence->unsound = true;
         if (sequence->crashes_alone == MAX_CRASHES)
             notify_owner(sequence, (struct sequence_event){.kind = SEQUENCE_FATAL,

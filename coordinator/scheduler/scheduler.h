@@ -101,8 +101,9 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler);
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);
 
 /* The group has lost its slots and snapshots, and the steps in flight. Every running sequence is
- * paused, and nothing may be planned until scheduler_resume(). */
-void scheduler_interrupt(struct scheduler *scheduler);
+ * paused, and nothing may be planned until scheduler_resume(). Only a crash is held against them.
+ */
+void scheduler_interrupt(struct scheduler *scheduler, bool crashed);
 
 /* Between an interruption and the resumption: the sequence is to end after this many tokens in
  * all, which is more than it has generated and fits the new pool. */

@@ -27,20 +27,28 @@ def score(server, token_ids):
     return _checked(rest, len(token_ids) - 1)
 
 
+def _request(token_ids, count, sampling):
+    details = {"logprobs": 0, "return_token_ids": True, "ignore_eos": True}
+    return {"prompt": token_ids, "max_tokens": count, "temperature": 0, **details, **sampling}
+
+
 def generate(server, token_ids, count, **sampling):
     """Exactly `count` tokens; greedy unless `sampling` gives a temperature."""
-    request = {
-        "prompt": token_ids,
-        "max_tokens": count,
-        "ignore_eos": True,
-        "temperature": 0,
-        "logprobs": 0,
-        "return_token_ids": True,
-        **sampling,
-    }
-    choice = server.post_ok("/v1/completions", request)["choices"][0]
+    choice = server.post_ok("/v1/completions", _request(token_ids, count, sampling))["choices"][0]
     assert len(choice["token_ids"]) == count
     return Generation(choice["token_ids"], _checked(choice["logprobs"]["token_logprobs"], count))
+
+
+def streamed_through(server, faults, token_ids, count, **sampling):
+    """The same, streamed. It calls `faults[n]` once n tokens have come."""
+    reply = Generation([], [])
+    for event in server.stream("/v1/completions", _request(token_ids, count, sampling)):
+        assert "error" not in event, event
+        reply.token_ids.extend(event["choices"][0]["token_ids"])
+        reply.logprobs.extend(event["choices"][0]["logprobs"]["token_logprobs"])
+        faults.pop(len(reply.token_ids), lambda: None)()
+    assert not faults
+    return reply
 
 
 def metrics(server):

@@ -5,7 +5,7 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +70,7 @@ class ScriptedWorker:
     ):
         self.plans: list[Message] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
+        self.loads = True  # or else it never says that it is ready
         self._lengths: dict[int, int] = {}
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -105,7 +106,7 @@ class ScriptedWorker:
                 if "assign" in message and not epoch:
                     offer = self._offer(message["assign"]) if callable(self._offer) else self._offer
                     epoch, reply = message["epoch"], {"offer": offer}
-                elif "start" in message:
+                elif "start" in message and self.loads:
                     reply = {"ready": {}}
                 elif "release" in message:
                     epoch, owed, beat_at = 0, [], 0.0
@@ -145,13 +146,18 @@ def scripted_group(
 
 @contextlib.contextmanager
 def remote_worker(
-    install: Path, endpoint: str, model: Path | None = None, device: str = "cpu", **more: object
+    install: Path,
+    endpoint: str,
+    model: Path | None = None,
+    device: str = "cpu",
+    under: Sequence[str] = (),
+    **more: object,
 ) -> Iterator[subprocess.Popen]:
-    """A real worker, with the demo model by default. Other keywords become flags."""
+    """A real worker, with the demo model by default, run `under` a command. The rest are flags."""
     model = model or install / "share/lockstep/demo"
     flags = ["--coordinator", endpoint, "--model", model, "--device", device, *flag_words(**more)]
     with subprocess.Popen(
-        [install / "bin/lockstep-worker", *flags],
+        [*under, install / "bin/lockstep-worker", *flags],
         env=clean_environment(),
         stderr=subprocess.PIPE,
         text=True,
@@ -189,11 +195,11 @@ class ScriptedCoordinator(wire.Socket):
             assert "failure" not in message, message
         raise AssertionError(f"the worker sent none of {kinds}")
 
-    def form_group(self, pages: int, **assignment: int) -> None:
+    def form_group(self, pages: int, start: Message | None = None, **assignment: int) -> None:
         """Takes the worker from HELLO to READY, as the only rank."""
         self.expect("hello")
         self._epoch += 1
         self.tell({"assign": {"rank": 0, "ranks": 1, **assignment}})
         address = self.expect("offer")["offer"]["address"]
-        self.tell({"start": {"pages": pages, "addresses": [address]}})
+        self.tell({"start": {"pages": pages, "addresses": [address], **(start or {})}})
         self.expect("ready")

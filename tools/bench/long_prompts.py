@@ -55,7 +55,8 @@ def complete(server: Server, prompt: list[int]) -> Outcome:
         "return_token_ids": True,
     }
     start = time.monotonic()
-    arrivals, reply = [], []
+    arrivals: list[float] = []
+    reply: list[tuple[int, float]] = []
     for event in server.stream("/v1/completions", request):
         if "error" in event:
             sys.exit(f"a prompt of {len(prompt)} tokens failed: {event['error']['message']}")

@@ -23,7 +23,7 @@ struct engine {
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device
  * memory. The device and source must outlive the engine. Destroy it whatever the outcome. */
-struct status engine_create(struct engine **engine, struct device *device,
+struct status engine_create(struct engine **created, struct device *device,
                             struct weight_source *source, const struct model_shape *shape,
                             const struct assignment *assignment);
 void engine_destroy(struct engine *engine);

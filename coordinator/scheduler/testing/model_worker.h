@@ -46,6 +46,6 @@ float model_score(const struct model_worker *worker, uint32_t hash, int32_t toke
 
 /* The plan goes through the codec, which checks that it adds up. The caller frees the result. Its
  * time is concave in the rows, as a real step's is. */
-struct step_result model_step(struct model_worker *worker, const struct step_plan *plan);
+struct step_result model_step(struct model_worker *worker, const struct step_plan *sent);
 
 #endif

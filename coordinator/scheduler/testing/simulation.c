@@ -142,7 +142,7 @@ void world_recover(struct world *world, struct inheritance inheritance, int32_t 
     bool was_sending = scheduler_is_sending(world->scheduler);
     for (; world->in_flight > 0; world->in_flight--)
         step_result_free(&world->results[world->in_flight - 1]);
-    scheduler_interrupt(world->scheduler);
+    scheduler_interrupt(world->scheduler, true);
     memset(worker->slots, 0, sizeof worker->slots);
     memset(worker->snapshots, 0, sizeof worker->snapshots);
     if (was_sending)
