@@ -6,6 +6,9 @@
  * about a thirtieth of one core's scalar rate, and the second of one GB10's. */
 static const double SLOWEST_CPU = 5e7, SLOWEST_GPU = 1e12;
 
+/* Values a second, that a copy between ranks moves over a slow Ethernet. */
+static const double SLOWEST_LINK = 2e6;
+
 static double kda_work(const struct model_shape *shape) {
     return (double)shape->kda_heads * KDA_DIM * 4 * (shape->hidden + KDA_DIM);
 }
@@ -37,6 +40,19 @@ double row_work(const struct model_shape *shape, int32_t length) {
     return work;
 }
 
+static double values_sent(const struct model_shape *shape, enum copy_kind kind) {
+    double state = 0, page = 0;
+    for (int32_t layer = 0; layer < shape->layers; layer++) {
+        if (shape->attention[layer] == ATTENTION_KDA)
+            state += 3.0 * shape->kda_heads * KDA_DIM * KDA_DIM; /* with its rings */
+        else
+            page += PAGE_TOKENS * LATENT_DIM + PAGE_POOLS * INDEX_DIM;
+    }
+    if (kind == COPY_SEND_PAGE)
+        return page;
+    return kind == COPY_GATHER || kind == COPY_SEND_POINT ? state : 0;
+}
+
 int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
                           const struct step_plan *plan) {
     double work = 0;
@@ -46,5 +62,8 @@ int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind devi
         work += (segment->rows + DELTA_CHUNK) * row_work(shape, segment->position + segment->rows);
         work += (double)segment->output_rows * shape->vocabulary * shape->hidden;
     }
-    return (int64_t)(1000 * work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU));
+    double seconds = work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU);
+    for (int32_t i = 0; i < plan->copy_count; i++)
+        seconds += values_sent(shape, plan->copies[i].kind) / SLOWEST_LINK;
+    return (int64_t)(1000 * seconds);
 }

@@ -68,9 +68,8 @@ def measure_overhead(server: Server) -> None:
         after[name] - before[name]
         for name in ('step_seconds_count{rank="0"}', 'step_seconds_sum{rank="0"}')
     )
-    print(
-        f"a decode step: {1e6 * busy / steps:.0f} us in the worker, {1e6 * wall / steps:.0f} us at the client"
-    )
+    worker_us, client_us = 1e6 * busy / steps, 1e6 * wall / steps
+    print(f"a decode step: {worker_us:.0f} us in the worker, {client_us:.0f} us at the client")
 
 
 def main() -> None:
