@@ -232,7 +232,6 @@ static void send_start(struct membership *group) {
     for (int32_t rank = 0; rank < group->count; rank++)
         if (group->fault_ranks >> rank & 1)
             deliver(group, rank, (struct message){MESSAGE_FAULT, .fault = group->faults[rank]});
-    group->fault_ranks = 0;
     broadcast(group, message);
     free(start->moves);
 }

@@ -234,6 +234,8 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     } else if (kind == MESSAGE_HEARTBEAT) {
         group->members[rank].gathers = message->gathers;
     } else if (kind == MESSAGE_FAULT) {
+        if (message->fault.phase == group->faults[rank].phase)
+            group->fault_ranks &= ~(1U << rank);
         group->listener.struck(group->listener.context, rank, message->fault);
     } else if (group->phase == GROUP_FAILING) {
         return;

@@ -100,7 +100,7 @@ struct membership {
     int32_t former_count;
     struct peer_id keepers[MAX_RANKS]; /* who hold the pages and recovery points that count */
     int32_t keeper_count;
-    struct fault faults[MAX_RANKS]; /* for the ranks of the next epoch */
+    struct fault faults[MAX_RANKS]; /* sent in every epoch until they have struck */
     uint32_t fault_ranks;
     struct peer_id last_stranger;
     int64_t now_ms, phase_began_ms, deadline_ms, heartbeat_ms, progress_noted_ms;
@@ -136,7 +136,8 @@ int32_t membership_keepers(const struct membership *group);
 /* Every rank now has them. Call it before an epoch's first step with rows. */
 void membership_note_shared(struct membership *group);
 
-/* Sends the fault to the rank now, or if its phase is load or recovery, in the next epoch. */
+/* Sends the fault to the rank now, or if its phase is load or recovery, in the next epoch that has
+ * the rank. */
 void membership_inject(struct membership *group, int32_t rank, struct fault fault);
 
 /* Releases remote workers. The listener hears no more. */
