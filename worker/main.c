@@ -68,7 +68,8 @@ static struct status serve(struct worker *worker) {
         if (ending.code != STATUS_ABORTED && ending.code != STATUS_IO)
             return ending;
         TRY(device_finish(&worker->device));
-        log_line("%s; waiting for a coordinator at %s", ending.message, worker->coordinator);
+        if (worker->kept || ending.code != STATUS_ABORTED)
+            log_line("%s; waiting for a coordinator at %s", ending.message, worker->coordinator);
     }
 }
 

@@ -5,6 +5,7 @@ cc_library(
         "chat.c",
         "generate.c",
         "keygen.c",
+        "plan.c",
         "printer.c",
         "printer.h",
         "runtime.c",

@@ -142,9 +142,8 @@ static void on_fault_struck(void *context, int32_t rank, struct fault fault) {
         engine->listener.struck(engine->listener.context, rank, fault);
 }
 
-static struct group_config group_config_for(const struct engine *engine) {
-    const struct engine_config *config = &engine->config;
-    const struct model *model = engine->model;
+static struct group_config group_config_for(const struct model *model,
+                                            const struct engine_config *config) {
     struct membership_config membership = {
         .shape = &model->shape,
         .admission = {.shape_fingerprint = shape_fingerprint(&model->shape),
@@ -153,7 +152,8 @@ static struct group_config group_config_for(const struct engine *engine) {
         .assignment = {.ranks = config->ranks,
                        .max_rows = step_rows_limit(config->chunk, config->slots),
                        .slots = config->slots,
-                       .context = engine->context,
+                       .context = config->context != CONTEXT_AUTOMATIC ? config->context
+                                                                       : model->shape.max_positions,
                        .tokens = tokenizer_count(model->tokenizer),
                        .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
                                        config->split_pools_from == SPLIT_AUTOMATIC,
@@ -180,9 +180,7 @@ static struct group_config group_config_for(const struct engine *engine) {
                                  config->key};
 }
 
-struct status engine_open(struct event_base *loop, const struct model *model,
-                          const struct engine_config *config, struct engine_listener listener,
-                          struct engine **opened) {
+static struct status check_config(const struct model *model, const struct engine_config *config) {
     int32_t longest = model->shape.max_positions;
     TRY(shape_check_ranks(&model->shape, config->ranks));
     if (config->context > longest)
@@ -192,13 +190,26 @@ struct status engine_open(struct event_base *loop, const struct model *model,
     if (config->cache_tokens > 0 && config->context > config->cache_tokens)
         return status_error(STATUS_INVALID, "--cache-tokens %d cannot hold a --context of %d",
                             config->cache_tokens, config->context);
+    return status_ok();
+}
 
+struct status engine_forecast(const struct model *model, const struct engine_config *config,
+                              uint64_t available_bytes, struct forecast *forecast) {
+    TRY(check_config(model, config));
+    struct group_config group = group_config_for(model, config);
+    return group_forecast(&group, available_bytes, forecast);
+}
+
+struct status engine_open(struct event_base *loop, const struct model *model,
+                          const struct engine_config *config, struct engine_listener listener,
+                          struct engine **opened) {
+    TRY(check_config(model, config));
     struct engine *engine = allocate(1, sizeof *engine);
     engine->model = model;
     engine->config = *config;
     engine->listener = listener;
-    engine->context = config->context != CONTEXT_AUTOMATIC ? config->context : longest;
-    struct group_config group = group_config_for(engine);
+    struct group_config group = group_config_for(model, config);
+    engine->context = group.membership.assignment.context;
     struct group_listener handlers = {
         on_group_ready,       on_group_stepped, on_group_failed, on_group_interrupted,
         on_group_unavailable, on_pool_resized,  on_fault_struck, engine};

@@ -5,7 +5,7 @@
 #include "coordinator/engine/histogram.h"
 #include "coordinator/engine/model.h"
 #include "coordinator/engine/request.h"
-#include "coordinator/group/group.h"
+#include "coordinator/group/forecast.h"
 #include "coordinator/scheduler/scheduler.h"
 
 enum {
@@ -99,6 +99,10 @@ struct job;
 struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
+
+/* Instead of opening an engine. See group_forecast(). */
+struct status engine_forecast(const struct model *model, const struct engine_config *config,
+                              uint64_t available_bytes, struct forecast *forecast);
 
 /* Admits no more requests, and goes on with the open ones. */
 void engine_drain(struct engine *engine);

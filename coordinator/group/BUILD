@@ -1,11 +1,15 @@
 cc_library(
     name = "group",
     srcs = [
+        "forecast.c",
         "group.c",
         "local_workers.c",
         "local_workers.h",
     ],
-    hdrs = ["group.h"],
+    hdrs = [
+        "forecast.h",
+        "group.h",
+    ],
     linkopts = ["-levent_core"],
     visibility = ["//coordinator/engine:__pkg__"],
     deps = [

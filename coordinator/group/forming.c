@@ -186,17 +186,19 @@ static int32_t current_keepers(const struct membership *group) {
     return keepers;
 }
 
+struct memory_demand demand_of(const struct membership_config *config, int32_t ranks) {
+    return (struct memory_demand){.ranks = ranks,
+                                  .slots = config->assignment.slots,
+                                  .context = config->assignment.context,
+                                  .context_is_firm = config->context_is_firm,
+                                  .most_snapshots = config->most_snapshots,
+                                  .most_pages = config->most_pages,
+                                  .most_points = config->most_points};
+}
+
 /* In order of preference: the plan as it was, one that keeps the recovery points, and any. */
 static struct status plan_epoch(struct membership *group, int32_t *keepers) {
-    const struct membership_config *config = &group->config;
-    struct memory_demand demand = {.ranks = group->count,
-                                   .slots = config->assignment.slots,
-                                   .context = config->assignment.context,
-                                   .context_is_firm = config->context_is_firm && !group->was_ready,
-                                   .most_snapshots = config->most_snapshots,
-                                   .most_pages = config->most_pages,
-                                   .most_points = group->memory.points,
-                                   .points_are_firm = true};
+    struct memory_demand demand = demand_of(&group->config, group->count);
     for (int32_t rank = 0; rank < group->count; rank++) {
         demand.hellos[rank] = &group->members[rank].hello;
         demand.offers[rank] = &group->members[rank].offer;
@@ -205,12 +207,11 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     if (group->planned_ranks == group->count && plan_fits(&demand, &group->memory))
         return status_ok();
     struct memory_plan plan;
-    if (*keepers == 0 || failed(plan_memory(&demand, &plan))) {
+    int32_t kept_points = *keepers != 0 ? group->memory.points : NO_KEPT_POINTS;
+    TRY(group->was_ready ? replan_memory(demand, &kept_points, &plan)
+                         : plan_memory(&demand, &plan));
+    if (kept_points == NO_KEPT_POINTS)
         *keepers = 0;
-        demand.most_points = config->most_points;
-        demand.points_are_firm = false;
-        TRY(plan_memory(&demand, &plan));
-    }
     group->memory = plan;
     group->planned_ranks = group->count;
     return status_ok();

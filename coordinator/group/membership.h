@@ -106,6 +106,9 @@ struct membership {
     int64_t now_ms, phase_began_ms, deadline_ms, heartbeat_ms, progress_noted_ms;
 };
 
+/* All but the hellos and offers. */
+struct memory_demand demand_of(const struct membership_config *config, int32_t ranks);
+
 struct membership *membership_create(const struct membership_config *config,
                                      struct membership_io io, struct group_listener listener,
                                      int64_t now_ms);

@@ -146,3 +146,15 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
     plan->context = plan->pages < wanted ? plan->pages * PAGE_TOKENS : demand->context;
     return status_ok();
 }
+
+struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
+                            struct memory_plan *plan) {
+    demand.context_is_firm = false;
+    struct memory_demand keeping = demand;
+    keeping.most_points = *kept_points;
+    keeping.points_are_firm = true;
+    if (*kept_points != NO_KEPT_POINTS && !failed(plan_memory(&keeping, plan)))
+        return status_ok();
+    *kept_points = NO_KEPT_POINTS;
+    return plan_memory(&demand, plan);
+}

@@ -29,6 +29,12 @@ struct memory_demand {
  * a firm context needs. Ranks with one memory_id add up. */
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan);
 
+/* For a group that has been ready before, whose context is never firm. It keeps `*kept_points`
+ * recovery points if it can; otherwise, or if that is NO_KEPT_POINTS already, it says so there. */
+enum { NO_KEPT_POINTS = -1 };
+struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
+                            struct memory_plan *plan);
+
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan);
 
 struct size_text {
