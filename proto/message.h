@@ -42,11 +42,11 @@ struct hello {
     enum device_kind device;
     char host[NAME_BYTES], device_name[NAME_BYTES];
     char memory_id[NAME_BYTES]; /* equal for workers that draw on the same memory */
+    bool allows_faults;
     uint64_t shape_fingerprint;
     uint64_t tensors_fingerprint;  /* of the tensors' headers, and a sample of their bytes */
     uint64_t build_fingerprint;    /* of the worker's program */
     int32_t last_rank, last_ranks; /* whose weights it still holds; 0 ranks if none */
-    bool allows_faults;
 };
 
 /* What unquantised projections are turned into at load. */

@@ -61,7 +61,7 @@ static struct status pass(const struct message *in, struct message *out) {
 /* Static, so that their padding is zero like a decoded message's. */
 static const struct message FLAT[] = {
     {MESSAGE_HELLO, 0,
-     .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", 5, UINT64_MAX, 6, 1, 2, true}},
+     .hello = {PROTOCOL_VERSION, 42, DEVICE_CUDA, "a", "b", "c", true, 5, UINT64_MAX, 6, 1, 2}},
     {MESSAGE_ASSIGN, 1,
      .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8, 8, GATHER_DIRECT}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},

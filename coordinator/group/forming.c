@@ -93,17 +93,26 @@ void become_unavailable(struct membership *group) {
     group->listener.unavailable(group->listener.context);
 }
 
-void end_the_wait(struct membership *group) {
+/* It holds the cache, so the group must not form without it just because others were quicker. */
+static bool survivor_is_on_its_way(const struct membership *group) {
+    bool due = false;
     for (int32_t i = 0; i < group->former_count; i++)
-        if (!group->former[i].blamed && group->now_ms - group->phase_began_ms <= SILENCE_MS)
-            return; /* a survivor is still leaving the last epoch */
-    if (group->count >= group->least_ranks) {
-        assign_ranks(group);
+        due |= !group->former[i].blamed;
+    return due && group->count < group->config.assignment.ranks &&
+           group->now_ms - group->phase_began_ms <= SILENCE_MS;
+}
+
+void try_to_form(struct membership *group) {
+    bool wait_is_over = group->was_ready && group->now_ms > group->deadline_ms;
+    if (survivor_is_on_its_way(group))
         return;
+    if (group->count >= (wait_is_over ? group->least_ranks : group->awaited_ranks)) {
+        assign_ranks(group);
+    } else if (wait_is_over) {
+        group->awaited_ranks = group->least_ranks;
+        group->deadline_ms = NO_DEADLINE;
+        become_unavailable(group);
     }
-    group->awaited_ranks = group->least_ranks;
-    group->deadline_ms = NO_DEADLINE;
-    become_unavailable(group);
 }
 
 bool is_new_stranger(struct membership *group, const struct peer_id *peer) {
@@ -152,8 +161,7 @@ void consider(struct membership *group, const struct peer_id *peer, const struct
     if (group->config.remote)
         group_note(group, "a worker on %s (pid %d, %s) has joined: %d of %d", hello->host,
                    hello->pid, hello->device_name, group->count, ranks);
-    if (group->count >= group->awaited_ranks)
-        assign_ranks(group);
+    try_to_form(group);
 }
 
 int32_t membership_keepers(const struct membership *group) {

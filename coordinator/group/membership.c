@@ -375,11 +375,9 @@ void membership_tick(struct membership *group, int64_t now_ms) {
     if (group->phase != GROUP_GATHERING)
         keep_in_touch(group);
     drop_the_silent(group);
-    if (now_ms <= group->deadline_ms)
-        return;
     if (group->phase == GROUP_GATHERING && group->was_ready)
-        end_the_wait(group);
-    else
+        try_to_form(group);
+    else if (now_ms > group->deadline_ms)
         break_up(group, group->phase == GROUP_FAILING ? group->cause : overdue(group));
 }
 

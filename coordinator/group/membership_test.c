@@ -283,6 +283,23 @@ TEST(a_seat_that_was_left_goes_to_the_next_worker) {
     assert_int_equal(bench.failures, 0);
 }
 
+TEST(newcomers_do_not_form_a_group_without_a_survivor) {
+    begin_step();
+    membership_exited(group, 100, "exited with code 1");
+    say_hello(2);
+    pass_time(STALL_MS, 0);
+    say_hello(2);
+    pass_time(TICK_MS, 0);
+    assert_true(bench.last[2].kind == MESSAGE_ASSIGN && bench.last[2].assignment.ranks == 1);
+    say(2, (struct message){MESSAGE_OFFER, .offer.available_bytes = 1});
+    say(2, (struct message){.kind = MESSAGE_READY});
+    say_hello(0);
+    say_hello(3);
+    assert_int_equal(group->phase, GROUP_GATHERING);
+    say_hello(2);
+    assert_int_equal(bench.last[2].assignment.ranks, RANKS);
+}
+
 TEST(local_workers_must_start) {
     create(false);
     say_hello(0);
@@ -309,6 +326,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_ranks_own_account_outranks_its_exit, destroy),
         cmocka_unit_test_teardown(loading_may_take_long_but_may_not_stall, destroy),
         cmocka_unit_test_teardown(a_seat_that_was_left_goes_to_the_next_worker, destroy),
+        cmocka_unit_test_teardown(newcomers_do_not_form_a_group_without_a_survivor, destroy),
         cmocka_unit_test_teardown(local_workers_must_start, destroy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -33,7 +33,9 @@ bool is_new_stranger(struct membership *group, const struct peer_id *peer);
 
 void drop_candidate(struct membership *group, int32_t seat);
 void become_unavailable(struct membership *group);
-void end_the_wait(struct membership *group);
+
+/* While gathering: assigns the ranks if there are enough, or gives up waiting for more. */
+void try_to_form(struct membership *group);
 void send_assignment(struct membership *group, int32_t rank);
 void take_offer(struct membership *group, int32_t rank, const struct offer *offer);
 void take_progress(struct membership *group, int32_t rank, struct progress progress);

@@ -22,13 +22,14 @@ struct depth {
     int32_t predictions, copies;
 };
 
-static void list_running(struct scheduler *scheduler, bool generating, struct roster *roster) {
+static struct roster list_running(struct scheduler *scheduler, bool generating) {
+    struct roster roster = {0};
     struct sequence *sequence;
-    roster->count = 0;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
         if (!sequence->ended && sequence->generating == generating)
-            roster->sequences[roster->count++] = sequence;
+            roster.sequences[roster.count++] = sequence;
     }
+    return roster;
 }
 
 /* Even if every draft in flight is kept. */
@@ -70,7 +71,8 @@ static bool find_pages(struct scheduler *scheduler, struct roster *streams,
             if (scheduler->planned > scheduler->committed)
                 return false;
             struct sequence *youngest = TAILQ_LAST(&scheduler->running, sequence_list);
-            streams->count -= youngest->generating;
+            if (youngest->generating)
+                streams->count--;
             pause_sequence(scheduler, youngest);
             scheduler->counters.pauses++;
         }
@@ -180,8 +182,7 @@ static void share_room(const struct scheduler *scheduler, const struct roster *r
 
 static void add_prompts(struct scheduler *scheduler, struct planned_step *step) {
     const struct scheduler_config *config = &scheduler->config;
-    struct roster readers;
-    list_running(scheduler, false, &readers);
+    struct roster readers = list_running(scheduler, false);
     struct room room = {config->chunk - step->plan.token_count, scheduler->pacer.allowance};
     if (readers.count == 0 || room.rows <= 0)
         return;
@@ -270,9 +271,7 @@ static void take_due_points(struct scheduler *scheduler) {
 
 /* Leaves the step empty if it has to wait for the one in flight. */
 static void add_rows(struct scheduler *scheduler, struct planned_step *step, bool ahead) {
-    struct roster streams = {0}, readers = {0};
-    list_running(scheduler, true, &streams);
-    list_running(scheduler, false, &readers);
+    struct roster streams = list_running(scheduler, true), readers = list_running(scheduler, false);
     if (ahead && !may_plan_ahead(scheduler, &streams, &readers))
         return;
     struct depth depths[MAX_SLOTS] = {0};

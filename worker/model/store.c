@@ -48,7 +48,10 @@ void store_free(struct store *store, struct device *device) {
         device->ops->release(device, store->arrays[i].memory);
     device->ops->release(device, store->points);
     free(store->tokens);
-    memset(store, 0, sizeof *store);
+    memset(store->arrays, 0, sizeof store->arrays);
+    store->size = (struct store_size){0};
+    store->tokens = store->points = NULL;
+    store->is_kept = false;
 }
 
 size_t store_bytes(const struct store *store) {
