@@ -159,6 +159,11 @@ __device__ void prefetch_page(const uint4 *page) {
         prefetch_to_l2(page, sizeof(uint4[PAGE_POOLS][PIECES]));
 }
 
+/* The two warps on a tensor core do their other work at different times, so that it stays busy. */
+__device__ bool leads() {
+    return uniform_warp_index() < WARPS / 2;
+}
+
 /* Many rows pass each of the block's pages. */
 __device__ void score_chunk(const row_run &run) {
     auto &stages = shared_as<stage[STAGES]>();
@@ -182,18 +187,23 @@ __device__ void score_chunk(const row_run &run) {
             prefetch_page(run.page_at(offset + next_wave * BLOCK_POOLS));
         await_copies<STAGES - 2>();
         __syncthreads();
-        float2 later = fetch(stages[spare], run.job, row + (STAGES - 1) * STAGE_ROWS, run.end);
+        auto fetch_later = [&] {
+            return fetch(stages[spare], run.job, row + (STAGES - 1) * STAGE_ROWS, run.end);
+        };
+        float2 later = leads() ? fetch_later() : float2{};
         if (scoring)
             run.score(keys, stages[now], row, offset);
-        store_weights(stages[spare], later);
+        if (leads())
+            store_weights(stages[spare], later);
+        else
+            fetch_later();
         spare = now;
         now = now + 1 == STAGES ? 0 : now + 1;
     }
     await_copies<0>();
 }
 
-/* The rows fit one stage and stay, and each warp goes from page to page. Of the two warps on a
- * tensor core, one starts a load later, so that they take turns.  */
+/* The rows fit one stage and stay, and each warp goes from page to page. */
 __device__ void score_window(const row_run &run) {
     stage &rows = shared_as<stage>();
     float2 weights = fetch(rows, run.job, run.first, run.end);
@@ -201,15 +211,14 @@ __device__ void score_window(const row_run &run) {
         step = gridDim.x * BLOCK_POOLS;
     const uint4 *page = run.page_at(offset), *next = run.page_at(offset + step);
     page_keys keys;
-    bool leads = uniform_warp_index() < WARPS / 2;
-    if (leads && page)
+    if (leads() && page)
         load_page(keys, page);
     else
         prefetch_page(page);
     store_weights(rows, weights);
     await_copies<0>();
     __syncthreads();
-    for (bool loaded = leads; page; offset += step, loaded = false) {
+    for (bool loaded = leads(); page; offset += step, loaded = false) {
         const uint4 *after = run.page_at(offset + 2 * step);
         prefetch_page(next);
         if (!loaded)
@@ -257,7 +266,8 @@ void scores_cuda(device *gpu, const scores_args *args) {
                       gpu->multiprocessors};
     if (job.block_rows <= STAGE_ROWS) {
         int windows = ceil_div(job.rows, job.block_rows);
-        int blocks = min_i32(max_i32(gpu->multiprocessors / windows, 1), job.stride / PAGE_POOLS);
+        int pages = job.stride / PAGE_POOLS, most = max_i32(gpu->multiprocessors / windows, 1);
+        int blocks = ceil_div(pages, ceil_div(pages, most));
         return launch(gpu, score_pages<score_window>, dim3(blocks, windows), THREADS, job,
                       sizeof(stage));
     }

@@ -55,14 +55,20 @@ struct meter *meter_create(struct device *gpu, enum meter_kind kind) {
     return meter;
 }
 
-void meter_destroy(struct meter *meter) {
+static void forget_readings(struct meter *meter) {
     for (int32_t i = 0; i < meter->count && meter->kind != METER_WORK; i++)
         cudaEventDestroy(meter->readings[i].end);
+    meter->count = 0;
+}
+
+void meter_destroy(struct meter *meter) {
+    forget_readings(meter);
     free(meter->readings);
     free(meter);
 }
 
 void meter_start(struct meter *meter) {
+    forget_readings(meter);
     running = meter;
     meter->gpu->ops = &meter->watched;
     add_reading(meter, (struct workload){0});

@@ -3,6 +3,7 @@
 #include "worker/bench/rank.h"
 #include "worker/bench/timing.h"
 #include "worker/model/blocks.h"
+#include "worker/model/gather.h"
 
 enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
 
@@ -28,7 +29,10 @@ static void check_finite(struct engine *engine) {
 static void time_step(struct bench *bench, struct rank_spec rank, struct step_spec step) {
     struct engine *engine = bench_rank(bench, rank);
     prepare_step(engine, step);
-    time_and_report(bench, (struct timed_work){issue_step, engine, COLD, 0});
+    time_and_report(bench,
+                    (struct timed_work){
+                        issue_step, engine,
+                        step_overlaps(&engine->share, step.streams * step.rows) ? EAGER : COLD, 0});
     check_finite(engine);
 }
 

@@ -10,30 +10,37 @@ static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The graph holds the sweep and the marks too, so that its own launch is not timed. */
-static void *record(struct bench *bench, struct timed_work work, struct meter *meter) {
-    struct device *gpu = &bench->gpu;
-    gpu->ops->begin_graph(gpu);
-    if (work.style == COLD)
-        sweep(gpu, bench->sweep_memory, SWEEP_BYTES);
+static void issue_metered(struct bench *bench, struct timed_work work, struct meter *meter) {
+    if (work.style != REPEATED)
+        sweep(&bench->gpu, bench->sweep_memory, SWEEP_BYTES);
     meter_start(meter);
     for (int call = 0; call < (work.style == REPEATED ? CALLS_A_GRAPH : 1); call++)
         work.issue(bench, work.context);
     meter_stop(meter);
-    return gpu->ops->end_graph(gpu);
 }
 
-/* The meter is left with the last replay's times. */
+/* A graph holds the sweep and the marks too, so that its own launch is not timed. The meter is left
+ * with the last run's times. */
 static double median_us(struct bench *bench, struct timed_work work, struct meter *meter) {
-    void *graph = record(bench, work, meter);
+    struct device *gpu = &bench->gpu;
+    void *graph = NULL;
+    if (work.style != EAGER) {
+        gpu->ops->begin_graph(gpu);
+        issue_metered(bench, work, meter);
+        graph = gpu->ops->end_graph(gpu);
+    }
     double times[MAX_REPLAYS + 1], spent_us = 0;
     size_t count = 0;
     while (count <= MIN_REPLAYS || (count <= MAX_REPLAYS && spent_us < REPLAY_BUDGET_US)) {
-        bench->gpu.ops->replay_graph(&bench->gpu, graph);
-        must(device_finish(&bench->gpu));
+        if (work.style == EAGER)
+            issue_metered(bench, work, meter);
+        else
+            gpu->ops->replay_graph(gpu, graph);
+        must(device_finish(gpu));
         spent_us += times[count++] = meter_total_us(meter);
     }
-    bench->gpu.ops->release_graph(&bench->gpu, graph);
+    if (graph)
+        gpu->ops->release_graph(gpu, graph);
     qsort(times + 1, count - 1, sizeof *times, by_value); /* the first uploads the graph */
     return times[1 + (count - 1) / 2] / (work.style == REPEATED ? CALLS_A_GRAPH : 1);
 }
@@ -95,8 +102,8 @@ void time_and_report(struct bench *bench, struct timed_work work) {
         least.held_bytes = work.least_bytes;
     if (!bench->settings.once)
         report(bench, plain_median_us(bench, work),
-               work.style == COLD ? least : (struct workload){0});
-    if (bench->settings.profile && work.style == COLD) {
+               work.style != REPEATED ? least : (struct workload){0});
+    if (bench->settings.profile && work.style != REPEATED) {
         struct meter *timer = meter_create(&bench->gpu, METER_EACH);
         median_us(bench, work, timer);
         meter_print_profile(counter, timer, bench->name, bench->settings.json);

@@ -6,7 +6,8 @@
 #include "worker/bench/meter.h"
 
 enum timing_style {
-    COLD,    /* L2 is swept before each replay */
+    COLD,  /* L2 is swept before each replay */
+    EAGER, /* the same with no graph: the driver takes minutes over one with thousands of asides */
     REPEATED /* for very short work: 100 calls a graph, warm, and latency is its limit */
 };
 

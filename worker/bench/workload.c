@@ -26,6 +26,7 @@ PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)
 PASSING_ONLY(merge, (2 * args->count + args->k) * WORD * args->rows)
+PASSING_ONLY(norm, 2 * ELEMENT * args->rows * args->width)
 PASSING_ONLY(route, (args->experts + 2 * args->picks) * WORD * args->rows)
 PASSING_ONLY(sample, args->vocabulary *WORD * args->rows)
 PASSING_ONLY(select, (args->stride + args->k) * WORD * args->rows)

@@ -21,8 +21,9 @@ static inline void add_workload(struct workload *sum, const struct workload *par
 
 #define METERED_OPERATIONS(X)                                                                      \
     X(assemble)                                                                                    \
-    X(attention) X(combine) X(delta) X(hyper) X(latent) X(linear) X(lookup) X(merge) X(route)      \
-        X(sample) X(scores) X(select) X(sort)
+    X(attention)                                                                                   \
+    X(combine) X(delta) X(hyper) X(latent) X(linear) X(lookup) X(merge) X(norm) X(route) X(sample) \
+        X(scores) X(select) X(sort)
 
 /* These may download from the device. */
 #define DECLARE_WORKLOAD(name)                                                                     \

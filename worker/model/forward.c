@@ -20,9 +20,7 @@ static void run_layer(struct pass *pass, int32_t index) {
 }
 
 static struct status run_trunk(struct pass *pass) {
-    const struct assignment *group = &pass->share->assignment;
-    pass->overlaps = group->ranks > 1 && group->overlap_rows > 0 &&
-                     pass->rows >= max_i32(group->overlap_rows, STEP_PARTS);
+    pass->overlaps = step_overlaps(pass->share, pass->rows);
     for (int32_t index = 0; index < pass->share->shape.layers && !failed(pass->status); index++) {
         run_layer(pass, index);
         if (!failed(pass->status))

@@ -13,6 +13,12 @@
 
 #include "worker/model/pass.h"
 
+static inline bool step_overlaps(const struct share *share, int32_t rows) {
+    const struct assignment *group = &share->assignment;
+    return group->ranks > 1 && group->overlap_rows > 0 &&
+           rows >= max_i32(group->overlap_rows, STEP_PARTS);
+}
+
 /* Makes the next part's rows the pass's. After the last it restores the step's, and gives false. */
 bool next_part(struct pass *pass);
 
