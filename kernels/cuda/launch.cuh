@@ -8,6 +8,13 @@
 /* GB10's limit for a block. */
 constexpr size_t MAX_SHARED_BYTES = 99 * 1024;
 
+/* The most that a multiprocessor holds, for launch bounds. */
+#if __CUDA_ARCH__ >= 1200
+constexpr int RESIDENT_THREADS = 1536;
+#else
+constexpr int RESIDENT_THREADS = 2048;
+#endif
+
 /* Every block must get here, even one with nothing to do: a kernel that ended without waiting would
  * let the next one overtake the one before. */
 __device__ inline void await_inputs() {

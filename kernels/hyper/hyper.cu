@@ -318,8 +318,8 @@ class connection {
 
 static_assert(ROWS == BLOCKS);
 
-__global__
-__launch_bounds__(MAX_WARPS *WARP) void connect_rows(const __grid_constant__ hyper_job job) {
+/* Three blocks of the real width fit a multiprocessor, and cover one another's waits. */
+__global__ __maxnreg__(80) void connect_rows(const __grid_constant__ hyper_job job) {
     connection(job).run();
 }
 
@@ -327,7 +327,7 @@ __launch_bounds__(MAX_WARPS *WARP) void connect_rows(const __grid_constant__ hyp
 
 void hyper_cuda(device *gpu, const hyper_args *args) {
     hyper_job job = {*args};
-    job.rows_ahead = 2 * gpu->multiprocessors;
+    job.rows_ahead = 3 * gpu->multiprocessors;
     if (const hyper_weights *weights = args->weights) {
         INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
         job.fn = static_cast<const uint8_t *>(weights->fn.data);

@@ -244,12 +244,13 @@ __global__ __launch_bounds__(THREADS, 1) void score_pages(const __grid_constant_
     }
 }
 
-/* The more rows a block takes, the fewer times a page is loaded, which costs about two stages; but
+/* The more rows a block takes, the fewer times a page is loaded, which costs about a stage; but
  * the last wave of blocks should be full. */
 int best_block_rows(int all_rows, int columns, int multiprocessors) {
     auto cost = [&](int rows) {
-        return ceil_div(columns * ceil_div(all_rows, rows), multiprocessors) *
-               (rows + 2 * STAGE_ROWS);
+        int blocks = ceil_div(all_rows, rows);
+        return ceil_div(columns * blocks, multiprocessors) *
+               (float(all_rows) / blocks + STAGE_ROWS);
     };
     int best = STAGE_ROWS;
     for (int rows = 2 * STAGE_ROWS; rows <= MAX_BLOCK_ROWS; rows += STAGE_ROWS)

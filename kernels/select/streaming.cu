@@ -178,7 +178,9 @@ __device__ void group_winners(storage &shared, int survivors, int k, int shift) 
 }
 
 template <bool PEAKS>
-__global__ __launch_bounds__(THREADS, PEAKS ? 2 : 4) void choose_streaming(select_args args) {
+__global__ __launch_bounds__(THREADS, PEAKS ? 2
+                                            : RESIDENT_THREADS /
+                                                  THREADS) void choose_streaming(select_args args) {
     storage &shared = shared_as<storage>();
     clear<THREADS>(shared.counts);
     if (threadIdx.x == 0)

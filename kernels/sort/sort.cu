@@ -86,7 +86,7 @@ __device__ void add_other_slices(const sort_job &job, int mine, int *earlier, in
     atomicAdd(&rest[expert], after);
 }
 
-__global__ __launch_bounds__(THREADS, 2) void sort_picks(sort_job args) {
+__global__ __launch_bounds__(THREADS, RESIDENT_THREADS / THREADS) void sort_picks(sort_job args) {
     __shared__ int earlier[MAX_EXPERTS], rest[MAX_EXPERTS];
     __shared__ alignas(16) uint8_t in_warp[MAX_EXPERTS][THREADS / WARP];
     __shared__ short2 in_order[THREADS]; /* expert and thread */

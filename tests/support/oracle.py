@@ -164,6 +164,7 @@ def assert_matches_transformers(logprobs, folder, token_ids, device):
     if device == "cuda":
         rounded = Oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
         limit = BFLOAT16_ERROR_RATIO * median_error(rounded, reference)
+        torch.cuda.empty_cache()  # The next test's server needs the memory.
     error = median_error(logprobs, reference)
     print(f"median log-probability error {error:.3g}, limit {limit:.3g}")
     assert error < limit
