@@ -87,7 +87,7 @@ struct device {
     char memory_id[NAME_BYTES]; /* empty where the device uses the host's memory */
     enum device_fault *fault;   /* host memory that operations can write */
     /* CUDA alone: */
-    int32_t ordinal, multiprocessors;
+    int32_t ordinal, multiprocessors, l2_bytes;
     void *stream, *other_stream;    /* they trade places during an aside */
     void *fork, *joins[MAX_ASIDES]; /* events */
     int32_t open_asides;

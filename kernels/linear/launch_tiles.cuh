@@ -120,11 +120,21 @@ class tile_launcher {
         }
     }
 
+    /* A band's rows should stay in L2 while the weights pass. If too few would, the tiles that run
+     * at once cover twice as many tiles of rows as of outputs, which reads the least. */
+    int even_band() const {
+        size_t tile_bytes = size_t(job.tile_rows) * job.parts[0].inputs * sizeof(bf16);
+        int most = max_i32(int(gpu->l2_bytes * 0.45 / tile_bytes),
+                           int(sqrtf(2.0F * gpu->multiprocessors)));
+        return ceil_div(job.row_tiles, ceil_div(job.row_tiles, most));
+    }
+
     /* A block that stays loads its next tile while it stores the last. But it would keep a gather
      * that runs aside from its multiprocessor, or be kept from it. */
     template <class Tiling>
     void launch_as(int tile_rows) {
         int tiles = lay_out<Tiling>(tile_rows);
+        job.band_tiles = even_band();
         launch(gpu, linear_tiles<Packing, Tiling>,
                Tiling::RESIDENT == 1 && gpu->open_asides == 0 ? min_i32(tiles, gpu->multiprocessors)
                                                               : tiles,

@@ -23,7 +23,7 @@ struct linear_part {
 struct linear_job {
     linear_part parts[MAX_PRODUCTS];
     int part_count, first_row, rows, picks_per_input;
-    int columns, row_tiles, tile_rows;
+    int columns, row_tiles, tile_rows, band_tiles;
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
@@ -97,7 +97,7 @@ struct tile_place {
     /* The tiles that run together share a dense matrix's weights and cover a band of rows,
      * whose inputs then stay in L2; or they share an expert's rows. */
     __device__ tile_place(const linear_job &job, int strips, int index) {
-        constexpr int BAND_TILES = 24;
+
         if (job.tiles) {
             expert_tile whole = job.tiles[index / job.columns];
             int first = max(whole.first - job.first_row, 0);
@@ -107,9 +107,10 @@ struct tile_place {
                     min(whole.first + whole.count - job.first_row, job.rows) - first};
             return;
         }
-        int band = index / (BAND_TILES * job.columns), within = index % (BAND_TILES * job.columns);
-        int height = min(BAND_TILES, job.row_tiles - band * BAND_TILES);
-        int first = (band * BAND_TILES + within % height) * job.tile_rows;
+        int band = index / (job.band_tiles * job.columns),
+            within = index % (job.band_tiles * job.columns);
+        int height = min(job.band_tiles, job.row_tiles - band * job.band_tiles);
+        int first = (band * job.band_tiles + within % height) * job.tile_rows;
         first_strip = within / height * strips;
         rows = {0, first, min(job.tile_rows, job.rows - first)};
     }
