@@ -108,7 +108,8 @@ void try_to_form(struct membership *group) {
         return;
     if (group->count >= (wait_is_over ? group->least_ranks : group->awaited_ranks)) {
         assign_ranks(group);
-    } else if (wait_is_over) {
+    } else if (wait_is_over && group->now_ms - group->phase_began_ms > SILENCE_MS) {
+        /* However short the wait, a restart gets a moment before requests are ended. */
         group->awaited_ranks = group->least_ranks;
         group->deadline_ms = NO_DEADLINE;
         become_unavailable(group);
