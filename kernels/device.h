@@ -88,6 +88,7 @@ struct device {
     enum device_fault *fault;   /* host memory that operations can write */
     /* CUDA alone: */
     int32_t ordinal, multiprocessors, l2_bytes;
+    int32_t shared_bytes;           /* of a multiprocessor */
     void *stream, *other_stream;    /* they trade places during an aside */
     void *fork, *joins[MAX_ASIDES]; /* events */
     int32_t open_asides;

@@ -295,3 +295,12 @@ def test_context_that_cannot_fit(refusal, device, tmp_path):
     message = refusal(folder, device=device, tp=1, context=deep.max_positions)
     shutil.rmtree(folder)
     assert "--context" in message and "memory" in message
+
+
+@pytest.mark.parametrize("norm", ["enorm", "hnorm"])
+def test_a_damaged_mtp_layer_is_not_taken_for_an_absent_one(refusal, tmp_path, norm):
+    folder = write_random_checkpoint(tmp_path, replace(SHAPE, mtp=True), "bf16")
+    name = f"{layer_prefix(len(SHAPE.layers))}{norm}.weight"
+    with damage.edited_tensors(damage.file_of(folder, name)) as tensors:
+        tensors[name] = tensors[name][:-1].clone()
+    assert name in refusal(folder)

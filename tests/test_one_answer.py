@@ -22,6 +22,7 @@ DIVISIONS = [
     {"tp": 3, "chunk": 50, "split_rows_from": 0},
     {"tp": 3, "chunk": 2048, "split_rows_from": "never", "overlap_from": 100, "gather": "direct"},
     {"tp": 4, "chunk": 16, "split_rows_from": 0},
+    {"tp": 4, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1},
 ]
 SAMPLING = {"temperature": 0.9, "top_p": 0.95, "seed": 7}
 # More than one chunk of the delta rule, so that decoding closes one.

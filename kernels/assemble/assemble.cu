@@ -13,10 +13,11 @@ __launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_
     size_t whole_width = args.bounds[args.ranks] / 16;
     auto *part = static_cast<const ulonglong2 *>(args.parts[blockIdx.y]);
     uint64_t sum = 0;
+#pragma unroll 2
     for (uint32_t at = blockIdx.x * THREADS + threadIdx.x; at < args.rows * width;
          at += gridDim.x * THREADS) {
         size_t place = at / width * whole_width + first + at % width;
-        ulonglong2 words = part[at];
+        ulonglong2 words = __ldcs(part + at);
         static_cast<ulonglong2 *>(args.whole)[place] = words;
         sum += digest_term(args.key, 2 * place, words.x) +
                digest_term(args.key, 2 * place + 1, words.y);

@@ -35,10 +35,10 @@ class row_attention {
         storage &shared = shared_as<storage>();
         if (int i = threadIdx.x; i < STAGES) {
             shared.filled[i].init(QUARTERS * WARP);
-            shared.emptied[i].init(QUARTERS);
+            shared.emptied[i].init(QUARTERS * WARP);
             if (i < 2) {
-                shared.scored[i].init(QUARTERS);
-                shared.shared_out[i].init(QUARTERS);
+                shared.scored[i].init(QUARTERS * WARP);
+                shared.shared_out[i].init(QUARTERS * WARP);
             }
         }
         __syncthreads();
@@ -100,7 +100,7 @@ class row_attention {
             for (int o = 0; o < OCTETS; o++)
                 *reinterpret_cast<float4 *>(&shared.scores[tile % 2][quarter][o][lane_index()]) = {
                     sums[o][0], sums[o][1], sums[o][2], sums[o][3]};
-            shared.scored[tile % 2].warp_arrive();
+            shared.scored[tile % 2].arrive();
         }
     }
 
@@ -207,7 +207,7 @@ class row_attention {
             shared.scored[tile % 2].await(tile / 2 % 2);
             if (quarter < OCTETS)
                 take_shares(tile, levels, totals);
-            shared.shared_out[tile % 2].warp_arrive();
+            shared.shared_out[tile % 2].arrive();
             fetch(list, tile + STAGES - 2, ahead.slot);
         }
         float2 inverses = {1 / across_g(totals[0], by_sum{}), 1 / across_g(totals[1], by_sum{})};
@@ -246,7 +246,7 @@ class row_attention {
                 for (int o = 0; o < OCTETS; o++)
                     mma(results[o][m], a, shares[o].x, shares[o].y);
             }
-            shared.emptied[now.slot].warp_arrive();
+            shared.emptied[now.slot].arrive();
         }
         team_sync<2 * QUARTERS * WARP>(1);
         write(results);

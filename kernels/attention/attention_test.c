@@ -72,6 +72,7 @@ KERNEL_TEST(attention_keeps_its_bits_for_any_rows_and_heads, ON_BOTH) {
         rig->thorough ? 512 : 16, {rig->thorough ? 2020 : 40, 75}, {0, ALL_HEADS}};
     float *whole = attended(rig, all);
     for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
+        disguise(rig, i + 1);
         struct slice rows = PARTS[i][0], heads = PARTS[i][1];
         float *part = attended(
             rig, (struct problem){all.k, {all.positions.first + rows.first, rows.count}, heads});

@@ -157,6 +157,7 @@ static const struct device_ops CUDA_OPS = {
 
 static void describe(struct device *device, const struct cudaDeviceProp *properties) {
     device->multiprocessors = properties->multiProcessorCount;
+    device->shared_bytes = (int32_t)properties->sharedMemPerMultiprocessor;
     device->l2_bytes = properties->l2CacheSize;
     snprintf(device->name, sizeof device->name, "%.100s", properties->name);
     for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)

@@ -27,7 +27,7 @@ __device__ inline void cluster_wait() {
 /* A barrier for THREADS threads. Numbers begin at 1. */
 template <int THREADS>
 __device__ inline void team_sync(int number) {
-    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
+    asm volatile("barrier.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
 }
 
 /* Orders this thread's shared-memory writes before later bulk copies. */

@@ -161,7 +161,7 @@ __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
         return shared.ring[cursor.slot];
     };
     state_rows().scan(task, acquire, [&] {
-        shared.scanned[cursor.slot].warp_arrive();
+        shared.scanned[cursor.slot].arrive();
         cursor.advance();
     });
 }
@@ -190,7 +190,7 @@ __launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_a
     auto &shared = shared_as<cluster_storage>();
     if (threadIdx.x < SLOTS) {
         shared.filled[threadIdx.x].init(1);
-        shared.scanned[threadIdx.x].init(SCAN_WARPS);
+        shared.scanned[threadIdx.x].init(SCAN_WARPS * WARP);
         if (threadIdx.x < BLOCK_TEAMS) {
             shared.sent[threadIdx.x].init(1);
             shared.room[threadIdx.x].init(1);

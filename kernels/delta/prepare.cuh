@@ -237,14 +237,12 @@ class chunk_team {
         }
     }
 
-    /* Lane j finds column j of T. */
+    /* Lanes j and 16 + j find column j of T, and store half of it each. */
     __device__ void solve() {
         each_product(RULE == RULE_KDA ? shared.chunk.raised_k : shared.right_k,
                      [&](int i, int j, float value) { shared.lower[i][j] = value; });
         __syncwarp();
-        int j = lane_index();
-        if (j >= DELTA_CHUNK)
-            return;
+        int j = lane_index() % DELTA_CHUNK, half = lane_index() / DELTA_CHUNK;
         float column[DELTA_CHUNK];
 #pragma unroll
         for (int i = 0; i < DELTA_CHUNK; i++) {
@@ -255,8 +253,8 @@ class chunk_team {
             column[i] = shared.betas[i] * sum;
         }
 #pragma unroll
-        for (int i = 0; i < DELTA_CHUNK; i++)
-            shared.chunk.solved[i][j] = pack_halves(column[i], 0);
+        for (int i = 0; i < DELTA_CHUNK; i += 2)
+            shared.chunk.solved[i + half][j] = pack_halves(half ? column[i + 1] : column[i], 0);
     }
 };
 

@@ -16,7 +16,7 @@ constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1,
 struct hyper_job : hyper_args {
     const uint8_t *fn; /* NULL after the last block */
     const float *base, *scale;
-    int rows_ahead; /* about what the GPU holds at once */
+    int rows_ahead; /* how far L2 is filled ahead: half of what the GPU holds at once */
 };
 
 struct storage {
@@ -130,6 +130,9 @@ class connection {
         if (threadIdx.x == 0) {
             shared.summed.init(1);
             shared.drawn.init(1);
+        }
+        __syncthreads();
+        if (threadIdx.x == 0) {
             shared.summed.arrive_expecting(
                 job.fn ? BLOCKS * (ROWS * (HC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
             shared.drawn.arrive_expecting(segments * ROWS * sizeof(float));
@@ -318,8 +321,8 @@ class connection {
 
 static_assert(ROWS == BLOCKS);
 
-/* Three blocks of the real width fit a multiprocessor, and cover one another's waits. */
-__global__ __maxnreg__(80) void connect_rows(const __grid_constant__ hyper_job job) {
+__global__ __launch_bounds__(MAX_WARPS *WARP,
+                             1) void connect_rows(const __grid_constant__ hyper_job job) {
     connection(job).run();
 }
 
@@ -327,7 +330,7 @@ __global__ __maxnreg__(80) void connect_rows(const __grid_constant__ hyper_job j
 
 void hyper_cuda(device *gpu, const hyper_args *args) {
     hyper_job job = {*args};
-    job.rows_ahead = 3 * gpu->multiprocessors;
+    job.rows_ahead = gpu->multiprocessors;
     if (const hyper_weights *weights = args->weights) {
         INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
         job.fn = static_cast<const uint8_t *>(weights->fn.data);

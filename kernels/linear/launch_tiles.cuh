@@ -103,6 +103,8 @@ class tile_launcher {
         constexpr float DECODE = Packing::BYTES == packed_bf16::BYTES ? 3 : 18;
         constexpr float STRIP_BYTES =
             float(Packing::BYTES) * PAIR_INPUTS / Packing::INPUTS / PANEL_STRIPS;
+        int resident =
+            min_i32(Tiling::RESIDENT, gpu->shared_bytes / sizeof(tile_ring<Packing, Tiling>));
         for (int octets = 1; octets <= Tiling::OCTETS; octets++) {
             if (!(Tiling::HEIGHTS >> octets & 1))
                 continue;
@@ -114,7 +116,7 @@ class tile_launcher {
                 (Tiling::STRIPS * STRIP_BYTES + 2.0F * PAIR_INPUTS * min_i32(tile_rows, job.rows)) /
                     36);
             float alone = std::max(warp, 48.0F) + 100.0F * PAIR_INPUTS / Tiling::DEPTH;
-            float cycles = std::max(tiles * busy, ceil_div(tiles, Tiling::RESIDENT) * alone);
+            float cycles = std::max(tiles * busy, ceil_div(tiles, resident) * alone);
             if (cycles < best.cycles)
                 best = {cycles, tile_rows, &tile_launcher::launch_as<Tiling>};
         }
@@ -135,10 +137,11 @@ class tile_launcher {
     void launch_as(int tile_rows) {
         int tiles = lay_out<Tiling>(tile_rows);
         job.band_tiles = even_band();
+        bool stays = Tiling::RESIDENT == 1 && gpu->open_asides == 0;
+        job.evens_last_wave = stays && job.tiles && tiles >= gpu->multiprocessors;
         launch(gpu, linear_tiles<Packing, Tiling>,
-               Tiling::RESIDENT == 1 && gpu->open_asides == 0 ? min_i32(tiles, gpu->multiprocessors)
-                                                              : tiles,
-               Tiling::THREADS, job, sizeof(tile_ring<Packing, Tiling>));
+               stays ? min_i32(tiles, gpu->multiprocessors) : tiles, Tiling::THREADS, job,
+               sizeof(tile_ring<Packing, Tiling>));
     }
 };
 

@@ -17,7 +17,9 @@ linear_part describe(const product &p) {
             .panels = matrix_panels(m),
             .group_panels = p.group_outputs / PANEL_OUTPUTS,
             .gated = m.gated,
-            .float_output = p.float_output};
+            .float_output = p.float_output,
+            .whole_octets =
+                (m.outputs | p.output_stride) % 8 == 0 && uintptr_t(p.output) % 16 == 0};
 }
 
 template <class Packing>

@@ -90,10 +90,12 @@ KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
         int32_t width = rig->device.kind == DEVICE_CPU ? 120 : (rig->thorough ? 12296 : 4600);
         struct problem problem = {FORMATS[i / 2], 300,     width, rig->thorough ? 1152 : 128,
                                   i % 2,          !(i % 2)};
+        disguise(rig, i);
         float *whole = multiply_all(rig, problem);
         for (size_t j = 0; j < COUNT_OF(ROWS); j++) {
             struct slice outputs = {16 * (int32_t)j, j % 2 ? 24 : width / 24 * 16};
             outputs.count = min_i32(outputs.count, width - outputs.first);
+            disguise(rig, i + j + 1);
             float *part = multiply(rig, problem, ROWS[j], outputs);
             for (size_t r = 0; r < (size_t)ROWS[j].count; r++)
                 assert_same_floats(part + r * outputs.count,
@@ -184,12 +186,15 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
 
 KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
     static const int32_t ROWS[] = {0, 1, 15, 40, 62, 84, 113, 300};
-    for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS); i++)
-        check_experts(rig,
-                      (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS],
-                                       rig->device.kind == DEVICE_CPU ? 24 : 552, 384, i % 2,
-                                       false},
-                      i % 4 == 3 ? 1 : EXPERTS - 1, i % 5 < 2 ? NARROW_TILE_ROWS : WIDE_TILE_ROWS);
+    for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS) * DISGUISES; i++) {
+        disguise(rig, i / (PACKED_FORMATS * COUNT_OF(ROWS)));
+        check_experts(
+            rig,
+            (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS % COUNT_OF(ROWS)],
+                             rig->device.kind == DEVICE_CPU ? 24 : 552, 384, i % 2, false},
+            i % 4 == 3 ? 1 : EXPERTS - 1, i % 5 < 2 ? NARROW_TILE_ROWS : WIDE_TILE_ROWS);
+        release_all(rig);
+    }
 }
 
 KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {

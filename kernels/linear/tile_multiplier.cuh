@@ -22,6 +22,7 @@ class tile_multiplier {
             int octets = ceil_div(tile.rows.count, 8 * Tiling::DOWN);
             int first = warp / Tiling::ACROSS * octets * 8;
             int count = place.real() ? min(tile.rows.count - first, 8 * octets) : 0;
+            scales = reinterpret_cast<const float2 *>(place.part.scales)[tile.rows.expert];
             multiply<OCTETS>(place.part, first, count);
             write(place, (tile.first_strip + strip) % PANEL_STRIPS,
                   {tile.rows.expert, tile.rows.first + first, count});
@@ -35,6 +36,7 @@ class tile_multiplier {
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::ACROSS * STRIPS;
     float sums[STRIPS][OCTETS][4];
+    float2 scales;
 
     template <int HEIGHT>
     __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,
@@ -102,7 +104,7 @@ class tile_multiplier {
                              Emit emit) {
         if (rows.count <= 0 || column >= part.outputs)
             return;
-        float2 scales = reinterpret_cast<const float2 *>(part.scales)[rows.expert];
+
         size_t stride = part.output_stride;
         Output *to =
             static_cast<Output *>(part.output) + (rows.first + 2 * lane_t()) * stride + column;
@@ -123,6 +125,9 @@ class tile_multiplier {
         int column = (8 * place.panel + lane_g()) * PANEL_STRIPS + first_strip;
         if (part.float_output)
             each_row<float>(part, rows, 2 * column, [&](float *to, const auto &v) {
+                if constexpr (STRIPS == PANEL_STRIPS)
+                    if (part.whole_octets)
+                        return store_octet(to, {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]});
 #pragma unroll
                 for (int j = 0; j < 2 * STRIPS; j++)
                     if (2 * column + j < part.outputs)

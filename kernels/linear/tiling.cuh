@@ -18,12 +18,14 @@ struct linear_part {
     int inputs, outputs, panels, group_panels;
     int first_panel; /* among all the parts'; only parts with the same input share a tile */
     bool gated, float_output;
+    bool whole_octets; /* the output can be stored eight values at a time */
 };
 
 struct linear_job {
     linear_part parts[MAX_PRODUCTS];
     int part_count, first_row, rows, picks_per_input;
     int columns, row_tiles, tile_rows, band_tiles;
+    bool evens_last_wave;
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
@@ -67,8 +69,7 @@ struct tile_ring {
         uint4 inputs[PAIRS][Tiling::ROWS][4];
         uint8_t weights[Tiling::PANELS][BLOCKS][BLOCK_BYTES];
     };
-    static constexpr int BUDGET_BYTES =
-        Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 200 * 1024 / Tiling::RESIDENT;
+    static constexpr int BUDGET_BYTES = Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
     static_assert(STAGES >= 2);
     /* Inputs come in multiples of 128. If that is one lap, each step of it has a slot known in
@@ -123,15 +124,26 @@ struct tile_place {
     }
 };
 
-/* Calls visit(tile, whether it is the first) for the calling thread block's tiles. */
+/* Calls visit(tile, whether it is the first) for the calling thread block's tiles. If a last wave
+ * of experts would leave half of the blocks idle, two blocks share each tile's rows. */
 template <class Tiling, class Visit>
 __device__ inline void each_tile(const linear_job &job, Visit visit) {
-    for (int index = blockIdx.x; index < job.columns * job.row_tiles; index += gridDim.x) {
+    int tiles = job.columns * job.row_tiles, half = gridDim.x / 2;
+    for (int wave = 0; wave < tiles; wave += gridDim.x) {
+        bool shared = job.evens_last_wave &&
+                      (wave + half >= tiles || job.tiles[(wave + half) / job.columns].count == 0);
+        int index = wave + (shared ? blockIdx.x / 2 : blockIdx.x);
+        if (index >= tiles)
+            return;
         tile_place tile(job, Tiling::STRIPS, index);
         if (tile.unused)
             return;
+        if (int upper = min(8 * ceil_div(tile.rows.count, 16), tile.rows.count); shared) {
+            tile.rows.first += blockIdx.x % 2 * upper;
+            tile.rows.count = blockIdx.x % 2 ? tile.rows.count - upper : upper;
+        }
         if (tile.rows.count > 0)
-            visit(tile, index == int(blockIdx.x));
+            visit(tile, wave == 0);
     }
 }
 

@@ -74,6 +74,7 @@ KERNEL_TEST(scores_keep_their_bits_for_any_rows_and_pools, ON_BOTH) {
         {0, 0, 0}, {2, 1, 0}, {1, 9, 3 * PAGE_POOLS}, {0, 11, 0}, {120, 33, 9 * PAGE_POOLS}};
     struct scored whole = scored(rig, (struct slice){0, ROWS}, 0);
     for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
+        disguise(rig, i + 3);
         struct scored part = scored(rig, (struct slice){PARTS[i][0], PARTS[i][1]}, PARTS[i][2]);
         for (size_t row = 0; row < (size_t)PARTS[i][1]; row++)
             assert_same_floats(part.scores + row * STRIDE,

@@ -167,7 +167,7 @@ KERNEL_TEST(select_equals_a_sort_around_k, ON_BOTH) {
 }
 
 KERNEL_TEST(select_equals_a_sort_at_every_size, ON_BOTH) {
-    static const int32_t COUNTS[] = {2049,  5121,  8192,  16385, 40001,  4096,   8193,
+    static const int32_t COUNTS[] = {2049,  4609,  8192,  16385, 40001,  4096,   8193,
                                      16384, 65535, 65536, 65537, 147456, 262143, 262144};
     for (size_t i = 0; i < (rig->thorough ? COUNT_OF(COUNTS) : 5); i++)
         check_select(rig, COUNTS[i], 512);

@@ -10,15 +10,20 @@
 
 namespace {
 
-constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 5120, MAX_RUNS = 1536;
+constexpr int THREADS = 512, SAMPLES = 4 * THREADS, CAPACITY = 4608, MAX_RUNS = 1536;
 static_assert(CAPACITY >= 2 * MAX_PICKS && SAMPLES >= 2 * MOST_PICKS_BY_PEAKS);
 
 struct storage {
-    histogram counts;
+    union {
+        histogram counts;
+        int runs[MAX_RUNS]; /* between two cutoffs, and cleared afterwards */
+    };
     uint64_t survivors[CAPACITY];
-    int runs[MAX_RUNS];
     int count, run_count;
 };
+
+static_assert(sizeof(storage) <= 48 * 1024, "two blocks fit a GB10's multiprocessor");
+static_assert(MAX_RUNS <= BINS);
 
 struct score_row {
     const float *scores, *peaks;
@@ -193,8 +198,11 @@ __global__ __launch_bounds__(THREADS, PEAKS ? 2
                      range.count};
     int wanted = min(args.k, row.count), survivors = -1;
     auto missed = [&] { return survivors < wanted || survivors > CAPACITY; };
-    if (PEAKS && row.count > CAPACITY)
+    if (PEAKS && row.count > CAPACITY) {
         survivors = collect_by_peaks(shared, row, args.k);
+        clear<THREADS>(shared.counts);
+        __syncthreads();
+    }
     for (bool exact = false; missed(); exact = true) {
         uint64_t floor = 0;
         if (exact)

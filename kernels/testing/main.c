@@ -35,6 +35,7 @@ static void run_on_device(void **state) {
     if (test->rig == &cuda)
         assert_ok(cuda_status);
     reseed(test->rig, 0);
+    disguise(test->rig, 0);
     test->run(test->rig);
 }
 
@@ -53,6 +54,7 @@ int main(int argc, char **argv) {
     cuda_status = device_open_cuda(&cuda.device, 0);
     cpu.reference = cuda.reference = &cpu;
     cuda.thorough = !quick;
+    cuda.undisguised = cuda.device;
 
     static struct CMUnitTest list[MAX_TESTS];
     for (size_t i = 0; i < test_count; i++)

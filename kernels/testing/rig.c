@@ -8,6 +8,16 @@ struct holding {
     bool on_device;
 };
 
+void disguise(struct rig *rig, size_t number) {
+    number %= DISGUISES;
+    struct device *device = &rig->device;
+    device->multiprocessors =
+        number == 1 ? 48 : (number == 2 ? 5 : rig->undisguised.multiprocessors);
+    device->l2_bytes = number == 1 || number == 2 ? 24 << 20 : rig->undisguised.l2_bytes;
+    device->shared_bytes = number == 1 ? 100 << 10 : rig->undisguised.shared_bytes;
+    device->open_asides = number == 3;
+}
+
 void reseed(struct rig *rig, uint64_t seed) {
     rig->seed = scramble(seed);
     rig->draws = 0;

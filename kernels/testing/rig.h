@@ -7,7 +7,7 @@
 #include "proto/testing.h"
 
 struct rig {
-    struct device device;
+    struct device device, undisguised;
     struct rig *reference; /* the CPU's */
     bool thorough;         /* a GPU, and no `--quick`: large cases too */
     uint64_t seed, draws;
@@ -32,6 +32,12 @@ void add_kernel_test(const char *name, void (*run)(struct rig *), enum test_devi
         (rig)->device.ops->operation(&(rig)->device, &(struct operation##_args){__VA_ARGS__});     \
         assert_ok(device_finish(&(rig)->device));                                                  \
     } while (0)
+
+/* Makes a GPU launch as others would: 0 as itself, 1 with a GB10's sizes, 2 with so few
+ * multiprocessors that each takes many tiles, 3 as beside a gather. It lasts until the test ends.
+ */
+enum { DISGUISES = 4 };
+void disguise(struct rig *rig, size_t number);
 
 /* Two rigs with one seed draw the same data. */
 void reseed(struct rig *rig, uint64_t seed);

@@ -130,11 +130,16 @@ static void load_mtp(struct loader *loader, const struct share *share, struct mt
     loader->prefix[0] = '\0';
 }
 
+/* Either norm will do, so that damage to the other is reported when the layer is loaded. */
 bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape) {
-    char name[96];
-    snprintf(name, sizeof name, LAYER_PREFIX "enorm.weight", shape->layers);
-    return !failed(
-        source->find(source, &(struct stored_matrix){name, 1, shape->hidden, FORMAT_BF16}));
+    for (const char *letter = "eh"; *letter; letter++) {
+        char name[96];
+        snprintf(name, sizeof name, LAYER_PREFIX "%cnorm.weight", shape->layers, *letter);
+        if (!failed(
+                source->find(source, &(struct stored_matrix){name, 1, shape->hidden, FORMAT_BF16})))
+            return true;
+    }
+    return false;
 }
 
 struct status weights_load(struct weights *weights, struct loader *loader,

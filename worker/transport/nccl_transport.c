@@ -11,12 +11,11 @@
 #include "worker/transport/gather_race.h"
 #include "worker/transport/kinds.h"
 
-#define NCCL_FUNCTIONS(X)                                                                          \
-    X(GetUniqueId)                                                                                 \
-    X(CommInitRankConfig)                                                                          \
-    X(CommGetAsyncError)                                                                           \
-    X(CommAbort) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd) X(GetErrorString)          \
-        X(GetLastError)
+// clang-format off
+#define NCCL_FUNCTIONS(X) \
+    X(GetUniqueId) X(CommInitRankConfig) X(CommGetAsyncError) X(CommAbort) X(GetErrorString) \
+    X(GetLastError) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd)
+// clang-format on
 
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 static struct { NCCL_FUNCTIONS(DECLARE) } nccl;
