@@ -52,12 +52,9 @@ static void multiply(const struct product *product, const struct row_set *rows,
                      enum matrix_half half, int32_t output, float *sums) {
     const struct matrix *matrix = product->matrix;
     const char *at = half_at(matrix, rows->index, half);
-    struct matrix_rows stored = {matrix->format,
-                                 matrix->outputs,
-                                 matrix->inputs,
-                                 at + HEADER_BYTES,
-                                 at + HEADER_BYTES + value_bytes(matrix),
-                                 *(const float *)at};
+    struct matrix_rows stored = {matrix->format,    matrix->outputs,
+                                 matrix->inputs,    *(const float *)at,
+                                 at + HEADER_BYTES, at + HEADER_BYTES + value_bytes(matrix)};
     float weights[MAX_WIDTH];
     matrix_decode_row(&stored, output, weights);
     const float *input = product->input;

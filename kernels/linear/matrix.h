@@ -23,8 +23,8 @@ enum { FP8_ROWS = 8, FP8_INPUTS = 128, NVFP4_INPUTS = 16 };
 struct matrix_rows {
     enum matrix_format format;
     int32_t rows, inputs;
-    const void *values, *scales;
     float global_scale; /* multiplies every weight; one value for a whole matrix */
+    const void *values, *scales;
 };
 
 C_LINKAGE const char *format_name(enum matrix_format format);

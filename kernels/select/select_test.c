@@ -124,13 +124,13 @@ static void check_chosen(struct rig *rig, struct chosen chosen, const struct can
                          int32_t rows, int32_t k) {
     size_t count = (size_t)rows * k;
     assert_ok(device_finish(&rig->device));
-    const struct candidate *candidates =
-        chosen.picks ? NULL : get_bytes(rig, chosen.candidates, count * sizeof *candidates);
-    const int32_t *picks =
-        chosen.picks ? get_bytes(rig, chosen.picks, count * sizeof *picks) : NULL;
+    const void *written =
+        chosen.picks ? get_bytes(rig, chosen.picks, count * sizeof *chosen.picks)
+                     : get_bytes(rig, chosen.candidates, count * sizeof *chosen.candidates);
     for (size_t i = 0; i < count; i++) {
         struct candidate got =
-            candidates ? candidates[i] : (struct candidate){picks[i], expected[i].score};
+            chosen.picks ? (struct candidate){((const int32_t *)written)[i], expected[i].score}
+                         : ((const struct candidate *)written)[i];
         if (got.pool != expected[i].pool || float_bits(got.score) != float_bits(expected[i].score))
             fail_msg("choice %zu of %d in row %zu of %d is pool %d (%a), not %d (%a)", i % k, k,
                      i / k, rows, got.pool, got.score, expected[i].pool, expected[i].score);

@@ -24,7 +24,7 @@ struct matrix_rows random_rows(struct rig *rig, enum matrix_format format, int32
     size_t scale_bytes = format_scale_bytes(format, rows, inputs);
     uint8_t *values = host_zeros(rig, value_bytes, 1), *scales = host_zeros(rig, scale_bytes, 1);
     float scale = (1 + (float)random_int(rig, 100) / 100) / sqrtf((float)inputs);
-    struct matrix_rows source = {format, rows, inputs, values, scales, scale};
+    struct matrix_rows source = {format, rows, inputs, scale, values, scales};
     if (format == FORMAT_FP8) {
         for (size_t i = 0; i < value_bytes; i++)
             values[i] = random_e4m3(rig);

@@ -80,6 +80,7 @@ static int32_t experts_used(struct device *gpu, const struct linear_args *args, 
 struct workload linear_workload(struct device *gpu, const struct linear_args *args) {
     struct workload work = {0};
     const struct matrix *first = args->products[0].matrix;
+    INVARIANT(first != NULL);
     int32_t used = args->tiles ? experts_used(gpu, args, first->count) : 1, outputs = 0;
     double rows = args->rows;
     for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {

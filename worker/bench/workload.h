@@ -19,11 +19,11 @@ static inline void add_workload(struct workload *sum, const struct workload *par
     sum->link_bytes += part->link_bytes;
 }
 
-#define METERED_OPERATIONS(X)                                                                      \
-    X(assemble)                                                                                    \
-    X(attention)                                                                                   \
-    X(combine) X(delta) X(hyper) X(latent) X(linear) X(lookup) X(merge) X(norm) X(route) X(sample) \
-        X(scores) X(select) X(sort)
+// clang-format off
+#define METERED_OPERATIONS(X) \
+    X(assemble) X(attention) X(combine) X(delta) X(hyper) X(latent) X(linear) X(lookup) X(merge) \
+    X(norm) X(route) X(sample) X(scores) X(select) X(sort)
+// clang-format on
 
 /* These may download from the device. */
 #define DECLARE_WORKLOAD(name)                                                                     \

@@ -42,7 +42,7 @@ static bool read_piece(struct loader *loader, const struct stored_matrix *stored
                        struct slice piece, struct matrix_rows *rows) {
     char *values = loader->host_staging;
     char *scales = values + format_value_bytes(stored->format, piece.count, stored->inputs);
-    *rows = (struct matrix_rows){stored->format, piece.count, stored->inputs, values, scales, 1};
+    *rows = (struct matrix_rows){stored->format, piece.count, stored->inputs, 1, values, scales};
     return succeeded(loader, loader->source->read(loader->source, stored, piece, values, scales,
                                                   &rows->global_scale));
 }
@@ -96,7 +96,7 @@ static void store_floats(struct loader *loader, const struct matrix *matrix, int
     store(loader, (struct matrix_store_args){
                       .matrix = matrix,
                       .first_output = first_output,
-                      .source = {FORMAT_F32, rows, matrix->inputs, floats, NULL, 1}});
+                      .source = {FORMAT_F32, rows, matrix->inputs, 1, floats, NULL}});
 }
 
 static struct matrix place(struct loader *loader, struct matrix matrix) {
