@@ -1,11 +1,12 @@
 """config.json and generation_config.json, spelled as in the published packs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 from tools.checkpoint import shape as sizes
-from tools.checkpoint.quantise import FP8_BLOCK, NVFP4_GROUP
+from tools.checkpoint.encodings import FP8_BLOCK, MXFP8_GROUP, NVFP4_GROUP, Encoding, Mxfp8, Nvfp4
 from tools.checkpoint.shape import Attention, Mlp, Shape
 
 Json = dict[str, Any]
@@ -135,4 +136,54 @@ def nvfp4_quantization(plain_modules: Sequence[str]) -> Json:
             "group_0": {"input_activations": scheme, "weights": scheme, "targets": ["Linear"]}
         },
         "ignore": list(plain_modules),
+    }
+
+
+def _recipe(encoding: Encoding) -> Json:
+    if isinstance(encoding, Nvfp4):
+        algorithm = "NVFP4" if encoding.input_scale else "W4A16_NVFP4"
+        packing = {"weight_scale_encoding": "csf_32x2_v1"} if encoding.csf32 else {}
+        return {"quant_algo": algorithm, "group_size": NVFP4_GROUP, **packing}
+    if isinstance(encoding, Mxfp8):
+        return {"quant_algo": "MXFP8", "weight_block_size": [1, MXFP8_GROUP]}
+    return {"quant_algo": "FP8_PB_WO", "weight_block_size": [FP8_BLOCK, FP8_BLOCK]}
+
+
+def _by_group(linears: Mapping[str, Encoding | None]) -> dict[str, Encoding]:
+    """The quantised linears, with one name for all of a layer's experts."""
+    return {re.sub(r"(\.experts)\..*", r"\1", name): how for name, how in linears.items() if how}
+
+
+def mixed_quantization(linears: Mapping[str, Encoding | None]) -> Json:
+    """ModelOpt's block with a recipe for each module."""
+    recipes = {name: _recipe(encoding) for name, encoding in _by_group(linears).items()}
+    return {
+        "quant_method": "modelopt",
+        "quant_algo": "MIXED_PRECISION",
+        "quantized_layers": recipes,
+    }
+
+
+def compressed_tensors_quantization(linears: Mapping[str, Encoding | None]) -> Json:
+    four_bits = {"num_bits": 4, "strategy": "tensor_group", "group_size": NVFP4_GROUP}
+    eight_bits = {"num_bits": 8, "strategy": "block", "block_structure": [FP8_BLOCK, FP8_BLOCK]}
+    groups: Json = {}
+    for name, encoding in _by_group(linears).items():
+        packed = isinstance(encoding, Nvfp4)
+        scheme: Json = {
+            "format": "nvfp4-pack-quantized" if packed else "float-quantized",
+            "weights": {
+                "type": "float",
+                "symmetric": True,
+                **(four_bits if packed else eight_bits),
+            },
+            "targets": [],
+        }
+        groups.setdefault(f"group_{int(not packed)}", scheme)["targets"].append(f"re:{name}.*")
+    return {
+        "quant_method": "compressed-tensors",
+        "format": "mixed-precision",
+        "config_groups": groups,
+        "sparsity_config": {},
+        "transform_config": {},
     }

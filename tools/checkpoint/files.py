@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from safetensors.torch import save_file
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -15,13 +16,15 @@ def write_json(path: Path, content: Mapping[str, object]) -> None:
     path.write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
 
 
-def _write_file(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def _write_file(path: Path, tensors: Mapping[str, "Tensor"]) -> None:
+    from safetensors.torch import save_file  # slow to import, and a stand-in does without
+
     on_host = {name: tensor.detach().contiguous().cpu() for name, tensor in tensors.items()}
     save_file(on_host, path, metadata={"format": "pt"})
     path.chmod(0o644)  # safetensors leaves the file to its owner alone
 
 
-def write_tensors(folder: Path, tensors: Mapping[str, Tensor], shards: int = 1) -> None:
+def write_tensors(folder: Path, tensors: Mapping[str, "Tensor"], shards: int = 1) -> None:
     """Writes one file, or `shards` files and their index.
 
     Tensors are dealt out in turn, so a linear's parts lie in different files, as some do in the

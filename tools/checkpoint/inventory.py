@@ -7,6 +7,7 @@ from tools.checkpoint import shape as sizes
 from tools.checkpoint.shape import DSA_MOE, Attention, Layer, Mlp, Shape
 
 TRUNK = "model.language_model."
+VISION = "model.visual."
 
 
 @dataclass(frozen=True)
@@ -123,3 +124,32 @@ def inventory(shape: Shape) -> Iterator[Entry]:
     yield _linear("lm_head", shape.vocabulary, shape.hidden)
     if shape.mtp:
         yield from _under(layer_prefix(len(shape.layers)), _mtp_layer(shape))
+
+
+def _biased(entries: Iterable[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield entry
+        yield Entry(f"{entry.module}.bias", entry.dims[:1])
+
+
+def _vision_tower(hidden: int) -> Iterator[Entry]:
+    width, head, blocks, merger_width = 1024, 64, 24, 10240
+    attention = [_linear("attn.qkv", 3 * width, width), _linear("attn.proj", width, width)]
+    block = [
+        *_biased([*attention, *_under("mlp.", _swiglu(width, 4 * width))]),
+        *(_norm(name, head) for name in ("attn.q_norm", "attn.k_norm")),
+        *(_norm(name, width) for name in ("norm1", "norm2")),
+    ]
+    yield from _biased([Entry("patch_embed.proj.weight", (width, 3, 2, 14, 14))])
+    for index in range(blocks):
+        yield from _under(f"blocks.{index}.", block)
+    yield _norm("post_layernorm", width)
+    yield from _biased([Entry("downsample.weight", (hidden, width, 2, 2))])
+    yield _linear("merger.proj", hidden, hidden)
+    yield from _biased([_norm("merger.post_projection_norm", hidden)])
+    yield from _under("merger.", _swiglu(hidden, merger_width))
+
+
+def vision_inventory(shape: Shape) -> Iterator[Entry]:
+    """The real model's vision tower, which Lockstep passes over."""
+    return _under(VISION, _vision_tower(shape.hidden))

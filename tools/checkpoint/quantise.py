@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-FP8_BLOCK = 128
-NVFP4_GROUP = 16
+from tools.checkpoint.encodings import FP8_BLOCK, NVFP4_GROUP
+
 E4M3_MAX = 448.0
 E2M1_MAX = 6.0
 

@@ -1,6 +1,6 @@
 """The sizes of a `glm5_next` model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 # Sizes that Lockstep fixes at the real model's values.
@@ -85,4 +85,10 @@ REAL_FOUR_LAYERS = Shape(
     expert_width=2048,
     experts=288,
     experts_per_token=8,
+)
+
+REAL = replace(
+    REAL_FOUR_LAYERS,
+    layers=(KDA_DENSE,) * 3 + (DSA_MOE, KDA_MOE, KDA_MOE, KDA_MOE) * 10 + (DSA_MOE, KDA_MOE),
+    mtp=True,
 )
