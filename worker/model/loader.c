@@ -42,7 +42,12 @@ static bool read_piece(struct loader *loader, const struct stored_matrix *stored
                        struct slice piece, struct matrix_rows *rows) {
     char *values = loader->host_staging;
     char *scales = values + format_value_bytes(stored->format, piece.count, stored->inputs);
-    *rows = (struct matrix_rows){stored->format, piece.count, stored->inputs, 1, values, scales};
+    *rows = (struct matrix_rows){.format = stored->format,
+                                 .rows = piece.count,
+                                 .inputs = stored->inputs,
+                                 .global_scale = 1,
+                                 .values = values,
+                                 .scales = scales};
     return succeeded(loader, loader->source->read(loader->source, stored, piece, values, scales,
                                                   &rows->global_scale));
 }
@@ -93,10 +98,13 @@ static void copy_rows(struct loader *loader, const struct stored_matrix *stored,
 
 static void store_floats(struct loader *loader, const struct matrix *matrix, int32_t first_output,
                          int32_t rows, const float *floats) {
-    store(loader, (struct matrix_store_args){
-                      .matrix = matrix,
-                      .first_output = first_output,
-                      .source = {FORMAT_F32, rows, matrix->inputs, 1, floats, NULL}});
+    store(loader, (struct matrix_store_args){.matrix = matrix,
+                                             .first_output = first_output,
+                                             .source = {.format = FORMAT_F32,
+                                                        .rows = rows,
+                                                        .inputs = matrix->inputs,
+                                                        .global_scale = 1,
+                                                        .values = floats}});
 }
 
 static struct matrix place(struct loader *loader, struct matrix matrix) {
@@ -150,8 +158,10 @@ void *load_columns(struct loader *loader, const char *name, int32_t rows, struct
 struct matrix load_matrix(struct loader *loader, struct matrix_part part) {
     struct found found;
     find(loader, part, &found);
-    struct matrix matrix = place(loader, (struct matrix){found.stored.format, 1, part.slice.count,
-                                                         part.inputs, false, NULL});
+    struct matrix matrix = place(loader, (struct matrix){.format = found.stored.format,
+                                                         .count = 1,
+                                                         .outputs = part.slice.count,
+                                                         .inputs = part.inputs});
     copy_rows(loader, &found.stored, part.slice, (struct matrix_store_args){.matrix = &matrix});
     return matrix;
 }
@@ -159,8 +169,10 @@ struct matrix load_matrix(struct loader *loader, struct matrix_part part) {
 struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) {
     INVARIANT(format_value_bytes(FORMAT_F32, part.slice.count, part.inputs) <=
               LOADER_STAGING_BYTES);
-    struct matrix matrix =
-        place(loader, (struct matrix){FORMAT_F32, 1, part.slice.count, part.inputs, false, NULL});
+    struct matrix matrix = place(loader, (struct matrix){.format = FORMAT_F32,
+                                                         .count = 1,
+                                                         .outputs = part.slice.count,
+                                                         .inputs = part.inputs});
     struct found found;
     if (find(loader, part, &found) && reading(loader)) {
         float *floats = read_floats(loader, &found.stored, part.slice);
@@ -200,8 +212,15 @@ static void load_projections(struct loader *loader, struct matrix *matrix, enum 
 struct mlp_weights load_mlp(struct loader *loader, const char *name, int32_t count,
                             struct cut width, struct cut hidden) {
     struct mlp_weights mlp = {
-        {FORMAT_BF16, max_i32(count, 1), width.mine.count, hidden.total, true, NULL},
-        {FORMAT_BF16, max_i32(count, 1), hidden.mine.count, width.total, false, NULL},
+        {.format = FORMAT_BF16,
+         .count = max_i32(count, 1),
+         .outputs = width.mine.count,
+         .inputs = hidden.total,
+         .gated = true},
+        {.format = FORMAT_BF16,
+         .count = max_i32(count, 1),
+         .outputs = hidden.mine.count,
+         .inputs = width.total},
     };
     load_projections(loader, &mlp.gate_up, HALF_GATE, name, count > 0,
                      cut_matrix("gate_proj", width, hidden.total));
@@ -217,10 +236,14 @@ void load_latent_heads(struct loader *loader, const char *name, int32_t all_head
     enum { HEAD_ROWS = QK_DIM + VALUE_DIM };
     struct found found;
     find(loader, whole_matrix(name, all_heads * HEAD_ROWS, LATENT_DIM), &found);
-    *keys = place(loader,
-                  (struct matrix){FORMAT_F32, 1, heads.count * LATENT_DIM, QK_DIM, false, NULL});
-    *values = place(loader, (struct matrix){found.stored.format, 1, heads.count * VALUE_DIM,
-                                            LATENT_DIM, false, NULL});
+    *keys = place(loader, (struct matrix){.format = FORMAT_F32,
+                                          .count = 1,
+                                          .outputs = heads.count * LATENT_DIM,
+                                          .inputs = QK_DIM});
+    *values = place(loader, (struct matrix){.format = found.stored.format,
+                                            .count = 1,
+                                            .outputs = heads.count * VALUE_DIM,
+                                            .inputs = LATENT_DIM});
     float *transposed = allocate((size_t)LATENT_DIM * QK_DIM, sizeof(float));
     for (int32_t head = 0; head < heads.count && reading(loader); head++) {
         int32_t first = (heads.first + head) * HEAD_ROWS;

@@ -101,8 +101,11 @@ struct reader {
 };
 
 static struct status read_piece(const struct reader *reader, struct slice piece, float *largest) {
-    struct matrix_rows rows = {reader->stored.format, piece.count, reader->stored.inputs, 1,
-                               reader->raw,           NULL};
+    struct matrix_rows rows = {.format = reader->stored.format,
+                               .rows = piece.count,
+                               .inputs = reader->stored.inputs,
+                               .global_scale = 1,
+                               .values = reader->raw};
     struct weight_source *stored = reader->self->stored;
     TRY(stored->read(stored, &reader->stored, piece, reader->raw, NULL, &rows.global_scale));
     for (int32_t row = 0; row < piece.count; row++)
