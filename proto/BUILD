@@ -89,6 +89,13 @@ cc_library(
 )
 
 cc_library(
+    name = "supervisor",
+    srcs = ["supervisor.c"],
+    hdrs = ["supervisor.h"],
+    deps = [":base"],
+)
+
+cc_library(
     name = "testing",
     testonly = True,
     hdrs = ["testing.h"],
@@ -102,6 +109,16 @@ cc_test(
     srcs = ["link_test.c"],
     deps = [
         ":link",
+        ":testing",
+    ],
+)
+
+cc_test(
+    name = "supervisor_test",
+    size = "small",
+    srcs = ["supervisor_test.c"],
+    deps = [
+        ":supervisor",
         ":testing",
     ],
 )
