@@ -14,7 +14,7 @@ linear_part describe(const product &p) {
             .output_stride = p.output_stride,
             .inputs = m.inputs,
             .outputs = m.outputs,
-            .panels = matrix_panels(m),
+            .panels = matrix_panels(&m),
             .group_panels = p.group_outputs / PANEL_OUTPUTS,
             .gated = m.gated,
             .float_output = p.float_output,
@@ -51,5 +51,6 @@ void launch_format(device *gpu, const linear_args &args) {
 void linear_cuda(device *gpu, const linear_args *args) {
     launch_format<packed_bf16>(gpu, *args);
     launch_format<packed_fp8>(gpu, *args);
+    launch_format<packed_mxfp8>(gpu, *args);
     launch_format<packed_nvfp4>(gpu, *args);
 }

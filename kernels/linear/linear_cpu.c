@@ -1,11 +1,14 @@
-/* The CPU holds a matrix as it was stored: for each half of each matrix, the global scale, the
- * values, then the scales. */
+/* The CPU holds a matrix as it was stored: for each member, the global scale, the values, then the
+ * scales. EXL3 has a layout of its own. */
 #include "kernels/cpu_math.h"
+#include "kernels/exl3/exl3.h"
 #include "kernels/linear/linear.h"
 #include "proto/limits.h"
+#include "proto/slice.h"
 
 enum {
     HEADER_BYTES = 16,
+    OUTPUTS_AT_ONCE = EXL3_RUN,
     ROWS_AT_ONCE =
         WIDE_TILE_ROWS, /* inputs that stay in cache while each weight row is decoded once */
 };
@@ -20,7 +23,9 @@ static size_t half_bytes(const struct matrix *matrix) {
 }
 
 size_t matrix_bytes_cpu(const struct matrix *matrix) {
-    return half_bytes(matrix) * (matrix->gated ? 2 : 1) * matrix->count;
+    if (matrix->format == FORMAT_EXL3)
+        return exl3_layout_of(matrix).bytes;
+    return half_bytes(matrix) * matrix_halves(matrix) * matrix->count;
 }
 
 static char *half_at(const struct matrix *matrix, int32_t index, enum matrix_half half) {
@@ -31,6 +36,10 @@ static char *half_at(const struct matrix *matrix, int32_t index, enum matrix_hal
 void matrix_store_cpu(struct device *device, const struct matrix_store_args *args) {
     (void)device;
     const struct matrix_rows *source = &args->source;
+    if (source->format == FORMAT_EXL3) {
+        exl3_store_cpu(args);
+        return;
+    }
     char *half = half_at(args->matrix, args->index, args->half), *values = half + HEADER_BYTES;
     memcpy(half, &source->global_scale, sizeof(float));
     memcpy(values + format_value_bytes(source->format, args->first_output, source->inputs),
@@ -45,24 +54,37 @@ void matrix_store_cpu(struct device *device, const struct matrix_store_args *arg
 /* Some rows that use one matrix. */
 struct row_set {
     int32_t index, count;
-    int32_t inputs[ROWS_AT_ONCE], outputs[ROWS_AT_ONCE];
+    const float *inputs[ROWS_AT_ONCE];
+    float *outputs[ROWS_AT_ONCE];
 };
 
 static void multiply(const struct product *product, const struct row_set *rows,
-                     enum matrix_half half, int32_t output, float *sums) {
+                     enum matrix_half half, struct slice outputs, float (*sums)[OUTPUTS_AT_ONCE]) {
     const struct matrix *matrix = product->matrix;
-    const char *at = half_at(matrix, rows->index, half);
-    struct matrix_rows stored = {matrix->format,    matrix->outputs,
-                                 matrix->inputs,    *(const float *)at,
-                                 at + HEADER_BYTES, at + HEADER_BYTES + value_bytes(matrix)};
-    float weights[MAX_WIDTH];
-    matrix_decode_row(&stored, output, weights);
-    const float *input = product->input;
-    if (product->group_outputs)
-        input += (size_t)(output / product->group_outputs) * matrix->inputs;
+    size_t first_input = product->group_outputs
+                             ? (size_t)(outputs.first / product->group_outputs) * matrix->inputs
+                             : 0;
+    const float *inputs[ROWS_AT_ONCE];
     for (int32_t r = 0; r < rows->count; r++)
-        sums[r] =
-            dot(weights, input + (size_t)rows->inputs[r] * product->input_stride, matrix->inputs);
+        inputs[r] = rows->inputs[r] + first_input;
+    if (matrix->format == FORMAT_EXL3) {
+        exl3_multiply_cpu(matrix, exl3_member_number(matrix, rows->index, half), outputs.first,
+                          inputs, rows->count, sums);
+        return;
+    }
+    const char *at = half_at(matrix, rows->index, half);
+    struct matrix_rows stored = {.format = matrix->format,
+                                 .rows = matrix->outputs,
+                                 .inputs = matrix->inputs,
+                                 .global_scale = *(const float *)at,
+                                 .values = at + HEADER_BYTES,
+                                 .scales = at + HEADER_BYTES + value_bytes(matrix)};
+    for (int32_t n = 0; n < outputs.count; n++) {
+        float weights[MAX_WIDTH];
+        matrix_decode_row(&stored, outputs.first + n, weights);
+        for (int32_t r = 0; r < rows->count; r++)
+            sums[r][n] = dot(weights, inputs[r], matrix->inputs);
+    }
 }
 
 /* Unlike fminf and fmaxf, this lets a NaN through. */
@@ -70,18 +92,22 @@ static float clamp(float x, float least, float most) {
     return x < least ? least : (x > most ? most : x);
 }
 
+static float swiglu(float gate, float up, float limit) {
+    return silu(clamp(gate, -INFINITY, limit)) * clamp(up, -limit, limit);
+}
+
 static void apply(const struct product *product, const struct row_set *rows, float limit) {
-    for (int32_t output = 0; output < product->matrix->outputs; output++) {
-        float sums[ROWS_AT_ONCE], ups[ROWS_AT_ONCE];
-        multiply(product, rows, HALF_GATE, output, sums);
-        if (product->matrix->gated) {
-            multiply(product, rows, HALF_UP, output, ups);
-            for (int32_t r = 0; r < rows->count; r++)
-                sums[r] = silu(clamp(sums[r], -INFINITY, limit)) * clamp(ups[r], -limit, limit);
-        }
-        float *column = (float *)product->output + output;
+    const struct matrix *matrix = product->matrix;
+    for (int32_t first = 0; first < matrix->outputs; first += OUTPUTS_AT_ONCE) {
+        struct slice outputs = {first, min_i32(OUTPUTS_AT_ONCE, matrix->outputs - first)};
+        float sums[ROWS_AT_ONCE][OUTPUTS_AT_ONCE], ups[ROWS_AT_ONCE][OUTPUTS_AT_ONCE];
+        multiply(product, rows, HALF_GATE, outputs, sums);
+        if (matrix->gated)
+            multiply(product, rows, HALF_UP, outputs, ups);
         for (int32_t r = 0; r < rows->count; r++)
-            column[(size_t)rows->outputs[r] * product->output_stride] = sums[r];
+            for (int32_t n = 0; n < outputs.count; n++)
+                rows->outputs[r][first + n] =
+                    matrix->gated ? swiglu(sums[r][n], ups[r][n], limit) : sums[r][n];
     }
 }
 
@@ -89,9 +115,11 @@ static void apply_to_tile(const struct linear_args *args, const struct product *
                           struct expert_tile tile) {
     struct row_set rows = {.index = tile.expert, .count = tile.count};
     for (int32_t r = 0; r < tile.count; r++) {
-        int32_t row = rows.outputs[r] = tile.first + r;
-        rows.inputs[r] =
-            args->row_map ? args->row_map[row] / max_i32(args->picks_per_input, 1) : row;
+        size_t row = (size_t)tile.first + r;
+        size_t source =
+            args->row_map ? (size_t)(args->row_map[row] / max_i32(args->picks_per_input, 1)) : row;
+        rows.inputs[r] = (const float *)product->input + source * product->input_stride;
+        rows.outputs[r] = (float *)product->output + row * product->output_stride;
     }
     if (rows.count > 0)
         apply(product, &rows, args->swiglu_limit);

@@ -1,7 +1,7 @@
 #include "kernels/testing/matrices.h"
 
-static const enum matrix_format FORMATS[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_NVFP4, FORMAT_F16,
-                                             FORMAT_F32};
+static const enum matrix_format FORMATS[] = {FORMAT_BF16,  FORMAT_FP8, FORMAT_NVFP4,
+                                             FORMAT_MXFP8, FORMAT_F16, FORMAT_F32};
 enum { PACKED_FORMATS = 3 };
 static const float LIMIT = 1.5F;
 

@@ -35,14 +35,11 @@ __global__ void store_rows(store_job job) {
 
 } // namespace
 
-size_t matrix_bytes_cuda(const matrix *m) {
-    return (packed_bytes(*m) + 2 * sizeof(float)) * m->count;
-}
-
 void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
     const matrix &m = *args->matrix;
+    INVARIANT(m.format != FORMAT_EXL3);
     store_job job = {args->source,
-                     static_cast<uint8_t *>(m.data) + packed_bytes(m) * args->index,
+                     static_cast<uint8_t *>(m.data) + packed_bytes(&m) * args->index,
                      global_scales(m) + 2 * args->index,
                      args->first_output,
                      args->half,

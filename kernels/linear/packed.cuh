@@ -14,9 +14,9 @@
 #define KERNELS_LINEAR_PACKED_CUH
 
 #include "kernels/cuda/tensor_core.cuh"
-#include "kernels/linear/matrix.h"
+#include "kernels/linear/panels.h"
 
-constexpr int PANEL_STRIPS = 4, PANEL_OUTPUTS = 64, PAIR_INPUTS = 32;
+constexpr int PANEL_STRIPS = 4, PAIR_INPUTS = 32;
 
 struct step_pair {
     uint4 first, second;
@@ -55,7 +55,8 @@ struct weight_place {
  *     encode         INPUTS / 4 weights of a row, from `first_input` on */
 
 struct packed_bf16 {
-    static constexpr int INPUTS = 32, STRIP_BYTES = 1024, BYTES = PANEL_STRIPS * STRIP_BYTES;
+    static constexpr int INPUTS = BF16_BLOCK_INPUTS, BYTES = BF16_BLOCK_BYTES,
+                         STRIP_BYTES = BYTES / PANEL_STRIPS;
     static constexpr float FACTOR = 1;
 
     __device__ static step_pair decode(const uint8_t *block, int strip, int, bool) {
@@ -83,7 +84,7 @@ struct packed_bf16 {
 /* Shifted into a bf16's fields, an e4m3 code reads as its value over 2^120. The scale, times 2^120,
  * is kept as the sum of two bf16s, so that a weight is rounded to bf16 once. */
 struct packed_fp8 {
-    static constexpr int INPUTS = 64, CODE_BYTES = 4096, BYTES = CODE_BYTES + 32;
+    static constexpr int INPUTS = CODED_BLOCK_INPUTS, CODE_BYTES = 4096, BYTES = FP8_BLOCK_BYTES;
     static constexpr float FACTOR = 1;
 
     /* A block has a scale for each FP8_ROWS outputs, of the gate and of up. */
@@ -92,8 +93,12 @@ struct packed_fp8 {
     }
 
     /* Of the codes in bytes 1 and 3. */
+    __device__ static uint32_t unscaled(uint32_t codes) {
+        return (codes & 0x80008000) | (codes >> 4 & 0x07F007F0);
+    }
+
     __device__ static uint32_t weights(uint32_t codes, uint32_t scale) {
-        uint32_t small = (codes & 0x80008000) | (codes >> 4 & 0x07F007F0), pair;
+        uint32_t small = unscaled(codes), pair;
         asm("fma.rn.bf16x2 %0, %1, %2, %3;"
             : "=r"(pair)
             : "r"(small), "r"(doubled<0>(scale)), "r"(multiply_pairs(small, doubled<1>(scale))));
@@ -106,20 +111,29 @@ struct packed_fp8 {
                 weights(second, scale)};
     }
 
+    __device__ static uint4 load_codes(const uint8_t *block, int strip, int pair) {
+        return load16(block + strip * 1024 + pair * 512 + lane_index() * 16);
+    }
+
     __device__ static step_pair decode(const uint8_t *block, int strip, int pair, bool gated) {
-        uint4 codes = load16(block + strip * 1024 + pair * 512 + lane_index() * 16);
+        uint4 codes = load_codes(block, strip, pair);
         return interleave(row(codes.x, codes.y, block + scale_offset(lane_index(), 0, gated)),
                           row(codes.z, codes.w, block + scale_offset(lane_index(), 1, gated)));
     }
 
-    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
-                                  int row, int first_input) {
+    __device__ static void store_codes(uint8_t *block, weight_place to, const matrix_rows &source,
+                                       int row, int first_input) {
         const uint32_t *codes = static_cast<const uint32_t *>(source.values) +
                                 (size_t(row) * source.inputs + first_input) / 4;
         uint8_t *mine = block + to.strip * 1024 + to.lane * 16 + to.half * 8;
         for (int i = 0; i < 4; i++)
             *reinterpret_cast<uint32_t *>(mine + i / 2 * 512 + i % 2 * 4) =
                 __byte_perm(codes[i], 0, 0x3120);
+    }
+
+    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
+                                  int row, int first_input) {
+        store_codes(block, to, source, row, first_input);
         if (to.lane % 4 != 0 || row % FP8_ROWS != 0)
             return;
         size_t at =
@@ -127,6 +141,43 @@ struct packed_fp8 {
         float scale = static_cast<const float *>(source.scales)[at] * 0x1p120F;
         *reinterpret_cast<uint32_t *>(block + scale_offset(to.lane, to.half, to.gated)) =
             pack_pair(scale, scale - bf16_value(to_bf16(scale)));
+    }
+};
+
+/* The codes lie as FP8's do. A scale is kept as the exponent field of itself times 2^120, and the
+ * product is exact. Two lanes share a scale. */
+struct packed_mxfp8 {
+    static constexpr int INPUTS = CODED_BLOCK_INPUTS, BYTES = MXFP8_BLOCK_BYTES;
+    static constexpr float FACTOR = 1;
+
+    /* Of the upper row's scale, which the lower row's follows. */
+    __device__ static int scale_offset(int strip, int lane) {
+        return packed_fp8::CODE_BYTES + lane / 2 * 8 + strip * 2;
+    }
+
+    __device__ static uint4 row(uint32_t first, uint32_t second, uint32_t scale) {
+        auto weights = [=](uint32_t codes) {
+            return multiply_pairs(packed_fp8::unscaled(codes), scale);
+        };
+        return {weights(first << 8), weights(first), weights(second << 8), weights(second)};
+    }
+
+    __device__ static step_pair decode(const uint8_t *block, int strip, int pair, bool) {
+        uint4 codes = packed_fp8::load_codes(block, strip, pair);
+        uint32_t exponents =
+            *reinterpret_cast<const uint16_t *>(block + scale_offset(strip, lane_index()));
+        uint32_t scales = __byte_perm(exponents, 0, 0x4140) << 7;
+        return interleave(row(codes.x, codes.y, doubled<0>(scales)),
+                          row(codes.z, codes.w, doubled<1>(scales)));
+    }
+
+    __device__ static void encode(uint8_t *block, weight_place to, const matrix_rows &source,
+                                  int row, int first_input) {
+        packed_fp8::store_codes(block, to, source, row, first_input);
+        size_t group = (size_t(row) * source.inputs + first_input) / MXFP8_INPUTS;
+        if (first_input % MXFP8_INPUTS == 0)
+            block[scale_offset(to.strip, to.lane) + to.half] =
+                static_cast<const uint8_t *>(source.scales)[group] + 120;
     }
 };
 
@@ -138,7 +189,7 @@ struct packed_fp8 {
  * 2^118, a form without subnormals; its sign goes into the codes, and a scale of zero clears them.
  * A word holds two strips' scales, the odd strip's rotated by 8 bits. The product is exact. */
 struct packed_nvfp4 {
-    static constexpr int INPUTS = 64, CODE_BYTES = 2048, BYTES = CODE_BYTES + 256;
+    static constexpr int INPUTS = CODED_BLOCK_INPUTS, CODE_BYTES = 2048, BYTES = NVFP4_BLOCK_BYTES;
     static constexpr float FACTOR = 0x1p8F;
     static constexpr uint32_t FIELDS = 0x81C081C0;
 
@@ -190,30 +241,14 @@ template <class Action>
 auto with_packing(matrix_format format, Action action) {
     if (format == FORMAT_NVFP4)
         return action(packed_nvfp4{});
+    if (format == FORMAT_MXFP8)
+        return action(packed_mxfp8{});
     return format == FORMAT_FP8 ? action(packed_fp8{}) : action(packed_bf16{});
-}
-
-inline int block_bytes(matrix_format format) {
-    return with_packing(format, [](auto packing) { return packing.BYTES; });
-}
-
-inline int matrix_panels(const matrix &m) {
-    return ceil_div(m.outputs, m.gated ? PANEL_OUTPUTS / 2 : PANEL_OUTPUTS);
-}
-
-inline size_t panel_bytes(const matrix &m) {
-    return with_packing(
-        m.format, [&](auto packing) { return size_t(m.inputs / packing.INPUTS) * packing.BYTES; });
-}
-
-/* Of one of the `count` matrices. */
-inline size_t packed_bytes(const matrix &m) {
-    return matrix_panels(m) * panel_bytes(m);
 }
 
 /* [count][2] */
 inline float *global_scales(const matrix &m) {
-    return reinterpret_cast<float *>(static_cast<uint8_t *>(m.data) + packed_bytes(m) * m.count);
+    return reinterpret_cast<float *>(static_cast<uint8_t *>(m.data) + packed_bytes(&m) * m.count);
 }
 
 #endif

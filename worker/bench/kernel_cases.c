@@ -94,8 +94,11 @@ static void time_dense(struct bench *bench, int32_t rows) {
     matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
     struct matrix_store_args store = {
         .matrix = &matrix,
-        .source = {FORMAT_BF16, OUTPUTS, HIDDEN, 1,
-                   case_noise(bench, NOISE_BF16, (size_t)OUTPUTS * HIDDEN), NULL}};
+        .source = {.format = FORMAT_BF16,
+                   .rows = OUTPUTS,
+                   .inputs = HIDDEN,
+                   .global_scale = 1,
+                   .values = case_noise(bench, NOISE_BF16, (size_t)OUTPUTS * HIDDEN)}};
     CALL(bench, matrix_store, &store);
     must(device_finish(&bench->gpu));
     struct linear_args args = {

@@ -1,0 +1,3 @@
+#include "kernels/linear/launch_tiles.cuh"
+
+template void launch_tiles<packed_mxfp8>(device *, const linear_job &);
