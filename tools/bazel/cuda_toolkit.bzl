@@ -25,15 +25,16 @@ def _find_root(ctx):
 def _cuda_toolkit_impl(ctx):
     root = _find_root(ctx)
     nvcc = _first_existing(ctx, [root + "/bin/nvcc"])
-    runtime = _first_existing(ctx, [root + lib + "/libcudart_static.a" for lib in ["/lib64", "/lib"]])
-    nccl = _first_existing(ctx, [top + "/include/nccl.h" for top in [root, "/usr", "/usr/local"]])
+    tops = [root, "{}/targets/{}-linux".format(root, "sbsa" if ctx.os.arch == "aarch64" else "x86_64")]
+    runtime = _first_existing(ctx, [top + lib + "/libcudart_static.a" for top in tops for lib in ["/lib64", "/lib"]])
+    nccl = _first_existing(ctx, [top + "/include/nccl.h" for top in tops + ["/usr", "/usr/local"]])
     if nvcc and not (runtime and nccl):
         fail("The CUDA toolkit in {} lacks {}. Install it, or set CUDA_HOME=none to build for the CPU alone.".format(
             root,
             "NCCL's header nccl.h (package libnccl-dev)" if runtime else "libcudart_static.a",
         ))
     if nvcc:
-        ctx.symlink(root + "/include", "include")
+        ctx.symlink(ctx.path(runtime).dirname.dirname.get_child("include"), "include")
         ctx.symlink(runtime, "libcudart_static.a")
         ctx.symlink(nccl, "nccl/nccl.h")
     ctx.file("toolkit.bzl", "NVCC = {}\n".format(repr(nvcc)))

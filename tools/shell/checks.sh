@@ -48,7 +48,31 @@ check_script() {
     "$@" && return
     any_failed=1
     check_started=$started
-    (($(count_failures) > failures)) || end_check "$1" 1 0 0 0
+    (($(count_failures) > failures)) || end_check "${*: -1}" 1 0 0 0
+}
+
+check_scripts_nicely() {
+    local script
+    trap "exit 130" INT # A background job would ignore Ctrl-C.
+    for script in "$@"; do
+        check_script nice -n 19 "$script"
+    done
+    exit "$any_failed"
+}
+
+# start_beside SCRIPT...: runs those scripts in turn, on the cores that the caller leaves idle.
+# finish_beside waits for them, prints their output and takes over their results.
+start_beside() {
+    beside=$(mktemp -d -p "$LOCKSTEP_CHECKS_DIR")
+    touch "$beside/tally"
+    LOCKSTEP_CHECKS_DIR=$beside TALLY=$beside/tally check_scripts_nicely "$@" >"$beside/output" 2>&1 &
+    beside_pid=$!
+}
+
+finish_beside() {
+    wait "$beside_pid" || any_failed=1
+    cat "$beside/output"
+    cat "$beside/tally" >>"$TALLY"
 }
 
 # Prints the cases passed and skipped in a target's log. A test without cmocka is one case.
@@ -78,6 +102,17 @@ check_bazel_tests() {
         esac
     done < <(grep -E '^//[^ ]*:[^ :]+ +(\(cached\) )?[A-Z]{2}' "$log")
     end_check "$1" "$status" "$passed" "$failed" "$skipped"
+}
+
+# Installs what check_pytest needs meanwhile.
+check_c_tests() {
+    need_build_tools
+    need_packages libcmocka-dev
+    need_system_python
+    need_python_environment &
+    local python_install=$!
+    check_bazel_tests "C tests"
+    wait "$python_install"
 }
 
 check_pytest() {

@@ -44,6 +44,12 @@ apt_get() {
         apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
+install_packages() {
+    say "installing with apt-get: $*"
+    apt_get update || say "apt-get update failed; trying the lists that are there"
+    apt_get install -y --no-install-recommends "$@"
+}
+
 need_packages() {
     if ! have apt-get; then
         say "this is not Debian or Ubuntu; assuming that it has the equivalents of: $*"
@@ -55,10 +61,7 @@ need_packages() {
             missing+=("$package")
     done
     ((${#missing[@]} > 0)) || return 0
-    say "installing with apt-get: ${missing[*]}"
-    apt_get update || say "apt-get update failed; trying the lists that are there"
-    apt_get install -y --no-install-recommends "${missing[@]}" ||
-        die "could not install ${missing[*]}"
+    with_lock apt install_packages "${missing[@]}" || die "could not install ${missing[*]}"
 }
 
 # For programs whose Debian package has the same name.
@@ -87,7 +90,7 @@ has_cuda_toolkit() {
 
 need_nccl_header() {
     local top
-    for top in "$(cuda_home)" /usr /usr/local; do
+    for top in "$(cuda_home)"{,/targets/"$(uname -m | sed s/aarch64/sbsa/)"-linux} /usr /usr/local; do
         [[ ! -f $top/include/nccl.h ]] || return 0
     done
     say "the CUDA build needs NCCL; CUDA_HOME=none builds for the CPU alone"
