@@ -22,13 +22,23 @@ __device__ inline void await_inputs() {
     asm volatile("griddepcontrol.launch_dependents;");
 }
 
-/* The block's dynamic shared memory. Whole warps call it: the shuffle keeps the compiler from
- * working the address out again at every use. */
+/* nvcc ignores an alignment given to a variable template itself. */
+struct alignas(128) shared_line {
+    uint4 pieces[8];
+};
+
+/* Its size is in its name, from which the build checks that each kernel's static and dynamic shared
+ * memory together fit GB10. */
+template <size_t BYTES>
+extern __shared__ shared_line dynamic_shared[];
+
+/* The block's dynamic shared memory, of which the launch gives sizeof(Layout). Whole warps call it:
+ * the shuffle keeps the compiler from working the address out again at every use. */
 template <class Layout>
 __device__ inline Layout &shared_as() {
     static_assert(sizeof(Layout) <= MAX_SHARED_BYTES);
-    extern __shared__ __align__(128) uint4 dynamic_shared[];
-    uint32_t address = __shfl_sync(~0U, uint32_t(__cvta_generic_to_shared(dynamic_shared)), 0);
+    uint32_t address = uint32_t(__cvta_generic_to_shared(dynamic_shared<sizeof(Layout)>));
+    address = __shfl_sync(~0U, address, 0);
     return *static_cast<Layout *>(__cvta_shared_to_generic(address));
 }
 
