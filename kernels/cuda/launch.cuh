@@ -15,11 +15,16 @@ constexpr int RESIDENT_THREADS = 1536;
 constexpr int RESIDENT_THREADS = 2048;
 #endif
 
+__device__ inline void let_next_start() {
+    asm volatile("griddepcontrol.launch_dependents;");
+}
+
 /* Every block must get here, even one with nothing to do: a kernel that ended without waiting would
- * let the next one overtake the one before. */
+ * let the next one overtake the one before. A kernel that begins after one that calls this
+ * therefore knows that all earlier ones have ended. */
 __device__ inline void await_inputs() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
+    let_next_start();
 }
 
 /* nvcc ignores an alignment given to a variable template itself. */

@@ -20,9 +20,8 @@ class tile_loader {
 
     __device__ void run() {
         if (job.tiles)
-            await_inputs();
-        each_tile<Tiling>(
-            job, [&](const tile_place &tile, bool first) { load(tile, first && !job.tiles); });
+            await_job_inputs(job);
+        each_tile<Tiling>(job, [&](const tile_place &tile, bool first) { load(tile, first); });
         commit_copies();
         await_copies<0>();
     }
@@ -81,7 +80,8 @@ class tile_loader {
         }
     }
 
-    /* A dense matrix's first stages are fetched while the kernel before is still running. */
+    /* The first stages' weights do not wait for the rows to be found, nor, in a dense matrix, for
+     * the kernel before. */
     __device__ void load(const tile_place &tile, bool early) {
         constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS;
         panel_place first = tile.panel_of(job, 0);
@@ -90,8 +90,8 @@ class tile_loader {
         find_weights(tile);
         for (int slot = 0; slot < ahead; slot++)
             fetch_weights(slot);
-        if (early)
-            await_inputs();
+        if (early && !job.tiles)
+            await_job_inputs(job);
         find_inputs(tile, first);
         int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;
         int pair = piece / (4 * BLOCK_PAIRS) * BLOCK_PAIRS + piece % BLOCK_PAIRS;

@@ -16,7 +16,7 @@ class tile_multiplier {
     }
 
     __device__ void run() {
-        await_inputs();
+        await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
             panel_place place = tile.panel_of(job, strip);
             int octets = ceil_div(tile.rows.count, 8 * Tiling::DOWN);
@@ -27,6 +27,8 @@ class tile_multiplier {
             write(place, (tile.first_strip + strip) % PANEL_STRIPS,
                   {tile.rows.expert, tile.rows.first + first, count});
         });
+        if (job.beside && blockIdx.x == gridDim.x - 1)
+            await_inputs();
     }
 
   private:
@@ -63,6 +65,53 @@ class tile_multiplier {
         }
     }
 
+    /* Half a stage of a warp that has a single chain. */
+    struct operands {
+        step_pair a[ring_type::PAIRS / 2];
+        uint4 b[ring_type::PAIRS / 2];
+    };
+
+    __device__ operands read_half(int half, bool gated) const {
+        constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS;
+        const auto &stage = ring.stages[cursor.slot];
+        operands read;
+#pragma unroll
+        for (int i = 0; i < ring_type::PAIRS / 2; i++) {
+            int pair = half * ring_type::PAIRS / 2 + i;
+            read.a[i] = Packing::decode(stage.weights[0][pair / BLOCK_PAIRS], strip % PANEL_STRIPS,
+                                        pair % BLOCK_PAIRS, gated);
+            read.b[i] = stage.inputs[pair][0][lane_index() ^ pair % 2 * 4];
+        }
+        return read;
+    }
+
+    __device__ void add_half(const operands &half) {
+#pragma unroll
+        for (int i = 0; i < ring_type::PAIRS / 2; i++) {
+            mma(sums[0][0], half.a[i].first, half.b[i].x, half.b[i].y);
+            mma(sums[0][0], half.a[i].second, half.b[i].z, half.b[i].w);
+        }
+    }
+
+    /* One chain is as fast as its MMAs follow each other, so their operands are read ahead. */
+    __device__ void run_chain(const linear_part &part) {
+        ring.filled[cursor.slot].await(cursor.parity);
+        operands first = read_half(0, part.gated), second;
+#pragma unroll 1
+        for (int left = part.inputs / Tiling::DEPTH;;) {
+            second = read_half(1, part.gated);
+            add_half(first);
+            ring.emptied[cursor.slot].warp_arrive();
+            cursor.advance();
+            if (--left == 0)
+                break;
+            ring.filled[cursor.slot].await(cursor.parity);
+            first = read_half(0, part.gated);
+            add_half(second);
+        }
+        add_half(second);
+    }
+
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
     template <int HEIGHT>
     __device__ void multiply(const linear_part &part, int first, int count) {
@@ -74,6 +123,8 @@ class tile_multiplier {
 #pragma unroll
         for (int i = 0; i < STRIPS * OCTETS * 4; i++)
             sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
+        if constexpr (HEIGHT > 0 && Tiling::ROWS == 8 && STRIPS == 1)
+            return run_chain(part);
         int even = 4 * first + lane_index(), odd = even ^ 4;
 #pragma unroll 1
         for (int left = part.inputs / Tiling::DEPTH; left > 0; left -= STEPS) {

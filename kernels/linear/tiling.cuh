@@ -26,10 +26,19 @@ struct linear_job {
     int part_count, first_row, rows, picks_per_input;
     int columns, row_tiles, tile_rows, band_tiles;
     bool evens_last_wave;
+    bool beside; /* see linear_args */
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
 };
+
+/* A job that runs beside the kernel before it waits for that only at its end. */
+__device__ inline void await_job_inputs(const linear_job &job) {
+    if (job.beside)
+        let_next_start();
+    else
+        await_inputs();
+}
 
 /* Lays a job out and launches it. With `tiles`, the caller sets `row_tiles` and `tile_rows`. */
 template <class Packing>
@@ -98,7 +107,6 @@ struct tile_place {
     /* The tiles that run together share a dense matrix's weights and cover a band of rows,
      * whose inputs then stay in L2; or they share an expert's rows. */
     __device__ tile_place(const linear_job &job, int strips, int index) {
-
         if (job.tiles) {
             expert_tile whole = job.tiles[index / job.columns];
             int first = max(whole.first - job.first_row, 0);
