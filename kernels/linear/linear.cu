@@ -27,6 +27,7 @@ void launch_format(device *gpu, const linear_args &args) {
     linear_job job = {.first_row = args.first_row,
                       .rows = args.rows,
                       .picks_per_input = max_i32(args.picks_per_input, 1),
+                      .beside = args.beside,
                       .swiglu_limit = args.swiglu_limit,
                       .row_map = args.row_map,
                       .tiles = args.tiles};

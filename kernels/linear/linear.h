@@ -34,6 +34,9 @@ struct linear_args {
     const int32_t *row_map;
     const struct expert_tile *tiles;
     int32_t picks, tile_rows, first_row, picks_per_input;
+    /* The operation before has work to do, and neither touches what the other writes: the two may
+     * run side by side. Not with `row_map` or `tiles`. */
+    bool beside;
 };
 
 DECLARE_OPERATION(linear);
