@@ -38,7 +38,13 @@ cc_library(
 
 cc_library(
     name = "shape",
-    srcs = ["shape.c"],
+    srcs = [
+        "config_fields.c",
+        "config_fields.h",
+        "pack_check.c",
+        "pack_check.h",
+        "shape.c",
+    ],
     hdrs = ["shape.h"],
     linkopts = ["-lxxhash"],
     deps = [

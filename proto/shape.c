@@ -2,12 +2,13 @@
 
 #include <float.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include <xxhash.h>
 
+#include "proto/config_fields.h"
 #include "proto/json_file.h"
+#include "proto/pack_check.h"
 
 enum {
     WIDTH_GRANULE = 128,
@@ -18,12 +19,6 @@ enum {
 
 /* Below this, a chunk's running gate sum leaves the range of the delta rule's exponentials. */
 static const double LOWEST_GATE_BOUND = -5;
-
-/* A field that Lockstep implements for one value only. */
-struct setting {
-    const char *name, *json;
-    bool required; /* else absence means this value */
-};
 
 static const struct setting TOP_SETTINGS[] = {
     {"model_type", "\"glm5_next\"", true},
@@ -50,50 +45,13 @@ static const struct setting TEXT_SETTINGS[] = {
     {0},
 };
 
-static const struct setting FP8_SETTINGS[] = {
-    {"fmt", "\"e4m3\"", false},
-    {"weight_block_size", "[128,128]", true},
-    {0},
-};
-
-static const struct setting MODELOPT_SETTINGS[] = {
-    {"quant_algo", "\"NVFP4\"", true},
-    {0},
-};
-
-static struct status refuse(const char *name, const json_t *value, const char *wanted) {
-    if (value == NULL)
-        return status_error(STATUS_INVALID, "%s is missing; it must be %s", name, wanted);
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(9));
-    struct status status = status_error(STATUS_UNSUPPORTED, "%s is %.80s; it must be %s", name,
-                                        text != NULL ? text : "unreadable", wanted);
-    free(text);
-    return status;
-}
-
-static bool is_word(const json_t *value, const char *word) {
-    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
-}
-
-static struct status check_settings(const json_t *object, const struct setting *settings) {
-    for (const struct setting *setting = settings; setting->name != NULL; setting++) {
-        const json_t *value = json_object_get(object, setting->name);
-        json_t *wanted = json_loads(setting->json, JSON_DECODE_ANY, NULL);
-        bool fine = value != NULL ? json_equal(value, wanted) : !setting->required;
-        json_decref(wanted);
-        if (!fine)
-            return refuse(setting->name, value, setting->json);
-    }
-    return status_ok();
-}
-
 static struct status check_size(const json_t *object, const char *name, int32_t size) {
     const json_t *value = json_object_get(object, name);
     if (json_is_integer(value) && json_integer_value(value) == size)
         return status_ok();
     char wanted[16];
     snprintf(wanted, sizeof wanted, "%d", size);
-    return refuse(name, value, wanted);
+    return refuse_field(name, value, wanted);
 }
 
 /* Reads a positive multiple of `granule`. */
@@ -110,14 +68,14 @@ static struct status read_size(const json_t *object, const char *name, int32_t g
         snprintf(wanted, sizeof wanted, "a whole number from 1 to %d", most);
     else
         snprintf(wanted, sizeof wanted, "a multiple of %d, from %d to %d", granule, granule, most);
-    return refuse(name, value, wanted);
+    return refuse_field(name, value, wanted);
 }
 
 static struct status read_positive(const json_t *object, const char *name, float *number) {
     const json_t *value = json_object_get(object, name);
     double real = json_number_value(value);
     if (real < FLT_MIN || real > FLT_MAX)
-        return refuse(name, value, "a positive number");
+        return refuse_field(name, value, "a positive number");
     *number = (float)real;
     return status_ok();
 }
@@ -128,14 +86,14 @@ static struct status check_layer_list(const json_t *text, const char *name, int3
         return status_ok();
     char wanted[80];
     snprintf(wanted, sizeof wanted, "a list of num_hidden_layers (%d) entries", layers);
-    return refuse(name, list, wanted);
+    return refuse_field(name, list, wanted);
 }
 
 static struct status refuse_entry(const char *list, int32_t layer, const json_t *value,
                                   const char *wanted) {
     char name[64];
     snprintf(name, sizeof name, "%s[%d]", list, layer);
-    return refuse(name, value, wanted);
+    return refuse_field(name, value, wanted);
 }
 
 static struct status read_layer(const json_t *text, int32_t layer, struct model_shape *shape) {
@@ -191,7 +149,7 @@ static struct status read_kda_fields(const json_t *object, struct kda_names name
     const json_t *value = json_object_get(object, names.bound);
     double bound = json_number_value(value);
     if (bound < LOWEST_GATE_BOUND || bound >= 0)
-        return refuse(names.bound, value, "a negative number, not below -5");
+        return refuse_field(names.bound, value, "a negative number, not below -5");
     shape->gate_lower_bound = (float)bound;
     return status_ok();
 }
@@ -207,7 +165,7 @@ static struct status read_kda(const json_t *text, struct model_shape *shape) {
         return status_within(read_kda_fields(block, nested, shape), "linear_attn_config");
     if (json_object_get(text, flat.heads) != NULL)
         return read_kda_fields(text, flat, shape);
-    return refuse("linear_attn_config", block, "an object");
+    return refuse_field("linear_attn_config", block, "an object");
 }
 
 static struct status read_dsa(const json_t *text, struct model_shape *shape) {
@@ -239,35 +197,19 @@ static struct status read_mlps(const json_t *text, struct model_shape *shape) {
 
     const json_t *normalise = json_object_get(text, "norm_topk_prob");
     if (!json_is_boolean(normalise))
-        return refuse("norm_topk_prob", normalise, "true or false");
+        return refuse_field("norm_topk_prob", normalise, "true or false");
     shape->normalise_routing = json_is_true(normalise);
     return status_ok();
 }
 
-/* Each linear's format is read from its tensors. The config only rules out look-alikes. */
-static struct status check_quantisation(const json_t *parent) {
-    const json_t *block = json_object_get(parent, "quantization_config");
-    if (block == NULL || json_is_null(block))
-        return status_ok();
-    const json_t *method = json_object_get(block, "quant_method");
-    struct status status;
-    if (is_word(method, "fp8"))
-        status = check_settings(block, FP8_SETTINGS);
-    else if (is_word(method, "modelopt"))
-        status = check_settings(block, MODELOPT_SETTINGS);
-    else
-        status = refuse("quant_method", method, "\"fp8\" or \"modelopt\"");
-    return status_within(status, "quantization_config");
-}
-
 static struct status read_config(const json_t *config, struct model_shape *shape) {
     TRY(check_settings(config, TOP_SETTINGS));
+    TRY(pack_check_config(config));
     const json_t *text = json_object_get(config, "text_config");
     if (!json_is_object(text))
-        return refuse("text_config", text, "an object");
+        return refuse_field("text_config", text, "an object");
     TRY(check_settings(text, TEXT_SETTINGS));
-    TRY(check_quantisation(config));
-    TRY(check_quantisation(text));
+    TRY(pack_check_config(text));
     TRY(read_trunk(text, shape));
     TRY(read_layers(text, shape));
     TRY(read_kda(text, shape));
@@ -277,6 +219,7 @@ static struct status read_config(const json_t *config, struct model_shape *shape
 
 struct status shape_read(const char *model_dir, struct model_shape *shape) {
     memset(shape, 0, sizeof *shape);
+    TRY(pack_check_folder(model_dir));
     json_t *config;
     TRY(json_file_read(model_dir, "config.json", &config));
     struct status status = read_config(config, shape);

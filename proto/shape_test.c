@@ -108,7 +108,7 @@ TEST(refuses_a_field_by_name) {
     assert_fails_with(read_with("'model_type':'llama'", ""), "model_type");
 }
 
-TEST(knows_two_quantisation_methods) {
+TEST(knows_the_quantisation_methods) {
     assert_ok(read_with("'quantization_config':{'quant_method':'fp8',"
                         "'weight_block_size':[128,128]}",
                         ""));
@@ -157,7 +157,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_field),
         cmocka_unit_test(refuses_a_field_by_name),
-        cmocka_unit_test(knows_two_quantisation_methods),
+        cmocka_unit_test(knows_the_quantisation_methods),
         cmocka_unit_test(names_a_bad_file),
         cmocka_unit_test(every_rank_needs_a_head),
         cmocka_unit_test(the_fingerprint_covers_every_field),

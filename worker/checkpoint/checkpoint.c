@@ -1,5 +1,6 @@
 #include "worker/checkpoint/checkpoint.h"
 
+#include <malloc.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -9,6 +10,10 @@
 #define INDEX_FILE "model.safetensors.index.json"
 #define SINGLE_FILE "model.safetensors"
 
+/* ExLlamaV3's packs keep tensors in these, and may leave them out of the index. */
+static const char *const SIDE_FILES[] = {"mtp.safetensors", "kpool_aux.safetensors"};
+enum { SIDE_FILE_COUNT = sizeof SIDE_FILES / sizeof *SIDE_FILES };
+
 static int by_place(const void *a, const void *b) {
     const struct tensor *left = a, *right = b;
     return (left->offset > right->offset) - (left->offset < right->offset);
@@ -16,6 +21,26 @@ static int by_place(const void *a, const void *b) {
 
 static int by_name(const void *a, const void *b) {
     return strcmp(((const struct tensor *)a)->name, ((const struct tensor *)b)->name);
+}
+
+/* The place of the first tensor whose name is not below `name`. */
+static size_t place_of(const struct checkpoint *checkpoint, const char *name) {
+    size_t low = 0, high = checkpoint->tensor_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(checkpoint->tensors[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static const struct tensor *find_named(const struct checkpoint *checkpoint, const char *name) {
+    size_t place = place_of(checkpoint, name);
+    bool found =
+        place < checkpoint->tensor_count && strcmp(checkpoint->tensors[place].name, name) == 0;
+    return found ? &checkpoint->tensors[place] : NULL;
 }
 
 static struct status check_disjoint(struct tensor *tensors, size_t count) {
@@ -97,7 +122,8 @@ static struct status add_indexed_files(struct checkpoint *checkpoint) {
     json_t *by_file = json_object();
     struct status status =
         status_within(group_by_file(index, by_file), "%s/" INDEX_FILE, checkpoint->dir);
-    checkpoint->files = allocate(json_object_size(by_file), sizeof(struct tensor_file));
+    checkpoint->files =
+        allocate(json_object_size(by_file) + SIDE_FILE_COUNT, sizeof(struct tensor_file));
     const char *name = NULL;
     json_object_foreach(by_file, name, wanted) {
         if (!failed(status))
@@ -108,17 +134,51 @@ static struct status add_indexed_files(struct checkpoint *checkpoint) {
     return status;
 }
 
+static void sort_by_name(struct checkpoint *checkpoint) {
+    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
+}
+
+static bool is_open(const struct checkpoint *checkpoint, const char *name) {
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        if (strcmp(checkpoint->files[i].path + strlen(checkpoint->dir) + 1, name) == 0)
+            return true;
+    return false;
+}
+
+/* Takes the file's tensors that the checkpoint lacks, and keeps them all sorted. */
+static struct status add_side_file(struct checkpoint *checkpoint, const char *name) {
+    struct tensor_file *file = &checkpoint->files[checkpoint->file_count++];
+    json_t *header = NULL, *entry = NULL;
+    struct status status = tensor_file_open(file, checkpoint->dir, name, &header);
+    const char *tensor = NULL;
+    void *next = NULL;
+    json_object_foreach_safe(header, next, tensor, entry) {
+        if (find_named(checkpoint, tensor))
+            json_object_del(header, tensor);
+    }
+    if (!failed(status))
+        status = add_tensors(checkpoint, file, header, header);
+    json_decref(header);
+    sort_by_name(checkpoint);
+    return status;
+}
+
 struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir) {
     *checkpoint = (struct checkpoint){.dir = dir, .tensors = allocate(0, sizeof(struct tensor))};
     if (file_exists(dir, INDEX_FILE)) {
         TRY(add_indexed_files(checkpoint));
     } else if (file_exists(dir, SINGLE_FILE)) {
-        checkpoint->files = allocate(1, sizeof(struct tensor_file));
+        checkpoint->files = allocate(1 + SIDE_FILE_COUNT, sizeof(struct tensor_file));
         TRY(add_file(checkpoint, SINGLE_FILE, NULL));
     } else {
         return status_error(STATUS_INVALID, "%s has neither " INDEX_FILE " nor " SINGLE_FILE, dir);
     }
-    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
+    sort_by_name(checkpoint);
+    for (size_t i = 0; i < SIDE_FILE_COUNT; i++)
+        if (file_exists(dir, SIDE_FILES[i]) && !is_open(checkpoint, SIDE_FILES[i]))
+            TRY(add_side_file(checkpoint, SIDE_FILES[i]));
+    /* The parsed headers took several times what is kept, in small pieces. */
+    malloc_trim(0);
     return status_ok();
 }
 
@@ -133,10 +193,19 @@ void checkpoint_close(struct checkpoint *checkpoint) {
 
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
                                      const char *suffix) {
-    char whole[256];
+    char whole[MAX_NAME_BYTES];
     snprintf(whole, sizeof whole, "%s%s", name, suffix);
-    return bsearch(&(struct tensor){.name = whole}, checkpoint->tensors, checkpoint->tensor_count,
-                   sizeof(struct tensor), by_name);
+    return find_named(checkpoint, whole);
+}
+
+const struct tensor *checkpoint_under(const struct checkpoint *checkpoint, const char *prefix,
+                                      size_t *count) {
+    size_t first = place_of(checkpoint, prefix), end = first, length = strlen(prefix);
+    while (end < checkpoint->tensor_count &&
+           strncmp(checkpoint->tensors[end].name, prefix, length) == 0)
+        end++;
+    *count = end - first;
+    return checkpoint->tensors + first;
 }
 
 uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint) {

@@ -1,158 +1,247 @@
 #include "worker/checkpoint/formats.h"
 
-#include <inttypes.h>
 #include <math.h>
 
+#include "kernels/exl3/exl3.h"
 #include "proto/limits.h"
+#include "worker/checkpoint/binding.h"
+#include "worker/checkpoint/csf32.h"
 
-enum { FP8_BLOCK = 128 };
-
-/* A matrix's tensors. */
-struct parts {
-    const struct tensor *values, *scales, *global_scale;
-    enum matrix_format format;
+/* Rows of a matrix's tensors, and where they go. */
+struct request {
+    struct slice rows;
+    void *values, *scales;
+    float *global_scale;
 };
 
-static bool float_format(const struct tensor *tensor, enum matrix_format *format) {
-    *format = tensor->dtype == DTYPE_BF16  ? FORMAT_BF16
-              : tensor->dtype == DTYPE_F16 ? FORMAT_F16
-                                           : FORMAT_F32;
-    return *format != FORMAT_F32 || tensor->dtype == DTYPE_F32;
+static struct status impossible_scale(const struct tensor *tensor, float scale) {
+    return status_error(STATUS_INVALID, "%s: tensor %s holds the impossible scale %g",
+                        tensor->file->path, tensor->name, scale);
 }
 
-/* Sizes of 1 are ignored: packs spell scalars, taps and scales with and without them. */
-static struct status check_shape(const struct tensor *tensor, int64_t rows, int64_t columns) {
-    int64_t wanted[2] = {rows > 1 ? rows : columns, rows > 1 ? columns : 1};
-    int32_t seen = 0;
-    bool same = true;
-    for (int32_t i = 0; i < tensor->dimensions; i++)
-        if (tensor->shape[i] != 1)
-            same = same && seen < 2 && tensor->shape[i] == wanted[seen++];
-    if (same && (seen == 2 || wanted[seen] == 1))
-        return status_ok();
-    char text[MAX_DIMENSIONS * 24] = "";
-    for (int32_t i = 0, at = 0; i < tensor->dimensions; i++)
-        at += snprintf(text + at, sizeof text - at, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
-    return status_error(STATUS_INVALID,
-                        "%s: tensor %s has shape [%s], but config.json implies [%" PRId64
-                        ", %" PRId64 "]",
-                        tensor->file->path, tensor->name, text, rows, columns);
-}
-
-static struct status wrong_type(const struct tensor *tensor, const char *wanted) {
-    return status_error(STATUS_UNSUPPORTED, "%s: tensor %s has type %s, where %s is needed",
-                        tensor->file->path, tensor->name, tensor->dtype_name, wanted);
-}
-
-static struct status check_floats(const struct tensor *tensor, int64_t rows, int64_t columns) {
-    enum matrix_format format;
-    if (!float_format(tensor, &format))
-        return wrong_type(tensor, "BF16, F16 or F32");
-    return check_shape(tensor, rows, columns);
-}
-
-static struct status require(const struct checkpoint *checkpoint, const char *name,
-                             const char *suffix, const struct tensor **tensor) {
-    *tensor = checkpoint_find(checkpoint, name, suffix);
-    if (!*tensor)
-        return status_error(STATUS_INVALID, "the checkpoint in %s lacks the tensor %s%s",
-                            checkpoint->dir, name, suffix);
+/* `count` of a tensor's floats from `first` on, all of a magnitude below `limit`. */
+static struct status read_scales(const struct tensor *tensor, int32_t first, int32_t count,
+                                 float limit, float *scales) {
+    enum matrix_format format = float_format(tensor);
+    void *stored = allocate(count, sizeof(float));
+    struct status status = tensor_read(tensor, format_value_bytes(format, 1, first),
+                                       format_value_bytes(format, 1, count), stored);
+    matrix_decode_row(
+        &(struct matrix_rows){
+            .format = format, .rows = 1, .inputs = count, .global_scale = 1, .values = stored},
+        0, scales);
+    free(stored);
+    TRY(status);
+    for (int32_t i = 0; i < count; i++)
+        if (!(fabsf(scales[i]) < limit))
+            return impossible_scale(tensor, scales[i]);
     return status_ok();
 }
 
-static struct status find_fp8(const struct checkpoint *checkpoint,
-                              const struct stored_matrix *matrix, struct parts *parts) {
-    parts->format = FORMAT_FP8;
-    TRY(check_shape(parts->values, matrix->rows, matrix->inputs));
-    parts->scales = checkpoint_find(checkpoint, matrix->name, "_scale");
-    if (!parts->scales)
-        TRY(require(checkpoint, matrix->name, "_scale_inv", &parts->scales));
-    return check_floats(parts->scales, ceil_div(matrix->rows, FP8_BLOCK),
-                        matrix->inputs / FP8_BLOCK);
+/* Repeats a block's scales for each of its groups of FP8_ROWS. */
+static struct status read_fp8_scales(const struct binding *binding, struct request request) {
+    struct slice rows = request.rows;
+    int32_t across = binding->stored.inputs / FP8_BLOCK, first = rows.first / FP8_BLOCK;
+    int32_t count = (ceil_div(rows.first + rows.count, FP8_BLOCK) - first) * across;
+    float *blocks = allocate(count, sizeof(float)), *scales = request.scales;
+    struct status status =
+        read_scales(binding->scales, first * across, count, FP8_SCALE_LIMIT, blocks);
+    for (int32_t row = rows.first; row < rows.first + rows.count; row += FP8_ROWS, scales += across)
+        memcpy(scales, blocks + (size_t)(row / FP8_BLOCK - first) * across, across * sizeof(float));
+    free(blocks);
+    return status;
 }
 
-static struct status find_nvfp4(const struct checkpoint *checkpoint,
-                                const struct stored_matrix *matrix, struct parts *parts) {
-    parts->format = FORMAT_NVFP4;
-    TRY(check_shape(parts->values, matrix->rows, matrix->inputs / 2));
-    TRY(require(checkpoint, matrix->name, "_scale", &parts->scales));
-    if (parts->scales->dtype != DTYPE_E4M3)
-        return wrong_type(parts->scales, "F8_E4M3");
-    TRY(check_shape(parts->scales, matrix->rows, matrix->inputs / NVFP4_INPUTS));
-    TRY(require(checkpoint, matrix->name, "_scale_2", &parts->global_scale));
-    return check_floats(parts->global_scale, 1, 1);
+static struct status read_scale_bytes(const struct binding *binding, struct request request) {
+    size_t row_bytes = format_scale_bytes(binding->stored.format, 1, binding->stored.inputs);
+    return tensor_read(binding->scales, request.rows.first * row_bytes,
+                       request.rows.count * row_bytes, request.scales);
 }
 
-static struct status find_parts(struct weight_source *source, const struct stored_matrix *matrix,
-                                struct parts *parts) {
-    const struct checkpoint *checkpoint = &((struct checkpoint_source *)source)->checkpoint;
-    *parts = (struct parts){0};
-    TRY(require(checkpoint, matrix->name, "", &parts->values));
-    bool may_be_quantised = matrix->inputs % FP8_BLOCK == 0;
-    if (may_be_quantised && parts->values->dtype == DTYPE_E4M3)
-        return find_fp8(checkpoint, matrix, parts);
-    if (may_be_quantised && parts->values->dtype == DTYPE_U8)
-        return find_nvfp4(checkpoint, matrix, parts);
-    float_format(parts->values, &parts->format);
-    return check_floats(parts->values, matrix->rows, matrix->inputs);
+static struct status read_mxfp8_scales(const struct binding *binding, struct request request) {
+    TRY(read_scale_bytes(binding, request));
+    const uint8_t *exponents = request.scales;
+    size_t count = format_scale_bytes(FORMAT_MXFP8, request.rows.count, binding->stored.inputs);
+    uint8_t largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = exponents[i] > largest ? exponents[i] : largest;
+    if (largest > MXFP8_SCALE_LIMIT)
+        return impossible_scale(binding->scales, ldexpf(1, largest - 127));
+    return status_ok();
+}
+
+/* The caller frees the result. Does nothing more once `status` has failed. */
+static void *read_part(const struct tensor *tensor, uint64_t offset, size_t bytes,
+                       struct status *status) {
+    void *memory = allocate(bytes, 1);
+    if (!failed(*status))
+        *status = tensor_read(tensor, offset, bytes, memory);
+    return memory;
+}
+
+static void *read_whole(const struct tensor *tensor, struct status *status) {
+    return read_part(tensor, 0, tensor->bytes, status);
+}
+
+static struct status check_csf32(const struct binding *binding, const struct csf32 *packed) {
+    const struct tensor *bases = binding->csf32[CSF_BASES];
+    struct status status = csf32_check(packed);
+    if (failed(status))
+        return status_error(STATUS_INVALID, "%s: tensor %.*s%s", bases->file->path,
+                            (int)(strlen(bases->name) - strlen("bases")), bases->name,
+                            status.message);
+    return status_ok();
+}
+
+/* Checks the whole matrix, and decodes the bands that hold the rows. */
+static struct status read_csf32_scales(const struct binding *binding, struct request request) {
+    const struct tensor *const *parts = binding->csf32;
+    struct status status = status_ok();
+    struct csf32 packed = {.rows = binding->stored.rows,
+                           .columns = binding->stored.inputs / NVFP4_INPUTS,
+                           .exception_count = parts[CSF_EXCEPTIONS]->bytes / sizeof(uint16_t)};
+    packed.bases = read_whole(parts[CSF_BASES], &status);
+    packed.page_bases = read_whole(parts[CSF_PAGE_BASES], &status);
+    packed.offsets = read_whole(parts[CSF_OFFSETS], &status);
+    packed.exceptions = read_whole(parts[CSF_EXCEPTIONS], &status);
+
+    size_t columns = packed.columns;
+    struct slice rows = request.rows;
+    int32_t first = rows.first / CSF32_BAND_ROWS * CSF32_BAND_ROWS;
+    int32_t end = min_i32((int32_t)round_up(rows.first + rows.count, CSF32_BAND_ROWS), packed.rows);
+    uint8_t *codes =
+        read_part(parts[CSF_CODES], first * columns / 2, (end - first) * columns / 2, &status);
+    uint8_t *bands = allocate(end - first, columns);
+    if (!failed(status))
+        status = check_csf32(binding, &packed);
+    for (int32_t row = first; row < end && !failed(status); row += CSF32_BAND_ROWS)
+        csf32_decode_band(&packed, row / CSF32_BAND_ROWS, codes + (row - first) * columns / 2,
+                          bands + (row - first) * columns);
+    memcpy(request.scales, bands + (rows.first - first) * columns, rows.count * columns);
+
+    free(bands);
+    free(codes);
+    free(packed.bases);
+    free(packed.page_bases);
+    free(packed.offsets);
+    free(packed.exceptions);
+    return status;
+}
+
+static struct status read_nvfp4_scales(const struct binding *binding, struct request request) {
+    float scale = 0;
+    TRY(read_scales(binding->divisor ? binding->divisor : binding->multiplier, 0, 1, INFINITY,
+                    &scale));
+    *request.global_scale = binding->divisor ? 1 / scale : scale;
+    if (binding->divisor && !isfinite(*request.global_scale))
+        return impossible_scale(binding->divisor, scale);
+    return binding->scales ? read_scale_bytes(binding, request)
+                           : read_csf32_scales(binding, request);
+}
+
+static struct status check_marker(const struct binding *binding) {
+    uint32_t stored = 0, known = codebook_multiplier(binding->stored.codebook);
+    TRY(tensor_read(binding->marker, 0, sizeof stored, &stored));
+    if (stored != known)
+        return status_error(STATUS_UNSUPPORTED,
+                            "%s: tensor %s holds the multiplier 0x%08X, but that codebook's is "
+                            "0x%08X",
+                            binding->marker->file->path, binding->marker->name, stored, known);
+    return status_ok();
+}
+
+static struct status read_exl3(const struct binding *binding, struct request request) {
+    const struct stored_matrix *stored = &binding->stored;
+    struct slice rows = request.rows;
+    INVARIANT(rows.first % EXL3_RUN == 0 && rows.count % EXL3_RUN == 0);
+    if (binding->marker)
+        TRY(check_marker(binding));
+    uint16_t *scales = request.scales;
+    TRY(tensor_read(binding->suh, 0, binding->suh->bytes, scales));
+    TRY(tensor_read(binding->svh, rows.first * sizeof *scales, rows.count * sizeof *scales,
+                    scales + stored->inputs));
+    size_t row_bytes = trellis_bytes(stored->bits, 1, EXL3_TILE);
+    return tensor_read_runs(binding->values,
+                            (struct runs){.offset = rows.first * row_bytes,
+                                          .bytes = rows.count * row_bytes,
+                                          .stride = stored->rows * row_bytes,
+                                          .count = stored->inputs / EXL3_TILE},
+                            request.values);
+}
+
+/* Rows that are not whole runs, as floats. */
+static struct status read_padded_exl3(const struct binding *binding, struct request request) {
+    const struct stored_matrix *stored = &binding->stored;
+    struct matrix_rows run = source_rows(stored, EXL3_RUN);
+    char *codes = allocate(source_bytes(stored, EXL3_RUN), 1);
+    char *scales = codes + matrix_value_bytes(&run);
+    run.values = codes;
+    run.scales = scales;
+    size_t row_bytes = stored->inputs * sizeof(float);
+    char *floats = allocate(EXL3_RUN, row_bytes);
+    struct status status = status_ok();
+    for (int32_t done = 0, count = 0; done < request.rows.count && !failed(status); done += count) {
+        int32_t row = request.rows.first + done, skipped = row % EXL3_RUN;
+        count = min_i32(EXL3_RUN - skipped, request.rows.count - done);
+        status = read_exl3(binding, (struct request){{row - skipped, EXL3_RUN}, codes, scales, 0});
+        matrix_decode(&run, (float *)floats);
+        memcpy((char *)request.values + done * row_bytes, floats + skipped * row_bytes,
+               count * row_bytes);
+    }
+    free(floats);
+    free(codes);
+    return status;
+}
+
+static const struct checkpoint *checkpoint_of(struct weight_source *source) {
+    return &((struct checkpoint_source *)source)->checkpoint;
 }
 
 static struct status find_matrix(struct weight_source *source, struct stored_matrix *matrix) {
-    struct parts parts;
-    TRY(find_parts(source, matrix, &parts));
-    matrix->format = parts.format;
-    return status_ok();
-}
-
-/* Row `row` of a tensor of scales that has `count` in each, all of a magnitude below `limit`. */
-static struct status read_scales(const struct tensor *tensor, int32_t row, int32_t count,
-                                 float limit, float *scales) {
-    uint32_t stored[MAX_WIDTH / FP8_BLOCK];
-    struct matrix_rows rows = {.rows = 1, .inputs = count, .values = stored, .global_scale = 1};
-    float_format(tensor, &rows.format);
-    TRY(tensor_read(tensor, format_value_bytes(rows.format, row, count),
-                    format_value_bytes(rows.format, 1, count), stored));
-    matrix_decode_row(&rows, 0, scales);
-    for (int32_t i = 0; i < count; i++)
-        if (!(fabsf(scales[i]) < limit))
-            return status_error(STATUS_INVALID, "%s: tensor %s holds the impossible scale %g",
-                                tensor->file->path, tensor->name, scales[i]);
-    return status_ok();
-}
-
-static struct status read_fp8_scales(const struct tensor *tensor, struct slice rows, int32_t count,
-                                     float *scales) {
-    for (int32_t row = rows.first; row < rows.first + rows.count;
-         row += FP8_ROWS, scales += count) {
-        if (row == rows.first || row % FP8_BLOCK == 0)
-            TRY(read_scales(tensor, row / FP8_BLOCK, count, FP8_SCALE_LIMIT, scales));
-        else
-            memcpy(scales, scales - count, count * sizeof(float));
-    }
+    struct binding binding;
+    TRY(bind_matrix(checkpoint_of(source), matrix, &binding));
+    bool padded = binding.stored.format == FORMAT_EXL3 && matrix->rows % EXL3_RUN != 0;
+    matrix->format = padded ? FORMAT_F32 : binding.stored.format;
+    matrix->bits = padded ? 0 : binding.stored.bits;
+    matrix->codebook = padded ? 0 : binding.stored.codebook;
     return status_ok();
 }
 
 static struct status read_matrix(struct weight_source *source, const struct stored_matrix *matrix,
                                  struct slice rows, void *values, void *scales,
                                  float *global_scale) {
-    struct parts parts;
-    TRY(find_parts(source, matrix, &parts));
-    TRY(tensor_read(parts.values, format_value_bytes(parts.format, rows.first, matrix->inputs),
-                    format_value_bytes(parts.format, rows.count, matrix->inputs), values));
+    struct binding binding;
+    TRY(bind_matrix(checkpoint_of(source), matrix, &binding));
+    rows.first += binding.first_row;
+    struct request request = {rows, values, scales, global_scale};
     *global_scale = 1;
-    if (parts.format == FORMAT_FP8)
-        return read_fp8_scales(parts.scales, rows, matrix->inputs / FP8_BLOCK, scales);
-    if (parts.format != FORMAT_NVFP4)
-        return status_ok();
-    TRY(read_scales(parts.global_scale, 0, 1, INFINITY, global_scale));
-    return tensor_read(parts.scales, format_scale_bytes(parts.format, rows.first, matrix->inputs),
-                       format_scale_bytes(parts.format, rows.count, matrix->inputs), scales);
+    enum matrix_format format = binding.stored.format;
+    if (format == FORMAT_EXL3)
+        return matrix->format == format ? read_exl3(&binding, request)
+                                        : read_padded_exl3(&binding, request);
+    TRY(tensor_read(binding.values, format_value_bytes(format, rows.first, matrix->inputs),
+                    format_value_bytes(format, rows.count, matrix->inputs), values));
+    if (format == FORMAT_FP8)
+        return read_fp8_scales(&binding, request);
+    if (format == FORMAT_MXFP8)
+        return read_mxfp8_scales(&binding, request);
+    return format == FORMAT_NVFP4 ? read_nvfp4_scales(&binding, request) : status_ok();
+}
+
+static bool has_trellis(const struct checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const char *dot = strrchr(checkpoint->tensors[i].name, '.');
+        if (dot && strcmp(dot, ".trellis") == 0)
+            return true;
+    }
+    return false;
 }
 
 struct status checkpoint_source_open(struct checkpoint_source *source, const char *dir,
                                      const struct model_shape *shape) {
-    source->source = (struct weight_source){find_matrix, read_matrix};
+    source->source = (struct weight_source){.find = find_matrix, .read = read_matrix};
     TRY(checkpoint_open(&source->checkpoint, dir));
+    source->source.granule = has_trellis(&source->checkpoint) ? EXL3_RUN : 0;
     /* The drafting layer that may follow the last one has no hyper-connections. */
     char prefix[64];
     snprintf(prefix, sizeof prefix, LAYER_PREFIX, shape->layers);

@@ -10,33 +10,90 @@
 
 #include "proto/alloc.h"
 
-enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+enum {
+    MAX_HEADER_BYTES = 100000000, /* the format's own limit */
+    BLOCK_BYTES = 4096,           /* direct reads are aligned to it, in the file and in memory */
+    WINDOW_BYTES = 1 << 20,
+    SKIPPED_GAP_BYTES = 48 << 10, /* an SSD reads a smaller gap sooner than it starts a request */
+};
 
-static struct status read_exactly(const struct tensor_file *file, uint64_t offset, size_t bytes,
-                                  void *to) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got =
-            pread(file->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (got == 0)
-            return status_error(STATUS_INVALID, "%s is truncated: download it again", file->path);
-        if (got < 0 && errno != EINTR)
-            return status_error(STATUS_IO, "cannot read %s: %s", file->path, strerror(errno));
-        done += got > 0 ? got : 0;
+/* The blocks of a file that were read last. Tensors are not aligned, so all reads go through it. */
+struct window {
+    _Alignas(BLOCK_BYTES) char bytes[WINDOW_BYTES];
+    uint64_t first, end;
+};
+
+/* Moves the window to hold `offset`, and as much as it can up to `end`. */
+static struct status slide(const struct tensor_file *file, uint64_t offset, uint64_t end,
+                           struct window *window) {
+    window->first = offset / BLOCK_BYTES * BLOCK_BYTES;
+    uint64_t bytes = (end - window->first + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
+    bytes = bytes < WINDOW_BYTES ? bytes : WINDOW_BYTES;
+    ssize_t got =
+        TEMP_FAILURE_RETRY(pread(file->descriptor, window->bytes, bytes, (off_t)window->first));
+    if (got < 0)
+        return status_error(STATUS_IO, "cannot read %s: %s", file->path, strerror(errno));
+    /* Some file systems have no direct reads, and some only pretend to. */
+    posix_fadvise(file->descriptor, (off_t)window->first, (off_t)bytes, POSIX_FADV_DONTNEED);
+    window->end = window->first + got;
+    if (window->end <= offset)
+        return status_error(STATUS_INVALID, "%s is truncated: download it again", file->path);
+    return status_ok();
+}
+
+static struct status read_runs(const struct tensor_file *file, struct runs runs, char *to) {
+    struct window window;
+    window.first = window.end = 0;
+    bool skips = runs.stride >= runs.bytes + SKIPPED_GAP_BYTES;
+    uint64_t last_end = runs.offset + (runs.count - 1) * runs.stride + runs.bytes;
+    for (uint64_t run = 0; run < runs.count; run++) {
+        for (uint64_t at = runs.offset + run * runs.stride, end = at + runs.bytes; at < end;) {
+            if (at >= window.end)
+                TRY(slide(file, at, skips ? end : last_end, &window));
+            size_t bytes = (end < window.end ? end : window.end) - at;
+            memcpy(to, window.bytes + (at - window.first), bytes);
+            to += bytes;
+            at += bytes;
+        }
     }
+    return status_ok();
+}
+
+struct status tensor_file_read(const struct tensor_file *file, uint64_t offset, size_t bytes,
+                               void *to) {
+    return read_runs(file, (struct runs){offset, bytes, bytes, 1}, to);
+}
+
+/* Also drops what a download or a copy left in the cache. */
+static void avoid_page_cache(const struct tensor_file *file) {
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_RANDOM);
+    char probe;
+    if (fcntl(file->descriptor, F_SETFL, O_DIRECT) != 0 ||
+        failed(tensor_file_read(file, 0, sizeof probe, &probe)))
+        fcntl(file->descriptor, F_SETFL, 0);
+}
+
+static struct status strip_metadata(const struct tensor_file *file, json_t *header) {
+    const char *format =
+        json_string_value(json_object_get(json_object_get(header, "__metadata__"), "format"));
+    if (format && strcmp(format, "mlx") == 0)
+        return status_error(STATUS_UNSUPPORTED,
+                            "%s was converted for MLX, whose layouts Lockstep does not read",
+                            file->path);
+    json_object_del(header, "__metadata__");
     return status_ok();
 }
 
 static struct status parse_header(const struct tensor_file *file, size_t bytes, json_t **header) {
     char *text = allocate(bytes, 1);
-    struct status status = read_exactly(file, sizeof(uint64_t), bytes, text);
+    struct status status = tensor_file_read(file, sizeof(uint64_t), bytes, text);
     json_error_t error;
     *header = failed(status) ? NULL : json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
     free(text);
     TRY(status);
-    if (json_is_object(*header)) {
-        json_object_del(*header, "__metadata__");
-        return status_ok();
-    }
+    if (json_is_object(*header))
+        return strip_metadata(file, *header);
     return status_error(STATUS_INVALID, "%s has a malformed header: %s", file->path,
                         *header ? "it is not a JSON object" : error.text);
 }
@@ -51,10 +108,14 @@ struct status tensor_file_open(struct tensor_file *file, const char *dir, const 
         return status_error(STATUS_IO, "cannot open %s: %s", file->path, strerror(errno));
     if (!S_ISREG(info.st_mode))
         return status_error(STATUS_INVALID, "%s is not a regular file", file->path);
+    avoid_page_cache(file);
     uint64_t header_bytes = 0;
-    TRY(read_exactly(file, 0, sizeof header_bytes, &header_bytes));
+    TRY(tensor_file_read(file, 0, sizeof header_bytes, &header_bytes));
     if (memcmp(&header_bytes, "version ", sizeof header_bytes) == 0)
         return status_error(STATUS_INVALID, "%s is a Git LFS pointer: download the file itself",
+                            file->path);
+    if (memcmp(&header_bytes, "GGUF", 4) == 0)
+        return status_error(STATUS_UNSUPPORTED, "%s is GGUF, which Lockstep does not read",
                             file->path);
     header_bytes = le64toh(header_bytes);
     if (header_bytes > MAX_HEADER_BYTES ||
@@ -78,9 +139,15 @@ static const struct {
     const char *name;
     uint64_t bytes;
 } DTYPES[DTYPE_OTHER] = {
-    [DTYPE_BF16] = {"BF16", 2},    [DTYPE_F16] = {"F16", 2}, [DTYPE_F32] = {"F32", 4},
-    [DTYPE_E4M3] = {"F8_E4M3", 1}, [DTYPE_U8] = {"U8", 1},
+    [DTYPE_BF16] = {"BF16", 2},    [DTYPE_F16] = {"F16", 2},      [DTYPE_F32] = {"F32", 4},
+    [DTYPE_E4M3] = {"F8_E4M3", 1}, [DTYPE_E8M0] = {"F8_E8M0", 1}, [DTYPE_U8] = {"U8", 1},
+    [DTYPE_U16] = {"U16", 2},      [DTYPE_U32] = {"U32", 4},      [DTYPE_I16] = {"I16", 2},
+    [DTYPE_I32] = {"I32", 4},
 };
+
+const char *dtype_name(enum dtype dtype) {
+    return DTYPES[dtype].name;
+}
 
 static struct status parse_shape(json_t *shape, struct tensor *tensor) {
     if (!json_is_array(shape) || json_array_size(shape) > MAX_DIMENSIONS)
@@ -135,8 +202,13 @@ struct status tensor_parse(const struct tensor_file *file, const char *name, jso
     return status_within(parse_entry(entry, tensor), "%s: tensor %s", file->path, name);
 }
 
+struct status tensor_read_runs(const struct tensor *tensor, struct runs runs, void *to) {
+    INVARIANT(runs.count > 0 && runs.stride >= runs.bytes);
+    INVARIANT(runs.offset + (runs.count - 1) * runs.stride + runs.bytes <= tensor->bytes);
+    runs.offset += tensor->file->data_offset + tensor->offset;
+    return read_runs(tensor->file, runs, to);
+}
+
 struct status tensor_read(const struct tensor *tensor, uint64_t offset, size_t bytes, void *to) {
-    INVARIANT(offset + bytes <= tensor->bytes);
-    return read_exactly(tensor->file, tensor->file->data_offset + tensor->offset + offset, bytes,
-                        to);
+    return tensor_read_runs(tensor, (struct runs){offset, bytes, bytes, 1}, to);
 }

@@ -9,6 +9,7 @@ cc_library(
     deps = [
         "//kernels",
         "//proto:shape",
+        "//worker/ring",
         "//worker/transport",
     ],
 )

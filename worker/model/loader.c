@@ -3,14 +3,95 @@
 #include <stdio.h>
 
 #include "proto/alloc.h"
+#include "worker/ring/ring.h"
 
-/* A piece's scales take at most an eighth of what its values do. */
-enum { PIECE_VALUE_BYTES = LOADER_STAGING_BYTES / 4 * 3 };
-
-struct found {
-    char name[192];
-    struct stored_matrix stored;
+enum {
+    READERS = 12,
+    /* A piece's scales take at most an eighth of what its values do. */
+    STORED_PIECE_BYTES = LOADER_STAGING_BYTES / 8 * 7,
+    /* Less, since a reader holds these on the heap as well. */
+    DECODED_PIECE_BYTES = 1 << 20,
+    NAME_LIMIT = 192,
 };
+
+enum piece_form { AS_STORED, AS_FLOATS, AS_TRANSPOSED_FLOATS, AS_ELEMENTS };
+
+/* Some rows of a stored matrix, and where they go: to `memory`, or else into `matrix`. */
+struct piece {
+    char name[NAME_LIMIT];
+    struct stored_matrix stored;
+    struct slice rows;
+    enum piece_form form;
+    struct slice columns; /* for AS_ELEMENTS */
+    char *memory;
+    struct matrix matrix;
+    struct matrix_store_args where;
+    uint64_t arena_bytes;
+    /* From the reader, with `where.source`: */
+    struct status status;
+    size_t bytes;
+};
+
+struct load_queue {
+    struct ring *ring;
+    const struct loader *loader;
+    char *buffers; /* LOADER_STAGING_BYTES for each piece */
+    struct piece pieces[LOADER_PIECES];
+};
+
+static char *buffer_of(const struct load_queue *queue, int32_t slot) {
+    return queue->buffers + (size_t)slot * LOADER_STAGING_BYTES;
+}
+
+static struct status read_stored(struct weight_source *source, struct piece *piece, char *buffer) {
+    TRY(source_read(source, &piece->stored, piece->rows, buffer, &piece->where.source));
+    piece->bytes = source_bytes(&piece->stored, piece->rows.count);
+    return status_ok();
+}
+
+static void arrange(const struct device *device, struct piece *piece, const float *floats,
+                    char *buffer) {
+    size_t rows = piece->rows.count, inputs = piece->stored.inputs;
+    if (piece->form == AS_TRANSPOSED_FLOATS) {
+        for (size_t at = 0; at < rows * inputs; at++)
+            ((float *)buffer)[at % inputs * rows + at / inputs] = floats[at];
+        piece->where.source.rows = (int32_t)inputs;
+        piece->where.source.inputs = (int32_t)rows;
+        return;
+    }
+    size_t width = piece->columns.count;
+    for (size_t row = 0; row < rows; row++)
+        device_encode(device, element_at(device, buffer, row * width),
+                      floats + row * inputs + piece->columns.first, width);
+    piece->bytes = rows * width * device->element_bytes;
+}
+
+static struct status read_decoded(const struct loader *loader, struct piece *piece, char *buffer) {
+    piece->where.source = (struct matrix_rows){.format = FORMAT_F32,
+                                               .rows = piece->rows.count,
+                                               .inputs = piece->stored.inputs,
+                                               .global_scale = 1};
+    piece->bytes = matrix_value_bytes(&piece->where.source);
+    INVARIANT(piece->bytes <= LOADER_STAGING_BYTES);
+    if (piece->form == AS_FLOATS)
+        return source_read_floats(loader->source, &piece->stored, piece->rows, (float *)buffer);
+    float *floats = allocate(piece->bytes, 1);
+    struct status status = source_read_floats(loader->source, &piece->stored, piece->rows, floats);
+    if (!failed(status))
+        arrange(loader->device, piece, floats, buffer);
+    free(floats);
+    return status;
+}
+
+/* On a reader's thread. */
+static void read_piece(void *context, int32_t slot) {
+    struct load_queue *queue = context;
+    struct piece *piece = &queue->pieces[slot];
+    piece->stored.name = piece->name;
+    piece->status = piece->form == AS_STORED
+                        ? read_stored(queue->loader->source, piece, buffer_of(queue, slot))
+                        : read_decoded(queue->loader, piece, buffer_of(queue, slot));
+}
 
 static bool succeeded(struct loader *loader, struct status status) {
     if (failed(status) && !failed(loader->status))
@@ -18,93 +99,91 @@ static bool succeeded(struct loader *loader, struct status status) {
     return !failed(loader->status);
 }
 
-static bool find(struct loader *loader, struct matrix_part part, struct found *found) {
-    snprintf(found->name, sizeof found->name, "%s%s", loader->prefix, part.name);
-    found->stored = (struct stored_matrix){found->name, part.rows, part.inputs, FORMAT_BF16};
-    return !failed(loader->status) &&
-           succeeded(loader, loader->source->find(loader->source, &found->stored));
-}
-
-static bool reading(const struct loader *loader) {
-    return loader->arena.base && !failed(loader->status);
-}
-
-/* The next rows of `wanted` from `done` on, as many as the staging holds in `format`. */
-static struct slice next_piece(struct slice wanted, int32_t done, enum matrix_format format,
-                               int32_t inputs) {
-    size_t groups = PIECE_VALUE_BYTES / format_value_bytes(format, FP8_ROWS, inputs);
-    return (struct slice){wanted.first + done,
-                          min_i32(wanted.count - done, (int32_t)groups * FP8_ROWS)};
-}
-
-/* Into the host's staging, the scales right after the values. */
-static bool read_piece(struct loader *loader, const struct stored_matrix *stored,
-                       struct slice piece, struct matrix_rows *rows) {
-    char *values = loader->host_staging;
-    char *scales = values + format_value_bytes(stored->format, piece.count, stored->inputs);
-    *rows = (struct matrix_rows){.format = stored->format,
-                                 .rows = piece.count,
-                                 .inputs = stored->inputs,
-                                 .global_scale = 1,
-                                 .values = values,
-                                 .scales = scales};
-    return succeeded(loader, loader->source->read(loader->source, stored, piece, values, scales,
-                                                  &rows->global_scale));
-}
-
-/* The caller frees the result. */
-static float *read_floats(struct loader *loader, const struct stored_matrix *stored,
-                          struct slice wanted) {
-    float *floats = allocate((size_t)wanted.count * stored->inputs, sizeof(float));
-    struct matrix_rows rows;
-    for (int32_t done = 0; done < wanted.count; done += rows.rows) {
-        if (!read_piece(loader, stored, next_piece(wanted, done, stored->format, stored->inputs),
-                        &rows))
-            break;
-        for (int32_t row = 0; row < rows.rows; row++)
-            matrix_decode_row(&rows, row, floats + (size_t)(done + row) * stored->inputs);
+/* Frees a buffer, while the readers fill the others. */
+static void store_oldest(struct loader *loader) {
+    struct device *device = loader->device;
+    int32_t slot = ring_await(loader->queue->ring);
+    struct piece *piece = &loader->queue->pieces[slot];
+    if (!succeeded(loader, piece->status))
+        return;
+    device->ops->upload(device, piece->memory ? piece->memory : loader->device_staging,
+                        buffer_of(loader->queue, slot), piece->bytes);
+    if (!piece->memory) {
+        struct matrix_rows *rows = &piece->where.source;
+        rows->values = loader->device_staging;
+        rows->scales = (char *)loader->device_staging + matrix_value_bytes(rows);
+        piece->where.matrix = &piece->matrix;
+        device->ops->matrix_store(device, &piece->where);
     }
-    return floats;
+    if (succeeded(loader, device_finish(device)) && loader->watcher.report)
+        succeeded(loader, loader->watcher.report(loader->watcher.context, piece->arena_bytes));
 }
 
-/* Frees the staging for the next piece. */
-static void settle(struct loader *loader) {
-    if (succeeded(loader, device_finish(loader->device)) && loader->watcher.report)
-        succeeded(loader, loader->watcher.report(loader->watcher.context, loader->arena.used));
+void loader_start(struct loader *loader) {
+    if (!loader->arena.base)
+        return;
+    struct load_queue *queue = loader->queue = allocate(1, sizeof *queue);
+    queue->loader = loader;
+    succeeded(loader, ring_open(&queue->ring, READERS, LOADER_PIECES, read_piece, queue));
+    succeeded(loader, loader->device->ops->allocate_host(loader->device, LOADER_HOST_BYTES,
+                                                         (void **)&queue->buffers));
 }
 
-/* `where.source` is one run of host memory, no larger than the staging. */
-static void store(struct loader *loader, struct matrix_store_args where) {
-    struct matrix_rows *rows = &where.source;
-    size_t value_bytes = format_value_bytes(rows->format, rows->rows, rows->inputs);
-    loader->device->ops->upload(loader->device, loader->device_staging, rows->values,
-                                value_bytes +
-                                    format_scale_bytes(rows->format, rows->rows, rows->inputs));
-    rows->values = loader->device_staging;
-    rows->scales = (char *)loader->device_staging + value_bytes;
-    loader->device->ops->matrix_store(loader->device, &where);
-    settle(loader);
+struct status loader_finish(struct loader *loader) {
+    struct load_queue *queue = loader->queue;
+    if (!queue)
+        return loader->status;
+    while (ring_pending(queue->ring) > 0 && !failed(loader->status))
+        store_oldest(loader);
+    ring_close(queue->ring);
+    loader->device->ops->release_host(loader->device, queue->buffers);
+    free(queue);
+    loader->queue = NULL;
+    return loader->status;
 }
 
-static void copy_rows(struct loader *loader, const struct stored_matrix *stored,
-                      struct slice wanted, struct matrix_store_args where) {
-    for (int32_t done = 0; done < wanted.count && reading(loader); done += where.source.rows) {
-        if (read_piece(loader, stored, next_piece(wanted, done, stored->format, stored->inputs),
-                       &where.source))
-            store(loader, where);
-        where.first_output += where.source.rows;
+static int32_t rows_a_piece(const struct piece *piece) {
+    bool stored = piece->form == AS_STORED;
+    int32_t granule = format_row_granule(piece->stored.format);
+    size_t granule_bytes = format_value_bytes(stored ? piece->stored.format : FORMAT_F32, granule,
+                                              piece->stored.inputs);
+    size_t granules = (stored ? STORED_PIECE_BYTES : DECODED_PIECE_BYTES) / granule_bytes;
+    return max_i32((int32_t)granules, 1) * granule;
+}
+
+/* Queues `rows` in pieces like `piece`. */
+static void submit(struct loader *loader, struct piece piece, struct slice rows) {
+    struct load_queue *queue = loader->queue;
+    for (int32_t done = 0; queue && done < rows.count; done += piece.rows.count) {
+        if (ring_pending(queue->ring) == LOADER_PIECES && !failed(loader->status))
+            store_oldest(loader);
+        if (failed(loader->status))
+            return;
+        piece.rows =
+            (struct slice){rows.first + done, min_i32(rows.count - done, rows_a_piece(&piece))};
+        piece.arena_bytes = loader->arena.used;
+        queue->pieces[ring_next(queue->ring)] = piece;
+        ring_submit(queue->ring);
+        piece.where.first_output += piece.rows.count;
+        size_t row_bytes = piece.form == AS_ELEMENTS
+                               ? (size_t)piece.columns.count * loader->device->element_bytes
+                               : piece.stored.inputs * sizeof(float);
+        if (piece.memory)
+            piece.memory += piece.rows.count * row_bytes;
     }
 }
 
-static void store_floats(struct loader *loader, const struct matrix *matrix, int32_t first_output,
-                         int32_t rows, const float *floats) {
-    store(loader, (struct matrix_store_args){.matrix = matrix,
-                                             .first_output = first_output,
-                                             .source = {.format = FORMAT_F32,
-                                                        .rows = rows,
-                                                        .inputs = matrix->inputs,
-                                                        .global_scale = 1,
-                                                        .values = floats}});
+static struct piece find(struct loader *loader, struct matrix_part part, enum piece_form form) {
+    struct piece piece = {.form = form};
+    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, part.name);
+    piece.stored = (struct stored_matrix){.name = piece.name,
+                                          .rows = part.rows,
+                                          .inputs = part.inputs,
+                                          .may_be_rounded = part.may_be_rounded};
+    if (!failed(loader->status))
+        succeeded(loader, loader->source->find(loader->source, &piece.stored));
+    piece.stored.name = NULL; /* it would not outlive a copy */
+    return piece;
 }
 
 static struct matrix place(struct loader *loader, struct matrix matrix) {
@@ -112,148 +191,113 @@ static struct matrix place(struct loader *loader, struct matrix matrix) {
     return matrix;
 }
 
+/* A matrix of its own for pieces like `piece`. */
+static struct matrix place_alone(struct loader *loader, const struct piece *piece, int32_t outputs,
+                                 int32_t inputs) {
+    bool stored = piece->form == AS_STORED;
+    return place(loader, (struct matrix){.format = stored ? piece->stored.format : FORMAT_F32,
+                                         .count = 1,
+                                         .outputs = outputs,
+                                         .inputs = inputs,
+                                         .total_bits = stored ? piece->stored.bits : 0});
+}
+
 float *load_floats(struct loader *loader, const struct matrix_part *parts, int32_t count) {
     size_t part_floats = (size_t)parts[0].slice.count * parts[0].inputs;
     float *memory = arena_take(&loader->arena, count * part_floats, sizeof(float));
     for (int32_t i = 0; i < count; i++) {
-        struct found found;
-        if (!find(loader, parts[i], &found) || !reading(loader))
-            continue;
-        float *floats = read_floats(loader, &found.stored, parts[i].slice);
-        loader->device->ops->upload(loader->device, memory + i * part_floats, floats,
-                                    part_floats * sizeof(float));
-        settle(loader);
-        free(floats);
+        struct piece piece = find(loader, parts[i], AS_FLOATS);
+        piece.memory = memory ? (char *)(memory + i * part_floats) : NULL;
+        submit(loader, piece, parts[i].slice);
     }
     return memory;
 }
 
 void *load_columns(struct loader *loader, const char *name, int32_t rows, struct cut columns) {
-    struct device *device = loader->device;
-    size_t width = columns.mine.count;
-    void *memory = arena_take(&loader->arena, rows * width, device->element_bytes);
-    struct found found;
-    find(loader, whole_matrix(name, rows, columns.total), &found);
-    void *encoded = allocate(LOADER_STAGING_BYTES, 1);
-    struct matrix_rows stored;
-    for (int32_t first = 0; first < rows && reading(loader); first += stored.rows) {
-        if (!read_piece(loader, &found.stored,
-                        next_piece((struct slice){0, rows}, first, FORMAT_F32, columns.total),
-                        &stored))
-            break;
-        for (int32_t row = 0; row < stored.rows; row++) {
-            float floats[MAX_HIDDEN];
-            matrix_decode_row(&stored, row, floats);
-            device_encode(device, element_at(device, encoded, row * width),
-                          floats + columns.mine.first, width);
-        }
-        device->ops->upload(device, element_at(device, memory, first * width), encoded,
-                            stored.rows * width * device->element_bytes);
-        settle(loader);
-    }
-    free(encoded);
-    return memory;
+    struct piece piece = find(loader, whole_matrix(name, rows, columns.total), AS_ELEMENTS);
+    piece.columns = columns.mine;
+    piece.memory = arena_take(&loader->arena, (size_t)rows * columns.mine.count,
+                              loader->device->element_bytes);
+    submit(loader, piece, (struct slice){0, rows});
+    return piece.memory;
+}
+
+static struct matrix load_as(struct loader *loader, struct matrix_part part, enum piece_form form) {
+    struct piece piece = find(loader, part, form);
+    piece.matrix = place_alone(loader, &piece, part.slice.count, part.inputs);
+    submit(loader, piece, part.slice);
+    return piece.matrix;
 }
 
 struct matrix load_matrix(struct loader *loader, struct matrix_part part) {
-    struct found found;
-    find(loader, part, &found);
-    struct matrix matrix = place(loader, (struct matrix){.format = found.stored.format,
-                                                         .count = 1,
-                                                         .outputs = part.slice.count,
-                                                         .inputs = part.inputs});
-    copy_rows(loader, &found.stored, part.slice, (struct matrix_store_args){.matrix = &matrix});
-    return matrix;
+    return load_as(loader, part, AS_STORED);
 }
 
 struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) {
-    INVARIANT(format_value_bytes(FORMAT_F32, part.slice.count, part.inputs) <=
-              LOADER_STAGING_BYTES);
-    struct matrix matrix = place(loader, (struct matrix){.format = FORMAT_F32,
-                                                         .count = 1,
-                                                         .outputs = part.slice.count,
-                                                         .inputs = part.inputs});
-    struct found found;
-    if (find(loader, part, &found) && reading(loader)) {
-        float *floats = read_floats(loader, &found.stored, part.slice);
-        store_floats(loader, &matrix, 0, part.slice.count, floats);
-        free(floats);
+    return load_as(loader, part, AS_FLOATS);
+}
+
+/* Gate and up, or else down, of every MLP. */
+static struct matrix load_projections(struct loader *loader, struct mlp_parts mlp, bool gated) {
+    struct cut outputs = gated ? mlp.width : mlp.hidden;
+    struct matrix matrix = {.count = max_i32(mlp.count, 1),
+                            .outputs = outputs.mine.count,
+                            .inputs = gated ? mlp.hidden.total : mlp.width.total,
+                            .gated = gated};
+    int32_t halves = matrix_halves(&matrix), members = matrix.count * halves;
+    struct piece *pieces = allocate(members, sizeof *pieces);
+    for (int32_t member = 0; member < members; member++) {
+        int32_t index = member / halves;
+        enum matrix_half half = member % halves;
+        const char *projection = !gated ? "down" : (half == HALF_GATE ? "gate" : "up");
+        char name[96];
+        if (mlp.count > 0)
+            snprintf(name, sizeof name, "%s.%d.%s_proj.weight", mlp.name, index, projection);
+        else
+            snprintf(name, sizeof name, "%s.%s_proj.weight", mlp.name, projection);
+        struct matrix_part part = cut_matrix(name, outputs, matrix.inputs);
+        part.may_be_rounded = mlp.may_be_rounded;
+        struct piece *piece = &pieces[member];
+        *piece = find(loader, part, AS_STORED);
+        piece->where = (struct matrix_store_args){
+            .index = index, .half = half, .bits_before = matrix.total_bits};
+        matrix.total_bits += piece->stored.bits;
+        matrix.format = pieces[0].stored.format;
+        if (piece->stored.format != matrix.format)
+            succeeded(loader, status_error(STATUS_UNSUPPORTED,
+                                           "%s is %s, but it runs as one with matrices that are %s",
+                                           piece->name, format_name(piece->stored.format),
+                                           format_name(matrix.format)));
     }
+    matrix = place(loader, matrix);
+    for (int32_t member = 0; member < members; member++) {
+        pieces[member].matrix = matrix;
+        submit(loader, pieces[member], outputs.mine);
+    }
+    free(pieces);
     return matrix;
 }
 
-/* One projection of every MLP in `matrix`, which the first one found gives its format and place. */
-static void load_projections(struct loader *loader, struct matrix *matrix, enum matrix_half half,
-                             const char *mlp, bool numbered, struct matrix_part part) {
-    const char *projection = part.name;
-    char name[96];
-    part.name = name;
-    for (int32_t index = 0; index < matrix->count && !failed(loader->status); index++) {
-        if (numbered)
-            snprintf(name, sizeof name, "%s.%d.%s.weight", mlp, index, projection);
-        else
-            snprintf(name, sizeof name, "%s.%s.weight", mlp, projection);
-        struct found found;
-        find(loader, part, &found);
-        if (index == 0 && half == HALF_GATE) {
-            matrix->format = found.stored.format;
-            *matrix = place(loader, *matrix);
-        }
-        if (found.stored.format != matrix->format)
-            succeeded(loader, status_error(STATUS_UNSUPPORTED,
-                                           "%s is %s, but it runs as one with matrices that are %s",
-                                           found.name, format_name(found.stored.format),
-                                           format_name(matrix->format)));
-        copy_rows(loader, &found.stored, part.slice,
-                  (struct matrix_store_args){.matrix = matrix, .index = index, .half = half});
-    }
-}
-
-struct mlp_weights load_mlp(struct loader *loader, const char *name, int32_t count,
-                            struct cut width, struct cut hidden) {
-    struct mlp_weights mlp = {
-        {.format = FORMAT_BF16,
-         .count = max_i32(count, 1),
-         .outputs = width.mine.count,
-         .inputs = hidden.total,
-         .gated = true},
-        {.format = FORMAT_BF16,
-         .count = max_i32(count, 1),
-         .outputs = hidden.mine.count,
-         .inputs = width.total},
-    };
-    load_projections(loader, &mlp.gate_up, HALF_GATE, name, count > 0,
-                     cut_matrix("gate_proj", width, hidden.total));
-    load_projections(loader, &mlp.gate_up, HALF_UP, name, count > 0,
-                     cut_matrix("up_proj", width, hidden.total));
-    load_projections(loader, &mlp.down, HALF_GATE, name, count > 0,
-                     cut_matrix("down_proj", hidden, width.total));
-    return mlp;
+struct mlp_weights load_mlp(struct loader *loader, struct mlp_parts mlp) {
+    struct matrix gate_up = load_projections(loader, mlp, true);
+    return (struct mlp_weights){gate_up, load_projections(loader, mlp, false)};
 }
 
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,
                        struct slice heads, struct matrix *keys, struct matrix *values) {
     enum { HEAD_ROWS = QK_DIM + VALUE_DIM };
-    struct found found;
-    find(loader, whole_matrix(name, all_heads * HEAD_ROWS, LATENT_DIM), &found);
-    *keys = place(loader, (struct matrix){.format = FORMAT_F32,
-                                          .count = 1,
-                                          .outputs = heads.count * LATENT_DIM,
-                                          .inputs = QK_DIM});
-    *values = place(loader, (struct matrix){.format = found.stored.format,
-                                            .count = 1,
-                                            .outputs = heads.count * VALUE_DIM,
-                                            .inputs = LATENT_DIM});
-    float *transposed = allocate((size_t)LATENT_DIM * QK_DIM, sizeof(float));
-    for (int32_t head = 0; head < heads.count && reading(loader); head++) {
+    _Static_assert(sizeof(float[QK_DIM][LATENT_DIM]) <= DECODED_PIECE_BYTES, "a key is one piece");
+    struct piece key =
+        find(loader, whole_matrix(name, all_heads * HEAD_ROWS, LATENT_DIM), AS_TRANSPOSED_FLOATS);
+    struct piece value = key;
+    value.form = AS_STORED;
+    *keys = key.matrix = place_alone(loader, &key, heads.count * LATENT_DIM, QK_DIM);
+    *values = value.matrix = place_alone(loader, &value, heads.count * VALUE_DIM, LATENT_DIM);
+    for (int32_t head = 0; head < heads.count; head++) {
         int32_t first = (heads.first + head) * HEAD_ROWS;
-        float *key = read_floats(loader, &found.stored, (struct slice){first, QK_DIM});
-        for (int32_t at = 0; at < QK_DIM * LATENT_DIM; at++)
-            transposed[at % LATENT_DIM * QK_DIM + at / LATENT_DIM] = key[at];
-        free(key);
-        store_floats(loader, keys, head * LATENT_DIM, LATENT_DIM, transposed);
-        copy_rows(loader, &found.stored, (struct slice){first + QK_DIM, VALUE_DIM},
-                  (struct matrix_store_args){.matrix = values, .first_output = head * VALUE_DIM});
+        key.where.first_output = head * LATENT_DIM;
+        submit(loader, key, (struct slice){first, QK_DIM});
+        value.where.first_output = head * VALUE_DIM;
+        submit(loader, value, (struct slice){first + QK_DIM, VALUE_DIM});
     }
-    free(transposed);
 }

@@ -1,4 +1,5 @@
-/* Moves slices of stored matrices into a device's memory, in pieces of bounded size.
+/* Moves slices of stored matrices into a device's memory, in pieces of bounded size. Several
+ * threads read pieces ahead, while the caller's thread uploads them in order.
  *
  * While the arena is measuring, the calls only check that the matrices exist. Names follow the
  * loader's prefix. After a failure, which `status` keeps, the calls do nothing. */
@@ -10,7 +11,11 @@
 #include "worker/model/share.h"
 #include "worker/model/source.h"
 
-enum { LOADER_STAGING_BYTES = 16 << 20 };
+enum {
+    LOADER_STAGING_BYTES = 8 << 20, /* the most that a piece takes */
+    LOADER_PIECES = 16,             /* under way at once */
+    LOADER_HOST_BYTES = LOADER_PIECES * LOADER_STAGING_BYTES,
+};
 
 /* Hears how many of the arena's bytes are filled. A failure stops the load. */
 struct load_watcher {
@@ -22,25 +27,32 @@ struct loader {
     struct device *device;
     struct weight_source *source;
     struct arena arena;
-    void *host_staging, *device_staging; /* LOADER_STAGING_BYTES each */
+    void *host_staging;
+    void *device_staging; /* LOADER_STAGING_BYTES */
     struct load_watcher watcher;
     char prefix[64];
     struct status status;
+    struct load_queue *queue;
 };
+
+/* The loads go between these two, and are complete only after the second. */
+void loader_start(struct loader *loader);
+struct status loader_finish(struct loader *loader);
 
 /* Some rows of a stored matrix of `rows` x `inputs`. */
 struct matrix_part {
     const char *name;
     int32_t rows, inputs;
     struct slice slice;
+    bool may_be_rounded; /* no reply depends on it */
 };
 
 static inline struct matrix_part whole_matrix(const char *name, int32_t rows, int32_t inputs) {
-    return (struct matrix_part){name, rows, inputs, {0, rows}};
+    return (struct matrix_part){name, rows, inputs, {0, rows}, false};
 }
 
 static inline struct matrix_part cut_matrix(const char *name, struct cut cut, int32_t inputs) {
-    return (struct matrix_part){name, cut.total, inputs, cut.mine};
+    return (struct matrix_part){name, cut.total, inputs, cut.mine, false};
 }
 
 /* As float32, one part after another. */
@@ -60,8 +72,14 @@ struct mlp_weights {
 };
 
 /* The MLP called `name`, or with `count` above 0, the ones called `name`.0 and so on. */
-struct mlp_weights load_mlp(struct loader *loader, const char *name, int32_t count,
-                            struct cut width, struct cut hidden);
+struct mlp_parts {
+    const char *name;
+    int32_t count;
+    struct cut width, hidden;
+    bool may_be_rounded;
+};
+
+struct mlp_weights load_mlp(struct loader *loader, struct mlp_parts mlp);
 
 /* kv_b_proj's heads. `keys` is transposed, to take a head's query to the latent's space. */
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,

@@ -9,6 +9,10 @@ enum { PIECE_ROWS = 64 };
 
 static const float E4M3_MOST = 448, E2M1_MOST = 6;
 
+/* For matrices that may be rounded, which are then read once and only in part. Groups keep their
+ * full precision while their largest weight is from 0.0002 to 5, and clip above that. */
+static const float FIXED_GLOBAL_SCALE = 0x1p-9F;
+
 /* Routers, gates, the indexer and kv_b_proj are small or sensitive, and stay as they are. */
 static bool is_projection(const char *name) {
     static const char *const ENDINGS[] = {
@@ -23,8 +27,11 @@ static bool is_projection(const char *name) {
 
 static enum matrix_format format_given(const struct quantising_source *self,
                                        const struct stored_matrix *stored) {
-    if (self->dense == DENSE_STORED || stored->format == FORMAT_FP8 ||
-        stored->format == FORMAT_NVFP4 || !is_projection(stored->name))
+    if (format_is_quantised(stored->format))
+        return stored->format;
+    if (stored->may_be_rounded)
+        return FORMAT_NVFP4;
+    if (self->dense == DENSE_STORED || !is_projection(stored->name))
         return stored->format;
     return self->dense == DENSE_FP8 ? FORMAT_FP8 : FORMAT_NVFP4;
 }
@@ -101,34 +108,43 @@ struct reader {
 };
 
 static struct status read_piece(const struct reader *reader, struct slice piece, float *largest) {
-    struct matrix_rows rows = {.format = reader->stored.format,
-                               .rows = piece.count,
-                               .inputs = reader->stored.inputs,
-                               .global_scale = 1,
-                               .values = reader->raw};
-    struct weight_source *stored = reader->self->stored;
-    TRY(stored->read(stored, &reader->stored, piece, reader->raw, NULL, &rows.global_scale));
-    for (int32_t row = 0; row < piece.count; row++)
-        matrix_decode_row(&rows, row, reader->weights + (size_t)row * rows.inputs);
+    struct matrix_rows rows;
+    TRY(source_read(reader->self->stored, &reader->stored, piece, reader->raw, &rows));
+    matrix_decode(&rows, reader->weights);
     *largest = largest_magnitude(reader->weights, (size_t)piece.count * rows.inputs, *largest);
     if (!(*largest / E4M3_MOST < FP8_SCALE_LIMIT))
-        return status_error(STATUS_INVALID, "%s holds the weight %g, which --dense cannot quantise",
+        return status_error(STATUS_INVALID, "%s holds the weight %g, which cannot be quantised",
                             reader->stored.name, *largest);
     return status_ok();
 }
 
-static struct status measure(const struct reader *reader) {
-    struct quantising_source *self = reader->self;
-    if (strcmp(self->measured, reader->stored.name) == 0)
-        return status_ok();
+static struct status measure(const struct reader *reader, struct measured_matrix *measured) {
     float largest = 0;
     for (int32_t first = 0; first < reader->stored.rows; first += PIECE_ROWS)
         TRY(read_piece(reader,
                        (struct slice){first, min_i32(PIECE_ROWS, reader->stored.rows - first)},
                        &largest));
-    snprintf(self->measured, sizeof self->measured, "%s", reader->stored.name);
-    self->largest = largest;
+    snprintf(measured->name, sizeof measured->name, "%s", reader->stored.name);
+    measured->largest = largest;
     return status_ok();
+}
+
+/* One thread measures a matrix while those with its other pieces wait. */
+static struct status choose_global_scale(const struct reader *reader, float *global_scale) {
+    if (reader->stored.may_be_rounded) {
+        *global_scale = FIXED_GLOBAL_SCALE;
+        return status_ok();
+    }
+    uint32_t hash = 0;
+    for (const char *letter = reader->stored.name; *letter; letter++)
+        hash = hash * 31 + (uint8_t)*letter;
+    struct measured_matrix *measured = &reader->self->measured[hash % MEASURED_MATRICES];
+    pthread_mutex_lock(&measured->lock);
+    struct status status =
+        strcmp(measured->name, reader->stored.name) == 0 ? status_ok() : measure(reader, measured);
+    *global_scale = measured->largest > 0 ? measured->largest / (E2M1_MOST * E4M3_MOST) : 1;
+    pthread_mutex_unlock(&measured->lock);
+    return status;
 }
 
 static struct status quantise(const struct reader *reader, enum matrix_format format,
@@ -136,11 +152,8 @@ static struct status quantise(const struct reader *reader, enum matrix_format fo
     int32_t inputs = reader->stored.inputs;
     INVARIANT(rows.count % FP8_ROWS == 0);
     *global_scale = 1;
-    if (format == FORMAT_NVFP4) {
-        TRY(measure(reader));
-        if (reader->self->largest > 0)
-            *global_scale = reader->self->largest / (E2M1_MOST * E4M3_MOST);
-    }
+    if (format == FORMAT_NVFP4)
+        TRY(choose_global_scale(reader, global_scale));
     for (int32_t done = 0; done < rows.count; done += PIECE_ROWS) {
         struct slice piece = {rows.first + done, min_i32(PIECE_ROWS, rows.count - done)};
         TRY(read_piece(reader, piece, &(float){0}));
@@ -172,5 +185,8 @@ static struct status read_rows(struct weight_source *source, const struct stored
 
 void quantising_source_open(struct quantising_source *source, struct weight_source *stored,
                             enum dense_format dense) {
-    *source = (struct quantising_source){{find, read_rows}, stored, .dense = dense};
+    *source =
+        (struct quantising_source){{find, read_rows, stored->granule}, stored, .dense = dense};
+    for (int32_t i = 0; i < MEASURED_MATRICES; i++)
+        pthread_mutex_init(&source->measured[i].lock, NULL);
 }

@@ -1,20 +1,30 @@
-/* `--dense`: a source whose large unquantised projections read as FP8 or NVFP4. Scales come from
- * whole blocks and whole matrices, so a weight's value does not depend on who holds it. */
+/* A source whose unquantised matrices may read as FP8 or NVFP4: large projections as `--dense`
+ * says, and those that may be rounded as NVFP4. Scales come from whole blocks and whole matrices,
+ * so a weight's value does not depend on who holds it. */
 #ifndef WORKER_MODEL_QUANTISING_SOURCE_H
 #define WORKER_MODEL_QUANTISING_SOURCE_H
 
+#include <pthread.h>
+
 #include "proto/message.h"
 #include "worker/model/source.h"
+
+enum { MEASURED_MATRICES = 64 };
+
+struct measured_matrix {
+    pthread_mutex_t lock;
+    char name[192];
+    float largest; /* magnitude */
+};
 
 struct quantising_source {
     struct weight_source source;
     struct weight_source *stored;
     enum dense_format dense;
-    char measured[192]; /* the matrix whose largest magnitude is known */
-    float largest;
+    struct measured_matrix measured[MEASURED_MATRICES]; /* by a hash of the name */
 };
 
-/* With DENSE_STORED it changes nothing. `stored` must outlive it. */
+/* `stored` must outlive it. */
 void quantising_source_open(struct quantising_source *source, struct weight_source *stored,
                             enum dense_format dense);
 

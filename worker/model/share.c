@@ -33,3 +33,26 @@ struct status share_make(struct share *share, const struct model_shape *shape,
     }
     return status_ok();
 }
+
+struct status share_coarsen(struct share *share, int32_t granule) {
+    const struct {
+        const char *field;
+        struct cut *cut;
+    } widths[] = {{"hidden_size", &share->hidden},
+                  {"intermediate_size", &share->dense},
+                  {"moe_intermediate_size", &share->expert},
+                  {"the shared experts' width", &share->shared},
+                  {"vocab_size", &share->vocabulary}};
+    for (size_t i = 0; granule > 0 && i < sizeof widths / sizeof *widths; i++) {
+        int32_t total = widths[i].cut->total, ranks = share->assignment.ranks;
+        if (total % granule != 0)
+            continue;
+        if (total / granule < ranks)
+            return status_error(STATUS_UNSUPPORTED,
+                                "%s is %d, too narrow for %d ranks, since this checkpoint divides "
+                                "only at multiples of %d; lower --tp",
+                                widths[i].field, total, ranks, granule);
+        *widths[i].cut = cut_for(&share->assignment, total, granule);
+    }
+    return status_ok();
+}

@@ -27,6 +27,9 @@ struct share {
 struct status share_make(struct share *share, const struct model_shape *shape,
                          const struct assignment *assignment);
 
+/* Moves the cuts to multiples of `granule`, in each width that is a multiple. 0 leaves them. */
+struct status share_coarsen(struct share *share, int32_t granule);
+
 static inline struct slice slice_times(struct slice slice, int32_t factor) {
     return (struct slice){slice.first * factor, slice.count * factor};
 }

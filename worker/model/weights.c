@@ -36,8 +36,8 @@ static void load_kda(struct loader *loader, const struct share *share, struct kd
                                  cut_matrix("self_attn.k_conv1d.weight", channels, CONV_TAPS),
                                  cut_matrix("self_attn.v_conv1d.weight", channels, CONV_TAPS)};
     kda->delta.conv = load_floats(loader, taps, sizeof taps / sizeof *taps);
-    kda->delta.a_log =
-        load_part(loader, (struct matrix_part){"self_attn.A_log", heads, 1, share->kda_heads});
+    kda->delta.a_log = load_part(
+        loader, (struct matrix_part){"self_attn.A_log", heads, 1, share->kda_heads, false});
     kda->delta.dt_bias = load_part(loader, cut_matrix("self_attn.dt_bias", channels, 1));
     kda->delta.norm = load_vector(loader, "self_attn.o_norm.weight", KDA_DIM);
     kda->output = load_cut(loader, "self_attn.o_proj.weight", share->hidden, channels.total);
@@ -71,19 +71,26 @@ static void load_dsa(struct loader *loader, const struct share *share, struct ds
     load_indexer(loader, shape, dsa);
     dsa->query_b = load_matrix(
         loader, (struct matrix_part){"self_attn.q_b_proj.weight", shape->dsa_heads * QK_DIM,
-                                     shape->q_rank, slice_times(share->dsa_heads, QK_DIM)});
+                                     shape->q_rank, slice_times(share->dsa_heads, QK_DIM), false});
     load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads, share->dsa_heads,
                       &dsa->keys, &dsa->values);
     dsa->output =
         load_cut(loader, "self_attn.o_proj.weight", share->hidden, share->dsa_outputs.total);
 }
 
-static void load_moe(struct loader *loader, const struct share *share, struct moe_weights *moe) {
+static struct mlp_weights load_one_mlp(struct loader *loader, const char *name, struct cut width,
+                                       struct cut hidden) {
+    return load_mlp(loader, (struct mlp_parts){.name = name, .width = width, .hidden = hidden});
+}
+
+static void load_moe(struct loader *loader, const struct share *share, bool may_be_rounded,
+                     struct moe_weights *moe) {
     int32_t experts = share->shape.experts;
     moe->router = load_whole(loader, "mlp.gate.weight", experts, share->shape.hidden);
     moe->router_bias = load_vector(loader, "mlp.gate.e_score_correction_bias", experts);
-    moe->shared = load_mlp(loader, "mlp.shared_experts", 0, share->shared, share->hidden);
-    moe->experts = load_mlp(loader, "mlp.experts", experts, share->expert, share->hidden);
+    moe->shared = load_one_mlp(loader, "mlp.shared_experts", share->shared, share->hidden);
+    moe->experts = load_mlp(loader, (struct mlp_parts){"mlp.experts", experts, share->expert,
+                                                       share->hidden, may_be_rounded});
 }
 
 static void load_entrance(struct loader *loader, int32_t hidden, const char *site, const char *norm,
@@ -110,13 +117,23 @@ static void load_layer(struct loader *loader, const struct share *share, int32_t
         load_dsa(loader, share, &layer->dsa);
     load_entrance(loader, shape->hidden, "ffn", "post_attention_layernorm.weight", &layer->to_mlp);
     if (shape->mlp[index] == MLP_DENSE)
-        layer->dense = load_mlp(loader, "mlp", 0, share->dense, share->hidden);
+        layer->dense = load_one_mlp(loader, "mlp", share->dense, share->hidden);
     else
-        load_moe(loader, share, &layer->moe);
+        load_moe(loader, share, false, &layer->moe);
     loader->prefix[0] = '\0';
 }
 
-static void load_mtp(struct loader *loader, const struct share *share, struct mtp_weights *mtp) {
+static bool has_quantised_experts(const struct weights *weights, const struct model_shape *shape) {
+    for (int32_t index = 0; index < shape->layers; index++)
+        if (shape->mlp[index] == MLP_MOE &&
+            format_is_quantised(weights->layers[index].moe.experts.down.format))
+            return true;
+    return false;
+}
+
+/* Its experts need be no finer than the trunk's, since drafts cannot change a reply. */
+static void load_mtp(struct loader *loader, const struct share *share, struct weights *weights) {
+    struct mtp_weights *mtp = &weights->mtp;
     int32_t hidden = share->shape.hidden;
     snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, share->shape.layers);
     mtp->embedding_norm = load_vector(loader, "enorm.weight", hidden);
@@ -125,7 +142,7 @@ static void load_mtp(struct loader *loader, const struct share *share, struct mt
     mtp->attention_norm = load_vector(loader, "input_layernorm.weight", hidden);
     load_dsa(loader, share, &mtp->dsa);
     mtp->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", hidden);
-    load_moe(loader, share, &mtp->moe);
+    load_moe(loader, share, has_quantised_experts(weights, &share->shape), &mtp->moe);
     mtp->final_norm = load_vector(loader, "shared_head.norm.weight", hidden);
     loader->prefix[0] = '\0';
 }
@@ -135,8 +152,8 @@ bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape
     for (const char *letter = "eh"; *letter; letter++) {
         char name[96];
         snprintf(name, sizeof name, LAYER_PREFIX "%cnorm.weight", shape->layers, *letter);
-        if (!failed(
-                source->find(source, &(struct stored_matrix){name, 1, shape->hidden, FORMAT_BF16})))
+        struct stored_matrix norm = {.name = name, .rows = 1, .inputs = shape->hidden};
+        if (!failed(source->find(source, &norm)))
             return true;
     }
     return false;
@@ -145,6 +162,7 @@ bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape
 struct status weights_load(struct weights *weights, struct loader *loader,
                            const struct share *share) {
     const struct model_shape *shape = &share->shape;
+    loader_start(loader);
     weights->embedding = load_columns(loader, "model.language_model.embed_tokens.weight",
                                       shape->vocabulary, share->hidden);
     for (int32_t index = 0; index < shape->layers; index++)
@@ -152,6 +170,6 @@ struct status weights_load(struct weights *weights, struct loader *loader,
     weights->final_norm = load_vector(loader, "model.language_model.norm.weight", shape->hidden);
     weights->head = load_cut(loader, "lm_head.weight", share->vocabulary, shape->hidden);
     if (share->predicts)
-        load_mtp(loader, share, &weights->mtp);
-    return loader->status;
+        load_mtp(loader, share, weights);
+    return loader_finish(loader);
 }
