@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.completions import score
-from tests.support.oracle import E2M1, assert_matches_transformers
+from tests.support.dequantise import E2M1
+from tests.support.oracle import assert_matches_transformers
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.server import Server
 

@@ -7,8 +7,11 @@ import pytest
 
 from tests.support.completions import score
 from tests.support.oracle import assert_matches_transformers
-from tests.support.random_checkpoint import FORMATS, SHAPES, random_prompt, write_random_checkpoint
+from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.server import Server
+
+# test_packs.py has the others.
+FORMATS = ("bf16", "fp8", "nvfp4")
 
 
 @pytest.fixture

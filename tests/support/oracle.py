@@ -1,7 +1,4 @@
-"""transformers' log-probabilities for a checkpoint folder: the outside reference.
-
-It dequantises with its own code, so that it shares no mistake with the checkpoint writer.
-"""
+"""transformers' log-probabilities for a checkpoint folder: the outside reference."""
 
 import copy
 import json
@@ -13,10 +10,10 @@ import torch
 from safetensors.torch import load_file
 from transformers.models.glm5_next import Glm5NextTextConfig, Glm5NextTextModel
 
+from tests.support.dequantise import dequantised
+
 FLOAT32_ERROR = 1e-4
 BFLOAT16_ERROR_RATIO = 1.5
-
-E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 # From transformers' module names to the names on disk.
 RENAMES = ((r"forget_gate\.", ""), (r"(attn|ffn)_hc\.", r"hc_\1_"))
@@ -34,26 +31,6 @@ def _read_tensors(folder, device):
     }
 
 
-def _from_fp8(weight, scales):
-    rows, columns = weight.shape
-    spread = scales.repeat_interleave(128, dim=0).repeat_interleave(128, dim=1)
-    return weight.float() * spread[:rows, :columns]
-
-
-def _from_nvfp4(packed, scales, global_scale):
-    table = torch.tensor([*E2M1, *(-value for value in E2M1)], device=packed.device)
-    codes = torch.stack([packed % 16, packed // 16], dim=-1).flatten(1)
-    return table[codes.int()] * (scales.float() * global_scale).repeat_interleave(16, dim=1)
-
-
-def _dequantised(tensors, name):
-    if f"{name}_scale_inv" in tensors:
-        return _from_fp8(tensors[name], tensors[f"{name}_scale_inv"])
-    if f"{name}_scale_2" in tensors:
-        return _from_nvfp4(tensors[name], tensors[f"{name}_scale"], tensors[f"{name}_scale_2"])
-    return tensors[name].float()
-
-
 def _parameter(tensors, name, experts):
     """The float32 value of transformers' parameter `name`, which may fuse several tensors."""
     for pattern, replacement in RENAMES:
@@ -61,15 +38,18 @@ def _parameter(tensors, name, experts):
     name = f"model.language_model.{name}"
 
     def joined(names):
-        return torch.cat([_dequantised(tensors, part) for part in names])
+        return torch.cat([dequantised(tensors, part) for part in names])
 
-    if name.endswith(".conv1d.weight"):
+    part = re.fullmatch(r"(.*\.)([qkv])_proj\.weight", name)
+    if part and f"{part[1]}qkv_proj.trellis" in tensors:
+        return dequantised(tensors, f"{part[1]}qkv_proj.weight").chunk(3)["qkv".index(part[2])]
+    if name.endswith(".conv1d.weight") and name not in tensors:
         return joined(name.replace("conv1d", f"{part}_conv1d") for part in "qkv")
     if stacked := re.fullmatch(r"(.*\.experts)\.(gate_up|down)_proj", name):
         prefix, parts = stacked[1], stacked[2].split("_")
         names = (f"{prefix}.{e}.{part}_proj.weight" for e in range(experts) for part in parts)
         return joined(names).unflatten(0, (experts, -1))
-    return _dequantised(tensors, name)
+    return dequantised(tensors, name)
 
 
 class Oracle:
@@ -84,12 +64,12 @@ class Oracle:
 
         tensors = _read_tensors(folder, device)
         state = {}
-        for name in self.model.state_dict():
+        for name, empty in self.model.state_dict().items():
             kept = any(part in name for part in self.model._keep_in_fp32_modules_strict)
-            value = _parameter(tensors, name, config.n_routed_experts)
+            value = _parameter(tensors, name, config.n_routed_experts)[: len(empty)]
             state[name] = value if kept else value.to(dtype)
         self.model.load_state_dict(state, assign=True)
-        self.head = _dequantised(tensors, "lm_head.weight").to(dtype)
+        self.head = dequantised(tensors, "lm_head.weight")[: config.vocab_size].to(dtype)
 
     @torch.no_grad()
     def token_logprobs(self, token_ids):

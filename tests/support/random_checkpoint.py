@@ -7,23 +7,25 @@ import argparse
 import random
 import re
 import string
-from dataclasses import replace
+import zlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from tests.support.random_encodings import encoded
 from tests.support.random_weights import random_tensor
 from tools.checkpoint import config
+from tools.checkpoint.encodings import BlockFp8, Encoding, Exl3, Mxfp8, Nvfp4
 from tools.checkpoint.files import write_json, write_tensors
-from tools.checkpoint.inventory import inventory, layer_prefix
-from tools.checkpoint.quantise import quantise_fp8, quantise_nvfp4
+from tools.checkpoint.inventory import Entry
+from tools.checkpoint.packs import PACKS, Pack
 from tools.checkpoint.shape import (
     DSA_DENSE,
     DSA_MOE,
     KDA_DENSE,
     KDA_MOE,
     REAL_FOUR_LAYERS,
-    Attention,
     Shape,
 )
 from tools.checkpoint.tokenizer import ADDED_TOKENS, SPARE_ROWS, stop_ids, train_tokenizer
@@ -46,23 +48,47 @@ SHAPES = {
     "small": _SMALL,
     "small-7-5": replace(_SMALL, kda_heads=7, dsa_heads=5),
     "dsa-first": replace(_SMALL, layers=(DSA_DENSE, KDA_MOE, DSA_MOE), kda_heads=7, dsa_heads=5),
+    # The least that four ranks can divide in EXL3's blocks of 128, and three only unevenly.
+    "blocks": replace(
+        _SMALL,
+        layers=(KDA_DENSE, DSA_MOE),
+        vocabulary=640,
+        hidden=512,
+        kda_heads=4,
+        dsa_heads=4,
+        dense_width=512,
+        expert_width=512,
+        experts=4,
+        experts_per_token=2,
+    ),
     "real": replace(REAL_FOUR_LAYERS, vocabulary=4096, index_topk=512, experts=16),
 }
 
-# The linears that the official FP8 pack and NVIDIA's NVFP4 pack quantise.
-QUANTISED = {
-    "bf16": None,
-    "fp8": re.compile(r"\.mlp\.|\.(q_a_proj|q_b_proj|kv_a_proj_with_mqa)\."),
-    "nvfp4": re.compile(r"\.mlp\.(?!shared_experts)"),
-}
-FORMATS = tuple(QUANTISED)
 
-# Endings of the tensors that each pack keeps in float32.
-_ALWAYS_FLOAT32 = ("A_log", "dt_bias", "e_score_correction_bias")
-FLOAT32_ENDINGS = {
-    "bf16": (*_ALWAYS_FLOAT32, "_base", "_scale"),
-    "fp8": (*_ALWAYS_FLOAT32, "_base", "_scale"),
-    "nvfp4": (*_ALWAYS_FLOAT32, "conv1d.weight"),
+@dataclass(frozen=True)
+class _Motley(Pack):
+    """Quantises every matrix that has a module of its own, each as its name happens to choose."""
+
+    choices: tuple[Encoding, ...] = ()
+
+    def encoding(self, entry: Entry, shape: Shape) -> Encoding | None:
+        if len(entry.dims) != 2 or not entry.name.endswith(".weight"):
+            return None
+        name = entry.name
+        if not isinstance(self.choices[0], Exl3):  # what runs as one must share a format
+            name = re.sub(r"experts\.\d+", "", name).replace("up_proj", "gate_proj")
+        choice = self.choices[zlib.crc32(name.encode()) % len(self.choices)]
+        return Nvfp4() if choice == Nvfp4(csf32=True) and entry.dims[0] % 32 else choice
+
+
+_SCALED = (
+    *(BlockFp8(writer) for writer in ("official", "modelopt", "compressed-tensors")),
+    *(Mxfp8(), Nvfp4(), Nvfp4("compressed-tensors"), Nvfp4(csf32=True)),
+)
+_TRELLISES = tuple(Exl3(bits, book) for bits in range(2, 7) for book in ("3inst", "mcg", "mul1"))
+TEST_PACKS = PACKS | {
+    "motley": _Motley({}, {}, lambda _: None, choices=_SCALED),
+    "exl3-motley": _Motley({}, {}, lambda _: {"quant_method": "exl3"}, choices=_TRELLISES),
 }
 
 STORAGE = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -74,44 +100,17 @@ VISION_TENSORS = {
 }
 
 
-def _is_quantised(entry, shape, pack):
-    if not entry.linear or QUANTISED[pack] is None:
-        return False
-    if pack == "nvfp4" and entry.name.startswith(layer_prefix(len(shape.layers))):
-        return False
-    if pack == "fp8" and entry.name.endswith(".o_proj.weight"):
-        kda_layers = tuple(layer_prefix(index) for index in shape.layers_with(Attention.KDA))
-        return not entry.name.startswith(kda_layers)
-    return QUANTISED[pack].search(entry.name) is not None
-
-
-def _quantise(entry, matrix, pack):
-    if pack == "fp8":
-        return quantise_fp8(entry.module, matrix)
-    # Only 4-bit activations use `input_scale`. Any value but 1 shows a reader that applies it.
-    unused = {f"{entry.module}.input_scale": torch.tensor(0.0123)}
-    return quantise_nvfp4(entry.module, matrix) | unused
-
-
 def _tensors(shape, pack, storage, seed, device):
     tensors = {}
-    for entry in inventory(shape):
+    for entry in pack.entries(shape):
         values = random_tensor(entry, seed, device)
-        if _is_quantised(entry, shape, pack):
-            tensors |= _quantise(entry, values, pack)
-        elif entry.name.endswith(FLOAT32_ENDINGS[pack]):
-            tensors[entry.name] = values
+        if encoding := pack.encoding(entry, shape):
+            tensors |= encoded(entry, values, encoding)
         else:
-            tensors[entry.name] = values.to(STORAGE[storage])
+            tensors[entry.name] = (
+                values if pack.keeps_float32(entry) else values.to(STORAGE[storage])
+            )
     return tensors
-
-
-def _quantization_config(shape, pack):
-    linears = (entry for entry in inventory(shape) if entry.linear)
-    plain = [entry.module for entry in linears if not _is_quantised(entry, shape, pack)]
-    if pack == "bf16":
-        return None
-    return config.fp8_quantization(plain) if pack == "fp8" else config.nvfp4_quantization(plain)
 
 
 def random_tokenizer(head_rows, seed=0):
@@ -125,7 +124,7 @@ def write_random_checkpoint(
 ):
     """Fills `folder` and returns it. `storage` is the type of what the pack leaves in bfloat16."""
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = _tensors(shape, pack, storage, seed, device)
+    tensors = _tensors(shape, TEST_PACKS[pack], storage, seed, device)
     if vision:
         for name, dims in VISION_TENSORS.items():
             tensors[name] = torch.full(dims, torch.nan, dtype=torch.bfloat16)
@@ -134,7 +133,7 @@ def write_random_checkpoint(
     tokenizer = random_tokenizer(shape.vocabulary, seed)
     tokenizer.save(str(folder / "tokenizer.json"))
     stops = stop_ids(tokenizer)
-    quantization = _quantization_config(shape, pack)
+    quantization = TEST_PACKS[pack].quantization_config(shape)
     write_json(folder / "config.json", config.model_config(shape, stops, quantization))
     write_json(folder / "generation_config.json", config.generation_config(stops))
     return folder
@@ -150,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--shape", choices=SHAPES, default="small")
-    parser.add_argument("--format", choices=FORMATS, default="nvfp4")
+    parser.add_argument("--format", choices=TEST_PACKS, default="nvfp4")
     parser.add_argument("--storage", choices=STORAGE, default="bf16")
     parser.add_argument("--mtp", action="store_true", help="add the MTP layer")
     parser.add_argument("--vision", action="store_true", help="add a few vision tensors")

@@ -1,4 +1,4 @@
-"""Round-to-nearest quantisers for block FP8 and ModelOpt NVFP4."""
+"""Round-to-nearest quantisers for block FP8, MXFP8 and NVFP4."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tools.checkpoint.encodings import FP8_BLOCK, NVFP4_GROUP
+from tools.checkpoint.encodings import FP8_BLOCK, MXFP8_GROUP, NVFP4_GROUP
 
 E4M3_MAX = 448.0
 E2M1_MAX = 6.0
@@ -15,17 +15,22 @@ E2M1_MAX = 6.0
 _SMALLEST_SCALE = 1e-30
 
 
-def quantise_fp8(module: str, matrix: Tensor) -> dict[str, Tensor]:
-    """The tensors of one linear with a float32 scale for each block; edge blocks may be short."""
+def quantise_fp8(matrix: Tensor) -> list[Tensor]:
+    """The codes, and a float32 scale for each block; edge blocks may be short."""
     rows, columns = matrix.shape
     padded = pad(matrix.float(), (0, -columns % FP8_BLOCK, 0, -rows % FP8_BLOCK))
     blocks = padded.unflatten(1, (-1, FP8_BLOCK)).unflatten(0, (-1, FP8_BLOCK))
     scales = (blocks.abs().amax(dim=(1, 3), keepdim=True) / E4M3_MAX).clamp_min(_SMALLEST_SCALE)
     scaled = (blocks / scales).clamp(-E4M3_MAX, E4M3_MAX).view_as(padded)
-    return {
-        f"{module}.weight": scaled[:rows, :columns].to(torch.float8_e4m3fn),
-        f"{module}.weight_scale_inv": scales[:, 0, :, 0],
-    }
+    return [scaled[:rows, :columns].to(torch.float8_e4m3fn), scales[:, 0, :, 0]]
+
+
+def quantise_mxfp8(matrix: Tensor) -> list[Tensor]:
+    """The codes, and a biased exponent for each group."""
+    groups = matrix.float().unflatten(1, (-1, MXFP8_GROUP))
+    exponents = (groups.abs().amax(dim=2, keepdim=True) / E4M3_MAX).log2().ceil().clamp_min(-126)
+    codes = (groups / exponents.exp2()).clamp(-E4M3_MAX, E4M3_MAX).to(torch.float8_e4m3fn)
+    return [codes.flatten(1), (exponents[..., 0] + 127).to(torch.uint8)]
 
 
 @dataclass(frozen=True)
