@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//coordinator:__subpackages__",
     "//kernels:__subpackages__",
+    "//proto:__subpackages__",
     "//worker:__subpackages__",
 ])
 
