@@ -63,7 +63,7 @@ static void exact_product(const struct matrix_rows *source, const float *input, 
 }
 
 /* CUDA rounds the rotated input to float16, and nothing else. */
-KERNEL_TEST(exl3_products_follow_the_definition, ON_CPU) {
+KERNEL_TEST(exl3_products_follow_the_definition, ON_BOTH) {
     for (int32_t i = 0; i < CODEBOOKS * WIDTHS; i++) {
         struct matrix_rows source =
             random_trellis(rig, EXL3_MIN_BITS + i % WIDTHS, i / WIDTHS, OUTPUTS, INPUTS);
@@ -75,7 +75,7 @@ KERNEL_TEST(exl3_products_follow_the_definition, ON_CPU) {
                 .rows = 1);
         exact_product(&source, input, expected);
         assert_rows_near(get_bytes(rig, output, sizeof expected), expected, 1, OUTPUTS,
-                         rig->device.kind == DEVICE_CPU ? 1e-6 : 3e-4);
+                         rig->device.kind == DEVICE_CPU ? 1e-6 : 0x1p-11);
     }
 }
 
@@ -88,4 +88,60 @@ KERNEL_TEST(exl3_decodes_to_the_weights_of_its_product, ON_CPU) {
         actual[i / INPUTS] += weights[i] * input[i % INPUTS];
     exact_product(&source, input, expected);
     assert_rows_near(actual, expected, 1, OUTPUTS, 1e-6);
+}
+
+/* Row r of the Hadamard matrix picks input r of Q, so nothing is rounded before the sums rotate. */
+static float *pick_inputs(struct rig *rig, int32_t variant, int32_t rows, int32_t outputs) {
+    enum { F16_ONE = 0x3C00 };
+    reseed(rig, variant);
+    struct matrix_rows source =
+        random_trellis(rig, EXL3_MIN_BITS + variant % WIDTHS, variant / WIDTHS, outputs, EXL3_RUN);
+    uint16_t *ones = host_zeros(rig, EXL3_RUN + outputs, sizeof *ones);
+    for (int32_t i = 0; i < EXL3_RUN + outputs; i++)
+        ones[i] = F16_ONE;
+    source.scales = ones;
+    struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, outputs});
+    float signs[EXL3_RUN * EXL3_RUN];
+    for (int32_t i = 0; i < EXL3_RUN * EXL3_RUN; i++)
+        signs[i] = hadamard(i / EXL3_RUN, i % EXL3_RUN) < 0 ? -1 : 1;
+    void *input = put_elements(rig, signs, COUNT_OF(signs));
+    size_t bytes = (size_t)EXL3_RUN * outputs * sizeof(float);
+    float *output = poisoned(rig, bytes);
+    for (size_t first = 0; first < EXL3_RUN; first += rows)
+        PERFORM(rig, linear,
+                {{&matrix, element_at(&rig->device, input, first * EXL3_RUN), EXL3_RUN,
+                  output + first * outputs, outputs, true, 0}},
+                .rows = rows);
+    return get_bytes(rig, output, bytes);
+}
+
+/* On two multiprocessors, these heights reach every tiling. */
+KERNEL_TEST(exl3_decodes_every_width_and_codebook_exactly, ON_CUDA) {
+    static const int32_t ROWS[] = {8, 16, 128};
+    int32_t outputs = rig->thorough ? 2560 : 512;
+    rig->device.multiprocessors = 2;
+    for (int32_t variant = 0; variant < CODEBOOKS * WIDTHS; variant++) {
+        float *expected = pick_inputs(rig->reference, variant, EXL3_RUN, outputs);
+        for (size_t i = 0; i < COUNT_OF(ROWS); i++)
+            assert_same_floats(pick_inputs(rig, variant, ROWS[i], outputs), expected,
+                               (size_t)EXL3_RUN * outputs);
+    }
+}
+
+KERNEL_TEST(exl3_writes_floats_at_any_stride, ON_BOTH) {
+    enum { ROWS = 3, STRIDE = OUTPUTS + 1, COUNT = ROWS * STRIDE };
+    struct matrix_rows source = random_rows(rig, FORMAT_EXL3, OUTPUTS, INPUTS);
+    struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS});
+    void *input = random_elements(rig, (size_t)ROWS * INPUTS, 1);
+    float *even = poisoned(rig, COUNT * sizeof(float)), *odd = poisoned(rig, COUNT * sizeof(float));
+    PERFORM(rig, linear,
+            {{&matrix, input, INPUTS, even, OUTPUTS, true, 0},
+             {&matrix, input, INPUTS, odd + 1, STRIDE, true, 0}},
+            .rows = ROWS);
+    even = get_bytes(rig, even, COUNT * sizeof(float));
+    odd = get_bytes(rig, odd, COUNT * sizeof(float));
+    for (size_t r = 0; r < ROWS; r++) {
+        assert_true(isnan(odd[r * STRIDE]));
+        assert_same_floats(odd + r * STRIDE + 1, even + r * OUTPUTS, OUTPUTS);
+    }
 }

@@ -1,4 +1,5 @@
 /* Launches a call's products, one kernel for each format. */
+#include "kernels/exl3/exl3.h"
 #include "kernels/linear/tiling.cuh"
 
 namespace {
@@ -54,4 +55,5 @@ void linear_cuda(device *gpu, const linear_args *args) {
     launch_format<packed_fp8>(gpu, *args);
     launch_format<packed_mxfp8>(gpu, *args);
     launch_format<packed_nvfp4>(gpu, *args);
+    exl3_linear_cuda(gpu, args);
 }

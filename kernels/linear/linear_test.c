@@ -1,8 +1,8 @@
 #include "kernels/testing/matrices.h"
 
-static const enum matrix_format FORMATS[] = {FORMAT_BF16,  FORMAT_FP8, FORMAT_NVFP4,
-                                             FORMAT_MXFP8, FORMAT_F16, FORMAT_F32};
-enum { PACKED_FORMATS = 3 };
+static const enum matrix_format FORMATS[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_NVFP4, FORMAT_MXFP8,
+                                             FORMAT_EXL3, FORMAT_F16, FORMAT_F32};
+enum { PACKED_FORMATS = 5 };
 static const float LIMIT = 1.5F;
 
 struct problem {
@@ -10,6 +10,10 @@ struct problem {
     int32_t rows, outputs, inputs;
     bool gated, float_output;
 };
+
+static int32_t fitted(enum matrix_format format, int32_t outputs) {
+    return format == FORMAT_EXL3 ? (int32_t)round_up(outputs, EXL3_RUN) : outputs;
+}
 
 /* The same seed gives the same weights and rows, of which `rows` and `outputs` are computed. */
 static float *multiply(struct rig *rig, struct problem problem, struct slice rows,
@@ -65,6 +69,13 @@ KERNEL_TEST(linear_clamps_the_gate_above_and_up_on_both_sides, ON_CPU) {
     assert_rows_near(actual, expected, 1, OUTPUTS, 1e-5);
 }
 
+/* CUDA rounds FP8's weights to bf16, and EXL3's rotated inputs to float16. */
+static double tolerance(struct problem problem) {
+    if (!problem.float_output || problem.format == FORMAT_FP8)
+        return BF16_TOLERANCE;
+    return problem.format == FORMAT_EXL3 ? 0x1p-11 : 1e-5;
+}
+
 KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
     static const struct problem PROBLEMS[] = {
         {0, 1, 40, 128, false, false},      {0, 8, 37, 1152, false, true},
@@ -76,10 +87,9 @@ KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
     for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(PROBLEMS); i++) {
         struct problem problem = PROBLEMS[i % COUNT_OF(PROBLEMS)];
         problem.format = FORMATS[i / COUNT_OF(PROBLEMS)];
+        problem.outputs = fitted(problem.format, problem.outputs);
         assert_rows_near(multiply_all(rig, problem), multiply_all(rig->reference, problem),
-                         problem.rows, problem.outputs,
-                         problem.float_output && problem.format != FORMAT_FP8 ? 1e-5
-                                                                              : BF16_TOLERANCE);
+                         problem.rows, problem.outputs, tolerance(problem));
     }
 }
 
@@ -87,13 +97,15 @@ KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
 KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
     static const struct slice ROWS[] = {{7, 1}, {3, 8}, {100, 16}, {64, 31}, {1, 130}};
     for (size_t i = 0; i < 2 * (size_t)PACKED_FORMATS; i++) {
+        enum matrix_format format = FORMATS[i / 2];
         int32_t width = rig->device.kind == DEVICE_CPU ? 120 : (rig->thorough ? 12296 : 4600);
-        struct problem problem = {FORMATS[i / 2], 300,     width, rig->thorough ? 1152 : 128,
-                                  i % 2,          !(i % 2)};
+        width = fitted(format, format == FORMAT_EXL3 ? width + EXL3_RUN : width);
+        struct problem problem = {format, 300, width, rig->thorough ? 1152 : 128, i % 2, !(i % 2)};
         disguise(rig, i);
         float *whole = multiply_all(rig, problem);
         for (size_t j = 0; j < COUNT_OF(ROWS); j++) {
-            struct slice outputs = {16 * (int32_t)j, j % 2 ? 24 : width / 24 * 16};
+            struct slice outputs = {fitted(format, 16 * (int32_t)j),
+                                    fitted(format, j % 2 ? 24 : width / 24 * 16)};
             outputs.count = min_i32(outputs.count, width - outputs.first);
             disguise(rig, i + j + 1);
             float *part = multiply(rig, problem, ROWS[j], outputs);
@@ -105,36 +117,51 @@ KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
     }
 }
 
-/* Three formats in one call, each into its own columns, the last with a matrix for each head. */
+enum { HEADS = 3, HEAD_OUTPUTS = 256, TOGETHER = 40 + 24 + 8 + 128 + 2 * HEADS * HEAD_OUTPUTS };
+
+/* Every packing in one call, each into its own columns, the last two with a matrix for each head.
+ */
 static float *multiply_together(struct rig *rig, int32_t rows, const int32_t *row_map) {
-    enum { HEADS = 3, INPUTS = 128, STRIDE = HEADS * INPUTS, WIDTH = 40 + 24 + HEADS * 256 };
-    static const int32_t OUTPUTS[] = {40, 24, HEADS * 256};
+    enum { INPUTS = 128, STRIDE = HEADS * INPUTS };
+    static const struct {
+        enum matrix_format format;
+        int32_t outputs, group_outputs;
+    } PARTS[MAX_PRODUCTS] = {{FORMAT_BF16, 40, 0},
+                             {FORMAT_FP8, 24, 0},
+                             {FORMAT_MXFP8, 8, 0},
+                             {FORMAT_EXL3, 128, 0},
+                             {FORMAT_NVFP4, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS},
+                             {FORMAT_EXL3, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS}};
     reseed(rig, rows);
-    struct matrix matrices[PACKED_FORMATS];
+    struct matrix matrices[MAX_PRODUCTS];
     struct linear_args args = {
         .rows = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
     void *input = random_elements(rig, (size_t)200 * STRIDE, 1),
-         *output = poisoned_elements(rig, (size_t)rows * WIDTH);
-    for (int32_t p = 0, column = 0; p < PACKED_FORMATS; column += OUTPUTS[p++]) {
-        struct matrix_rows source = random_rows(rig, FORMATS[p], OUTPUTS[p], INPUTS);
-        matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS[p]});
-        args.products[p] = (struct product){
-            &matrices[p], input, STRIDE,          element_at(&rig->device, output, column),
-            WIDTH,        false, p == 2 ? 256 : 0};
+         *output = poisoned_elements(rig, (size_t)rows * TOGETHER);
+    for (int32_t p = 0, column = 0; p < MAX_PRODUCTS; column += PARTS[p++].outputs) {
+        struct matrix_rows source = random_rows(rig, PARTS[p].format, PARTS[p].outputs, INPUTS);
+        matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, source.rows});
+        args.products[p] = (struct product){&matrices[p],
+                                            input,
+                                            STRIDE,
+                                            element_at(&rig->device, output, column),
+                                            TOGETHER,
+                                            false,
+                                            PARTS[p].group_outputs};
     }
     rig->device.ops->linear(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
-    return get_elements(rig, output, (size_t)rows * WIDTH);
+    return get_elements(rig, output, (size_t)rows * TOGETHER);
 }
 
 KERNEL_TEST(linear_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
     static const int32_t MAP[] = {199, 0, 17, 17, 64}, ROWS[] = {0, 2, 20, 200};
     for (size_t i = 0; i < COUNT_OF(ROWS); i++)
         assert_rows_near(multiply_together(rig, ROWS[i], NULL),
-                         multiply_together(rig->reference, ROWS[i], NULL), ROWS[i], 832,
+                         multiply_together(rig->reference, ROWS[i], NULL), ROWS[i], TOGETHER,
                          BF16_TOLERANCE);
     assert_rows_near(multiply_together(rig, 5, MAP), multiply_together(rig->reference, 5, MAP), 5,
-                     832, BF16_TOLERANCE);
+                     TOGETHER, BF16_TOLERANCE);
 }
 
 enum { EXPERTS = 6, PICKS = 3 };
@@ -187,21 +214,42 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
 KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
     static const int32_t ROWS[] = {0, 1, 15, 40, 62, 84, 113, 300};
     for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS) * DISGUISES; i++) {
+        enum matrix_format format = FORMATS[i % PACKED_FORMATS];
         disguise(rig, i / (PACKED_FORMATS * COUNT_OF(ROWS)));
-        check_experts(
-            rig,
-            (struct problem){FORMATS[i % PACKED_FORMATS], ROWS[i / PACKED_FORMATS % COUNT_OF(ROWS)],
-                             rig->device.kind == DEVICE_CPU ? 24 : 552, 384, i % 2, false},
-            i % 4 == 3 ? 1 : EXPERTS - 1, i % 5 < 2 ? NARROW_TILE_ROWS : WIDE_TILE_ROWS);
+        check_experts(rig,
+                      (struct problem){format, ROWS[i / PACKED_FORMATS % COUNT_OF(ROWS)],
+                                       fitted(format, rig->device.kind == DEVICE_CPU ? 24 : 552),
+                                       384, i % 2, false},
+                      i % 4 == 3 ? 1 : EXPERTS - 1, i % 7 < 3 ? NARROW_TILE_ROWS : WIDE_TILE_ROWS);
         release_all(rig);
     }
 }
 
-KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {
+KERNEL_TEST(linear_keeps_mxfp8_weights_exact, ON_BOTH) {
+    enum { OUTPUTS = 64, INPUTS = 128, GROUPS = INPUTS / MXFP8_INPUTS, COUNT = INPUTS * OUTPUTS };
+    struct matrix_rows source = random_rows(rig, FORMAT_MXFP8, OUTPUTS, INPUTS);
+    const uint8_t *codes = source.values;
+    uint8_t exponents[OUTPUTS * GROUPS];
+    for (size_t i = 0; i < COUNT_OF(exponents); i++)
+        exponents[i] = (uint8_t)(MXFP8_SCALE_LIMIT - i % 101);
+    source.scales = exponents;
+    source.global_scale = 1;
+    struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS});
+    float *identity = host_zeros(rig, (size_t)INPUTS * INPUTS, sizeof(float));
+    for (size_t k = 0; k < INPUTS; k++)
+        identity[k * INPUTS + k] = 1;
+    void *input = put_elements(rig, identity, (size_t)INPUTS * INPUTS);
+    void *output = poisoned(rig, COUNT * sizeof(float));
+    PERFORM(rig, linear, {{&matrix, input, INPUTS, output, OUTPUTS, true, 0}}, .rows = INPUTS);
+    const float *weights = get_bytes(rig, output, COUNT * sizeof(float));
+    for (int32_t i = 0; i < COUNT; i++)
+        assert_true(weights[i % INPUTS * OUTPUTS + i / INPUTS] ==
+                    ldexpf(e4m3_value(codes[i]), exponents[i / MXFP8_INPUTS] - 127));
+}
+
+static void reach_far(struct rig *rig, enum matrix_format format) {
     enum { ROWS = 40, SIZE = 128, STRIDE = (1 << 26) - 8 };
-    if (!rig->thorough)
-        skip();
-    struct matrix_rows source = random_rows(rig, FORMAT_BF16, SIZE, SIZE);
+    struct matrix_rows source = random_rows(rig, format, SIZE, SIZE);
     struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, SIZE});
     void *rows = zeroed(rig, (size_t)ROWS * STRIDE * rig->device.element_bytes);
     void *last = element_at(&rig->device, rows, (size_t)(ROWS - 1) * STRIDE),
@@ -213,4 +261,12 @@ KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {
     PERFORM(rig, linear, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .rows = 1);
     assert_same_floats(get_elements(rig, element_at(&rig->device, last, SIZE), SIZE),
                        get_elements(rig, near, SIZE), SIZE);
+}
+
+KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {
+    if (!rig->thorough)
+        skip();
+    reach_far(rig, FORMAT_BF16);
+    release_all(rig);
+    reach_far(rig, FORMAT_EXL3);
 }

@@ -1,6 +1,7 @@
 /* Rearranges stored rows into the layout of packed.cuh. A thread takes a quarter of a row's block.
  */
 #include "kernels/cuda/launch.cuh"
+#include "kernels/exl3/exl3.h"
 #include "kernels/linear/packed.cuh"
 
 namespace {
@@ -37,7 +38,8 @@ __global__ void store_rows(store_job job) {
 
 void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
     const matrix &m = *args->matrix;
-    INVARIANT(m.format != FORMAT_EXL3);
+    if (m.format == FORMAT_EXL3)
+        return exl3_store_cuda(gpu, args);
     store_job job = {args->source,
                      static_cast<uint8_t *>(m.data) + packed_bytes(&m) * args->index,
                      global_scales(m) + 2 * args->index,
