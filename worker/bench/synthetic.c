@@ -1,8 +1,6 @@
 #include "worker/bench/synthetic.h"
 
 #include "proto/alloc.h"
-#include "worker/bench/fixtures.h"
-#include "worker/model/loader.h"
 
 /* A piece is copied from a random place in the first half of a pool. */
 enum { POOL_BYTES = 2 * LOADER_STAGING_BYTES };
@@ -10,7 +8,6 @@ enum { POOL_BYTES = 2 * LOADER_STAGING_BYTES };
 static struct {
     uint16_t *normals; /* of deviation 1/64, which keeps the size of 4,096 inputs */
     uint64_t *codes;
-    uint64_t reads;
 } pools;
 
 static struct status find(struct weight_source *source, struct stored_matrix *matrix) {
@@ -19,8 +16,12 @@ static struct status find(struct weight_source *source, struct stored_matrix *ma
     return status_ok();
 }
 
-static const void *somewhere_in(const void *pool) {
-    return (const char *)pool + counted_bits(0, pools.reads++) % (LOADER_STAGING_BYTES / 16) * 16;
+/* A function of the piece alone, since several threads may be reading. */
+static const void *somewhere_in(const void *pool, const char *name, int32_t first_row) {
+    uint64_t key = 0;
+    for (; *name; name++)
+        key = counted_bits(key, *name);
+    return (const char *)pool + counted_bits(key, first_row) % (LOADER_STAGING_BYTES / 16) * 16;
 }
 
 static float gain(const char *name) {
@@ -40,10 +41,8 @@ static struct status read_rows(struct weight_source *source, const struct stored
     size_t bytes = format_value_bytes(matrix->format, rows.count, matrix->inputs);
     *global_scale = gain(matrix->name);
     if (matrix->format == FORMAT_NVFP4) {
-        /* A layer's experts differ only in their scales, which saves most of the loading time. */
-        if (strstr(matrix->name, ".experts.0."))
-            memcpy(values, somewhere_in(pools.codes), bytes);
-        const uint64_t *bits = somewhere_in(pools.codes);
+        memcpy(values, somewhere_in(pools.codes, matrix->name, rows.first), bytes);
+        const uint64_t *bits = somewhere_in(pools.codes, matrix->name, rows.first + 1);
         for (size_t i = 0; i < format_scale_bytes(FORMAT_NVFP4, rows.count, matrix->inputs) / 8;
              i++)
             ((uint64_t *)scales)[i] =
@@ -53,7 +52,7 @@ static struct status read_rows(struct weight_source *source, const struct stored
         for (size_t i = 0; i < bytes / 2; i++)
             ((uint16_t *)values)[i] = bf16_round(1);
     } else {
-        memcpy(values, somewhere_in(pools.normals), bytes);
+        memcpy(values, somewhere_in(pools.normals, matrix->name, rows.first), bytes);
     }
     return status_ok();
 }
@@ -69,4 +68,41 @@ struct weight_source *synthetic_source(void) {
     for (size_t i = 0; i < POOL_BYTES / sizeof *pools.codes; i++)
         pools.codes[i] = counted_bits(2, i);
     return &source;
+}
+
+static struct matrix as_exl3(struct bench *bench, struct matrix matrix) {
+    enum { BITS = 4, F16_EIGHTH = 0x3000 };
+    int32_t halves = matrix_halves(&matrix), scale_count = matrix.inputs + matrix.outputs;
+    matrix.format = FORMAT_EXL3;
+    matrix.total_bits = BITS * matrix.count * halves;
+    matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
+    uint16_t *scales = allocate(scale_count, sizeof *scales);
+    for (int32_t i = 0; i < scale_count; i++)
+        scales[i] = F16_EIGHTH | (counted_bits(3, i) & 0x80FF);
+    struct matrix_rows rows = {.format = FORMAT_EXL3,
+                               .rows = matrix.outputs,
+                               .inputs = matrix.inputs,
+                               .global_scale = 1,
+                               .scales = case_copy(bench, scales, scale_count * sizeof *scales),
+                               .bits = BITS,
+                               .codebook = CODEBOOK_MCG};
+    free(scales);
+    size_t words = matrix_value_bytes(&rows) / sizeof(uint64_t) + (size_t)matrix.count * halves;
+    uint64_t *codes = allocate(words, sizeof *codes);
+    for (size_t i = 0; i < words; i++)
+        codes[i] = counted_bits(4, i);
+    const uint64_t *pool = case_copy(bench, codes, words * sizeof *codes);
+    free(codes);
+    for (int32_t member = 0; member < matrix.count * halves; member++) {
+        rows.values = pool + member;
+        CALL(bench, matrix_store,
+             (&(struct matrix_store_args){&matrix, member / halves, member % halves, 0, rows,
+                                          BITS * member}));
+    }
+    must(device_finish(&bench->gpu));
+    return matrix;
+}
+
+struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like) {
+    return (struct mlp_weights){as_exl3(bench, like->gate_up), as_exl3(bench, like->down)};
 }

@@ -3,9 +3,14 @@
 #ifndef WORKER_BENCH_SYNTHETIC_H
 #define WORKER_BENCH_SYNTHETIC_H
 
-#include "worker/model/source.h"
+#include "worker/bench/bench.h"
+#include "worker/model/loader.h"
 
 /* Lasts as long as the program. */
 struct weight_source *synthetic_source(void);
+
+/* The same shapes in the usual EXL3 pack's form, 4 bits and `mcg`. They last until the case ends.
+ */
+struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "kernels/exl3/exl3.h"
 #include "proto/alloc.h"
 
 static const double ELEMENT = 2, WORD = 4;
@@ -77,6 +78,18 @@ static int32_t experts_used(struct device *gpu, const struct linear_args *args, 
     return used;
 }
 
+/* Of one of the matrices, on average. */
+static double stored_bytes(const struct matrix *matrix) {
+    double halves = matrix_halves(matrix);
+    double values =
+        matrix->format == FORMAT_EXL3
+            ? (double)trellis_bytes(matrix->total_bits, matrix->outputs, matrix->inputs) /
+                  matrix->count
+            : halves * (double)format_value_bytes(matrix->format, matrix->outputs, matrix->inputs);
+    return values +
+           halves * (double)format_scale_bytes(matrix->format, matrix->outputs, matrix->inputs);
+}
+
 struct workload linear_workload(struct device *gpu, const struct linear_args *args) {
     struct workload work = {0};
     const struct matrix *first = args->products[0].matrix;
@@ -86,12 +99,10 @@ struct workload linear_workload(struct device *gpu, const struct linear_args *ar
     for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
         const struct product *product = &args->products[p];
         const struct matrix *matrix = product->matrix;
-        int32_t height = matrix->outputs * (matrix->gated ? 2 : 1);
+        int32_t height = matrix->outputs * matrix_halves(matrix);
         outputs += height;
         work.flops += 2 * rows * height * matrix->inputs;
-        work.held_bytes +=
-            (double)used * (double)(format_value_bytes(matrix->format, height, matrix->inputs) +
-                                    format_scale_bytes(matrix->format, height, matrix->inputs));
+        work.held_bytes += used * stored_bytes(matrix);
         work.passing_bytes += rows * matrix->outputs * (product->float_output ? WORD : ELEMENT);
         if (p == 0 || product->input != args->products[0].input)
             work.passing_bytes +=
