@@ -21,6 +21,7 @@ struct status engine_create(struct engine **created, struct device *device,
     engine->device = device;
     engine->source = source;
     TRY(share_make(&engine->share, shape, assignment));
+    TRY(share_coarsen(&engine->share, source->granule));
     engine->share.predicts =
         assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
     struct loader measure = {.device = device, .source = source};
@@ -110,9 +111,7 @@ struct status engine_load(struct engine *engine, int32_t pages, struct transport
                             .arena = {engine->weight_memory, 0},
                             .device_staging = engine->scratch_memory,
                             .watcher = watcher};
-    TRY(device->ops->allocate_host(device, LOADER_STAGING_BYTES, &loader.host_staging));
     struct status status = weights_load(&engine->weights, &loader, &engine->share);
-    device->ops->release_host(device, loader.host_staging);
     engine->has_weights = !failed(status);
     return status;
 }
