@@ -1,6 +1,7 @@
 /* Whole steps, and the routed experts, through the worker's own forward pass. */
 #include "proto/clock.h"
 #include "worker/bench/rank.h"
+#include "worker/bench/synthetic.h"
 #include "worker/bench/timing.h"
 #include "worker/model/blocks.h"
 #include "worker/model/gather.h"
@@ -123,8 +124,11 @@ static void issue_experts(struct bench *bench, void *engine) {
 }
 
 /* Each row picks `picks` distinct experts at random among the first `among`. */
-static void time_experts(struct bench *bench, int32_t rows, int32_t among) {
+static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool exl3) {
     struct engine *engine = bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT});
+    struct mlp_weights *experts = &engine->weights.layers[3].moe.experts;
+    if (exl3)
+        *experts = synthetic_exl3(bench, experts);
     prepare_step(engine, (struct step_spec){.streams = 1, .rows = rows});
     const struct moe_scratch *moe = &engine->scratch.moe;
     const struct model_shape *shape = &engine->share.shape;
@@ -144,15 +148,23 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among) {
 }
 
 static void experts_prompt(struct bench *bench) {
-    time_experts(bench, CHUNK, 288);
+    time_experts(bench, CHUNK, 288, false);
 }
 
 static void experts_skewed(struct bench *bench) {
-    time_experts(bench, CHUNK, 8);
+    time_experts(bench, CHUNK, 8, false);
 }
 
 static void experts_decode(struct bench *bench) {
-    time_experts(bench, 8, 288);
+    time_experts(bench, 8, 288, false);
+}
+
+static void experts_exl3(struct bench *bench) {
+    time_experts(bench, 8, 288, true);
+}
+
+static void experts_exl3_prompt(struct bench *bench) {
+    time_experts(bench, CHUNK, 288, true);
 }
 
 const struct bench_case MODEL_CASES[] = {
@@ -161,6 +173,8 @@ const struct bench_case MODEL_CASES[] = {
     {"experts.prompt", experts_prompt, "rank 0 of 4: a layer's routed experts, 2,048 rows"},
     {"experts.skewed", experts_skewed, "the same, every row on the same 8 experts"},
     {"experts.decode", experts_decode, "the same, 8 rows"},
+    {"experts.exl3", experts_exl3, "the same with EXL3 weights of 4 bits"},
+    {"experts.exl3.prompt", experts_exl3_prompt, "the same, 2,048 rows"},
     {"share.prompt", share_prompt, "rank 0 of 4: 45 layers, 2,048 rows at position 30,720"},
     {"share.decode", quad_decode, "the same with head and greedy choice, 1 row at 32,768"},
     {"share.sampled", share_sampled, "the same at temperature 1 and top_p 0.95"},
