@@ -5,8 +5,8 @@
 #include <sys/param.h>
 
 #include "coordinator/api/inference.h"
-#include "coordinator/fuzz/fuzz.h"
 #include "coordinator/json/json_parse.h"
+#include "proto/fuzz/fuzz.h"
 
 /* Jansson checks the UTF-8 too. It cannot hold every number that is valid. */
 static void check_json(const char *text, size_t length) {

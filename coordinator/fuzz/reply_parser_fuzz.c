@@ -1,7 +1,7 @@
 /* The first byte holds the options, and the rest is a reply. Whole or a byte at a time, it gives
  * the same parts. */
 #include "coordinator/chat/parser_testing.h"
-#include "coordinator/fuzz/fuzz.h"
+#include "proto/fuzz/fuzz.h"
 #include "proto/status.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,8 +1,8 @@
 /* Runs a fuzz target on each file that is named, and on the same mutants of it every time. */
 #include <stdio.h>
 
-#include "coordinator/fuzz/fuzz.h"
 #include "proto/alloc.h"
+#include "proto/fuzz/fuzz.h"
 #include "proto/testing.h"
 
 enum { MAX_INPUT_BYTES = 8192, ROUNDS = 100, MUTATIONS_IN_A_ROW = 4 };

@@ -1,8 +1,8 @@
 /* Blind changes to JSON seldom get past its parser. These mostly keep it well formed. */
 #include <string.h>
 
-#include "coordinator/fuzz/fuzz.h"
-#include "coordinator/reply/buffer.h"
+#include "proto/alloc.h"
+#include "proto/fuzz/fuzz.h"
 #include "proto/testing.h"
 
 static const char *const VALUES[] = {
@@ -58,15 +58,16 @@ size_t mutate_structure(uint8_t *data, size_t size, size_t most, uint64_t *seed)
         data[random_below(seed, (int32_t)size)] = (uint8_t)random_below(seed, 256);
         return size;
     }
-    struct buffer result = {0};
-    buffer_append(&result, (const char *)data, old.at);
+    const void *value = data + other.at;
+    size_t length = kind >= 2 ? other.length : 0;
     if (kind >= 5)
-        buffer_append_text(&result, VALUES[random_below(seed, COUNT_OF(VALUES))]);
-    else if (kind >= 2)
-        buffer_append(&result, (const char *)data + other.at, other.length);
-    buffer_append(&result, (const char *)data + old.at + old.length, size - old.at - old.length);
-    if (result.length > 0 && result.length <= most)
-        memcpy(data, result.bytes, size = result.length);
-    buffer_free(&result);
-    return size;
+        length = strlen(value = VALUES[random_below(seed, COUNT_OF(VALUES))]);
+    size_t new_size = size - old.length + length;
+    if (new_size == 0 || new_size > most)
+        return size;
+    void *copy = duplicate(value, length, 1);
+    memmove(data + old.at + length, data + old.at + old.length, size - old.at - old.length);
+    memcpy(data + old.at, copy, length);
+    free(copy);
+    return new_size;
 }

@@ -1,4 +1,4 @@
-#include "coordinator/fuzz/fuzz.h"
+#include "proto/fuzz/fuzz.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 

@@ -1,6 +1,6 @@
 /* A fuzz target is linked either with libFuzzer, by tools/fuzz, or with seeded_run.c, as a test. */
-#ifndef COORDINATOR_FUZZ_FUZZ_H
-#define COORDINATOR_FUZZ_FUZZ_H
+#ifndef PROTO_FUZZ_FUZZ_H
+#define PROTO_FUZZ_FUZZ_H
 
 #include <stddef.h>
 #include <stdint.h>
