@@ -121,6 +121,33 @@ TEST(knows_the_quantisation_methods) {
                       "quant_algo is missing");
 }
 
+#define MIXED(recipe)                                                                              \
+    "'quantization_config':{'quant_method':'modelopt','quant_algo':'MIXED_PRECISION',"             \
+    "'quantized_layers':{'head':{'quant_algo':'MXFP8'},'experts':{" recipe "}}}"
+#define COMPRESSED(fields) "'quantization_config':{'quant_method':'compressed-tensors'," fields "}"
+
+TEST(names_the_packs_that_it_does_not_read) {
+    assert_ok(read_with(MIXED("'quant_algo':'NVFP4','weight_scale_encoding':'csf_32x2_v1'"), ""));
+    assert_ok(read_with(COMPRESSED("'format':'mixed-precision','transform_config':{}"), ""));
+    static const char *const CASES[][2] = {
+        {MIXED("'quant_algo':'NVFP4','weight_scale_encoding':'csf'"), "encoding is \"csf\""},
+        {MIXED("'quant_algo':'NVFP4','weight_scale_encoding':'csf0_v1'"), "\"csf0_v1\""},
+        {MIXED("'quant_algo':'NVFP4_NZ5'"), "experts: quant_algo is \"NVFP4_NZ5\""},
+        {MIXED("'quant_algo':'NVFP4','code_map':'e2m1_nz5'"), "\"e2m1_nz5\""},
+        {MIXED("'quant_algo':'NVFP4_AWQ'"), "\"NVFP4_AWQ\""},
+        {COMPRESSED("'format':'pack-quantized'"), "\"pack-quantized\""},
+        {COMPRESSED("'config_groups':{'g':{'weights':{'type':'int'}}}"), "type is \"int\""},
+        {COMPRESSED("'transform_config':{'config_groups':{'u':{}}}"), "transform_config"},
+        {"'quantization_config':{'quant_method':'exl3','codebook':'sqg'}", "\"sqg\""},
+        {"'quantization':{'group_size':64,'bits':4}", "MLX"},
+        {"'quantization_config':{'group_size':64,'bits':4}", "MLX"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        assert_fails_with(read_with(CASES[i][0], ""), CASES[i][1]);
+        assert_fails_with(read_with("", CASES[i][0]), CASES[i][1]);
+    }
+}
+
 TEST(names_a_bad_file) {
     assert_fails_with(read_text("{\n\n'model_type':"), "config.json: malformed JSON at line 3");
     assert_fails_with(read_text("[]"), "not a JSON object");
@@ -158,6 +185,7 @@ int main(void) {
         cmocka_unit_test(reads_every_field),
         cmocka_unit_test(refuses_a_field_by_name),
         cmocka_unit_test(knows_the_quantisation_methods),
+        cmocka_unit_test(names_the_packs_that_it_does_not_read),
         cmocka_unit_test(names_a_bad_file),
         cmocka_unit_test(every_rank_needs_a_head),
         cmocka_unit_test(the_fingerprint_covers_every_field),

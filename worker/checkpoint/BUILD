@@ -10,5 +10,19 @@ cc_library(
     deps = [
         "//proto:json_file",
         "//worker/model",
+        "//worker/ring",
     ],
 )
+
+[cc_test(
+    name = name + "_test",
+    size = "small",
+    srcs = [name + "_test.c"],
+    deps = [
+        ":checkpoint",
+        "//proto:testing",
+    ],
+) for name in [
+    "csf32",
+    "safetensors",
+]]

@@ -4,15 +4,17 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "kernels/numeric.h"
 #include "proto/alloc.h"
 #include "proto/json_file.h"
+#include "worker/ring/ring.h"
 
 #define INDEX_FILE "model.safetensors.index.json"
 #define SINGLE_FILE "model.safetensors"
 
 /* ExLlamaV3's packs keep tensors in these, and may leave them out of the index. */
 static const char *const SIDE_FILES[] = {"mtp.safetensors", "kpool_aux.safetensors"};
-enum { SIDE_FILE_COUNT = sizeof SIDE_FILES / sizeof *SIDE_FILES };
+enum { SIDE_FILE_COUNT = sizeof SIDE_FILES / sizeof *SIDE_FILES, PARSERS = 8, MAX_FILES = 4096 };
 
 static int by_place(const void *a, const void *b) {
     const struct tensor *left = a, *right = b;
@@ -57,35 +59,79 @@ static struct status check_disjoint(struct tensor *tensors, size_t count) {
     return status_ok();
 }
 
-/* Takes the tensors that are keys of `wanted`. */
-static struct status add_tensors(struct checkpoint *checkpoint, const struct tensor_file *file,
-                                 json_t *header, json_t *wanted) {
-    size_t first = checkpoint->tensor_count;
-    checkpoint->tensors =
-        reallocate(checkpoint->tensors, first + json_object_size(wanted), sizeof(struct tensor));
+/* One file's part in the checkpoint. */
+struct shard {
+    const char *name;
+    json_t
+        *wanted; /* its keys name the tensors to take; NULL takes all that the checkpoint lacks */
+    struct tensor_file *file;
+    struct tensor *tensors;
+    size_t count;
+    struct status status;
+};
+
+struct shards {
+    const struct checkpoint *checkpoint;
+    struct shard *items;
+};
+
+static struct status take_tensors(const struct checkpoint *checkpoint, json_t *header,
+                                  struct shard *shard) {
+    json_t *names = shard->wanted ? shard->wanted : header, *unused = NULL;
+    shard->tensors = allocate(json_object_size(names), sizeof(struct tensor));
     const char *name = NULL;
-    json_t *unused = NULL;
-    json_object_foreach(wanted, name, unused) {
+    json_object_foreach(names, name, unused) {
         json_t *entry = json_object_get(header, name);
         if (!entry)
             return status_error(STATUS_INVALID, "%s lacks %s, which " INDEX_FILE " puts there",
-                                file->path, name);
-        struct tensor *tensor = &checkpoint->tensors[checkpoint->tensor_count];
-        TRY(tensor_parse(file, name, entry, tensor));
+                                shard->file->path, name);
+        if (!shard->wanted && find_named(checkpoint, name))
+            continue;
+        struct tensor *tensor = &shard->tensors[shard->count];
+        TRY(tensor_parse(shard->file, name, entry, tensor));
         INVARIANT((tensor->name = strdup(name)) != NULL);
-        checkpoint->tensor_count++;
+        shard->count++;
     }
-    return check_disjoint(checkpoint->tensors + first, checkpoint->tensor_count - first);
+    return check_disjoint(shard->tensors, shard->count);
 }
 
-/* Without `wanted`, takes all of the file's tensors. */
-static struct status add_file(struct checkpoint *checkpoint, const char *name, json_t *wanted) {
-    struct tensor_file *file = &checkpoint->files[checkpoint->file_count++];
+static void read_shard(void *context, int32_t number) {
+    const struct shards *shards = context;
+    struct shard *shard = &shards->items[number];
     json_t *header = NULL;
-    struct status status = tensor_file_open(file, checkpoint->dir, name, &header);
-    if (!failed(status))
-        status = add_tensors(checkpoint, file, header, wanted ? wanted : header);
+    shard->status = tensor_file_open(shard->file, shards->checkpoint->dir, shard->name, &header);
+    if (!failed(shard->status))
+        shard->status = take_tensors(shards->checkpoint, header, shard);
     json_decref(header);
+}
+
+/* A pack's headers come to 40 MB of JSON, so several threads parse them. */
+static struct status read_shards(struct shards *shards, int32_t count) {
+    struct ring *ring = NULL;
+    struct status status = ring_open(&ring, min_i32(count, PARSERS), count, read_shard, shards);
+    for (int32_t i = 0; i < count && !failed(status); i++)
+        ring_submit(ring);
+    while (ring_pending(ring) > 0 && !failed(status))
+        status = shards->items[ring_await(ring)].status;
+    ring_close(ring);
+    return status;
+}
+
+static struct status add_shards(struct checkpoint *checkpoint, struct shard *shards,
+                                int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        shards[i].file = &checkpoint->files[checkpoint->file_count++];
+        shards[i].file->descriptor = -1;
+    }
+    struct status status = read_shards(&(struct shards){checkpoint, shards}, count);
+    for (struct shard *shard = shards; shard < shards + count; shard++) {
+        checkpoint->tensors = reallocate(
+            checkpoint->tensors, checkpoint->tensor_count + shard->count, sizeof(struct tensor));
+        for (size_t i = 0; i < shard->count; i++)
+            checkpoint->tensors[checkpoint->tensor_count++] = shard->tensors[i];
+        free(shard->tensors);
+    }
+    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
     return status;
 }
 
@@ -99,8 +145,8 @@ static bool leaves_folder(const char *path) {
 /* Makes `by_file` map each file's name to an object whose keys are its tensors. */
 static struct status group_by_file(json_t *index, json_t *by_file) {
     json_t *map = json_object_get(index, "weight_map"), *value = NULL;
-    if (!json_is_object(map))
-        return status_error(STATUS_INVALID, "weight_map is missing or not an object");
+    if (json_object_size(map) == 0)
+        return status_error(STATUS_INVALID, "weight_map is missing, empty or not an object");
     const char *name = NULL;
     json_object_foreach(map, name, value) {
         const char *file = json_string_value(value);
@@ -112,6 +158,8 @@ static struct status group_by_file(json_t *index, json_t *by_file) {
         if (!json_object_get(by_file, file))
             json_object_set_new(by_file, file, json_object());
         INVARIANT(json_object_set_new(json_object_get(by_file, file), name, json_null()) == 0);
+        if (json_object_size(by_file) > MAX_FILES)
+            return status_error(STATUS_UNSUPPORTED, "weight_map names over %d files", MAX_FILES);
     }
     return status_ok();
 }
@@ -122,20 +170,19 @@ static struct status add_indexed_files(struct checkpoint *checkpoint) {
     json_t *by_file = json_object();
     struct status status =
         status_within(group_by_file(index, by_file), "%s/" INDEX_FILE, checkpoint->dir);
-    checkpoint->files =
-        allocate(json_object_size(by_file) + SIDE_FILE_COUNT, sizeof(struct tensor_file));
+    json_decref(index);
+    struct shard *shards = allocate(json_object_size(by_file), sizeof *shards);
+    int32_t count = 0;
     const char *name = NULL;
     json_object_foreach(by_file, name, wanted) {
-        if (!failed(status))
-            status = add_file(checkpoint, name, wanted);
+        shards[count++] = (struct shard){.name = name, .wanted = wanted};
     }
+    checkpoint->files = allocate(count + SIDE_FILE_COUNT, sizeof(struct tensor_file));
+    if (!failed(status))
+        status = add_shards(checkpoint, shards, count);
+    free(shards);
     json_decref(by_file);
-    json_decref(index);
     return status;
-}
-
-static void sort_by_name(struct checkpoint *checkpoint) {
-    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
 }
 
 static bool is_open(const struct checkpoint *checkpoint, const char *name) {
@@ -145,38 +192,19 @@ static bool is_open(const struct checkpoint *checkpoint, const char *name) {
     return false;
 }
 
-/* Takes the file's tensors that the checkpoint lacks, and keeps them all sorted. */
-static struct status add_side_file(struct checkpoint *checkpoint, const char *name) {
-    struct tensor_file *file = &checkpoint->files[checkpoint->file_count++];
-    json_t *header = NULL, *entry = NULL;
-    struct status status = tensor_file_open(file, checkpoint->dir, name, &header);
-    const char *tensor = NULL;
-    void *next = NULL;
-    json_object_foreach_safe(header, next, tensor, entry) {
-        if (find_named(checkpoint, tensor))
-            json_object_del(header, tensor);
-    }
-    if (!failed(status))
-        status = add_tensors(checkpoint, file, header, header);
-    json_decref(header);
-    sort_by_name(checkpoint);
-    return status;
-}
-
 struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir) {
     *checkpoint = (struct checkpoint){.dir = dir, .tensors = allocate(0, sizeof(struct tensor))};
     if (file_exists(dir, INDEX_FILE)) {
         TRY(add_indexed_files(checkpoint));
     } else if (file_exists(dir, SINGLE_FILE)) {
         checkpoint->files = allocate(1 + SIDE_FILE_COUNT, sizeof(struct tensor_file));
-        TRY(add_file(checkpoint, SINGLE_FILE, NULL));
+        TRY(add_shards(checkpoint, &(struct shard){.name = SINGLE_FILE}, 1));
     } else {
         return status_error(STATUS_INVALID, "%s has neither " INDEX_FILE " nor " SINGLE_FILE, dir);
     }
-    sort_by_name(checkpoint);
     for (size_t i = 0; i < SIDE_FILE_COUNT; i++)
         if (file_exists(dir, SIDE_FILES[i]) && !is_open(checkpoint, SIDE_FILES[i]))
-            TRY(add_side_file(checkpoint, SIDE_FILES[i]));
+            TRY(add_shards(checkpoint, &(struct shard){.name = SIDE_FILES[i]}, 1));
     /* The parsed headers took several times what is kept, in small pieces. */
     malloc_trim(0);
     return status_ok();

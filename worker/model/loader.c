@@ -1,6 +1,7 @@
 #include "worker/model/loader.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "proto/alloc.h"
 #include "worker/ring/ring.h"
@@ -26,7 +27,6 @@ struct piece {
     char *memory;
     struct matrix matrix;
     struct matrix_store_args where;
-    uint64_t arena_bytes;
     /* From the reader, with `where.source`: */
     struct status status;
     size_t bytes;
@@ -37,6 +37,7 @@ struct load_queue {
     const struct loader *loader;
     char *buffers; /* LOADER_STAGING_BYTES for each piece */
     struct piece pieces[LOADER_PIECES];
+    uint64_t done_bytes;
 };
 
 static char *buffer_of(const struct load_queue *queue, int32_t slot) {
@@ -115,8 +116,11 @@ static void store_oldest(struct loader *loader) {
         piece->where.matrix = &piece->matrix;
         device->ops->matrix_store(device, &piece->where);
     }
+    /* A device may hold less than it is sent. */
+    uint64_t done_bytes = MIN(loader->queue->done_bytes + piece->bytes, loader->arena.used);
+    loader->queue->done_bytes = done_bytes;
     if (succeeded(loader, device_finish(device)) && loader->watcher.report)
-        succeeded(loader, loader->watcher.report(loader->watcher.context, piece->arena_bytes));
+        succeeded(loader, loader->watcher.report(loader->watcher.context, done_bytes));
 }
 
 void loader_start(struct loader *loader) {
@@ -161,7 +165,6 @@ static void submit(struct loader *loader, struct piece piece, struct slice rows)
             return;
         piece.rows =
             (struct slice){rows.first + done, min_i32(rows.count - done, rows_a_piece(&piece))};
-        piece.arena_bytes = loader->arena.used;
         queue->pieces[ring_next(queue->ring)] = piece;
         ring_submit(queue->ring);
         piece.where.first_output += piece.rows.count;
