@@ -27,7 +27,6 @@ struct loader {
     struct device *device;
     struct weight_source *source;
     struct arena arena;
-    void *host_staging;
     void *device_staging; /* LOADER_STAGING_BYTES */
     struct load_watcher watcher;
     char prefix[64];
