@@ -9,6 +9,7 @@ cc_binary(
     deps = [
         "//proto:link",
         "//proto:options",
+        "//proto:supervisor",
         "//worker/checkpoint",
         "//worker/model",
     ],

@@ -8,6 +8,7 @@
 #include "proto/clock.h"
 #include "proto/link.h"
 #include "proto/log.h"
+#include "proto/supervisor.h"
 
 enum { TEND_MS = 50, INBOX_MESSAGES = 16, STUCK_MS = 30000 };
 
@@ -80,6 +81,7 @@ static void drain_socket(struct control *control) {
 }
 
 static void tend(struct control *control) {
+    supervisor_feed();
     drain_socket(control);
     struct status welcome =
         link_check_handshakes(control->monitor, &control->key, &control->failed_handshakes);

@@ -5,6 +5,7 @@
 
 #include "proto/log.h"
 #include "proto/options.h"
+#include "proto/supervisor.h"
 #include "proto/version.h"
 #include "worker/checkpoint/formats.h"
 #include "worker/epoch.h"
@@ -80,6 +81,7 @@ static struct status serve_checkpoint(const struct settings *settings, struct wo
     struct status status =
         control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {
+        supervisor_ready();
         status = serve(worker);
         control_close(worker->control);
     }
@@ -142,6 +144,7 @@ int main(int argc, char **argv) {
         log_line("%s", status.message);
         return 2;
     }
+    supervisor_open();
     log_line("%s", run(&settings).message);
     return EXIT_FAILURE;
 }

@@ -30,5 +30,6 @@ cc_library(
         "//proto:json_file",
         "//proto:link",
         "//proto:options",
+        "//proto:supervisor",
     ],
 )

@@ -6,10 +6,12 @@
 #include "coordinator/http/server.h"
 #include "proto/clock.h"
 #include "proto/log.h"
+#include "proto/supervisor.h"
 
 /* How long the server stays up after its engine, for errors to reach their clients. */
 static const struct timeval LINGER = {.tv_sec = 1};
 static const struct timeval DRAIN_POLL = {.tv_usec = 50000};
+static const struct timeval FEED = {.tv_usec = SUPERVISOR_FEED_MS * 1000};
 
 enum { DRAIN_MS = 30000 };
 
@@ -40,7 +42,15 @@ static void drain(struct runtime *runtime, struct engine *engine) {
     }
 }
 
+static void on_feed(evutil_socket_t unused, short what, void *context) {
+    (void)unused, (void)what, (void)context;
+    supervisor_feed();
+}
+
 static void run(struct runtime *runtime, struct engine *engine) {
+    struct event *feeder = event_new(runtime->loop, -1, EV_PERSIST, on_feed, NULL);
+    INVARIANT(feeder != NULL && event_add(feeder, &FEED) == 0);
+    supervisor_ready();
     event_base_dispatch(runtime->loop);
     bool was_busy = is_busy(engine);
     if (was_busy && runtime->signal == SIGTERM)
@@ -50,6 +60,7 @@ static void run(struct runtime *runtime, struct engine *engine) {
         event_base_loopexit(runtime->loop, &LINGER);
         event_base_dispatch(runtime->loop);
     }
+    event_free(feeder);
 }
 
 static struct status serve(const struct settings *settings, struct service *service) {
@@ -91,6 +102,7 @@ int serve_command(int argc, char **argv) {
         return EXIT_USAGE;
     }
 
+    supervisor_open();
     struct service service = {0};
     struct status status = runtime_open(&settings, &service.runtime);
     if (!failed(status)) {
