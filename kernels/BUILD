@@ -46,17 +46,33 @@ cc_library(
     ],
 )
 
+# The worker runs these too, so that `lockstep doctor` tests the very code that serves.
+cc_library(
+    name = "cases",
+    srcs = glob(
+        [
+            "*/*_test.c",
+            "testing/*",
+        ],
+        exclude = [
+            "testing/cases.h",
+            "testing/main.c",
+        ],
+    ),
+    hdrs = ["testing/cases.h"],
+    copts = ["-O3"],
+    visibility = ["//worker/doctor:__pkg__"],
+    deps = [":kernels"],
+    alwayslink = True,
+)
+
 # One program, so that the GPU code is linked and copied once. It tests CUDA where there is a GPU.
 cc_test(
     name = "kernels_test",
-    srcs = glob([
-        "*/*_test.c",
-        "testing/*",
-    ]),
-    copts = ["-O3"],
+    srcs = ["testing/main.c"],
     tags = ["no-sandbox"],
     deps = [
-        ":kernels",
+        ":cases",
         "//proto:testing",
     ],
 )

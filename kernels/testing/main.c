@@ -2,66 +2,61 @@
  * `--quick` leaves out the large cases, for compute-sanitizer. */
 #include <stdio.h>
 
-#include "kernels/testing/rig.h"
+#include "kernels/testing/cases.h"
+#include "proto/testing.h"
 
 enum { MAX_TESTS = 256 };
 
-static struct rig cpu, cuda;
+static struct device devices[2]; /* by kind */
 static struct status cuda_status;
+static bool quick;
 
-static struct kernel_test {
+struct kernel_test {
     char name[96];
-    void (*run)(struct rig *);
-    struct rig *rig;
-} tests[MAX_TESTS];
-static size_t test_count;
-
-void add_kernel_test(const char *name, void (*run)(struct rig *), enum test_devices devices) {
-    for (enum test_devices device = ON_CPU; device <= ON_CUDA; device++) {
-        if (!(devices & device))
-            continue;
-        INVARIANT(test_count < MAX_TESTS);
-        struct kernel_test *test = &tests[test_count++];
-        snprintf(test->name, sizeof test->name, "%s %s", device == ON_CPU ? "cpu" : "cuda", name);
-        test->run = run;
-        test->rig = device == ON_CPU ? &cpu : &cuda;
-    }
-}
+    const struct kernel_case *test;
+    enum device_kind kind;
+};
 
 static void run_on_device(void **state) {
-    struct kernel_test *test = *state;
-    if (test->rig == &cuda && cuda_status.code == STATUS_UNSUPPORTED)
+    const struct kernel_test *entry = *state;
+    struct status status = entry->kind == DEVICE_CUDA ? cuda_status : status_ok();
+    if (!failed(status))
+        status = run_kernel_case(entry->test, &devices[entry->kind], !quick);
+    if (status.code == STATUS_UNSUPPORTED)
         skip();
-    if (test->rig == &cuda)
-        assert_ok(cuda_status);
-    reseed(test->rig, 0);
-    disguise(test->rig, 0);
-    test->run(test->rig);
+    assert_ok(status);
 }
 
-static int clean_up(void **state) {
-    (void)state;
-    release_all(&cpu);
-    release_all(&cuda);
-    return 0;
+static size_t list_tests(struct CMUnitTest list[MAX_TESTS]) {
+    static struct kernel_test entries[MAX_TESTS];
+    size_t count = 0;
+    for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
+        for (enum device_kind kind = DEVICE_CPU; kind <= DEVICE_CUDA; kind++) {
+            if (!kernel_case_suits(test, kind))
+                continue;
+            INVARIANT(count < MAX_TESTS);
+            struct kernel_test *entry = &entries[count];
+            *entry = (struct kernel_test){.test = test, .kind = kind};
+            snprintf(entry->name, sizeof entry->name, "%s %s", device_kind_name(kind), test->name);
+            list[count++] = (struct CMUnitTest){entry->name, run_on_device, NULL, NULL, entry};
+        }
+    }
+    return count;
 }
 
 int main(int argc, char **argv) {
-    bool quick = argc > 1 && strcmp(argv[1], "--quick") == 0;
+    quick = argc > 1 && strcmp(argv[1], "--quick") == 0;
     if (argc > 1 + quick)
         cmocka_set_test_filter(argv[1 + quick]);
-    device_open_cpu(&cpu.device);
-    cuda_status = device_open_cuda(&cuda.device, 0);
-    cpu.reference = cuda.reference = &cpu;
-    cuda.thorough = !quick;
-    cuda.undisguised = cuda.device;
+    device_open_cpu(&devices[DEVICE_CPU]);
+    cuda_status = device_open_cuda(&devices[DEVICE_CUDA], 0);
 
     static struct CMUnitTest list[MAX_TESTS];
-    for (size_t i = 0; i < test_count; i++)
-        list[i] = (struct CMUnitTest){tests[i].name, run_on_device, NULL, clean_up, &tests[i]};
-    int failures = _cmocka_run_group_tests("kernels", list, test_count, NULL, NULL);
-    cpu.device.ops->close(&cpu.device);
+    size_t count = list_tests(list);
+    INVARIANT(count > 0);
+    int failures = _cmocka_run_group_tests("kernels", list, count, NULL, NULL);
+    devices[DEVICE_CPU].ops->close(&devices[DEVICE_CPU]);
     if (!failed(cuda_status))
-        cuda.device.ops->close(&cuda.device);
+        devices[DEVICE_CUDA].ops->close(&devices[DEVICE_CUDA]);
     return failures != 0;
 }

@@ -3,8 +3,8 @@
 #ifndef KERNELS_TESTING_RIG_H
 #define KERNELS_TESTING_RIG_H
 
-#include "kernels/device.h"
-#include "proto/testing.h"
+#include "kernels/testing/cases.h"
+#include "kernels/testing/expect.h"
 
 struct rig {
     struct device device, undisguised;
@@ -14,14 +14,11 @@ struct rig {
     struct holding *holdings;
 };
 
-enum test_devices { ON_CPU = 1, ON_CUDA = 2, ON_BOTH = ON_CPU | ON_CUDA };
-
-void add_kernel_test(const char *name, void (*run)(struct rig *), enum test_devices devices);
-
 #define KERNEL_TEST(name, devices)                                                                 \
     static void name(struct rig *rig);                                                             \
     __attribute__((constructor)) static void add_##name(void) {                                    \
-        add_kernel_test(#name, name, devices);                                                     \
+        static struct kernel_case test = {#name, name, devices, NULL};                             \
+        add_kernel_case(&test);                                                                    \
     }                                                                                              \
     static void name(struct rig *rig)
 
