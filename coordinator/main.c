@@ -14,6 +14,7 @@ static const struct command {
     {"generate", "write one reply to standard output", generate_command},
     {"chat", "talk to a model in the terminal", chat_command},
     {"plan", "print the memory that a group would use", plan_command},
+    {"doctor", "check the nodes and links of a group", doctor_command},
     {"chaos", "inject faults, and check that no reply changes", chaos_command},
     {"keygen", "make the key of a cluster", keygen_command},
     {0},

@@ -60,7 +60,7 @@ const char *message_kind_name(enum message_kind kind) {
         [MESSAGE_READY] = "READY",         [MESSAGE_PLAN] = "PLAN",
         [MESSAGE_RESULT] = "RESULT",       [MESSAGE_RELEASE] = "RELEASE",
         [MESSAGE_HEARTBEAT] = "HEARTBEAT", [MESSAGE_FAILURE] = "FAILURE",
-        [MESSAGE_FAULT] = "FAULT",
+        [MESSAGE_FAULT] = "FAULT",         [MESSAGE_FINDING] = "FINDING",
     };
     INVARIANT((size_t)kind < sizeof names / sizeof *names);
     return names[kind];

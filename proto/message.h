@@ -12,7 +12,8 @@
  *                    <-    RELEASE       the epoch is over; the worker says HELLO again
  *
  * From ASSIGN on, both sides send a HEARTBEAT every HEARTBEAT_MS and give up on a peer that has
- * been silent for SILENCE_MS. A worker that cannot go on sends FAILURE. */
+ * been silent for SILENCE_MS. A worker that cannot go on sends FAILURE. `enum epoch_task` gives the
+ * shorter epochs of `lockstep plan` and `lockstep doctor`. */
 #ifndef PROTO_MESSAGE_H
 #define PROTO_MESSAGE_H
 
@@ -24,7 +25,7 @@
 #include "proto/status.h"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     STEPS_IN_FLIGHT = 2, /* a plan may be sent before the last one's result */
     HEARTBEAT_MS = 250,
     SILENCE_MS = 4000,
@@ -47,6 +48,7 @@ struct hello {
     uint64_t tensors_fingerprint;  /* of the tensors' headers, and a sample of their bytes */
     uint64_t build_fingerprint;    /* of the worker's program */
     int32_t last_rank, last_ranks; /* whose weights it still holds; 0 ranks if none */
+    struct status trouble;         /* why it cannot start; then this is its last word */
 };
 
 /* What unquantised projections are turned into at load. */
@@ -54,6 +56,17 @@ enum dense_format { DENSE_STORED, DENSE_FP8, DENSE_NVFP4 };
 
 /* How GPU ranks gather: around a ring, or each straight to each other one. A race times both. */
 enum gather_method { GATHER_RING, GATHER_DIRECT, GATHER_RACE, GATHER_RACE_UNLESS_SHARED };
+
+/* What an epoch is for. After all but the first, the worker waits for RELEASE. */
+enum epoch_task {
+    TASK_SERVE,
+    TASK_SIZE,      /* OFFER */
+    TASK_SIZE_CUDA, /* OFFER, with a GPU's costs whatever the worker's device is */
+    TASK_EXAMINE,   /* FINDINGs about the node, an OFFER if its weights bind, and READY */
+    TASK_GATHER,    /* OFFER for the address; after START, FINDINGs about gathers, and READY */
+};
+
+enum kernel_checks { KERNELS_NONE, KERNELS_QUICK, KERNELS_ALL };
 
 struct assignment {
     int32_t rank, ranks;
@@ -67,6 +80,10 @@ struct assignment {
     enum dense_format dense;
     int32_t overlap_rows; /* a step of this many overlaps its gathers with its work; 0 for never */
     enum gather_method gather;
+    bool remote; /* the workers came by themselves, so may be on several nodes */
+    enum epoch_task task;
+    bool hashes_files;          /* TASK_EXAMINE reads the whole checkpoint */
+    enum kernel_checks kernels; /* and runs these */
 };
 
 /* How the other ranks reach this one: opaque to the coordinator, and possibly empty. */
@@ -113,6 +130,21 @@ struct split_timing {
 
 struct ready {
     struct split_timing rows, pools; /* of a prompt's chunk, and of a decode window */
+    bool fell_back;                  /* NCCL joins it to other nodes by TCP */
+};
+
+enum grade { GRADE_OK, GRADE_WARNING, GRADE_FAILURE };
+
+enum { CHECK_NAME_BYTES = 16, SUBJECT_BYTES = 256 };
+
+/* One outcome of `lockstep doctor`'s checks. */
+struct finding {
+    enum grade grade;
+    char check[CHECK_NAME_BYTES];
+    char text[STATUS_MESSAGE_BYTES]; /* with the remedy; empty if there is only a fact to compare */
+    /* A fact, such as a file and its hash, that the coordinator compares between nodes. */
+    char subject[SUBJECT_BYTES], value[NAME_BYTES];
+    float measure; /* or 0 */
 };
 
 /* Zero is neutral for everything after `choice`. kernels/sample/sample.h gives the arithmetic. */
@@ -290,6 +322,7 @@ enum message_kind {
     MESSAGE_HEARTBEAT,
     MESSAGE_FAILURE,
     MESSAGE_FAULT,
+    MESSAGE_FINDING,
 };
 
 struct message {
@@ -305,6 +338,7 @@ struct message {
         struct step_plan plan;
         struct step_result result;
         struct fault fault;
+        struct finding finding;
         uint64_t gathers;    /* HEARTBEAT: that a worker has entered in this epoch */
         struct status cause; /* REFUSE and FAILURE */
     };

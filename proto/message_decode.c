@@ -57,6 +57,17 @@ static struct status take_fault(const Wire__Fault *in, struct fault *fault) {
     return status_ok();
 }
 
+static struct status take_finding(const Wire__Finding *in, struct finding *finding) {
+    TRY(check_range("grade", in->grade, GRADE_OK, GRADE_FAILURE));
+    TRY(check_number("measure", in->measure, 0, FLT_MAX));
+    finding->grade = (enum grade)in->grade;
+    finding->measure = in->measure;
+    TRY(take_text("check", in->check, finding->check, sizeof finding->check));
+    TRY(take_text("text", in->text, finding->text, sizeof finding->text));
+    TRY(take_text("subject", in->subject, finding->subject, sizeof finding->subject));
+    return take_text("value", in->value, finding->value, sizeof finding->value);
+}
+
 static struct status take_hello(const Wire__Hello *in, struct hello *hello) {
     hello->protocol = in->protocol;
     hello->pid = in->pid;
@@ -70,6 +81,8 @@ static struct status take_hello(const Wire__Hello *in, struct hello *hello) {
     if (in->protocol == PROTOCOL_VERSION)
         TRY(check_range("device", in->device, DEVICE_CPU, DEVICE_CUDA));
     hello->device = in->device == DEVICE_CUDA ? DEVICE_CUDA : DEVICE_CPU;
+    if (in->trouble != NULL)
+        TRY(take_cause(in->trouble, &hello->trouble));
     TRY(take_text("host", in->host, hello->host, NAME_BYTES));
     TRY(take_text("device_name", in->device_name, hello->device_name, NAME_BYTES));
     return take_text("memory_id", in->memory_id, hello->memory_id, NAME_BYTES);
@@ -85,6 +98,8 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
     TRY(check_range("dense", in->dense, DENSE_STORED, DENSE_NVFP4));
     TRY(check_range("overlap_rows", in->overlap_rows, 0, MAX_STEP_ROWS));
     TRY(check_range("gather", in->gather, GATHER_RING, GATHER_RACE_UNLESS_SHARED));
+    TRY(check_range("task", in->task, TASK_SERVE, TASK_GATHER));
+    TRY(check_range("kernels", in->kernels, KERNELS_NONE, KERNELS_ALL));
     *assignment = (struct assignment){.rank = in->rank,
                                       .ranks = in->ranks,
                                       .max_rows = in->max_rows,
@@ -96,7 +111,11 @@ static struct status take_assignment(const Wire__Assignment *in, struct assignme
                                       .drafts = in->drafts,
                                       .dense = (enum dense_format)in->dense,
                                       .overlap_rows = in->overlap_rows,
-                                      .gather = (enum gather_method)in->gather};
+                                      .gather = (enum gather_method)in->gather,
+                                      .remote = in->remote,
+                                      .task = (enum epoch_task)in->task,
+                                      .hashes_files = in->hashes_files,
+                                      .kernels = (enum kernel_checks)in->kernels};
     return status_ok();
 }
 
@@ -368,6 +387,7 @@ static bool find_kind(Wire__Envelope__BodyCase body, enum message_kind *kind) {
         [MESSAGE_HEARTBEAT] = WIRE__ENVELOPE__BODY_HEARTBEAT,
         [MESSAGE_FAILURE] = WIRE__ENVELOPE__BODY_FAILURE,
         [MESSAGE_FAULT] = WIRE__ENVELOPE__BODY_FAULT,
+        [MESSAGE_FINDING] = WIRE__ENVELOPE__BODY_FINDING,
     };
     for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++) {
         if (bodies[i] == body) {
@@ -401,10 +421,13 @@ static struct status take_body(const Wire__Envelope *in, struct message *message
     case MESSAGE_FAILURE:
         return take_cause(in->failure, &message->cause);
     case MESSAGE_READY:
+        message->ready.fell_back = in->ready->fell_back;
         TRY(take_timing(in->ready->rows, &message->ready.rows));
         return take_timing(in->ready->pools, &message->ready.pools);
     case MESSAGE_FAULT:
         return take_fault(in->fault, &message->fault);
+    case MESSAGE_FINDING:
+        return take_finding(in->finding, &message->finding);
     case MESSAGE_HEARTBEAT:
         message->gathers = in->heartbeat->gathers;
         break;

@@ -7,7 +7,7 @@ struct wire {
     Wire__Envelope envelope;
     union {
         Wire__Empty empty;
-        Wire__Cause cause;
+        Wire__Finding finding;
         Wire__Hello hello;
         Wire__Assignment assignment;
         Wire__Offer offer;
@@ -19,6 +19,7 @@ struct wire {
         Wire__Plan plan;
         Wire__Result result;
     };
+    Wire__Cause cause;
     ProtobufCBinaryData addresses[MAX_RANKS];
     Wire__SplitTiming timings[2];
     Wire__Segment segments[MAX_SLOTS], *segment_list[MAX_SLOTS];
@@ -58,6 +59,18 @@ static Wire__Cause *put_cause(struct wire *wire, const struct status *cause) {
     return &wire->cause;
 }
 
+static Wire__Finding *put_finding(struct wire *wire, const struct finding *finding) {
+    Wire__Finding *out = &wire->finding;
+    wire__finding__init(out);
+    out->grade = (int32_t)finding->grade;
+    out->check = (char *)finding->check;
+    out->text = (char *)finding->text;
+    out->subject = (char *)finding->subject;
+    out->value = (char *)finding->value;
+    out->measure = finding->measure;
+    return out;
+}
+
 static Wire__Hello *put_hello(struct wire *wire, const struct hello *hello) {
     Wire__Hello *out = &wire->hello;
     wire__hello__init(out);
@@ -73,6 +86,7 @@ static Wire__Hello *put_hello(struct wire *wire, const struct hello *hello) {
     out->last_rank = hello->last_rank;
     out->last_ranks = hello->last_ranks;
     out->allows_faults = hello->allows_faults;
+    out->trouble = failed(hello->trouble) ? put_cause(wire, &hello->trouble) : NULL;
     return out;
 }
 
@@ -91,6 +105,10 @@ static Wire__Assignment *put_assignment(struct wire *wire, const struct assignme
     out->gather = assignment->gather;
     out->drafts = assignment->drafts;
     out->dense = (int32_t)assignment->dense;
+    out->remote = assignment->remote;
+    out->task = (int32_t)assignment->task;
+    out->hashes_files = assignment->hashes_files;
+    out->kernels = (int32_t)assignment->kernels;
     return out;
 }
 
@@ -148,6 +166,7 @@ static Wire__Ready *put_ready(struct wire *wire, const struct ready *ready) {
     wire__ready__init(&wire->ready);
     wire->ready.rows = put_timing(&wire->timings[0], &ready->rows);
     wire->ready.pools = put_timing(&wire->timings[1], &ready->pools);
+    wire->ready.fell_back = ready->fell_back;
     return &wire->ready;
 }
 
@@ -298,6 +317,9 @@ static Wire__Envelope__BodyCase put_body(struct wire *wire, const struct message
     case MESSAGE_FAULT:
         out->fault = put_fault(wire, &message->fault);
         return WIRE__ENVELOPE__BODY_FAULT;
+    case MESSAGE_FINDING:
+        out->finding = put_finding(wire, &message->finding);
+        return WIRE__ENVELOPE__BODY_FINDING;
     }
     invariant_broken(__FILE__, __LINE__, "the message has a kind");
 }

@@ -1,17 +1,21 @@
-"""`lockstep plan` foretells the memory plan, and what is left of it when a rank is lost."""
+"""`lockstep plan` foretells the memory plan from headers alone, and says what would fit."""
 
 import json
 import subprocess
 
-from tests.support.server import REQUEST_SECONDS, Server, clean_environment, flag_words
+import pytest
 
-MIB = 1 << 20
+from tests.support.server import REQUEST_SECONDS, Server, clean_environment, flag_words
+from tools.checkpoint.packs import PACKS
+from tools.checkpoint.stand_in import write_stand_in
+
+MIB, GIB = 1 << 20, 1 << 30
 SMALL = {"device": "cpu", "chunk": 16, "parallel": 1, "context": 4096}
 
 
-def plan(install, **flags):
+def plan(install, *words, base=SMALL, **flags):
     return subprocess.run(
-        [install / "bin/lockstep", "plan", *flag_words(**SMALL | flags)],
+        [install / "bin/lockstep", "plan", *flag_words(**base | flags), *words],
         env=clean_environment(),
         capture_output=True,
         text=True,
@@ -19,10 +23,16 @@ def plan(install, **flags):
     )
 
 
-def within(install, usable_bytes, ranks):
-    return json.loads(
-        plan(install, tp=ranks, memory=usable_bytes / 0.9 / (1 << 30), json=True).stdout
-    )
+def planned(install, *words, **flags):
+    outcome = plan(install, *words, json=True, **flags)
+    figures = json.loads(outcome.stdout)
+    assert outcome.returncode == (0 if figures["fits"] else 1), outcome.stderr
+    return figures
+
+
+def cpu_node(usable_bytes):
+    """The --memory of which that much is left after the reserve."""
+    return usable_bytes / 0.9 / GIB
 
 
 def test_the_plan_is_the_one_that_serve_makes(install):
@@ -35,24 +45,72 @@ def test_the_plan_is_the_one_that_serve_makes(install):
 
 
 def test_less_memory_lets_less_survive(install):
-    (alone,) = within(install, 1024 * MIB, 1)["ranks"]
+    (alone,) = planned(install, memory=1)["ranks"]
     fixed_bytes = alone["weight_bytes"] + alone["scratch_bytes"]
-    tight = within(install, fixed_bytes + 16 * MIB, 2)
+    tight = planned(install, tp=2, memory=cpu_node(fixed_bytes + 16 * MIB))
     assert tight["context"] == 4096
     assert 0 < tight["surviving_context"] < 4096
     assert all(sum(rank.values()) <= fixed_bytes + 16 * MIB for rank in tight["ranks"])
 
-    few = plan(install, tp=2, context=256, memory=fixed_bytes / 0.9 / (1 << 30))
+    few = plan(install, tp=2, context=256, memory=cpu_node(fixed_bytes + MIB))
     assert "service stops until it returns" in few.stdout
     refused = plan(install, tp=2, memory=0.01)
     assert refused.returncode == 1
     assert "does not fit in memory" in refused.stderr
+    assert "whatever the flags" in refused.stdout
     assert "--memory" in plan(install, memory=0).stderr
 
 
-def test_a_checkpoint_that_cannot_load_is_named(install, tmp_path):
-    for name in ("config.json", "tokenizer.json"):
-        (tmp_path / name).symlink_to(install / "share/lockstep/demo" / name)
-    refused = plan(install, model=tmp_path)
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_longest_context_is_the_last_that_fits(install, ranks):
+    node = {"tp": ranks, "memory": 0.5, "chunk": 1024}
+    longest = planned(install, **node)["longest_context"]
+    assert 4096 < longest < 1 << 20
+    assert planned(install, **node, context=longest)["context"] == longest
+    beyond = planned(install, **node, context=longest + 1)
+    assert not beyond["fits"]
+    assert {"flags": f"--context {longest}", "context": longest} in beyond["alternatives"]
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ({"tp": 2, "memory": 1.5, "parallel": 64, "context": 100000}, "--parallel 1"),
+        ({"tp": 2, "memory": 0.3}, "--parallel 1 --chunk 1024 --drafts 0 --context "),
+    ],
+)
+def test_what_is_said_to_fit_does(install, node, expected):
+    refused = planned(install, base={"device": "cpu"}, **node)
+    assert not refused["fits"]
+    assert any(other["flags"].startswith(expected) for other in refused["alternatives"])
+    for other in refused["alternatives"]:
+        changed = planned(install, *other["flags"].split(), base={"device": "cpu"}, **node)
+        assert changed["context"] == other["context"] > 0
+
+
+def test_another_node_is_a_spark(install):
+    one_context = {"device": None, "snapshots": 0, "context": 1 << 16}
+    spark, cpu = (
+        planned(install, memory=121, **one_context | {"device": kind}) for kind in (None, "cpu")
+    )
+    assert (spark["device"], spark["usable_bytes"]) == ("cuda", 109 * GIB)
+    assert 0.49 < spark["ranks"][0]["cache_bytes"] / cpu["ranks"][0]["cache_bytes"] < 0.55
+    here = planned(install, **one_context | {"device": "cuda"})
+    assert here["ranks"][0]["weight_bytes"] == spark["ranks"][0]["weight_bytes"]
+
+
+def test_the_fp8_pack_needs_more_than_two_sparks(install, tmp_path):
+    write_stand_in(tmp_path, PACKS["fp8"])
+    (tmp_path / "tokenizer.json").unlink()
+    refused = plan(install, base={}, model=tmp_path, tp=2, memory=121)
     assert refused.returncode == 1
+    assert "rank 0 needs 153.9 GiB of weights" in refused.stderr
+    assert "109.0 GiB is available" in refused.stderr
+    assert "--tp 4               a context of 1048576" in refused.stdout
+
+
+def test_a_checkpoint_that_cannot_load_is_named(install, tmp_path):
+    (tmp_path / "config.json").symlink_to(install / "share/lockstep/demo/config.json")
+    refused = plan(install, model=tmp_path)
+    assert (refused.returncode, refused.stdout) == (1, "")
     assert "model.safetensors" in refused.stderr

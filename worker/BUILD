@@ -10,7 +10,9 @@ cc_binary(
         "//proto:link",
         "//proto:options",
         "//proto:supervisor",
+        "//proto/node",
         "//worker/checkpoint",
+        "//worker/doctor",
         "//worker/model",
     ],
 )

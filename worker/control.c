@@ -155,13 +155,28 @@ static void empty_inbox(struct control *control) {
     }
 }
 
+static void hang_up(void *socket, void *monitor) {
+    zmq_socket_monitor(socket, NULL, 0);
+    zmq_close(socket);
+    zmq_close(monitor);
+}
+
+void control_say_last_word(const char *endpoint, const struct cluster_key *key,
+                           const struct hello *hello) {
+    void *context = zmq_ctx_new(), *socket = NULL, *monitor = NULL;
+    INVARIANT(context != NULL);
+    if (!failed(link_connect(context, endpoint, key, &socket, &monitor))) {
+        link_send(socket, &(struct message){.kind = MESSAGE_HELLO, .hello = *hello});
+        hang_up(socket, monitor);
+    }
+    zmq_ctx_term(context);
+}
+
 void control_close(struct control *control) {
     atomic_store(&control->closing, true);
     pthread_join(control->thread, NULL);
     empty_inbox(control);
-    zmq_socket_monitor(control->socket, NULL, 0);
-    zmq_close(control->socket);
-    zmq_close(control->monitor);
+    hang_up(control->socket, control->monitor);
     zmq_ctx_term(control->context);
     pthread_mutex_destroy(&control->lock);
     free(control);

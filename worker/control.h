@@ -14,6 +14,10 @@ struct status control_open(struct control **opened, const char *endpoint,
                            const struct cluster_key *key, const struct hello *hello);
 void control_close(struct control *control);
 
+/* For a worker that cannot start: says its HELLO once, to a coordinator that is listening now. */
+void control_say_last_word(const char *endpoint, const struct cluster_key *key,
+                           const struct hello *hello);
+
 /* Leaves the last epoch, says HELLO until the coordinator answers, and gives its ASSIGN. A refusal
  * is a failure. `held` names the weights that the worker still has, or is NULL. */
 struct status control_join(struct control *control, const struct assignment *held,

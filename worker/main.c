@@ -4,26 +4,29 @@
 #include <xxhash.h>
 
 #include "proto/log.h"
+#include "proto/node/model_folder.h"
 #include "proto/options.h"
 #include "proto/supervisor.h"
 #include "proto/version.h"
 #include "worker/checkpoint/formats.h"
-#include "worker/epoch.h"
+#include "worker/tasks.h"
 
 enum { WANT_AUTO, WANT_CPU, WANT_CUDA };
 
 struct settings {
-    const char *coordinator, *model, *key_file;
+    const char *coordinator, *model, *key_file, *system_root;
     struct cluster_key key;
     int32_t device, gpu;
     bool allow_faults;
 };
 
-static struct status open_device(const struct settings *settings, struct device *device) {
+static struct status open_device(const struct settings *settings, struct device *device,
+                                 struct status *no_gpu) {
     if (settings->device != WANT_CPU) {
         struct status status = device_open_cuda(device, settings->gpu);
         if (settings->device == WANT_CUDA || status.code != STATUS_UNSUPPORTED)
             return status;
+        *no_gpu = status;
     }
     device_open_cpu(device);
     return status_ok();
@@ -42,30 +45,34 @@ static uint64_t build_fingerprint(void) {
     return hash;
 }
 
-static struct hello introduce(const struct worker *worker, const struct checkpoint *checkpoint) {
-    struct hello hello = {.protocol = PROTOCOL_VERSION,
-                          .pid = getpid(),
-                          .device = worker->device.kind,
-                          .shape_fingerprint = shape_fingerprint(&worker->shape),
-                          .tensors_fingerprint = checkpoint_fingerprint(checkpoint),
-                          .build_fingerprint = build_fingerprint(),
-                          .allows_faults = worker->allows_faults};
+static struct hello introduce_process(void) {
+    struct hello hello = {.protocol = PROTOCOL_VERSION, .pid = getpid()};
     gethostname(hello.host, sizeof hello.host - 1);
+    host_memory_id(hello.memory_id);
+    return hello;
+}
+
+static struct hello introduce(const struct worker *worker, const struct checkpoint *checkpoint) {
+    struct hello hello = introduce_process();
+    hello.device = worker->device.kind;
+    hello.shape_fingerprint = shape_fingerprint(&worker->shape);
+    hello.tensors_fingerprint = checkpoint_fingerprint(checkpoint);
+    hello.build_fingerprint = build_fingerprint();
+    hello.allows_faults = worker->allows_faults;
     memcpy(hello.device_name, worker->device.name, NAME_BYTES);
-    memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);
-    if (hello.memory_id[0] == '\0')
-        host_memory_id(hello.memory_id);
+    if (worker->device.memory_id[0] != '\0')
+        memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);
     return hello;
 }
 
 /* Serves one group after another, for as long as the device works. */
-static struct status serve(struct worker *worker) {
+static struct status serve(struct worker *worker, const struct node *node) {
     for (;;) {
         struct message assign;
         const struct engine *kept = worker->kept;
         TRY(control_join(worker->control,
                          kept && kept->has_weights ? &kept->share.assignment : NULL, &assign));
-        struct status ending = serve_epoch(worker, &assign);
+        struct status ending = take_assignment(worker, node, &assign);
         if (ending.code != STATUS_ABORTED && ending.code != STATUS_IO)
             return ending;
         TRY(device_finish(&worker->device));
@@ -74,15 +81,15 @@ static struct status serve(struct worker *worker) {
     }
 }
 
-static struct status serve_checkpoint(const struct settings *settings, struct worker *worker,
-                                      const struct checkpoint *checkpoint) {
-    TRY(open_device(settings, &worker->device));
-    struct hello hello = introduce(worker, checkpoint);
+/* Closes the device. */
+static struct status connect_and_serve(const struct settings *settings, struct worker *worker,
+                                       const struct node *node) {
+    struct hello hello = introduce(worker, node->checkpoint);
     struct status status =
         control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {
         supervisor_ready();
-        status = serve(worker);
+        status = serve(worker, node);
         control_close(worker->control);
     }
     engine_destroy(worker->kept);
@@ -90,34 +97,54 @@ static struct status serve_checkpoint(const struct settings *settings, struct wo
     return status;
 }
 
-static struct status run(const struct settings *settings) {
-    struct checkpoint_source source;
+/* The cause is also told to the coordinator, since few read the logs of other nodes. */
+static void give_up(const struct settings *settings, struct status cause) {
+    struct hello hello = introduce_process();
+    hello.trouble = cause;
+    log_line("%s", cause.message);
+    control_say_last_word(settings->coordinator, &settings->key, &hello);
+}
+
+/* It ends only in a failure, which it logs. */
+static void run(const struct settings *settings) {
+    struct model_folder folder;
+    struct checkpoint_source source = {0};
+    struct node node = {.root = settings->system_root, .checkpoint = &source.checkpoint};
     struct worker worker = {.coordinator = settings->coordinator,
                             .source = &source.source,
                             .allows_faults = settings->allow_faults};
-    TRY(shape_read(settings->model, &worker.shape));
-    struct status status = checkpoint_source_open(&source, settings->model, &worker.shape);
+    struct status status = model_folder_find(settings->model, &folder);
     if (!failed(status))
-        status = serve_checkpoint(settings, &worker, &source.checkpoint);
+        status = shape_read(folder.dir, &worker.shape);
+    if (!failed(status))
+        status = checkpoint_source_open(&source, folder.dir, &worker.shape);
+    if (!failed(status))
+        status = open_device(settings, &worker.device, &node.no_gpu);
+    if (failed(status))
+        give_up(settings, status);
+    else
+        log_line("%s", connect_and_serve(settings, &worker, &node).message);
     checkpoint_close(&source.checkpoint);
-    return status;
 }
 
 int main(int argc, char **argv) {
     static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
-    struct settings settings = {0};
+    struct settings settings = {.system_root = ""};
     bool version = false;
     const struct option_spec options[] = {
         {"coordinator", OPTION_TEXT, &settings.coordinator, "tcp://HOST:PORT",
          .help = "where the coordinator listens"},
-        {"model", OPTION_TEXT, &settings.model, "DIR",
-         .help = "this node's copy of the checkpoint"},
+        {"model", OPTION_TEXT, &settings.model, "DIR|NAME",
+         .help =
+             "this node's copy of the checkpoint: a folder, or a name in the Hugging Face cache"},
         {"device", OPTION_CHOICE, &settings.device, "auto|cpu|cuda",
          "where to compute (default: a GPU if there is one)", .choices = DEVICES},
         {"gpu", OPTION_INTEGER, &settings.gpu, "N", "which GPU, modulo their count (default: 0)",
          .most = 1023},
         {"key", OPTION_TEXT, &settings.key_file, "FILE",
          .help = "the cluster's key, which a coordinator off loopback needs"},
+        {"system-root", OPTION_TEXT, &settings.system_root, "DIR",
+         .help = "where to look for sys/ and dev/, which describe the links (default: /)"},
         {"allow-faults", OPTION_SWITCH, &settings.allow_faults,
          .help = "let `lockstep chaos` kill, freeze and corrupt this worker"},
         {"version", OPTION_SWITCH, &version, .help = "print the version"},
@@ -145,6 +172,6 @@ int main(int argc, char **argv) {
         return 2;
     }
     supervisor_open();
-    log_line("%s", run(&settings).message);
+    run(&settings);
     return EXIT_FAILURE;
 }

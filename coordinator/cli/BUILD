@@ -1,8 +1,11 @@
 cc_library(
     name = "cli",
     srcs = [
+        "alternatives.c",
+        "alternatives.h",
         "chaos.c",
         "chat.c",
+        "doctor.c",
         "generate.c",
         "keygen.c",
         "plan.c",
@@ -23,7 +26,9 @@ cc_library(
     deps = [
         "//coordinator/chaos",
         "//coordinator/chat",
+        "//coordinator/doctor",
         "//coordinator/engine",
+        "//coordinator/group",
         "//coordinator/http",
         "//coordinator/reply",
         "//proto:base",
@@ -31,5 +36,6 @@ cc_library(
         "//proto:link",
         "//proto:options",
         "//proto:supervisor",
+        "//proto/node",
     ],
 )

@@ -8,6 +8,7 @@ int serve_command(int argc, char **argv);
 int generate_command(int argc, char **argv);
 int chat_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
 int chaos_command(int argc, char **argv);
 int keygen_command(int argc, char **argv);
 

@@ -1,49 +1,108 @@
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 
+#include "coordinator/cli/alternatives.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "proto/log.h"
+#include "proto/node/memory.h"
 
-/* A worker leaves a tenth of a host's available memory alone. */
-static const double USABLE_BYTES_A_GIB = 0.9 * (1 << 30);
+struct outlook {
+    const struct engine_config *config;
+    enum device_kind device;
+    struct forecast forecast;
+    int32_t longest_context, surviving_context;
+    struct alternatives alternatives;
+};
 
-static uint64_t cache_bytes(const struct forecast *forecast, int32_t rank, int32_t slots) {
-    const struct offer *offer = &forecast->offers[rank];
-    const struct memory_plan *plan = &forecast->plan;
-    return (uint64_t)(slots + plan->snapshots) * offer->slot_bytes +
+static uint64_t cache_bytes(const struct outlook *outlook, int32_t rank) {
+    const struct offer *offer = &outlook->forecast.offers[rank];
+    const struct memory_plan *plan = &outlook->forecast.plan;
+    return (uint64_t)(outlook->config->slots + plan->snapshots) * offer->slot_bytes +
            (uint64_t)plan->points * offer->point_bytes + (uint64_t)plan->pages * offer->page_bytes;
 }
 
-static void print_json(const struct forecast *forecast, const struct engine_config *config) {
+static void print_json(const struct outlook *outlook) {
+    const struct forecast *forecast = &outlook->forecast;
     printf("{\"ranks\": [");
-    for (int32_t rank = 0; rank < config->ranks; rank++)
+    for (int32_t rank = 0; rank < outlook->config->ranks; rank++)
         printf("%s{\"weight_bytes\": %" PRIu64 ", \"cache_bytes\": %" PRIu64
                ", \"scratch_bytes\": %" PRIu64 "}",
                rank > 0 ? ", " : "", forecast->offers[rank].weight_bytes,
-               cache_bytes(forecast, rank, config->slots), forecast->offers[rank].scratch_bytes);
-    printf("], \"device\": \"%s\", \"context\": %d, \"surviving_context\": %d}\n",
-           device_kind_name(forecast->worker.device), forecast->plan.context,
-           forecast->surviving_context);
+               cache_bytes(outlook, rank), forecast->offers[rank].scratch_bytes);
+    printf("], \"device\": \"%s\", \"usable_bytes\": %" PRIu64 ", \"fits\": %s, \"context\": %d, "
+           "\"longest_context\": %d, \"surviving_context\": %d, \"alternatives\": [",
+           device_kind_name(outlook->device), forecast->offers[0].available_bytes,
+           failed(forecast->refusal) ? "false" : "true", forecast->plan.context,
+           outlook->longest_context, outlook->surviving_context);
+    for (int32_t i = 0; i < outlook->alternatives.count; i++)
+        printf("%s{\"flags\": \"%s\", \"context\": %d}", i > 0 ? ", " : "",
+               outlook->alternatives.items[i].flags, outlook->alternatives.items[i].context);
+    printf("]}\n");
 }
 
-static void print_text(const struct forecast *forecast, const struct engine_config *config) {
-    const struct memory_plan *plan = &forecast->plan;
-    printf("On %s, with %s usable for each rank:\n\n", device_kind_name(forecast->worker.device),
-           spell_size(forecast->offers[0].available_bytes).text);
-    printf("rank     weights       cache     scratch\n");
-    for (int32_t rank = 0; rank < config->ranks; rank++)
-        printf("%4d %11s %11s %11s\n", rank, spell_size(forecast->offers[rank].weight_bytes).text,
-               spell_size(cache_bytes(forecast, rank, config->slots)).text,
-               spell_size(forecast->offers[rank].scratch_bytes).text);
-    printf("\nThe context is %d tokens. The cache holds %" PRId64
-           ", with %d snapshots and %d recovery points.\n",
-           plan->context, (int64_t)plan->pages * PAGE_TOKENS, plan->snapshots, plan->points);
-    if (forecast->surviving_context > 0)
-        printf("A context of %d tokens survives losing a rank.\n", forecast->surviving_context);
-    else
-        printf("If a rank is lost, service stops until it returns.\n");
+static void print_ranks(const struct outlook *outlook) {
+    const struct offer *offers = outlook->forecast.offers;
+    printf("On %s, with %s usable for each rank:\n\n", device_kind_name(outlook->device),
+           spell_size(offers[0].available_bytes).text);
+    printf("rank     weights       cache     scratch       total\n");
+    for (int32_t rank = 0; rank < outlook->config->ranks; rank++) {
+        uint64_t weights = offers[rank].weight_bytes, cache = cache_bytes(outlook, rank);
+        uint64_t scratch = offers[rank].scratch_bytes;
+        printf("%4d %11s %11s %11s %11s\n", rank, spell_size(weights).text, spell_size(cache).text,
+               spell_size(scratch).text, spell_size(weights + cache + scratch).text);
+    }
+}
+
+static void print_text(const struct outlook *outlook) {
+    const struct memory_plan *plan = &outlook->forecast.plan;
+    const struct alternatives *alternatives = &outlook->alternatives;
+    bool fits = !failed(outlook->forecast.refusal);
+    print_ranks(outlook);
+    if (fits) {
+        printf("\nThe context is %d tokens. The cache holds %" PRId64
+               ", with %d snapshots and %d recovery points.\n",
+               plan->context, (int64_t)plan->pages * PAGE_TOKENS, plan->snapshots, plan->points);
+        printf("The longest --context that fits is %d.\n", outlook->longest_context);
+        if (outlook->surviving_context > 0)
+            printf("A context of %d tokens survives losing a rank.\n", outlook->surviving_context);
+        else
+            printf("If a rank is lost, service stops until it returns.\n");
+    } else if (alternatives->count == 0) {
+        printf("\nThat does not fit, whatever the flags. It takes a smaller checkpoint or more "
+               "memory.\n");
+    }
+    if (alternatives->count > 0)
+        printf(fits ? "\nFor a longer context:\n" : "\nThat does not fit. Each of these would:\n");
+    for (int32_t i = 0; i < alternatives->count; i++)
+        printf("  %-20s a context of %d\n", alternatives->items[i].flags,
+               alternatives->items[i].context);
+}
+
+static struct status look_ahead(struct forecaster *forecaster, const struct model *model,
+                                struct outlook *outlook) {
+    const struct membership_config *group = &forecaster->config.membership;
+    const struct memory_plan *plan = &outlook->forecast.plan;
+    outlook->device = forecaster->device;
+    TRY(forecast_plan(forecaster, group, &outlook->forecast));
+    TRY(forecast_longest_context(forecaster, *group, &outlook->longest_context));
+    TRY(forecast_surviving_context(forecaster, *group, plan, &outlook->surviving_context));
+    if (plan->context < group->assignment.context)
+        find_alternatives(forecaster, model, outlook->config, plan->context,
+                          outlook->longest_context, &outlook->alternatives);
+    return status_ok();
+}
+
+static struct status make_outlook(const struct runtime *runtime, double memory_gib,
+                                  struct outlook *outlook) {
+    struct group_config group;
+    TRY(engine_group_config(&runtime->model, &runtime->engine_config, &group));
+    struct forecaster forecaster;
+    struct status status = forecaster_open(&forecaster, &group, (uint64_t)(memory_gib * (1 << 30)));
+    if (!failed(status))
+        status = look_ahead(&forecaster, &runtime->model, outlook);
+    forecaster_close(&forecaster);
+    return status;
 }
 
 int plan_command(int argc, char **argv) {
@@ -51,7 +110,8 @@ int plan_command(int argc, char **argv) {
     bool json = false;
     const struct option_spec own_flags[] = {
         {"memory", OPTION_NUMBER, &memory_gib, "GIB",
-         "each node's available memory (default: this one's)", 0.001, 1e6, NULL},
+         "each node's available memory; a Spark's, unless --device is cpu (default: this one's)",
+         0.001, 1e6, NULL},
         {"json", OPTION_SWITCH, &json, .help = "print JSON"},
         {0},
     };
@@ -66,20 +126,18 @@ int plan_command(int argc, char **argv) {
         return exit_code;
 
     struct runtime runtime;
-    struct forecast forecast;
-    struct status status = runtime_open(&settings, &runtime);
+    struct outlook outlook = {.config = &settings.engine};
+    struct status status = runtime_open_bare(&settings, &runtime);
     if (!failed(status)) {
-        /* No event loop will run to hear these. */
-        signal(SIGINT, SIG_DFL);
-        signal(SIGTERM, SIG_DFL);
-        status = engine_forecast(&runtime.model, &runtime.engine_config,
-                                 (uint64_t)(memory_gib * USABLE_BYTES_A_GIB), &forecast);
+        status = make_outlook(&runtime, memory_gib, &outlook);
         runtime_close(&runtime);
     }
-    if (failed(status)) {
-        log_line("%s", status.message);
-        return EXIT_FAILURE;
+    if (!failed(status)) {
+        (json ? print_json : print_text)(&outlook);
+        fflush(stdout);
+        status = outlook.forecast.refusal;
     }
-    (json ? print_json : print_text)(&forecast, &settings.engine);
-    return EXIT_SUCCESS;
+    if (failed(status))
+        log_line("%s", status.message);
+    return failed(status) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

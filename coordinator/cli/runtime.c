@@ -34,29 +34,39 @@ static struct event *catch_signal(struct runtime *runtime, int number) {
     return event;
 }
 
-struct status runtime_open(const struct settings *settings, struct runtime *runtime) {
+struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime) {
     *runtime = (struct runtime){.engine_config = settings->engine};
+    runtime->engine_config.worker_program = runtime->worker_program;
+    /* If a parent left this ignored, workers' exit codes would be lost. */
+    signal(SIGCHLD, SIG_DFL);
     char demo[PATH_MAX];
     TRY(installed_path("../share/lockstep/demo", demo));
     TRY(installed_path("lockstep-worker", runtime->worker_program));
-    TRY(model_open(settings->model_dir != NULL ? settings->model_dir : demo, &runtime->model));
-    warn_of_unknown_template(runtime->model.dir);
+    return model_open_shape(settings->model != NULL ? settings->model : demo, &runtime->model);
+}
 
-    runtime->engine_config.worker_program = runtime->worker_program;
+struct status runtime_open(const struct settings *settings, struct runtime *runtime) {
+    TRY(runtime_open_bare(settings, runtime));
+    struct status status = model_read_text(&runtime->model);
+    if (failed(status)) {
+        runtime_close(runtime);
+        return status;
+    }
+    warn_of_unknown_template(runtime->model.dir);
 
     runtime->loop = event_base_new();
     INVARIANT(runtime->loop != NULL);
     runtime->interrupt = catch_signal(runtime, SIGINT);
     runtime->terminate = catch_signal(runtime, SIGTERM);
     signal(SIGPIPE, SIG_IGN);
-    /* If a parent left this ignored, workers' exit codes would be lost. */
-    signal(SIGCHLD, SIG_DFL);
     return status_ok();
 }
 
 void runtime_close(struct runtime *runtime) {
-    event_free(runtime->interrupt);
-    event_free(runtime->terminate);
-    event_base_free(runtime->loop);
+    if (runtime->loop != NULL) {
+        event_free(runtime->interrupt);
+        event_free(runtime->terminate);
+        event_base_free(runtime->loop);
+    }
     model_close(&runtime->model);
 }

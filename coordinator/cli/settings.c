@@ -11,15 +11,15 @@ enum { MAX_FLAGS = 48 };
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
-static const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
+const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
 
 static void list_flags(struct settings *settings, const struct option_spec *own,
                        struct option_spec table[MAX_FLAGS]) {
     struct engine_config *engine = &settings->engine;
     const struct option_spec shared[] = {
-        {"model", OPTION_TEXT, &settings->model_dir, "DIR",
-         .help = "the checkpoint's folder (default: the demo model)"},
+        {"model", OPTION_TEXT, &settings->model, "DIR|NAME",
+         .help = "a folder, or a name in the Hugging Face cache (default: the demo model)"},
         {"tp", OPTION_INTEGER, &engine->ranks, "N", "ranks in the group (default: 1)", 1, MAX_RANKS,
          NULL},
         {"device", OPTION_CHOICE, &engine->device, NULL,

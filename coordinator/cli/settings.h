@@ -5,8 +5,10 @@
 #include "coordinator/engine/engine.h"
 #include "proto/options.h"
 
+extern const char *const DENSE_FORMATS[]; /* their names, then NULL */
+
 struct settings {
-    const char *model_dir; /* NULL for the demo */
+    const char *model; /* NULL for the demo */
     const char *host, *api_key, *key_file;
     int32_t port;
     struct engine_config engine;

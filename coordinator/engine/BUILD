@@ -30,5 +30,6 @@ cc_library(
         "//proto:base",
         "//proto:json_file",
         "//proto:shape",
+        "//proto/node",
     ],
 )

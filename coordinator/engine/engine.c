@@ -154,13 +154,15 @@ static struct group_config group_config_for(const struct model *model,
                        .slots = config->slots,
                        .context = config->context != CONTEXT_AUTOMATIC ? config->context
                                                                        : model->shape.max_positions,
-                       .tokens = tokenizer_count(model->tokenizer),
+                       .tokens = model->tokenizer != NULL ? tokenizer_count(model->tokenizer)
+                                                          : model->shape.vocabulary,
                        .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
                                        config->split_pools_from == SPLIT_AUTOMATIC,
                        .drafts = config->drafts > 0,
                        .dense = (enum dense_format)config->dense,
                        .overlap_rows = MAX(config->overlap_from, 0),
-                       .gather = gather_method_for(config)},
+                       .gather = gather_method_for(config),
+                       .remote = config->listen != NULL},
         .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
                               ? config->snapshots
                               : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),
@@ -193,22 +195,22 @@ static struct status check_config(const struct model *model, const struct engine
     return status_ok();
 }
 
-struct status engine_forecast(const struct model *model, const struct engine_config *config,
-                              uint64_t available_bytes, struct forecast *forecast) {
+struct status engine_group_config(const struct model *model, const struct engine_config *config,
+                                  struct group_config *group) {
     TRY(check_config(model, config));
-    struct group_config group = group_config_for(model, config);
-    return group_forecast(&group, available_bytes, forecast);
+    *group = group_config_for(model, config);
+    return status_ok();
 }
 
 struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened) {
-    TRY(check_config(model, config));
+    struct group_config group;
+    TRY(engine_group_config(model, config, &group));
     struct engine *engine = allocate(1, sizeof *engine);
     engine->model = model;
     engine->config = *config;
     engine->listener = listener;
-    struct group_config group = group_config_for(model, config);
     engine->context = group.membership.assignment.context;
     struct group_listener handlers = {
         on_group_ready,       on_group_stepped, on_group_failed, on_group_interrupted,

@@ -5,7 +5,7 @@
 #include "coordinator/engine/histogram.h"
 #include "coordinator/engine/model.h"
 #include "coordinator/engine/request.h"
-#include "coordinator/group/forecast.h"
+#include "coordinator/group/group.h"
 #include "coordinator/scheduler/scheduler.h"
 
 enum {
@@ -100,9 +100,9 @@ struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
 
-/* Instead of opening an engine. See group_forecast(). */
-struct status engine_forecast(const struct model *model, const struct engine_config *config,
-                              uint64_t available_bytes, struct forecast *forecast);
+/* The group that an engine would open. The model need not have its tokenizer. */
+struct status engine_group_config(const struct model *model, const struct engine_config *config,
+                                  struct group_config *group);
 
 /* Admits no more requests, and goes on with the open ones. */
 void engine_drain(struct engine *engine);

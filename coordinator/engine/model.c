@@ -1,11 +1,9 @@
 #include "coordinator/engine/model.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "coordinator/engine/request.h"
+#include "proto/alloc.h"
 #include "proto/json_file.h"
+#include "proto/node/model_folder.h"
 
 static struct status read_stop_tokens(const json_t *object, struct model *model) {
     const json_t *value = json_object_get(object, "eos_token_id");
@@ -66,8 +64,7 @@ static void find_stop_tokens(struct model *model) {
     }
 }
 
-static struct status read_model(struct model *model) {
-    TRY(shape_read(model->dir, &model->shape));
+struct status model_read_text(struct model *model) {
     TRY(tokenizer_load(model->dir, &model->tokenizer));
     int32_t tokens = tokenizer_count(model->tokenizer);
     if (tokens > model->shape.vocabulary)
@@ -79,13 +76,21 @@ static struct status read_model(struct model *model) {
     return read_defaults_file("generation_config.json", model);
 }
 
-struct status model_open(const char *dir, struct model *model) {
-    *model = (struct model){.dir = realpath(dir, NULL), .temperature = 1, .top_p = 1};
-    if (model->dir == NULL)
-        return status_error(STATUS_IO, "%s: %s; --model names a checkpoint's folder", dir,
-                            strerror(errno));
-    model->name = strrchr(model->dir, '/') + 1;
-    struct status status = read_model(model);
+struct status model_open_shape(const char *given, struct model *model) {
+    *model = (struct model){.temperature = 1, .top_p = 1};
+    struct model_folder folder;
+    TRY(model_folder_find(given, &folder));
+    model->dir = duplicate(folder.dir, strlen(folder.dir) + 1, 1);
+    model->name = duplicate(folder.name, strlen(folder.name) + 1, 1);
+    struct status status = shape_read(model->dir, &model->shape);
+    if (failed(status))
+        model_close(model);
+    return status;
+}
+
+struct status model_open(const char *given, struct model *model) {
+    TRY(model_open_shape(given, model));
+    struct status status = model_read_text(model);
     if (failed(status))
         model_close(model);
     return status;
@@ -94,6 +99,7 @@ struct status model_open(const char *dir, struct model *model) {
 void model_close(struct model *model) {
     tokenizer_free(model->tokenizer);
     free(model->dir);
+    free(model->name);
 }
 
 bool model_stops_at(const struct model *model, int32_t token) {

@@ -7,16 +7,22 @@
 #include "proto/shape.h"
 
 struct model {
-    char *dir;        /* absolute */
-    const char *name; /* the last part of `dir` */
+    char *dir;  /* absolute */
+    char *name; /* in the Hugging Face cache, or else the last part of `dir` */
     struct model_shape shape;
-    struct tokenizer *tokenizer;
+    struct tokenizer *tokenizer; /* NULL until model_read_text() */
     int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count;
     double temperature, top_p; /* for requests that set none */
 };
 
-/* After a failure there is nothing to close. */
-struct status model_open(const char *dir, struct model *model);
+/* `given` is as --model takes it. After a failure there is nothing to close. */
+struct status model_open(const char *given, struct model *model);
+
+/* The same in two parts: the shape, and then the tokenizer, stop tokens and defaults. A model whose
+ * second part fails is still open. */
+struct status model_open_shape(const char *given, struct model *model);
+struct status model_read_text(struct model *model);
+
 void model_close(struct model *model);
 
 bool model_stops_at(const struct model *model, int32_t token);

@@ -4,18 +4,25 @@ cc_library(
         "forecast.c",
         "group.c",
         "local_workers.c",
-        "local_workers.h",
+        "panel.c",
     ],
     hdrs = [
         "forecast.h",
         "group.h",
+        "local_workers.h",
+        "panel.h",
     ],
     linkopts = ["-levent_core"],
-    visibility = ["//coordinator/engine:__pkg__"],
+    visibility = [
+        "//coordinator/cli:__pkg__",
+        "//coordinator/doctor:__pkg__",
+        "//coordinator/engine:__pkg__",
+    ],
     deps = [
         ":membership",
         "//proto:base",
         "//proto:link",
+        "//proto/node",
     ],
 )
 
@@ -44,6 +51,7 @@ cc_library(
         "//proto:link",
         "//proto:message",
         "//proto:shape",
+        "//proto/node",
     ],
 )
 

@@ -14,4 +14,15 @@ struct admission_rules {
 struct status check_admission(const struct admission_rules *rules, const struct hello *member,
                               const struct hello *hello);
 
+/* Its parts, for a worker that has started and speaks this protocol. */
+struct admission_test {
+    const char *name; /* NULL ends the list */
+    struct status (*run)(const struct admission_rules *rules, const struct hello *member,
+                         const struct hello *hello);
+};
+extern const struct admission_test ADMISSION_TESTS[];
+
+/* The order of ranks: the same nodes get the same ones, whatever order they start in. */
+int compare_hellos(const struct hello *a, const struct hello *b);
+
 #endif

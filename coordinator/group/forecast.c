@@ -1,115 +1,123 @@
 #include "coordinator/group/forecast.h"
 
 #include <sys/param.h>
-#include <zmq.h>
 
-#include "coordinator/group/local_workers.h"
-#include "proto/clock.h"
+#include "proto/node/memory.h"
 
-struct survey {
-    const struct membership_config *config;
-    void *socket;
-    struct local_workers workers;
-    struct peer_id peer;
-    struct hello hello;
-    uint64_t epoch, available_bytes;
-    int64_t deadline_ms;
-};
+struct status forecaster_open(struct forecaster *forecaster, const struct group_config *config,
+                              uint64_t node_bytes) {
+    const struct admission_rules *asked = &config->membership.admission;
+    *forecaster = (struct forecaster){.config = *config, .knows_available = node_bytes > 0};
+    bool wants_gpu = asked->any_device ? node_bytes > 0 : asked->device == DEVICE_CUDA;
+    bool may_use_gpu = node_bytes == 0 && (asked->any_device || wants_gpu);
+    forecaster->available_bytes =
+        node_bytes - memory_reserve(wants_gpu ? MEMORY_UNIFIED : MEMORY_HOST, node_bytes);
+    forecaster->config.membership.remote = false;
+    forecaster->config.key = (struct cluster_key){0};
+    forecaster->config.device = may_use_gpu ? "auto" : "cpu";
 
-static struct status tell(const struct survey *survey, struct message message) {
-    message.epoch = survey->epoch;
-    return link_send_to(survey->socket, &survey->peer, &message);
+    struct panel *panel = &forecaster->panel;
+    TRY(panel_open(panel, &forecaster->config, 1, STALL_MS, (struct panel_listener){0}));
+    if (panel->count == 0)
+        return status_error(STATUS_ABORTED, "the worker did not start within %d s",
+                            STALL_MS / 1000);
+    forecaster->device = wants_gpu ? DEVICE_CUDA : panel->seats->hello.device;
+    return panel->seats->hello.trouble;
 }
 
-static struct status await_message(struct survey *survey, enum message_kind kind,
-                                   struct message *message) {
-    while (monotonic_ms() < survey->deadline_ms) {
-        bool received;
-        TRY(link_receive_from(survey->socket, &survey->peer, message, &received));
-        if (received && message->kind == kind)
-            return status_ok();
-        if (received && message->kind == MESSAGE_FAILURE)
-            return message->cause;
-        if (received) {
-            message_free(message);
-            TRY(tell(survey, (struct message){.kind = MESSAGE_HEARTBEAT}));
-            continue;
-        }
-        struct worker_exit ended;
-        if (zmq_poll(&(zmq_pollitem_t){.socket = survey->socket, .events = ZMQ_POLLIN}, 1,
-                     HEARTBEAT_MS) == 0 &&
-            local_workers_reap(&survey->workers, &ended))
-            return status_error(STATUS_ABORTED, "the worker %s", ended.how);
-    }
-    return status_error(STATUS_ABORTED, "the worker did not answer within %d s", STALL_MS / 1000);
+void forecaster_close(struct forecaster *forecaster) {
+    panel_close(&forecaster->panel);
 }
 
-static struct status ask(struct survey *survey, int32_t rank, int32_t ranks, struct offer *offer) {
-    struct message message;
-    TRY(await_message(survey, MESSAGE_HELLO, &message));
-    survey->hello = message.hello;
-    survey->epoch++;
-    message = (struct message){MESSAGE_ASSIGN, .assignment = survey->config->assignment};
-    message.assignment.rank = rank;
-    message.assignment.ranks = ranks;
-    TRY(tell(survey, message));
-    TRY(await_message(survey, MESSAGE_OFFER, &message));
-    *offer = message.offer;
-    if (survey->available_bytes == 0)
-        survey->available_bytes = offer->available_bytes;
-    offer->available_bytes = survey->available_bytes;
-    return tell(survey, (struct message){.kind = MESSAGE_RELEASE});
+static struct status ask(struct forecaster *forecaster, struct assignment assignment,
+                         struct offer *offer) {
+    struct panel *panel = &forecaster->panel;
+    assignment.task = forecaster->device == DEVICE_CUDA ? TASK_SIZE_CUDA : TASK_SIZE;
+    panel_assign(panel, 0, assignment);
+    panel_await(panel, MESSAGE_OFFER, STALL_MS);
+    panel_release(panel);
+    TRY(panel->seats->outcome);
+    *offer = panel->seats->offer;
+    if (!forecaster->knows_available)
+        forecaster->available_bytes = offer->available_bytes;
+    forecaster->knows_available = true;
+    offer->available_bytes = forecaster->available_bytes;
+    return status_ok();
 }
 
-static struct status gather_demand(struct survey *survey, int32_t ranks, struct hello *hellos,
-                                   struct offer *offers, struct memory_demand *demand) {
-    *demand = demand_of(survey->config, ranks);
-    for (int32_t rank = 0; rank < ranks; rank++) {
-        TRY(ask(survey, rank, ranks, &offers[rank]));
-        hellos[rank] = (struct hello){.host = "its node", .memory_id = {(char)('0' + rank)}};
-        demand->hellos[rank] = &hellos[rank];
-        demand->offers[rank] = &offers[rank];
+/* For the first `count` ranks. Rank 0's slices are the widest, so it alone settles what fits. */
+static struct status ask_ranks(struct forecaster *forecaster,
+                               const struct membership_config *config, int32_t count,
+                               struct offer *offers, struct memory_demand *demand) {
+    static const struct hello NODES[MAX_RANKS] = {{.host = "its node", .memory_id = "0"},
+                                                  {.host = "its node", .memory_id = "1"},
+                                                  {.host = "its node", .memory_id = "2"},
+                                                  {.host = "its node", .memory_id = "3"}};
+    struct assignment assignment = config->assignment;
+    *demand = demand_of(config, count);
+    for (assignment.rank = 0; assignment.rank < count; assignment.rank++) {
+        TRY(ask(forecaster, assignment, &offers[assignment.rank]));
+        demand->hellos[assignment.rank] = &NODES[assignment.rank];
+        demand->offers[assignment.rank] = &offers[assignment.rank];
     }
     return status_ok();
 }
 
-static struct status run_survey(struct survey *survey, struct forecast *forecast) {
-    int32_t ranks = survey->config->assignment.ranks;
-    struct hello hellos[MAX_RANKS];
+struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
+                            struct forecast *forecast) {
     struct memory_demand demand;
-    TRY(gather_demand(survey, ranks, hellos, forecast->offers, &demand));
-    forecast->worker = survey->hello;
-    TRY(plan_memory(&demand, &forecast->plan));
-    if (ranks == 1)
-        return status_ok();
-    struct offer offers[MAX_RANKS];
-    struct memory_plan smaller;
-    TRY(gather_demand(survey, ranks - 1, hellos, offers, &demand));
-    if (!failed(replan_memory(demand, &(int32_t){forecast->plan.points}, &smaller)))
-        forecast->surviving_context = MIN(smaller.context, forecast->plan.context);
+    TRY(ask_ranks(forecaster, config, config->assignment.ranks, forecast->offers, &demand));
+    forecast->refusal = plan_memory(&demand, &forecast->plan);
+    if (failed(forecast->refusal))
+        forecast->plan = (struct memory_plan){.pages = howmany(demand.context, PAGE_TOKENS)};
     return status_ok();
 }
 
-struct status group_forecast(const struct group_config *config, uint64_t available_bytes,
-                             struct forecast *forecast) {
-    *forecast = (struct forecast){0};
-    struct survey survey = {.config = &config->membership,
-                            .available_bytes = available_bytes,
-                            .deadline_ms = monotonic_ms() + STALL_MS};
-    void *zmq = zmq_ctx_new();
-    INVARIANT(zmq != NULL);
-    char endpoint[ENDPOINT_BYTES];
-    struct worker_command command = {config->worker_program, endpoint, config->model_dir,
-                                     config->device, false};
-    struct status status =
-        link_listen(zmq, "tcp://127.0.0.1:*", &(struct cluster_key){0}, &survey.socket, endpoint);
-    if (!failed(status))
-        status = local_workers_start(&survey.workers, &command, 1);
-    if (!failed(status))
-        status = run_survey(&survey, forecast);
-    local_workers_stop(&survey.workers);
-    if (survey.socket != NULL)
-        zmq_close(survey.socket);
-    zmq_ctx_term(zmq);
-    return status;
+struct status forecast_context(struct forecaster *forecaster,
+                               const struct membership_config *config, int32_t *context) {
+    struct offer offer;
+    struct memory_demand demand;
+    struct memory_plan plan;
+    TRY(ask_ranks(forecaster, config, 1, &offer, &demand));
+    *context = failed(plan_memory(&demand, &plan)) ? 0 : plan.context;
+    return status_ok();
+}
+
+/* The pages that fit beside the scratch of a context of `pages`. */
+static struct status room_beside(struct forecaster *forecaster, struct membership_config *config,
+                                 int32_t pages, int32_t *room) {
+    struct offer offer;
+    struct memory_demand demand;
+    config->assignment.context = MIN(pages * PAGE_TOKENS, config->shape->max_positions);
+    TRY(ask_ranks(forecaster, config, 1, &offer, &demand));
+    *room = most_pages_that_fit(&demand);
+    return status_ok();
+}
+
+/* A longer context has more scratch, so each trial bounds the answer from both sides. */
+struct status forecast_longest_context(struct forecaster *forecaster,
+                                       struct membership_config config, int32_t *context) {
+    int32_t least = 0, most = howmany(config.shape->max_positions, PAGE_TOKENS), room;
+    for (int32_t trial = most; least < most; trial = least == 0 ? 1 : (least + most + 1) / 2) {
+        TRY(room_beside(forecaster, &config, trial, &room));
+        least = MAX(least, MIN(trial, room));
+        most = MIN(most, MAX(trial - 1, room));
+    }
+    *context = MIN(least * PAGE_TOKENS, config.shape->max_positions);
+    return status_ok();
+}
+
+struct status forecast_surviving_context(struct forecaster *forecaster,
+                                         struct membership_config config,
+                                         const struct memory_plan *plan, int32_t *context) {
+    *context = 0;
+    if (--config.assignment.ranks == 0 || plan->context == 0)
+        return status_ok();
+    struct offer offer;
+    struct memory_demand demand;
+    struct memory_plan smaller;
+    TRY(ask_ranks(forecaster, &config, 1, &offer, &demand));
+    if (!failed(replan_memory(demand, &(int32_t){plan->points}, &smaller)))
+        *context = MIN(smaller.context, plan->context);
+    return status_ok();
 }

@@ -3,17 +3,44 @@
 #ifndef COORDINATOR_GROUP_FORECAST_H
 #define COORDINATOR_GROUP_FORECAST_H
 
-#include "coordinator/group/group.h"
+#include "coordinator/group/panel.h"
 
-struct forecast {
-    struct hello worker;
-    struct offer offers[MAX_RANKS];
-    struct memory_plan plan;
-    int32_t surviving_context; /* after the loss of a rank; 0 if the model would not fit */
+struct forecaster {
+    struct group_config config;
+    struct panel panel;
+    enum device_kind device;  /* that the sizes are for */
+    uint64_t available_bytes; /* on each node, after its reserve; known after the first forecast */
+    bool knows_available;
 };
 
-/* `available_bytes` is each node's, after its reserve; 0 stands for this one's. It blocks. */
-struct status group_forecast(const struct group_config *config, uint64_t available_bytes,
-                             struct forecast *forecast);
+struct forecast {
+    struct offer offers[MAX_RANKS];
+    struct status refusal;   /* why `serve` would not start, if so */
+    struct memory_plan plan; /* after a refusal, the pages that were asked for and a context of 0 */
+};
+
+/* `node_bytes` is each node's available memory, or 0 for this one's. Such a node is a Spark unless
+ * the config asks for CPUs. Close it whatever the outcome. It must not move. */
+struct status forecaster_open(struct forecaster *forecaster, const struct group_config *config,
+                              uint64_t node_bytes);
+void forecaster_close(struct forecaster *forecaster);
+
+/* These fail if the checkpoint does not bind, but not if it does not fit. */
+
+struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
+                            struct forecast *forecast);
+
+/* Only the plan's context, or 0. It is quicker. */
+struct status forecast_context(struct forecaster *forecaster,
+                               const struct membership_config *config, int32_t *context);
+
+/* The largest --context that would be accepted, or 0. */
+struct status forecast_longest_context(struct forecaster *forecaster,
+                                       struct membership_config config, int32_t *context);
+
+/* What is left of the plan's context after the loss of a rank, or 0. */
+struct status forecast_surviving_context(struct forecaster *forecaster,
+                                         struct membership_config config,
+                                         const struct memory_plan *plan, int32_t *context);
 
 #endif

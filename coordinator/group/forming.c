@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "coordinator/group/phases.h"
+#include "proto/node/memory.h"
 
 enum {
     PROGRESS_NOTE_MS = 2000,
@@ -29,12 +30,9 @@ void drop_candidate(struct membership *group, int32_t seat) {
     group->members[seat] = group->members[--group->count];
 }
 
-/* The same nodes get the same ranks, whatever order they start in. */
 static int compare_members(const void *left, const void *right) {
-    const struct hello *a = &((const struct member *)left)->hello;
-    const struct hello *b = &((const struct member *)right)->hello;
-    int order = strverscmp(a->host, b->host);
-    return order != 0 ? order : (a->pid > b->pid) - (a->pid < b->pid);
+    return compare_hellos(&((const struct member *)left)->hello,
+                          &((const struct member *)right)->hello);
 }
 
 bool membership_shares_device(const struct membership *group) {
@@ -134,6 +132,9 @@ static void grow_for(struct membership *group, const struct hello *hello) {
 }
 
 void consider(struct membership *group, const struct peer_id *peer, const struct hello *hello) {
+    /* A local worker has put its trouble in this log already. */
+    if (failed(hello->trouble) && !group->config.remote)
+        return;
     int32_t ranks = group->config.assignment.ranks;
     const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
     struct status status = check_admission(&group->config.admission,
@@ -295,6 +296,11 @@ void take_progress(struct membership *group, int32_t rank, struct progress progr
 void take_ready(struct membership *group, int32_t rank, const struct ready *ready) {
     group->members[rank].ready = *ready;
     group->members[rank].loaded = true;
+    if (ready->fell_back)
+        group_note(group,
+                   "WARNING: rank %d (%s) gathers over TCP, which is many times slower than RDMA; "
+                   "`lockstep doctor` says why",
+                   rank, group->members[rank].hello.host);
     if (!count_answer(group, rank))
         return;
     if (!group->was_ready) {

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "proto/node/memory.h"
+
 /* Where contexts are short, the prefix cache may still fill this many pages. */
 enum { AMPLE_PAGES = 4096 };
 
@@ -14,17 +16,6 @@ struct memory_use {
     uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, point_bytes, page_bytes,
         available_bytes;
 };
-
-struct size_text spell_size(uint64_t bytes) {
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
-    double amount = (double)bytes / 1024;
-    size_t unit = 0;
-    for (; amount >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++)
-        amount /= 1024;
-    struct size_text size;
-    snprintf(size.text, sizeof size.text, "%.1f %s", amount, units[unit]);
-    return size;
-}
 
 static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
                                 const struct memory_plan *plan) {
@@ -118,6 +109,11 @@ static struct memory_use tightest_use(const struct memory_demand *demand,
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan) {
     struct memory_use tightest = tightest_use(demand, plan);
     return pages_that_fit(&tightest) >= plan->pages;
+}
+
+int32_t most_pages_that_fit(const struct memory_demand *demand) {
+    struct memory_use tightest = tightest_use(demand, &(struct memory_plan){0});
+    return pages_that_fit(&tightest);
 }
 
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {

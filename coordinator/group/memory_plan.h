@@ -4,8 +4,6 @@
 
 #include "proto/message.h"
 
-enum { SIZE_TEXT_BYTES = 32 };
-
 struct memory_plan {
     int32_t pages;
     int32_t context; /* the pages hold at least one sequence this long */
@@ -37,11 +35,7 @@ struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
 
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan);
 
-struct size_text {
-    char text[SIZE_TEXT_BYTES];
-};
-
-/* Such as "85.3 GiB". */
-struct size_text spell_size(uint64_t bytes);
+/* With no snapshots or recovery points. */
+int32_t most_pages_that_fit(const struct memory_demand *demand);
 
 #endif

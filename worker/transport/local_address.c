@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,4 +35,22 @@ struct status local_address_towards(const char *endpoint, char address[LOCAL_ADD
     }
     inet_ntop(AF_INET, &source.sin_addr, address, LOCAL_ADDRESS_BYTES);
     return status_ok();
+}
+
+static uint32_t ipv4_of(const struct sockaddr *address) {
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+}
+
+void find_local_interface(uint32_t address, struct local_interface *found) {
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (!one->ifa_addr || one->ifa_addr->sa_family != AF_INET ||
+            ipv4_of(one->ifa_addr) != address)
+            continue;
+        snprintf(found->name, sizeof found->name, "%s", one->ifa_name);
+        found->prefix_bits = __builtin_popcount(ipv4_of(one->ifa_netmask));
+    }
+    freeifaddrs(all);
 }

@@ -1,0 +1,100 @@
+#include "coordinator/cli/alternatives.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "coordinator/cli/settings.h"
+
+enum { SMALL_CHUNK = 1024 };
+
+struct search {
+    struct forecaster *forecaster;
+    const struct model *model;
+    const struct engine_config *asked;
+    int32_t context;
+    struct alternatives *found;
+};
+
+static void spell_changes(const struct engine_config *from, const struct engine_config *to,
+                          struct alternative *alternative) {
+    const struct {
+        const char *name;
+        int32_t from, to;
+        const char *const *words;
+    } flags[] = {{"tp", from->ranks, to->ranks, NULL},
+                 {"parallel", from->slots, to->slots, NULL},
+                 {"chunk", from->chunk, to->chunk, NULL},
+                 {"drafts", from->drafts, to->drafts, NULL},
+                 {"dense", from->dense, to->dense, DENSE_FORMATS},
+                 {"context", from->context, to->context, NULL}};
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        char number[16];
+        size_t used = strlen(alternative->flags);
+        snprintf(number, sizeof number, "%d", flags[i].to);
+        if (flags[i].from != flags[i].to)
+            snprintf(alternative->flags + used, sizeof alternative->flags - used, "%s--%s %s",
+                     used ? " " : "", flags[i].name,
+                     flags[i].words != NULL ? flags[i].words[flags[i].to] : number);
+    }
+}
+
+/* Returns the context that it gives, if that is a gain, or else 0. */
+static int32_t consider_change(const struct search *search, const struct engine_config *changed) {
+    struct alternative alternative = {0};
+    struct group_config group;
+    spell_changes(search->asked, changed, &alternative);
+    if (alternative.flags[0] == '\0' ||
+        failed(engine_group_config(search->model, changed, &group)) ||
+        failed(forecast_context(search->forecaster, &group.membership, &alternative.context)) ||
+        alternative.context <= search->context)
+        return 0;
+    INVARIANT(search->found->count < MAX_ALTERNATIVE_PLANS);
+    search->found->items[search->found->count++] = alternative;
+    return alternative.context;
+}
+
+/* With the longest context that then fits, if that is less than was wanted. */
+static bool consider_with_any_context(const struct search *search, struct engine_config changed) {
+    struct group_config group;
+    int32_t longest;
+    if (failed(engine_group_config(search->model, &changed, &group)) ||
+        failed(forecast_longest_context(search->forecaster, group.membership, &longest)) ||
+        longest == 0)
+        return false;
+    if (longest < group.membership.assignment.context)
+        changed.context = longest;
+    return consider_change(search, &changed) > 0;
+}
+
+/* Each of them, and all together if none is enough for a model that does not fit. */
+static void consider_savings(const struct search *search, bool has_shorter) {
+    const struct engine_config *asked = search->asked;
+    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked}, all = *asked;
+    all.slots = savings[0].slots = 1;
+    all.chunk = savings[1].chunk = asked->chunk < SMALL_CHUNK ? asked->chunk : SMALL_CHUNK;
+    all.drafts = savings[2].drafts = 0;
+    savings[3].dense = asked->dense == DENSE_STORED ? DENSE_FP8 : asked->dense;
+    savings[4].dense = DENSE_NVFP4;
+    bool helped = false;
+    for (size_t i = 0; i < sizeof savings / sizeof *savings; i++)
+        helped |= consider_change(search, &savings[i]) > 0;
+    if (helped || search->context > 0 || has_shorter || consider_with_any_context(search, all))
+        return;
+    /* It alone changes an answer, so it is the last resort. */
+    all.dense = DENSE_NVFP4;
+    consider_with_any_context(search, all);
+}
+
+void find_alternatives(struct forecaster *forecaster, const struct model *model,
+                       const struct engine_config *config, int32_t context, int32_t longest_context,
+                       struct alternatives *found) {
+    struct search search = {forecaster, model, config, context, found};
+    struct engine_config named = *config;
+    named.context = longest_context;
+    bool has_shorter = longest_context > context && consider_change(&search, &named) > 0;
+    struct engine_config wider = *config;
+    int32_t wanted = forecaster->config.membership.assignment.context;
+    while (++wider.ranks <= MAX_RANKS && consider_change(&search, &wider) < wanted)
+        continue;
+    consider_savings(&search, has_shorter);
+}

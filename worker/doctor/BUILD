@@ -1,0 +1,16 @@
+cc_library(
+    name = "doctor",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
+    hdrs = ["checks.h"],
+    linkopts = ["-lxxhash"],
+    visibility = ["//worker:__pkg__"],
+    deps = [
+        "//kernels:cases",
+        "//proto/node",
+        "//worker/checkpoint",
+        "//worker/transport",
+    ],
+)
