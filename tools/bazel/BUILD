@@ -1,3 +1,20 @@
+load("@cuda//:toolkit.bzl", "NVCC")
+load(":cuda.bzl", "if_cuda")
+
+exports_files(["compile_cuda"])
+
+sh_test(
+    name = "shared_memory_test",
+    size = "small",
+    srcs = ["compile_cuda_test"],
+    args = [str(NVCC)],
+    data = ["compile_cuda"],
+    target_compatible_with = if_cuda(
+        [],
+        [":incompatible"],
+    ),
+)
+
 config_setting(
     name = "cuda_off",
     define_values = {"cuda": "off"},

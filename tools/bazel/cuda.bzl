@@ -5,6 +5,9 @@ load("@cuda//:toolkit.bzl", "NVCC")
 # H100, RTX PRO 6000 and GB10. `--define=cuda_archs=121a` builds for fewer.
 _ARCHS = "90a,120a,121a"
 
+# Both get the same machine code from their family's PTX, which is then made only once.
+_SHARED_PTX = {"120a": "120f", "121a": "120f"}
+
 def if_cuda(present, absent = []):
     """`present` in a build with the CUDA backend, else `absent`."""
     if not NVCC:
@@ -24,13 +27,13 @@ def _cuda_objects_impl(ctx):
     # Only an explicit fmaf() fuses, so two kernels that share an expression share its bits.
     flags.append("-fmad=false")
     for arch in ctx.var.get("cuda_archs", _ARCHS).split(","):
-        flags.append("-gencode=arch=compute_{0},code=sm_{0}".format(arch))
+        flags.append("-gencode=arch=compute_{},code=sm_{}".format(_SHARED_PTX.get(arch, arch), arch))
     objects = []
     for source in ctx.files.srcs:
         output = ctx.actions.declare_file("{}/{}.o".format(ctx.label.name, source.short_path))
         ctx.actions.run(
-            executable = NVCC,
-            arguments = flags + [source.path, "-o", output.path],
+            executable = ctx.executable._compile,
+            arguments = [NVCC] + flags + [source.path, "-o", output.path],
             inputs = depset([source], transitive = [headers]),
             outputs = [output],
             mnemonic = "CudaCompile",
@@ -46,6 +49,7 @@ _cuda_objects = rule(
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = True),
         "srcs": attr.label_list(allow_files = [".cu"]),
+        "_compile": attr.label(default = ":compile_cuda", allow_single_file = True, executable = True, cfg = "exec"),
     },
 )
 
