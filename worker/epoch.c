@@ -6,6 +6,8 @@
 #include "worker/faults.h"
 #include "worker/model/quantising_source.h"
 #include "worker/model/split_timing.h"
+#include "worker/offer.h"
+#include "worker/transport/nccl_log.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
 
@@ -56,15 +58,6 @@ static struct status expect(struct epoch *epoch, enum message_kind kind, struct 
     return status;
 }
 
-/* A tenth of the host's memory stays free, since a GB10 freezes when it runs out. A GPU's own
- * memory need only leave room for NCCL's buffers and the kernels' code. */
-static struct status available_bytes(struct device *device, uint64_t *bytes) {
-    TRY(device->ops->free_bytes(device, bytes));
-    uint64_t reserve = device->memory_id[0] == '\0' ? *bytes / 10 : UINT64_C(3) << 30;
-    *bytes = *bytes > reserve ? *bytes - reserve : 0;
-    return status_ok();
-}
-
 static struct status make_offer(struct epoch *epoch, const struct message *assign) {
     struct worker *worker = epoch->worker;
     quantising_source_open(&epoch->source, worker->source, assign->assignment.dense);
@@ -74,14 +67,9 @@ static struct status make_offer(struct epoch *epoch, const struct message *assig
                                           control_epoch_over(worker->control), assign->epoch,
                                           worker->coordinator};
     TRY(transport_open(&settings, &epoch->transport));
-    struct offer offer = epoch->engine->costs;
+    struct offer offer;
+    TRY(offer_make(epoch->engine, worker->kept, &offer));
     offer.address = epoch->transport->address;
-    if (worker->kept) {
-        offer.held_bytes = engine_held_bytes(worker->kept);
-        offer.held_pages = worker->kept->store.size.pages;
-        offer.held_points = worker->kept->store.size.points;
-    }
-    TRY(available_bytes(&worker->device, &offer.available_bytes));
     return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
 }
 
@@ -115,6 +103,7 @@ static struct status get_ready(struct epoch *epoch) {
     struct ready ready = {0};
     if (epoch->engine->share.assignment.times_splits && epoch->transport->ranks > 1)
         TRY(time_splits(epoch->engine, &ready));
+    ready.fell_back = epoch->transport->ranks > 1 && nccl_warn_of_tcp();
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
 

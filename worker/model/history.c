@@ -19,6 +19,12 @@ void history_allocate(struct history *history, const struct share *share, struct
             .tallies = allocate(history->vocabulary, sizeof(struct tally))};
 }
 
+size_t history_bytes(const struct share *share) {
+    size_t words = (size_t)ceil_div(share->assignment.context, PAGE_TOKENS) + INDEX_ENTRIES;
+    return share->assignment.slots *
+           (words * sizeof(int32_t) + share->shape.vocabulary * sizeof(struct tally));
+}
+
 void history_free(struct history *history) {
     for (int32_t slot = 0; slot < history->slot_count; slot++) {
         free(history->slots[slot].pages);

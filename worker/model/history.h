@@ -24,6 +24,9 @@ struct history {
 void history_allocate(struct history *history, const struct share *share, struct store *store);
 void history_free(struct history *history);
 
+/* What history_allocate() takes. */
+size_t history_bytes(const struct share *share);
+
 /* The position must lie in one of the slot's pages. */
 static inline int32_t *history_token(const struct history *history, int32_t slot,
                                      int32_t position) {

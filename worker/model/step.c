@@ -64,6 +64,12 @@ struct status step_builder_open(struct step_builder *builder, const struct cache
                                                &builder->host_arrays);
 }
 
+size_t step_builder_host_bytes(const struct step_builder *builder) {
+    size_t alternatives = (size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES;
+    return history_bytes(builder->share) + alternatives * sizeof *builder->alternatives +
+           builder->array_bytes;
+}
+
 void step_builder_close(struct step_builder *builder) {
     history_free(&builder->history);
     free(builder->alternatives);

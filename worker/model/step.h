@@ -94,6 +94,9 @@ struct status step_builder_open(struct step_builder *builder, const struct cache
                                 int32_t snapshots);
 void step_builder_close(struct step_builder *builder);
 
+/* What step_builder_open() takes, once the builder is laid out. */
+size_t step_builder_host_bytes(const struct step_builder *builder);
+
 /* A plan is taken in three parts: step_begin() checks it and clears the digest, each of its copies
  * is made and noted, and step_build() lays out its rows. After a failure no step may follow. The
  * device must be idle at first. */
