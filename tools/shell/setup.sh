@@ -198,3 +198,20 @@ need_python_environment() {
     need_system_python
     with_lock venv install_python_environment || die "could not install the Python environment"
 }
+
+# make_debian TARGET MMDEBSTRAP_FLAG... leaves this machine's release of Debian in TARGET, a folder
+# or a .tar file. It is made again when the flags change.
+make_debian() {
+    local target=$1 release
+    [[ $(cat "$target.flags" 2>/dev/null) != "${*:2}" ]] || return 0
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    say "unpacking Debian packages into $target"
+    rm -rf "$target" "$target.flags"
+    mmdebstrap --quiet "${@:2}" "$release" "$target" >&2 && echo "${*:2}" >"$target.flags"
+}
+
+need_debian() {
+    grep -qx ID=debian /etc/os-release || die "this needs a Debian machine"
+    need_programs mmdebstrap
+    with_lock debian make_debian "$@" || die "could not make $1"
+}
