@@ -1,0 +1,255 @@
+"""lockstep-deploy, lockstep-install and the units, on test hosts. tests/on_hosts runs it.
+
+`laptop` deploys. spark1 is reached as a user whose sudo needs no password, spark2 as root, and
+spark3 as a user whose sudo asks for one.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.hosts.machines import HOST_KEY, Host, booted, switch
+from tests.support.completions import generate
+from tests.support.server import Server, wait_until
+
+SETTINGS, KEY = "/etc/lockstep/lockstep.conf", "/etc/lockstep/cluster.key"
+UNITS = WORKER, COORDINATOR = "lockstep-worker", "lockstep-coordinator"
+DEPLOY = "'a package/bin/lockstep-deploy'"
+PASSWORD = "it's a $ecret"
+PROMPT, NEW_TOKENS = list(range(100, 120)), 8
+SMALL = "LOCKSTEP_CONTEXT=256\nLOCKSTEP_CHUNK=64\nLOCKSTEP_PARALLEL=1\n"
+RECOVERY_SECONDS = 120
+# Everything that an install leaves.
+WIPE = f"""
+    systemctl disable --now {COORDINATOR} {WORKER} || true
+    rm -rf /opt/* /etc/lockstep /etc/systemd/system/lockstep-* /var/lib/lockstep
+    systemctl daemon-reload; userdel lockstep || true
+"""
+
+
+@dataclass(frozen=True)
+class Site:
+    laptop: Host
+    sparks: list[Host]
+
+    def deploy(self, words: str, settings: str = SMALL) -> tuple[int, str]:
+        self.laptop.run("cat >settings", "ada", settings.encode())
+        result = self.laptop.attempt(f"{DEPLOY} --wait 120 --settings settings {words} 2>&1", "ada")
+        return result.returncode, result.stdout.decode()
+
+    def must_deploy(self, words: str, settings: str = SMALL) -> None:
+        code, log = self.deploy(words, settings)
+        assert code == 0, log
+
+    def get(self, path: str, flags: str = "") -> Any:
+        return json.loads(self.sparks[0].run(f"curl -sS {flags} http://127.0.0.1:8000{path}"))
+
+    def post_ok(self, path: str, body: object) -> Any:
+        return self.get(path, f"--fail -H 'x-api-key: sesame' -d '{json.dumps(body)}'")
+
+    def serving_hosts(self) -> list[str]:
+        result = self.sparks[0].attempt("curl -sf http://127.0.0.1:8000/health")
+        ranks = json.loads(result.stdout)["ranks"] if result.returncode == 0 else []
+        return sorted(rank["host"] for rank in ranks)
+
+
+def show(host: Host, unit: str, name: str) -> str:
+    return host.run(f"systemctl show -P {name} {unit}")
+
+
+def introduce(laptop: Host, spark: Host, user: str) -> None:
+    spark.run("useradd -mG sudo ada; chpasswd", stdin=f"ada:{PASSWORD}\n".encode())
+    public = laptop.run("cat .ssh/id_ed25519.pub", "ada")
+    spark.run("mkdir -p .ssh; cat >.ssh/authorized_keys", user, public.encode())
+    laptop.run(f"echo {spark.address} {spark.name} >>/etc/hosts")
+    known = f"{spark.name} {spark.run(f'cat {HOST_KEY}.pub')}"
+    laptop.run(f"echo '{known}' >>.ssh/known_hosts", "ada")
+    laptop.run(f"printf 'Host {spark.name}\nUser {user}\n' >>.ssh/config", "ada")
+
+
+@pytest.fixture(scope="module")
+def hosts(install: Path) -> Iterator[Site]:
+    image = Path(os.environ["LOCKSTEP_TEST_HOST_IMAGE"])
+    with contextlib.ExitStack() as stack:
+        beside = stack.enter_context(switch())
+        laptop, *sparks = (
+            stack.enter_context(booted(beside, image, name, number))
+            for number, name in enumerate(["laptop", "spark1", "spark2", "spark3", "spark4"], 1)
+        )
+        laptop.run("useradd -m ada")
+        laptop.run("ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519", "ada")
+        package = subprocess.check_output(["tar", "-C", install, "-c", "."])
+        laptop.run("mkdir 'a package'; tar -xC 'a package'", "ada", package)
+        for spark, user in zip(sparks, ["ada", "root", "ada", "root"], strict=True):
+            introduce(laptop, spark, user)
+        sparks[0].run("echo 'ada ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ada")
+        yield Site(laptop, sparks)
+
+
+@pytest.fixture
+def site(hosts: Site) -> Site:
+    for spark in hosts.sparks:
+        spark.run(WIPE)
+    return hosts
+
+
+@pytest.fixture(scope="module")
+def expected(install: Path) -> object:
+    with Server(install, device="cpu", context=256) as server:
+        return generate(server, PROMPT, NEW_TOKENS)
+
+
+def test_two_hosts_answer_as_one_rank_does(site, expected):
+    site.must_deploy("spark1 spark2")
+    assert site.serving_hosts() == ["spark1", "spark2"]
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+    for spark in site.sparks[:2]:
+        assert spark.run("systemd-analyze verify /etc/systemd/system/lockstep-* 2>&1") == ""
+        assert spark.run(f"ps -o user= {show(spark, WORKER, 'MainPID')}") == "lockstep"
+        assert show(spark, WORKER, "LimitMEMLOCK") == "infinity"
+        assert spark.run(f"systemctl is-enabled {WORKER}") == "enabled"
+        assert spark.run(f"stat -c %a-%U-%G {KEY} {SETTINGS}").split() == ["640-root-lockstep"] * 2
+    key = site.sparks[0].run(f"cat {KEY}").encode()
+    for host in site.laptop, *site.sparks[:2]:
+        copies = host.attempt("grep -rlFf - /etc /home /opt /root /run /tmp /var", stdin=key)
+        assert copies.stdout.decode().split() == ([] if host is site.laptop else [KEY])
+
+
+def test_a_second_run_restarts_nothing(site):
+    def pids():
+        return [show(spark, unit, "MainPID") for spark in site.sparks[:2] for unit in UNITS]
+
+    site.must_deploy("spark1 spark2")
+    before = pids()
+    site.must_deploy("spark1 spark2", settings="")
+    site.sparks[1].run("/opt/lockstep/bin/lockstep-install worker")
+    assert pids() == before
+
+
+def test_an_upgrade_keeps_the_settings_the_key_and_the_users_files(site, expected):
+    site.must_deploy("spark1 spark2", SMALL + "LOCKSTEP_API_KEY=sesame\n")
+    spark = site.sparks[1]
+    spark.run(f"echo NCCL_DEBUG=WARN >>{SETTINGS}; touch /opt/lockstep/notes")
+    kept = f"cat {SETTINGS} {KEY} /opt/lockstep/notes"
+    before = spark.run(kept)
+    # Another build: a group refuses to mix it with the first.
+    site.laptop.run("echo >>'a package/bin/lockstep-worker'", "ada")
+    site.must_deploy("spark1 spark2", settings="")
+    assert spark.run(kept) == before
+    running = spark.run(f"md5sum </proc/{show(spark, WORKER, 'MainPID')}/exe")
+    assert running == site.laptop.run("md5sum <'a package/bin/lockstep-worker'", "ada")
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+
+
+def test_growing_to_four_hosts_asks_for_a_password(site, expected):
+    site.must_deploy("spark1 spark2", SMALL + "LOCKSTEP_API_KEY=sesame\n")
+    at_a_terminal = f'script -qec "{DEPLOY} --wait 120 spark1 spark2 spark3 spark4" /dev/null'
+    wrong = site.laptop.attempt(at_a_terminal, "ada", b"guess\n")
+    assert wrong.returncode == 1 and b"spark3: sudo refused that password" in wrong.stdout
+    site.laptop.run(at_a_terminal, "ada", f"{PASSWORD}\n".encode())
+    assert site.serving_hosts() == ["spark1", "spark2", "spark3", "spark4"]
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+    inherited = site.sparks[3].run(f"cat {SETTINGS}")
+    assert "LOCKSTEP_CONTEXT=256" in inherited and "sesame" not in inherited
+
+
+def test_killed_and_frozen_programs_are_restarted(site, expected):
+    site.must_deploy("spark1 spark2 spark4")
+    first, second, _, last = site.sparks
+    healthy = show(first, WORKER, "MainPID")
+    struck = [(first, COORDINATOR, "STOP"), (second, WORKER, "STOP"), (last, WORKER, "KILL")]
+    for spark, unit, name in struck:
+        spark.run(f"kill -{name} {show(spark, unit, 'MainPID')}")
+    assert wait_until(
+        lambda: all(show(spark, unit, "NRestarts") == "1" for spark, unit, _ in struck),
+        RECOVERY_SECONDS,
+    )
+    for spark, unit, _ in struck[:2]:
+        assert "Watchdog timeout" in spark.run(f"journalctl -u {unit}")
+    assert wait_until(lambda: len(site.serving_hosts()) == 3, RECOVERY_SECONDS)
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+    assert show(first, WORKER, "MainPID") == healthy
+
+
+@pytest.mark.parametrize(
+    ("words", "settings", "error"),
+    [
+        ("spark1 10.78.0.99", "", "10.78.0.99: cannot log in with ssh"),
+        ("spark1 spark3", "", "spark3: needs root, sudo without a password, or a terminal"),
+        ("spark2 root@spark2", "", "root@spark2: is the same machine as spark2"),
+        ("--model /models/glm spark1", "", "spark1: there is no checkpoint in /models/glm"),
+        ("--listen tcp://127.0.0.1:7000 spark1 spark2", "", "spark1: workers cannot reach it"),
+        ("spark1", "LOCKSTEP_CONTXT=1", "line 1: LOCKSTEP_CONTXT is no flag"),
+        ("spark1", "\nexport A=1", "line 2, is not NAME=VALUE"),
+    ],
+)
+def test_a_refusal_changes_nothing(site, words, settings, error):
+    code, log = site.deploy(words, settings)
+    assert code == 1 and error in log, log
+    assert [spark.run("ls /opt") for spark in site.sparks] == [""] * 4
+
+
+def test_a_service_that_fails_is_named_with_its_log(site):
+    code, log = site.deploy("spark1 spark2", "LOCKSTEP_CHUNK=lots")
+    assert code == 1 and "spark1: lockstep: LOCKSTEP_CHUNK: 'lots'" in log, log
+    assert show(site.sparks[0], COORDINATOR, "ActiveState") == "failed"
+    site.must_deploy("spark1 spark2")
+
+
+def test_a_model_that_the_service_cannot_read_leaves_the_group_running(site):
+    site.must_deploy("spark2")
+    spark = site.sparks[1]
+    before = show(spark, WORKER, "MainPID")
+    spark.run("cp -r /opt/lockstep/share/lockstep/demo '/root/my model'")
+    code, log = site.deploy("--model '/root/my model' spark2")
+    assert code == 1 and "spark2: lockstep-install: the user lockstep cannot read" in log, log
+    assert show(spark, WORKER, "MainPID") == before
+    spark.run("mv '/root/my model' /opt")
+    site.must_deploy("--model '/opt/my model' spark2")
+
+
+def test_a_host_that_cannot_reach_the_coordinator_is_named(site):
+    site.sparks[0].run("ip address add 10.79.0.1/32 dev eth0")
+    code, log = site.deploy("--listen tcp://10.79.0.1:7000 spark1 spark2")
+    assert code == 1 and "spark2: cannot reach the coordinator at tcp://10.79.0.1:7000" in log, log
+
+
+def test_the_doctor_keeps_a_damaged_copy_from_loading(site):
+    for spark in site.sparks[:2]:
+        demo = site.laptop.attempt("tar -C 'a package/share/lockstep' -c demo", "ada").stdout
+        spark.run("tar -C /opt -x", stdin=demo)
+    flip = "printf x | dd of=/opt/demo/model.safetensors bs=1 seek=5000001 conv=notrunc"
+    site.sparks[1].run(f"cp /opt/demo/model.safetensors /opt/whole; {flip}")
+    words, settings = "--doctor --model /opt/demo spark1 spark2", SMALL + "LOCKSTEP_HASH=1\n"
+    code, log = site.deploy(words, settings)
+    assert code == 1 and "model.safetensors" in log and "the coordinator stays stopped" in log, log
+    assert show(site.sparks[0], COORDINATOR, "ActiveState") == "inactive"
+    site.sparks[1].run(f"mv /opt/whole /opt/demo/model.safetensors; systemctl restart {WORKER}")
+    site.must_deploy(words, settings)
+    assert site.serving_hosts() == ["spark1", "spark2"]
+
+
+def test_the_installer_by_hand(site, expected):
+    spark = site.sparks[0]
+    package = site.laptop.attempt("tar -c 'a package'", "ada").stdout
+    spark.run("tar -C /opt -x", stdin=package)
+    spark.run("cat >settings", stdin=SMALL.replace("\n", "\r\n").encode())
+    installer = "'/opt/a package/bin/lockstep-install'"
+    assert b"run this as root" in spark.attempt(f"{installer} worker", "ada").stderr
+    assert b"a worker needs --key" in spark.attempt(f"{installer} worker").stderr
+    assert b"settings is not a key" in spark.attempt(f"{installer} --key settings worker").stderr
+    spark.run(f"{installer} --settings settings coordinator worker")
+    assert wait_until(site.serving_hosts, RECOVERY_SECONDS)
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+
+    first_key = spark.run(f"cat {KEY}")
+    spark.run(f"/opt/lockstep/bin/lockstep keygen new.key; {installer} --key new.key worker")
+    assert spark.run(f"cmp new.key {KEY} && cat {KEY}.~1~") == first_key
+    assert [show(spark, unit, "ActiveState") for unit in UNITS] == ["active", "inactive"]

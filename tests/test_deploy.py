@@ -1,0 +1,60 @@
+"""The package and its units. tests/on_hosts runs them under systemd, on several hosts."""
+
+import re
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.scripted import remote_worker
+from tests.support.server import START_SECONDS, Server, clean_environment
+
+UNITS = ["lockstep-coordinator.service", "lockstep-worker.service"]
+
+
+def test_a_moved_package_runs_the_demo_with_its_own_libraries(install: Path, tmp_path: Path):
+    moved = shutil.copytree(install, tmp_path / "another folder")
+    command = [moved / "bin/lockstep", "generate", "--device", "cpu", "--tp", "2", "Who are you?"]
+    environment = clean_environment(LD_DEBUG="libs")
+    result = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=START_SECONDS
+    )
+    assert "Lockstep demo model" in result.stdout, result.stderr
+    loaded = {Path(path).resolve() for path in re.findall("calling init: (.*)", result.stderr)}
+    shipped = {path.name for path in (moved / "lib").iterdir()}
+    assert {path.name for path in loaded if path.parent == moved / "lib"} == shipped
+    assert str(install) not in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
+def test_systemd_finds_no_fault_in_the_units(install: Path, tmp_path: Path):
+    for name in UNITS:
+        text = (install / "share/lockstep/systemd" / name).read_text()
+        (tmp_path / name).write_text(text.replace("/opt/lockstep", str(install)))
+    command = ["systemd-analyze", "verify", *(tmp_path / name for name in UNITS)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=START_SECONDS)
+    # An unknown key is only a warning. This machine's own units may draw some too.
+    assert result.returncode == 0 and "lockstep" not in result.stderr, result.stderr
+
+
+def test_both_programs_report_ready_and_feed_the_watchdog(install: Path, tmp_path: Path):
+    def variables(name: str) -> dict[str, str]:
+        return {"NOTIFY_SOCKET": str(tmp_path / name), "WATCHDOG_USEC": "400000"}
+
+    with (
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as of_serve,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as of_worker,
+    ):
+        of_serve.bind(str(tmp_path / "s"))
+        of_worker.bind(str(tmp_path / "w"))
+        listen = "tcp://127.0.0.1:0"
+        with Server(install, wait=False, env=variables("s"), listen=listen) as server:
+            endpoint = server.wait_for_log(r"tcp://127\.0\.0\.1:[1-9]\d*")[0]
+            under = ["env", *map("=".join, variables("w").items())]
+            with remote_worker(install, endpoint, under=under):
+                for manager in of_serve, of_worker:
+                    manager.settimeout(START_SECONDS)
+                    reports = [manager.recv(64) for _ in range(5)]
+                    assert sorted(reports) == [b"READY=1"] + [b"WATCHDOG=1"] * 4
