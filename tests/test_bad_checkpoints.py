@@ -26,13 +26,15 @@ SHAPE = SHAPES["small"]
 PLAIN = f"{layer_prefix(2)}self_attn.q_b_proj.weight"
 NORM = f"{layer_prefix(1)}input_layernorm.weight"
 PACKED = f"{layer_prefix(2)}mlp.experts.7.down_proj.weight"
+EXPERT = PACKED.removesuffix("weight")
+CSF32 = f"{PACKED}_scale.csf32_"
 
 
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
     return {
         pack: write_random_checkpoint(tmp_path_factory.mktemp(pack), SHAPE, pack)
-        for pack in ("nvfp4", "fp8")
+        for pack in ("nvfp4", "fp8", "redhat", "fp4local", "exl3")
     }
 
 
@@ -124,11 +126,13 @@ def test_git_lfs_pointer(refusal, folder):
     assert f"{path.name} is a Git LFS pointer" in refusal(folder)
 
 
-def test_index_that_leaves_the_folder(refusal, folder):
+@pytest.mark.parametrize("start", ["../model", "{folder}"], ids=["climbing", "absolute"])
+def test_index_that_leaves_the_folder(refusal, folder, start):
     with damage.edited_json(folder / INDEX_FILE) as index:
-        index["weight_map"][PLAIN] = path = f"../{folder.name}/{index['weight_map'][PLAIN]}"
+        path = f"{start.format(folder=folder)}/{index['weight_map'][PLAIN]}"
+        index["weight_map"][PLAIN] = path
     message = refusal(folder)
-    assert PLAIN in message and path in message
+    assert PLAIN in message and f"not {path.replace(str(folder), 'MODEL')}" in message
 
 
 @pytest.mark.parametrize(
@@ -208,6 +212,12 @@ CHANGES = {
         ("nvfp4", f"{PACKED}_scale", "integer"),
         ("nvfp4", f"{PACKED}_scale_2", "doubled"),
         ("fp8", f"{PACKED}_scale_inv", "transposed"),
+        ("redhat", f"{PACKED}_packed", "integer"),
+        ("fp4local", "lm_head.weight_scale", "transposed"),
+        ("fp4local", f"{CSF32}codes", "short"),
+        ("fp4local", f"{CSF32}offsets", "integer"),
+        ("exl3", f"{EXPERT}trellis", "short"),
+        ("exl3", f"{EXPERT}svh", "short"),
     ],
     indirect=["folder"],
 )
@@ -219,7 +229,12 @@ def test_wrong_shape_or_type(refusal, folder, name, change):
 
 @pytest.mark.parametrize(
     ("folder", "name", "scale"),
-    [("fp8", f"{PACKED}_scale_inv", 128.0), ("nvfp4", f"{PACKED}_scale_2", float("nan"))],
+    [
+        ("fp8", f"{PACKED}_scale_inv", 128.0),
+        ("nvfp4", f"{PACKED}_scale_2", float("nan")),
+        ("redhat", f"{PACKED}_global_scale", 0.0),
+        ("fp4local", "lm_head.weight_scale", 135),
+    ],
     indirect=["folder"],
 )
 def test_impossible_scale(refusal, folder, name, scale):
@@ -231,7 +246,56 @@ def test_impossible_scale(refusal, folder, name, scale):
 def test_experts_of_two_formats(refusal, folder):
     with damage.edited_tensors(damage.file_of(folder, PACKED)) as tensors:
         tensors[PACKED] = torch.ones(SHAPE.hidden, SHAPE.expert_width, dtype=torch.bfloat16)
-    assert PACKED in refusal(folder)
+    with damage.edited_json(folder / INDEX_FILE) as index:
+        del index["weight_map"][f"{PACKED}_scale"], index["weight_map"][f"{PACKED}_scale_2"]
+    assert f"{PACKED} is BF16" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "tensor", "cause"),
+    [
+        ("nvfp4", f"{PACKED}_scale.csf0_bases", torch.zeros(1), "csf0"),
+        ("nvfp4", f"{PACKED}_scale.nvfp4_csf_fixed", torch.zeros(1), "older csf"),
+        ("nvfp4", f"{EXPERT}biases", torch.zeros(1), "MLX"),
+        ("nvfp4", f"{EXPERT}bias", torch.zeros(SHAPE.hidden), "no known meaning"),
+        ("nvfp4", f"{PLAIN}_scale", torch.ones(1), "no known meaning"),
+        ("exl3", f"{EXPERT}su", torch.zeros(1), "packed signs"),
+        ("exl3", f"{EXPERT}mul1", torch.zeros(1), "no known meaning"),
+        ("exl3", f"{EXPERT}mcg", torch.tensor(5, dtype=torch.int32), "multiplier"),
+        ("exl3", f"{EXPERT}trellis", torch.zeros(24, 16, 128, dtype=torch.int16), "8 bits"),
+        ("fp4local", f"{CSF32}bases", torch.full([SHAPE.hidden], 241).byte(), "above 240"),
+    ],
+    indirect=["folder"],
+    ids=lambda value: value.rsplit(".")[-1] if isinstance(value, str) else "",
+)
+def test_tensor_that_would_be_misread(refusal, folder, name, tensor, cause):
+    damage.put_tensor(folder, name, tensor)
+    message = refusal(folder)
+    assert name in message and cause in message.split(name)[1]
+
+
+@pytest.mark.parametrize("folder", ["exl3"], indirect=True)
+def test_exl3_too_narrow_for_the_ranks(refusal, folder):
+    assert "hidden_size is 256, too narrow for 3 ranks" in refusal(folder, tp=3)
+
+
+def test_nz5_in_modelopts_own_file(refusal, folder):
+    recipes = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"e": {"quant_algo": "NZ5"}}}
+    (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": recipes}))
+    assert 'hf_quant_config.json: quantized_layers: e: quant_algo is "NZ5"' in refusal(folder)
+
+
+def test_mlx_conversion(refusal, folder):
+    with damage.edited_header(damage.file_of(folder, PLAIN)) as header:
+        header["__metadata__"] = {"format": "mlx"}
+    assert "MLX" in refusal(folder)
+
+
+@pytest.mark.parametrize("given", [".", "Q4_K_M/model.gguf"])
+def test_gguf(refusal, tmp_path, given):
+    (tmp_path / "Q4_K_M").mkdir()
+    (tmp_path / "Q4_K_M/model.gguf").write_bytes(b"GGUF")
+    assert "is GGUF" in refusal(tmp_path / given)
 
 
 def test_config_with_too_few_layers(refusal, folder):

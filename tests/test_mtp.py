@@ -1,12 +1,18 @@
 """A worker's drafts are those of a separate statement of the MTP layer in PyTorch."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from tests.support.damage import edited_tensors
 from tests.support.oracle import MtpOracle
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.scripted import ScriptedCoordinator, remote_worker
+from tools.checkpoint.files import SINGLE_FILE
+from tools.checkpoint.inventory import layer_prefix
+from tools.checkpoint.quantise import quantise_nvfp4
 
 SHAPE = replace(SHAPES["small"], mtp=True)
+LIMITS = {"max_rows": 256, "slots": 1, "context": 512, "tokens": SHAPE.vocabulary}
 DEPTH = 3
 WINDOWS = 8
 # In one, the zeroed first row weighs. The other selects pools, and its windows cross a page.
@@ -38,8 +44,7 @@ def test_drafts_are_the_references_best_tokens(install, device, tmp_path):
     folder = write_random_checkpoint(tmp_path, SHAPE, "fp8")
     oracle, regrets = MtpOracle(folder), []
     with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
-        limits = {"max_rows": 256, "slots": 1, "context": 512, "tokens": SHAPE.vocabulary}
-        group.form_group(pages=2, drafts=True, **limits)
+        group.form_group(pages=2, drafts=True, **LIMITS)
         step = iter(range(1, 1000))
         runs = [list(drafts_after(group, random_prompt(SHAPE, n), step)) for n in LENGTHS]
     for windows in runs:
@@ -51,3 +56,22 @@ def test_drafts_are_the_references_best_tokens(install, device, tmp_path):
     # By chance one in 704 would be the best. In bf16, near ties and top-k choices fall either way.
     best = sum(regret < 1e-3 for regret in regrets)
     assert best >= (1 if device == "cpu" else 0.7) * len(regrets), regrets
+
+
+def test_bf16_experts_beside_a_quantised_trunk_are_rounded(
+    install: Path, device: str, tmp_path: Path
+) -> None:
+    """They draft as the same weights rounded here."""
+    bf16, stored = (
+        write_random_checkpoint(tmp_path / name, SHAPE, "nvfp4", shards=1) for name in "ab"
+    )
+    with edited_tensors(stored / SINGLE_FILE) as tensors:
+        experts = f"{layer_prefix(len(SHAPE.layers))}mlp.experts."
+        for name in [name for name in tensors if name.startswith(experts)]:
+            tensors |= quantise_nvfp4(name.removesuffix(".weight"), tensors[name], 2**-9)
+    runs = []
+    for folder in (bf16, stored):
+        with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
+            group.form_group(pages=2, drafts=True, **LIMITS)
+            runs.append(list(drafts_after(group, random_prompt(SHAPE, 2), iter(range(1, 1000)))))
+    assert runs[0] == runs[1]

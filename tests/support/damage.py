@@ -2,8 +2,10 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from tools.checkpoint.files import INDEX_FILE
 
@@ -49,3 +51,10 @@ def edited_tensors(path):
     tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
     yield tensors
     save_file(tensors, path)
+
+
+def put_tensor(folder: Path, name: str, tensor: Tensor) -> None:
+    """Adds or replaces a tensor, through a file of its own."""
+    save_file({name: tensor}, folder / "extra.safetensors")
+    with edited_json(folder / INDEX_FILE) as index:
+        index["weight_map"][name] = "extra.safetensors"

@@ -63,7 +63,7 @@ def _from_exl3(trellis: Tensor, suh: Tensor, svh: Tensor, codebook: str) -> Tens
     words = trellis.view(torch.int32).long() & 0xFFFFFFFF
     value = torch.arange(256, device=device)
     last_bit = (value + 1) * bits - 1
-    # The state lies in the word of its last bit and the one before, which for the first is the last.
+    # A state lies in the word of its last bit and the one before, around the circle.
     pair = (words[..., last_bit // 32 - 1] & 0xFFFF) << 32 | words[..., last_bit // 32]
     values = exl3_codebook(codebook).to(device).float()[pair >> 31 - last_bit % 32 & 0xFFFF]
     t, j = value // 8, value % 8

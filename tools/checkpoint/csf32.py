@@ -12,7 +12,7 @@ def _base(row: NDArray[np.uint8]) -> int:
     return int(covered[: _LARGEST_BASE + 1].argmax())
 
 
-def pack_csf32(scales: NDArray[np.uint8]) -> list[NDArray[np.unsignedinteger]]:
+def pack_csf32(scales: NDArray[np.uint8]) -> list[NDArray[np.integer]]:
     """bases, codes, page_bases, offsets and exceptions, for rows in multiples of 32."""
     rows, columns = scales.shape
     bases = np.array([_base(row) for row in scales], np.uint8)

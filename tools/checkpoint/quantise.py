@@ -51,10 +51,12 @@ def _nearest_e2m1(values: Tensor) -> Tensor:
     return ((values / spacing).round() * spacing).clamp(-E2M1_MAX, E2M1_MAX)
 
 
-def round_to_nvfp4(matrix: Tensor) -> Nvfp4:
+def round_to_nvfp4(matrix: Tensor, fixed_scale: float | None = None) -> Nvfp4:
     groups = matrix.float().unflatten(-1, (-1, NVFP4_GROUP))
     ideal = groups.abs().amax(dim=-1, keepdim=True) / E2M1_MAX
     global_scale = (ideal.amax(dim=(-3, -2), keepdim=True) / E4M3_MAX).clamp_min(_SMALLEST_SCALE)
+    if fixed_scale:
+        global_scale = torch.full_like(global_scale, fixed_scale)
     group_scales = (ideal / global_scale).clamp_max(E4M3_MAX).to(torch.float8_e4m3fn)
     scales = (group_scales.float() * global_scale).clamp_min(_SMALLEST_SCALE)
     return Nvfp4(_nearest_e2m1(groups / scales), group_scales, global_scale)
@@ -67,9 +69,11 @@ def _e2m1_codes(values: Tensor) -> Tensor:
     return rank.to(torch.uint8) | (values.signbit().to(torch.uint8) << 3)
 
 
-def quantise_nvfp4(module: str, matrix: Tensor) -> dict[str, Tensor]:
+def quantise_nvfp4(
+    module: str, matrix: Tensor, fixed_scale: float | None = None
+) -> dict[str, Tensor]:
     """The tensors of one linear for 16-bit activations, so without an `input_scale`."""
-    rounded = round_to_nvfp4(matrix)
+    rounded = round_to_nvfp4(matrix, fixed_scale)
     codes = _e2m1_codes(rounded.values.flatten(-2))
     return {
         f"{module}.weight": codes[:, 0::2] | (codes[:, 1::2] << 4),
