@@ -191,6 +191,7 @@ def test_workers_serve_after_a_visit_and_keep_their_weights_through_one(install,
     key = tmp_path / "key"
     subprocess.run([install / "bin/lockstep", "keygen", key], check=True)
     flags = {"context": 256, "chunk": 16, "parallel": 1, "key": key, "tp": 1}
+    assert doctor(install, env={"LOCKSTEP_KEY": str(key)}, device="cpu").returncode == 0
     with Visit(install, **flags) as visit, remote_worker(install, visit.endpoint, key=key):
         assert visit.report()["failures"] == 0
         with Server(install, listen=visit.endpoint, **flags) as server:

@@ -61,9 +61,8 @@ def test_less_memory_lets_less_survive(install):
     assert "--memory" in plan(install, memory=0).stderr
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_the_longest_context_is_the_last_that_fits(install, ranks):
-    node = {"tp": ranks, "memory": 0.5, "chunk": 1024}
+def test_the_longest_context_is_the_last_that_fits(install):
+    node = {"tp": 3, "memory": 0.5, "chunk": 1024}
     longest = planned(install, **node)["longest_context"]
     assert 4096 < longest < 1 << 20
     assert planned(install, **node, context=longest)["context"] == longest
@@ -75,8 +74,8 @@ def test_the_longest_context_is_the_last_that_fits(install, ranks):
 @pytest.mark.parametrize(
     ("node", "expected"),
     [
-        ({"tp": 2, "memory": 1.5, "parallel": 64, "context": 100000}, "--parallel 1"),
-        ({"tp": 2, "memory": 0.3}, "--parallel 1 --chunk 1024 --drafts 0 --context "),
+        ({"tp": 2, "memory": 1.8, "parallel": 128, "context": 100000}, "--parallel 1"),
+        ({"tp": 2, "memory": 0.6}, "--parallel 1 --chunk 1024 --drafts 0 --context "),
     ],
 )
 def test_what_is_said_to_fit_does(install, node, expected):

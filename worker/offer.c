@@ -12,7 +12,10 @@ static struct offer host_costs(const struct engine *engine) {
         return (struct offer){0};
     /* Between CPUs, the parts of two gathers may be on their way at once. */
     size_t frames = engine->device->kind == DEVICE_CPU ? 2 * engine->scratch.gather_capacity : 0;
-    return (struct offer){.scratch_bytes = LOADER_HOST_BYTES + frames,
+    /* The loader's threads take up to as much again as its buffers, to convert what they read. */
+    size_t loading = (size_t)2 * LOADER_HOST_BYTES;
+    return (struct offer){.scratch_bytes =
+                              step_builder_host_bytes(&engine->builder) + frames + loading,
                           .page_bytes = sizeof *engine->store.tokens};
 }
 

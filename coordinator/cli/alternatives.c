@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "coordinator/cli/settings.h"
 
@@ -66,23 +67,31 @@ static bool consider_with_any_context(const struct search *search, struct engine
     return consider_change(search, &changed) > 0;
 }
 
-/* Each of them, and all together if none is enough for a model that does not fit. */
-static void consider_savings(const struct search *search, bool has_shorter) {
+static bool fits_one_token(const struct search *search, struct engine_config changed) {
+    struct group_config group;
+    int32_t context;
+    changed.context = 1;
+    return !failed(engine_group_config(search->model, &changed, &group)) &&
+           !failed(forecast_context(search->forecaster, &group.membership, &context)) &&
+           context > 0;
+}
+
+/* Each of them, and all together if nothing else makes the model fit. */
+static void consider_savings(const struct search *search, bool fits) {
     const struct engine_config *asked = search->asked;
-    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked}, all = *asked;
-    all.slots = savings[0].slots = 1;
-    all.chunk = savings[1].chunk = asked->chunk < SMALL_CHUNK ? asked->chunk : SMALL_CHUNK;
-    all.drafts = savings[2].drafts = 0;
+    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked}, lossless = *asked;
+    lossless.slots = savings[0].slots = 1;
+    lossless.chunk = savings[1].chunk = MIN(asked->chunk, SMALL_CHUNK);
+    lossless.drafts = savings[2].drafts = 0;
+    struct engine_config all = lossless;
     savings[3].dense = asked->dense == DENSE_STORED ? DENSE_FP8 : asked->dense;
-    savings[4].dense = DENSE_NVFP4;
-    bool helped = false;
-    for (size_t i = 0; i < sizeof savings / sizeof *savings; i++)
-        helped |= consider_change(search, &savings[i]) > 0;
-    if (helped || search->context > 0 || has_shorter || consider_with_any_context(search, all))
+    all.dense = savings[4].dense = DENSE_NVFP4;
+    if (!fits && !fits_one_token(search, all))
         return;
-    /* It alone changes an answer, so it is the last resort. */
-    all.dense = DENSE_NVFP4;
-    consider_with_any_context(search, all);
+    for (size_t i = 0; i < sizeof savings / sizeof *savings; i++)
+        fits |= consider_change(search, &savings[i]) > 0;
+    if (!fits && !consider_with_any_context(search, lossless))
+        consider_with_any_context(search, all);
 }
 
 void find_alternatives(struct forecaster *forecaster, const struct model *model,
@@ -96,5 +105,5 @@ void find_alternatives(struct forecaster *forecaster, const struct model *model,
     int32_t wanted = forecaster->config.membership.assignment.context;
     while (++wider.ranks <= MAX_RANKS && consider_change(&search, &wider) < wanted)
         continue;
-    consider_savings(&search, has_shorter);
+    consider_savings(&search, context > 0 || has_shorter);
 }

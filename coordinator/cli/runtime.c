@@ -39,6 +39,8 @@ struct status runtime_open_bare(const struct settings *settings, struct runtime 
     runtime->engine_config.worker_program = runtime->worker_program;
     /* If a parent left this ignored, workers' exit codes would be lost. */
     signal(SIGCHLD, SIG_DFL);
+    /* Local workers would take it up, but their channel has no key. */
+    unsetenv("LOCKSTEP_KEY");
     char demo[PATH_MAX];
     TRY(installed_path("../share/lockstep/demo", demo));
     TRY(installed_path("lockstep-worker", runtime->worker_program));

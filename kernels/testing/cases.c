@@ -44,12 +44,11 @@ static struct status attempt(const struct kernel_case *test, struct rig *rig) {
 struct status run_kernel_case(const struct kernel_case *test, const struct device *device,
                               bool thorough) {
     struct rig cpu = {.reference = &cpu};
-    struct rig gpu = {*device, *device, &cpu, .thorough = thorough};
-    struct rig *rig = device->kind == DEVICE_CUDA ? &gpu : &cpu;
+    struct rig own = {*device, *device, &cpu, .thorough = thorough && device->kind == DEVICE_CUDA};
     device_open_cpu(&cpu.device);
-    reseed(rig, 0);
-    struct status status = attempt(test, rig);
-    release_all(&gpu);
+    reseed(&own, 0);
+    struct status status = attempt(test, &own);
+    release_all(&own);
     release_all(&cpu);
     cpu.device.ops->close(&cpu.device);
     return status;

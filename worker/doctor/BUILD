@@ -14,3 +14,13 @@ cc_library(
         "//worker/transport",
     ],
 )
+
+cc_test(
+    name = "checks_test",
+    size = "small",
+    srcs = ["checks_test.c"],
+    deps = [
+        ":doctor",
+        "//proto:testing",
+    ],
+)

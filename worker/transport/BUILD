@@ -8,7 +8,6 @@ cc_library(
         "gather_race.h",
         "kinds.h",
         "local_address.c",
-        "local_address.h",
         "nccl_log.c",
         "nccl_settings.c",
         "transport.c",
@@ -16,6 +15,7 @@ cc_library(
     ] + if_cuda(["nccl_transport.c"]),
     hdrs = [
         "fabric.h",
+        "local_address.h",
         "nccl_log.h",
         "nccl_settings.h",
         "transport.h",
@@ -28,4 +28,14 @@ cc_library(
     local_defines = if_cuda(["LOCKSTEP_CUDA"]),
     visibility = ["//worker:__subpackages__"],
     deps = ["//kernels"] + if_cuda(["@cuda//:runtime"]),
+)
+
+cc_test(
+    name = "nccl_settings_test",
+    size = "small",
+    srcs = ["nccl_settings_test.c"],
+    deps = [
+        ":transport",
+        "//proto:testing",
+    ],
 )
