@@ -7,7 +7,7 @@ enum { CONTEXT = 1 << 20 };
 /* 100 us, and 1 us for every 8 pools. */
 static struct ready timed(float exchange_us) {
     struct split_timing timing = {512, 8704, 164, 1188, exchange_us};
-    return (struct ready){timing, timing};
+    return (struct ready){.rows = timing, .pools = timing};
 }
 
 static int32_t threshold(enum index_split split, int32_t ranks, float exchange_us) {
