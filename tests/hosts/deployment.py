@@ -122,7 +122,7 @@ def test_two_hosts_answer_as_one_rank_does(site, expected):
         assert copies.stdout.decode().split() == ([] if host is site.laptop else [KEY])
 
 
-def test_a_second_run_restarts_nothing(site):
+def test_another_run_restarts_only_what_has_changed(site):
     def pids():
         return [show(spark, unit, "MainPID") for spark in site.sparks[:2] for unit in UNITS]
 
@@ -131,6 +131,9 @@ def test_a_second_run_restarts_nothing(site):
     site.must_deploy("spark1 spark2", settings="")
     site.sparks[1].run("/opt/lockstep/bin/lockstep-install worker")
     assert pids() == before
+    site.sparks[1].run(f"echo NCCL_DEBUG=WARN >>{SETTINGS}")
+    site.must_deploy("spark1 spark2", settings="")
+    assert [now == then for now, then in zip(pids(), before, strict=True)] == [1, 1, 0, 1]
 
 
 def test_an_upgrade_keeps_the_settings_the_key_and_the_users_files(site, expected):
