@@ -3,32 +3,54 @@
 
 namespace {
 
-using narrow_tiling = exl3_tiling<1, 1, 4, 5, 4>;
-using window_tiling = exl3_tiling<1, 4, 1, 3, 2>;
-using wide_tiling = exl3_tiling<4, 9, 1, 2, 1>;
+/* Two of either small tiling fit a GB10's multiprocessor. */
+using narrow_tiling = exl3_tiling<8, 1, 1, 4, 5, 4>;
+using window_tiling = exl3_tiling<8, 1, 4, 1, 3, 2>;
+using wide_tiling = exl3_tiling<16, 2, 9, 1, 2, 1>;
 
+static_assert(sizeof(narrow_tiling::shared) <= 48 * 1024 &&
+              sizeof(window_tiling::shared) <= 48 * 1024);
 static_assert(narrow_tiling::ROWS == NARROW_TILE_ROWS && wide_tiling::ROWS == WIDE_TILE_ROWS);
+
+__device__ bool is_used(const exl3_job &job, int tile) {
+    return tile < job.tile_count && (!job.tiles || job.tiles[tile / job.columns].count > 0);
+}
 
 /* From the call's first row. */
 __device__ expert_tile tile_rows(const exl3_job &job, int index, int height) {
     if (!job.tiles)
         return {0, index * height, min(height, job.rows - index * height)};
-    await_inputs();
     expert_tile whole = job.tiles[index];
     int first = max(whole.first - job.first_row, 0);
     return {whole.expert, first, min(whole.first + whole.count - job.first_row, job.rows) - first};
 }
 
+/* If a last wave of wide tiles would leave half of the GPU idle, two blocks share each tile's
+ * outputs. */
 template <class Tiling>
 __global__
-__launch_bounds__(THREADS, Tiling::RESIDENT) void exl3_tiles(const __grid_constant__ exl3_job job) {
-    expert_tile rows = tile_rows(job, blockIdx.x / job.columns, Tiling::ROWS);
-    int column = blockIdx.x % job.columns, p = 0;
+__launch_bounds__(Tiling::THREADS,
+                  Tiling::RESIDENT) void exl3_tiles(const __grid_constant__ exl3_job job) {
+    if (job.tiles)
+        await_inputs();
+    int tile = blockIdx.x, place = tile % job.wave_tiles;
+    slice outputs = {0, Tiling::OUTPUTS};
+    if (Tiling::RUNS > 1 && !is_used(job, tile - place + job.wave_tiles / 2)) {
+        tile += place / 2 - place;
+        outputs = {place % 2 * Tiling::OUTPUTS / 2, Tiling::OUTPUTS / 2};
+    }
+    if (tile >= job.tile_count)
+        return await_inputs();
+    int column = tile % job.columns, p = 0;
     while (p + 1 < job.part_count && job.parts[p + 1].first_column <= column)
         p++;
     const exl3_part &part = job.parts[p];
-    if (rows.count > 0)
-        exl3_tile<Tiling>(job, part, (column - part.first_column) * Tiling::OUTPUTS, rows).run();
+    outputs.first += (column - part.first_column) * Tiling::OUTPUTS;
+    outputs.count = min(outputs.count, part.outputs - outputs.first);
+    expert_tile rows = tile_rows(job, tile / job.columns, Tiling::ROWS);
+    if (rows.count <= 0 || outputs.count <= 0)
+        return await_inputs();
+    exl3_tile<Tiling>(job, part, outputs, rows).run();
 }
 
 exl3_part describe(const product &p) {
@@ -78,8 +100,21 @@ float cycles(const device *gpu, exl3_job job, const linear_args &args) {
 
 template <class Tiling>
 void launch_as(device *gpu, exl3_job &job, const linear_args &args) {
-    int tiles = lay_out<Tiling>(job, args);
-    launch(gpu, exl3_tiles<Tiling>, tiles, THREADS, job, sizeof(typename Tiling::shared));
+    job.tile_count = lay_out<Tiling>(job, args);
+    job.wave_tiles = gpu->multiprocessors;
+    launch(gpu, exl3_tiles<Tiling>, round_up(job.tile_count, Tiling::RUNS > 1 ? job.wave_tiles : 1),
+           Tiling::THREADS, job, sizeof(typename Tiling::shared));
+}
+
+void launch_fastest(device *gpu, exl3_job &job, const linear_args &args) {
+    float narrow = cycles<narrow_tiling>(gpu, job, args),
+          window = cycles<window_tiling>(gpu, job, args);
+    if (cycles<wide_tiling>(gpu, job, args) < fminf(narrow, window))
+        launch_as<wide_tiling>(gpu, job, args);
+    else if (window < narrow)
+        launch_as<window_tiling>(gpu, job, args);
+    else
+        launch_as<narrow_tiling>(gpu, job, args);
 }
 
 } // namespace
@@ -100,9 +135,8 @@ void exl3_linear_cuda(device *gpu, const linear_args *args) {
         return;
     if ((job.tiles ? args->tile_rows : job.rows) <= NARROW_TILE_ROWS)
         launch_as<narrow_tiling>(gpu, job, *args);
-    else if (job.tiles ||
-             cycles<wide_tiling>(gpu, job, *args) < cycles<window_tiling>(gpu, job, *args))
+    else if (job.tiles)
         launch_as<wide_tiling>(gpu, job, *args);
     else
-        launch_as<window_tiling>(gpu, job, *args);
+        launch_fastest(gpu, job, *args);
 }

@@ -1,6 +1,6 @@
 /* One thread block's share of an EXL3 product: some runs of outputs for some rows.
  *
- * Each of eight warps fetches and decodes strips of its own. All of them rotate the rows, a span of
+ * Each warp fetches and decodes strips of its own. All of them rotate the rows, a span of
  * inputs ahead, in shared memory; so nothing rotated is ever written to device memory. A gated
  * matrix takes two passes, between which the output holds silu(gate).
  *
@@ -15,8 +15,7 @@
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/exl3/rotation.cuh"
 #include "kernels/exl3/trellis.cuh"
-
-constexpr int WARPS = RUN_TILES, THREADS = WARPS * WARP, ROTATORS = THREADS / RUN_LANES;
+#include "proto/slice.h"
 
 struct exl3_part {
     const exl3_member *members;
@@ -34,24 +33,26 @@ struct exl3_part {
 struct exl3_job {
     exl3_part parts[MAX_PRODUCTS];
     int part_count, columns, first_row, rows, picks_per_input;
+    int tile_count, wave_tiles; /* a wave is a tile for each multiprocessor */
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
 };
 
-/* A tile has RUNS runs of outputs, which is also a warp's number of strips, and up to 8 * OCTETS
- * rows. A span is SPAN_RUNS runs of inputs, and a warp's ring holds DEPTH blocks. */
-template <int RUNS_, int OCTETS_, int SPAN_RUNS_, int DEPTH_, int RESIDENT_>
+/* Each of WARPS warps multiplies STRIPS strips by up to 8 * OCTETS rows. A span is SPAN_RUNS runs
+ * of inputs, and a warp's ring holds DEPTH blocks. */
+template <int WARPS_, int STRIPS_, int OCTETS_, int SPAN_RUNS_, int DEPTH_, int RESIDENT_>
 struct exl3_tiling {
-    static constexpr int RUNS = RUNS_, OCTETS = OCTETS_, SPAN_RUNS = SPAN_RUNS_, DEPTH = DEPTH_,
-                         RESIDENT = RESIDENT_;
+    static constexpr int WARPS = WARPS_, STRIPS = STRIPS_, OCTETS = OCTETS_, SPAN_RUNS = SPAN_RUNS_,
+                         DEPTH = DEPTH_, RESIDENT = RESIDENT_;
+    static constexpr int THREADS = WARPS * WARP, RUNS = WARPS * STRIPS / RUN_TILES;
     static constexpr int OUTPUTS = RUNS * EXL3_RUN, ROWS = 8 * OCTETS, SPAN = SPAN_RUNS * EXL3_RUN;
     static constexpr int TURN_OCTETS = RUNS == 1 ? OCTETS : 3; /* whose sums fit at once */
 
     struct shared {
         union {
             struct {
-                uint4 codes[WARPS][DEPTH][RUNS * EXL3_MAX_BITS * WARP / 4];
+                uint4 codes[WARPS][DEPTH][STRIPS * EXL3_MAX_BITS * WARP / 4];
                 /* Once rotated, a row is [block][pair][tile]; odd rows swap their pairs, so that
                  * two rows are read without a bank conflict. */
                 uint4 inputs[2][SPAN_RUNS][ROWS][RUN_LANES];
@@ -64,14 +65,16 @@ struct exl3_tiling {
 
 template <class Tiling>
 class exl3_tile {
-    static constexpr int RUNS = Tiling::RUNS, OCTETS = Tiling::OCTETS, DEPTH = Tiling::DEPTH;
+    static constexpr int STRIPS = Tiling::STRIPS, RUNS = Tiling::RUNS, OCTETS = Tiling::OCTETS,
+                         DEPTH = Tiling::DEPTH;
     static constexpr int SPAN_BLOCKS = Tiling::SPAN / BLOCK_INPUTS;
+    static constexpr int ROTATORS = Tiling::THREADS / RUN_LANES;
     static constexpr int ROWS_AT_ONCE = ROTATORS / Tiling::SPAN_RUNS;
 
   public:
-    __device__ exl3_tile(const exl3_job &job, const exl3_part &part, int first_output,
+    __device__ exl3_tile(const exl3_job &job, const exl3_part &part, slice outputs,
                          expert_tile rows)
-        : job(job), part(part), first_output(first_output), rows(rows) {
+        : job(job), part(part), outputs(outputs), rows(rows) {
     }
 
     __device__ void run() {
@@ -92,25 +95,25 @@ class exl3_tile {
   private:
     const exl3_job &job;
     const exl3_part &part;
-    const int first_output;
+    const slice outputs;
     const expert_tile rows;
     typename Tiling::shared &shared = shared_as<typename Tiling::shared>();
     const int warp = uniform_warp_index();
     const int rotator = threadIdx.x / RUN_LANES, piece = threadIdx.x % RUN_LANES;
-    const bool has_strips = first_output + warp * RUNS * EXL3_TILE < part.outputs;
+    const bool has_strips = warp * STRIPS * EXL3_TILE < outputs.count;
     const uint16_t *suh;
     const uint4 *codes; /* this lane's, in the next block to fetch */
     int blocks_to_fetch;
     uint4 span_suh;
-    float sums[RUNS][OCTETS][4];
+    float sums[STRIPS][OCTETS][4];
 
     /* Every call commits a group of copies. */
     __device__ void fetch_codes(int bits, int slot) {
         int pieces = bits * WARP / 4;
 #pragma unroll
-        for (int i = 0; i < RUNS * EXL3_MAX_BITS * WARP / 4; i += WARP)
-            if (i < RUNS * pieces)
-                copy_async_if(blocks_to_fetch > 0 && i + lane_index() < RUNS * pieces,
+        for (int i = 0; i < STRIPS * EXL3_MAX_BITS * WARP / 4; i += WARP)
+            if (i < STRIPS * pieces)
+                copy_async_if(blocks_to_fetch > 0 && i + lane_index() < STRIPS * pieces,
                               &shared.codes[warp][slot][i + lane_index()], codes + i);
         commit_copies();
         codes += RUN_TILES * pieces;
@@ -150,10 +153,10 @@ class exl3_tile {
 
     /* A dense matrix's first blocks are fetched while the kernel before is still running. */
     __device__ void start(const exl3_member &member) {
-        int strip = warp * RUNS;
+        int strip = warp * STRIPS;
         codes = reinterpret_cast<const uint4 *>(
                     part.trellises + trellis_bytes(member.bits_before, part.outputs, part.inputs) +
-                    trellis_bytes(member.bits, first_output + strip / RUN_TILES * EXL3_RUN,
+                    trellis_bytes(member.bits, outputs.first + strip / RUN_TILES * EXL3_RUN,
                                   part.inputs) +
                     trellis_bytes(member.bits, strip % RUN_TILES * EXL3_TILE, BLOCK_INPUTS)) +
                 lane_index();
@@ -164,7 +167,7 @@ class exl3_tile {
         await_inputs();
         if (int(threadIdx.x) < rows.count) {
             int row = rows.first + threadIdx.x;
-            int group = part.group_outputs ? first_output / part.group_outputs : 0;
+            int group = part.group_outputs ? outputs.first / part.group_outputs : 0;
             size_t source = job.row_map ? job.row_map[row] / job.picks_per_input : row;
             shared.sources[threadIdx.x] =
                 part.input + source * part.input_stride + group * part.inputs;
@@ -175,7 +178,7 @@ class exl3_tile {
         commit_copies();
         await_copies<0>();
 #pragma unroll
-        for (int i = 0; i < RUNS * OCTETS * 4; i++)
+        for (int i = 0; i < STRIPS * OCTETS * 4; i++)
             sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
     }
 
@@ -187,9 +190,9 @@ class exl3_tile {
         for (int pair = 0; pair < 2; pair++) {
             const uint4 *mine =
                 inputs + lane_g() * RUN_LANES + (pair ^ lane_g() % 2) * 4 + lane_t();
-            uint4 a[RUNS][2], next = *mine;
+            uint4 a[STRIPS][2], next = *mine;
 #pragma unroll
-            for (int s = 0; s < RUNS; s++) {
+            for (int s = 0; s < STRIPS; s++) {
                 lane_codes<BITS> strip(words + s * lane_codes<BITS>::STRIP_WORDS);
                 a[s][0] = strip.operand(codebook, pair, 0);
                 a[s][1] = strip.operand(codebook, pair, 1);
@@ -202,10 +205,10 @@ class exl3_tile {
                 if (o + 1 < OCTETS)
                     next = mine[8 * (o + 1) * RUN_LANES];
 #pragma unroll
-                for (int s = 0; s < RUNS; s++)
+                for (int s = 0; s < STRIPS; s++)
                     mma_halves(sums[s][o], a[s][0], b.x, b.y);
 #pragma unroll
-                for (int s = 0; s < RUNS; s++)
+                for (int s = 0; s < STRIPS; s++)
                     mma_halves(sums[s][o], a[s][1], b.z, b.w);
             }
         }
@@ -269,8 +272,8 @@ class exl3_tile {
 
     __device__ void finish(const exl3_member &member, int half) {
         constexpr int TURN_OCTETS = Tiling::TURN_OCTETS, TURN_ROWS = 8 * TURN_OCTETS;
-        int column = rotator % RUNS * EXL3_RUN + 8 * piece, output = first_output + column;
-        bool real = output < part.outputs;
+        int column = rotator % RUNS * EXL3_RUN + 8 * piece, output = outputs.first + column;
+        bool real = column < outputs.count;
         octet scales = unpack_halves(real ? load16(suh + part.inputs + output) : uint4{});
 #pragma unroll
         for (int i = 0; i < 8; i++)
@@ -281,10 +284,10 @@ class exl3_tile {
                 break;
             __syncthreads();
 #pragma unroll
-            for (int i = 0; i < RUNS * TURN_OCTETS * 4; i++) {
+            for (int i = 0; i < STRIPS * TURN_OCTETS * 4; i++) {
                 int s = i / 4 / TURN_OCTETS, o = i / 4 % TURN_OCTETS;
                 shared.sums[8 * o + 2 * lane_t() + i % 2]
-                           [(warp * RUNS + s) * EXL3_TILE + i / 2 % 2 * 8 + lane_g()] =
+                           [(warp * STRIPS + s) * EXL3_TILE + i / 2 % 2 * 8 + lane_g()] =
                     sums[s][first / 8 + o][i % 4];
             }
             __syncthreads();
