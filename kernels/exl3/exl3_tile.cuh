@@ -1,8 +1,8 @@
 /* One thread block's share of an EXL3 product: some runs of outputs for some rows.
  *
- * Each warp fetches and decodes strips of its own. All of them rotate the rows, a span of
- * inputs ahead, in shared memory; so nothing rotated is ever written to device memory. A gated
- * matrix takes two passes, between which the output holds silu(gate).
+ * Each warp fetches and decodes strips of its own. All of them fetch the rows a span of inputs
+ * ahead and rotate them in shared memory, so nothing rotated is ever written to device memory. A
+ * gated matrix takes two passes, between which the output holds silu(gate).
  *
  * The order of an output's sum is the same in every tiling. The input is scaled and rotated in
  * float32 and rounded to float16; the steps of trellis.cuh are one chain from zero, blocks

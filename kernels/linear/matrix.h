@@ -60,10 +60,10 @@ C_LINKAGE void matrix_decode(const struct matrix_rows *source, float *weights);
 struct matrix {
     enum matrix_format format;
     int32_t count, outputs;
-    int32_t inputs; /* a multiple of 128 */
-    bool gated;
-    void *data;         /* matrix_bytes() of zeroed memory, then filled by matrix_store */
+    int32_t inputs;     /* a multiple of 128 */
     int32_t total_bits; /* EXL3: the sum of the members' `bits` */
+    bool gated;
+    void *data; /* matrix_bytes() of zeroed memory, then filled by matrix_store */
 };
 
 PORTABLE int32_t matrix_halves(const struct matrix *matrix) {
