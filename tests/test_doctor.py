@@ -11,7 +11,13 @@ import pytest
 
 from tests.support import wire
 from tests.support.completions import generate
-from tests.support.scripted import control_endpoint, remote_worker
+from tests.support.scripted import (
+    ScriptedWorker,
+    control_endpoint,
+    fitting_hello,
+    remote_worker,
+    result,
+)
 from tests.support.server import REQUEST_SECONDS, Server, clean_environment, flag_words
 
 SMALL = {"context": 256, "chunk": 16, "parallel": 1, "kernels": "none"}
@@ -207,6 +213,15 @@ def test_serve_logs_why_a_remote_worker_cannot_start(install, tmp_path):
         with remote_worker(install, control_endpoint(server), model=tmp_path) as worker:
             assert worker.wait(REQUEST_SECONDS) == 1
         server.wait_for_log(f"refused a worker .* cannot start: .*{tmp_path}")
+
+
+def test_serve_warns_of_a_rank_that_fell_back_to_tcp(install):
+    with Server(install, wait=False, listen="tcp://127.0.0.1:0", drafts=0) as server:
+        endpoint = control_endpoint(server)
+        worker = ScriptedWorker(endpoint, fitting_hello(endpoint), result)
+        worker.ready = {"fell_back": True}
+        with worker:
+            server.wait_for_log(r"WARNING: rank 0 \(scripted\) gathers over TCP")
 
 
 def write_port(root, name, address=None, state="4: ACTIVE", rate=200, mtu=9000, verbs=True):

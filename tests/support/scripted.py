@@ -71,6 +71,7 @@ class ScriptedWorker:
         self.plans: list[Message] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
         self.loads = True  # or else it never says that it is ready
+        self.ready: Message = {}
         self._lengths: dict[int, int] = {}
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -107,7 +108,7 @@ class ScriptedWorker:
                     offer = self._offer(message["assign"]) if callable(self._offer) else self._offer
                     epoch, reply = message["epoch"], {"offer": offer}
                 elif "start" in message and self.loads:
-                    reply = {"ready": {}}
+                    reply = {"ready": self.ready}
                 elif "release" in message:
                     epoch, owed, beat_at = 0, [], 0.0
                 elif "plan" in message:

@@ -93,6 +93,7 @@ TEST(a_triangle_needs_a_recent_nccl) {
     setenv("NCCL_IB_GID_INDEX", "3", 1);
     check_nccl_site(&REPORTER, &site);
     assert_heard("warn nccl: this node has two cables");
+    assert_heard("warn settings: the coordinator is reached by loopback");
     assert_heard("warn settings: NCCL_IB_GID_INDEX");
 }
 

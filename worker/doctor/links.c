@@ -111,6 +111,10 @@ void check_nccl_site(const struct reporter *reporter, const struct nccl_site *si
          setting < settings.items + settings.count; setting++)
         report(reporter, GRADE_OK, "settings", "%s=%s (%s)", setting->name, setting->value,
                setting->is_users ? "given" : "derived");
+    if (site->interface[0] == '\0' && !nccl_variable("NCCL_SOCKET_IFNAME"))
+        report(reporter, GRADE_WARNING, "settings",
+               "the coordinator is reached by loopback, so NCCL must guess its interface; give "
+               "--coordinator the address that the other nodes use");
     if (nccl_variable("NCCL_IB_GID_INDEX"))
         report(reporter, GRADE_WARNING, "settings",
                "NCCL_IB_GID_INDEX is set, but an address's index can change when a link comes up; "

@@ -3,7 +3,7 @@
 
 #include "worker/doctor/checks.h"
 
-enum { OLDEST_TRIED_NCCL = 22809 };
+enum { OLDEST_TRIED_NCCL = 22803 };
 
 static void check_driver(const struct reporter *reporter, const char *root) {
     char release[64];
@@ -30,7 +30,7 @@ static void check_nccl(const struct reporter *reporter, int32_t ranks) {
     snprintf(version, sizeof version, "%d.%d.%d", code / 10000, code / 100 % 100, code % 100);
     if (code < OLDEST_TRIED_NCCL)
         report(reporter, GRADE_WARNING, "nccl",
-               "%s is older than any that Lockstep has run with; install 2.28.9 or later", version);
+               "%s is older than any that Lockstep has run with; install 2.28.3 or later", version);
     else
         report(reporter, GRADE_OK, "nccl", "%s", version);
     report_fact(reporter, "nccl", "NCCL", "%s", version);
