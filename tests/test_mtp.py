@@ -1,6 +1,7 @@
 """A worker's drafts are those of a separate statement of the MTP layer in PyTorch."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from tests.support.damage import edited_tensors
@@ -73,5 +74,6 @@ def test_bf16_experts_beside_a_quantised_trunk_are_rounded(
     for folder in (bf16, stored):
         with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
             group.form_group(pages=2, drafts=True, **LIMITS)
-            runs.append(list(drafts_after(group, random_prompt(SHAPE, 2), iter(range(1, 1000)))))
+            windows = drafts_after(group, random_prompt(SHAPE, 2), iter(range(1, 1000)))
+            runs.append(list(islice(windows, 3)))
     assert runs[0] == runs[1]

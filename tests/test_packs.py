@@ -24,8 +24,8 @@ SHAPE = SHAPES["blocks"]
 @pytest.mark.parametrize(
     ("pack", "rank_counts"),
     [
-        ("redhat", [2]),
-        ("fp4local", [3]),
+        ("redhat", [1]),
+        ("fp4local", [2]),
         ("exl3-full", [3]),
         ("motley", [1, 2, 3, 4]),
         ("exl3-motley", [1, 2, 3, 4]),

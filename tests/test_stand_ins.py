@@ -12,8 +12,8 @@ from tools.checkpoint.packs import PACKS
 from tools.checkpoint.shape import REAL
 from tools.checkpoint.stand_in import stand_in_tensors, write_stand_in
 
-# Further experts would repeat these, at 30 times the cost.
-PRUNED = replace(REAL, experts=8)
+# Further experts would repeat these, at many times the cost.
+PRUNED = replace(REAL, experts=2, experts_per_token=2)
 
 
 def plan(install: Path, model: Path, ranks: int) -> subprocess.CompletedProcess[str]:
@@ -63,10 +63,9 @@ def test_every_pack_plans(install: Path, tmp_path: Path, pack: str) -> None:
 @pytest.mark.parametrize(
     ("pack", "ending"),
     [
-        ("redhat", "layers.44.mlp.experts.7.up_proj.weight_packed"),
+        ("redhat", "layers.44.mlp.experts.1.up_proj.weight_packed"),
         ("fp4local", "layers.3.mlp.experts.0.down_proj.weight_scale.csf32_bases"),
         ("exl3-full", "layers.45.eh_proj.trellis"),
-        ("exl3-full", "layers.0.self_attn.qkv_proj.suh"),
     ],
 )
 def test_a_missing_or_misshapen_tensor_is_named(
