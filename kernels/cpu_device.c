@@ -74,6 +74,7 @@ static const struct device_ops CPU_OPS = {
     .matrix_store = matrix_store_cpu,
     .merge = merge_cpu,
     .norm = norm_cpu,
+    .prefetch = prefetch_cpu,
     .route = route_cpu,
     .sample = sample_cpu,
     .scores = scores_cpu,

@@ -15,6 +15,7 @@
 #include "kernels/linear/linear.h"
 #include "kernels/lookup/lookup.h"
 #include "kernels/norm/norm.h"
+#include "kernels/prefetch/prefetch.h"
 #include "kernels/route/route.h"
 #include "kernels/sample/sample.h"
 #include "kernels/scores/scores.h"
@@ -72,6 +73,7 @@ struct device_ops {
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
     void (*merge)(struct device *, const struct merge_args *);
     void (*norm)(struct device *, const struct norm_args *);
+    void (*prefetch)(struct device *, const struct prefetch_args *);
     void (*route)(struct device *, const struct route_args *);
     void (*sample)(struct device *, const struct sample_args *);
     void (*scores)(struct device *, const struct scores_args *);
@@ -91,7 +93,10 @@ struct device {
     int32_t shared_bytes;           /* of a multiprocessor */
     void *stream, *other_stream;    /* they trade places during an aside */
     void *fork, *joins[MAX_ASIDES]; /* events */
+    void *prefetch_stream;
+    float bytes_a_cycle; /* that memory can deliver, for each of a multiprocessor's */
     int32_t open_asides;
+    bool recording, prefetching; /* a graph; in a stream that has yet to be joined */
     int first_error;
 };
 

@@ -21,11 +21,20 @@ struct epoch {
     int64_t reported_ms;
 };
 
+static void enter_gathers(struct transport *watched, int32_t gathers) {
+    struct epoch *epoch = (struct epoch *)watched;
+    for (int32_t i = 0; i < gathers; i++) {
+        faults_meet(&epoch->faults, PHASE_GATHER);
+        control_count_gather(epoch->worker->control);
+    }
+}
+
 static struct status watch_gather(struct transport *watched, void *buffer, size_t stride_bytes,
                                   const size_t *part_bytes) {
     struct epoch *epoch = (struct epoch *)watched;
-    faults_meet(&epoch->faults, PHASE_GATHER);
-    control_count_gather(epoch->worker->control);
+    if (epoch->worker->device.recording)
+        return epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes);
+    enter_gathers(watched, 1);
     TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes));
     for (int32_t rank = 0; rank < watched->ranks; rank++)
         if (rank != watched->rank && part_bytes[rank] > 0)
@@ -60,13 +69,17 @@ static struct status expect(struct epoch *epoch, enum message_kind kind, struct 
 
 static struct status make_offer(struct epoch *epoch, const struct message *assign) {
     struct worker *worker = epoch->worker;
-    quantising_source_open(&epoch->source, worker->source, assign->assignment.dense);
+    struct assignment assignment = assign->assignment;
+    if (worker->stand_in)
+        epoch->transport = worker->stand_in(&assignment);
+    quantising_source_open(&epoch->source, worker->source, assignment.dense);
     TRY(engine_create(&epoch->engine, &worker->device, &epoch->source.source, &worker->shape,
-                      &assign->assignment));
-    struct transport_settings settings = {&worker->device, &assign->assignment,
+                      &assignment));
+    struct transport_settings settings = {&worker->device, &assignment,
                                           control_epoch_over(worker->control), assign->epoch,
                                           worker->coordinator};
-    TRY(transport_open(&settings, &epoch->transport));
+    if (!epoch->transport)
+        TRY(transport_open(&settings, &epoch->transport));
     struct offer offer;
     TRY(offer_make(epoch->engine, worker->kept, &offer));
     offer.address = epoch->transport->address;
@@ -84,20 +97,21 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
                                  .progress = {done_bytes, epoch->engine->costs.weight_bytes}});
 }
 
-static struct status get_ready(struct epoch *epoch) {
+static struct status get_ready(struct epoch *epoch, int32_t ranks) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
     engine_inherit(epoch->engine, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->engine;
     message_free(&message);
-    if (message.start.ranks != epoch->transport->ranks)
+    if (message.start.ranks != ranks)
         return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
-                            message.start.ranks, epoch->transport->ranks);
+                            message.start.ranks, ranks);
     faults_meet(&epoch->faults, PHASE_LOAD);
     TRY(epoch->transport->connect(epoch->transport, &message.start));
     epoch->watched = *epoch->transport;
     epoch->watched.all_gather = watch_gather;
     epoch->watched.check = watch_check;
+    epoch->watched.replayed = enter_gathers;
     TRY(engine_load(epoch->engine, message.start.pages, &epoch->watched,
                     (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
@@ -115,13 +129,15 @@ static bool reads_a_prompt(const struct step_plan *plan) {
     return false;
 }
 
-static struct status run_step(struct epoch *epoch, const struct step_plan *plan, uint64_t number) {
+static struct status run_step(struct epoch *epoch, const struct step_plan *plan) {
+    uint64_t number = ++epoch->worker->steps;
     if (plan->step != number)
         return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
     if (number == 1)
         faults_meet(&epoch->faults, PHASE_RECOVERY);
     if (plan->segment_count > 0)
         faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
+    epoch->engine->graphs.bypassed = faults_await_flip(&epoch->faults);
     int64_t start_us = monotonic_us();
     struct step_result result;
     TRY(engine_prepare(epoch->engine, plan));
@@ -134,15 +150,28 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan,
 
 static struct status run_epoch(struct epoch *epoch, const struct message *assign) {
     TRY(make_offer(epoch, assign));
-    TRY(get_ready(epoch));
-    for (uint64_t number = 1;; number++) {
+    TRY(get_ready(epoch, assign->assignment.ranks));
+    for (epoch->worker->steps = 0;;) {
         struct message message;
         TRY(expect(epoch, MESSAGE_PLAN, &message));
-        struct status status = status_within(run_step(epoch, &message.plan, number),
+        struct status status = status_within(run_step(epoch, &message.plan),
                                              "the plan of step %" PRIu64, message.plan.step);
         message_free(&message);
         TRY(status);
     }
+}
+
+static void close_transport(struct epoch *epoch) {
+    struct transport *transport = epoch->transport;
+    struct device *device = &epoch->worker->device;
+    if (!transport)
+        return;
+    if (transport->abandon)
+        transport->abandon(transport);
+    /* What an abandoned step met is of no account. A broken device says so again. */
+    (void)device_finish(device);
+    graphs_release(&epoch->engine->graphs, device);
+    transport->close(transport);
 }
 
 struct status serve_epoch(struct worker *worker, const struct message *assign) {
@@ -153,8 +182,7 @@ struct status serve_epoch(struct worker *worker, const struct message *assign) {
     if (ending.code != STATUS_ABORTED)
         send(&epoch, (struct message){MESSAGE_FAILURE, .cause = ending});
     /* First, since a gather that is under way would keep the device's memory busy for ever. */
-    if (epoch.transport)
-        epoch.transport->close(epoch.transport);
+    close_transport(&epoch);
     faults_end(&epoch.faults);
     if (epoch.engine != worker->kept)
         engine_destroy(epoch.engine);

@@ -13,6 +13,9 @@ struct worker {
     struct weight_source *source;
     struct engine *kept; /* the last that was started; it takes no more steps */
     bool allows_faults;
+    uint64_t steps; /* begun in this epoch */
+    /* NULL but in lockstep-bench, where it changes the assignment and gives the transport. */
+    struct transport *(*stand_in)(struct assignment *);
 };
 
 /* Returns why the epoch ended: STATUS_ABORTED if it was not this worker's doing. Any other cause

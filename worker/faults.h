@@ -24,6 +24,11 @@ void faults_meet(struct faults *faults, enum fault_phase phase);
 /* A gather has been issued, in which another rank's part begins here, in device memory. */
 void faults_see_part(struct faults *faults, void *part);
 
+/* A flip cannot reach into a graph. */
+static inline bool faults_await_flip(const struct faults *faults) {
+    return faults->flips || (faults->is_armed && faults->armed.kind == FAULT_FLIP);
+}
+
 void faults_end(struct faults *faults);
 
 #endif

@@ -1,4 +1,5 @@
-/* A row of the grid takes one rank's part, 16 bytes a thread. */
+/* A row of the grid takes one rank's part of one output, 16 bytes a thread. */
+#include "kernels/assemble/pieces.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 
@@ -6,33 +7,43 @@ namespace {
 
 constexpr int THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 8;
 
+struct assemble_job {
+    assemble_args outputs[2];
+};
+
 __global__
-__launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_args args) {
-    await_inputs();
+__launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_job job) {
+    const assemble_args &args = job.outputs[blockIdx.z];
     uint32_t first = args.bounds[blockIdx.y] / 16, width = args.bounds[blockIdx.y + 1] / 16 - first;
     size_t whole_width = args.bounds[args.ranks] / 16;
-    auto *part = static_cast<const ulonglong2 *>(args.parts[blockIdx.y]);
+    auto *part = static_cast<const uint4 *>(args.parts[blockIdx.y]);
+    await_inputs_briefly();
+    if (blockIdx.x * THREADS >= args.rows * width)
+        return;
     uint64_t sum = 0;
 #pragma unroll 2
     for (uint32_t at = blockIdx.x * THREADS + threadIdx.x; at < args.rows * width;
          at += gridDim.x * THREADS) {
         size_t place = at / width * whole_width + first + at % width;
-        ulonglong2 words = __ldcs(part + at);
-        static_cast<ulonglong2 *>(args.whole)[place] = words;
-        sum += digest_term(args.key, 2 * place, words.x) +
-               digest_term(args.key, 2 * place + 1, words.y);
+        uint4 piece = __ldcs(part + at);
+        static_cast<uint4 *>(args.whole)[place] = piece;
+        sum += piece_digest(args.key, place, piece);
     }
     sum = block_reduce<THREADS>(sum);
     if (threadIdx.x == 0)
-        atomicAdd(reinterpret_cast<unsigned long long *>(args.digest), sum);
+        add_to_digest(args.digest, sum);
 }
 
 } // namespace
 
 void assemble_cuda(device *gpu, const assemble_args *args) {
-    size_t pieces = size_t(args->rows) * (args->bounds[args->ranks] / 16);
+    assemble_job job = {{*args, args->also ? *args->also : assemble_args{}}};
+    size_t pieces = 0;
+    for (const assemble_args &output : job.outputs)
+        pieces += size_t(output.rows) * (output.bounds[output.ranks] / 16);
     INVARIANT(pieces <= INT32_MAX);
     int blocks = min_i32(int(round_up(pieces, THREADS) / THREADS),
                          BLOCKS_PER_MULTIPROCESSOR * gpu->multiprocessors);
-    launch(gpu, assemble_parts, dim3(ceil_div(blocks, args->ranks), args->ranks), THREADS, *args);
+    launch(gpu, assemble_parts,
+           dim3(ceil_div(blocks, args->ranks), args->ranks, args->also ? 2 : 1), THREADS, job);
 }

@@ -17,6 +17,8 @@ struct assemble_args {
     void *whole; /* [rows][bounds[ranks]] bytes */
     uint64_t key;
     uint64_t *digest;
+    /* The host's struct, or NULL: a second output, with the same ranks and digest. */
+    const struct assemble_args *also;
 };
 
 PORTABLE uint64_t digest_term(uint64_t key, size_t place, uint64_t word) {

@@ -1,7 +1,6 @@
 #include "kernels/assemble/assemble.h"
 
-void assemble_cpu(struct device *device, const struct assemble_args *args) {
-    (void)device;
+static void join(const struct assemble_args *args) {
     size_t row_bytes = args->bounds[args->ranks];
     char *whole = args->whole;
     for (int32_t rank = 0; rank < args->ranks; rank++) {
@@ -15,4 +14,11 @@ void assemble_cpu(struct device *device, const struct assemble_args *args) {
         memcpy(&word, whole + place * sizeof word, sizeof word);
         *args->digest += digest_term(args->key, place, word);
     }
+}
+
+void assemble_cpu(struct device *device, const struct assemble_args *args) {
+    (void)device;
+    join(args);
+    if (args->also)
+        join(args->also);
 }

@@ -12,6 +12,9 @@ static uint64_t rejoin(struct rig *rig, const uint8_t *whole, struct assemble_ar
     }
     args.whole = poisoned(rig, args.rows * row_bytes);
     args.digest = zeroed(rig, sizeof *args.digest);
+    struct assemble_args second = args.also ? *args.also : args;
+    second.digest = args.digest;
+    args.also = args.also ? &second : NULL;
     rig->device.ops->assemble(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
     assert_memory_equal(get_bytes(rig, args.whole, args.rows * row_bytes), whole,
@@ -43,4 +46,19 @@ KERNEL_TEST(assemble_joins_parts_and_its_digest_sees_every_change, ON_BOTH) {
         memcpy(whole + 16, first, 16);
         assert_int_not_equal(rejoin(rig, whole, four), digest);
     }
+}
+
+KERNEL_TEST(assemble_joins_a_second_output_in_the_same_call, ON_BOTH) {
+    enum { WIDE_BYTES = 9 * 4096, NARROW_BYTES = 48 };
+    uint8_t *data = (uint8_t *)host_normals(rig, WIDE_BYTES / 4, 1);
+    struct assemble_args wide = {.bounds = {0, 2048, WIDE_BYTES}, .ranks = 2, .rows = 1, .key = 1},
+                         narrow = {
+                             .bounds = {0, 32, NARROW_BYTES}, .ranks = 2, .rows = 1, .key = 2};
+    uint64_t expected = rejoin(rig->reference, data, wide) + rejoin(rig->reference, data, narrow);
+    wide.parts[0] = put_bytes(rig, data, wide.bounds[1]);
+    wide.parts[1] = put_bytes(rig, data + wide.bounds[1], WIDE_BYTES - wide.bounds[1]);
+    wide.whole = poisoned(rig, WIDE_BYTES);
+    narrow.also = &wide;
+    assert_int_equal(rejoin(rig, data, narrow), expected);
+    assert_memory_equal(get_bytes(rig, wide.whole, WIDE_BYTES), data, WIDE_BYTES);
 }

@@ -1,21 +1,14 @@
-/* A thread block takes one row and up to 32 heads through the seen tokens, 16 at a time and in
- * order. Heads are the MMA's columns, so no head's sums depend on another's. Three sets of four
- * warps work on successive tiles at once:
+/* A thread block takes one row and up to 32 heads through the seen tokens (see shares.cuh). Three
+ * sets of four warps work on successive tiles at once:
  *
  *     scorers   each multiply a quarter of the latent's width by the queries
- *     sharers   add the quarters as (0 + 1) + (2 + 3), take eight heads' shares, and fetch latents
- *     mixers    each add a quarter of the latent's width, times the shares, to the results
- *
- * Shares are relative to a head's largest score so far, rounded up to a multiple of 16 in powers of
- * two. That level seldom moves, so the results are seldom rescaled. */
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pipeline.cuh"
+ *     sharers   join the quarters, take eight heads' shares, and fetch latents
+ *     mixers    each add a quarter of the latent's width, times the shares, to the results */
+#include "kernels/attention/shares.cuh"
 
 namespace {
 
-constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, THREADS = 3 * QUARTERS * WARP;
-constexpr int TILE_TOKENS = QUARTERS * POOL_TOKENS, STAGES = 5, LATENT_STRIDE = LATENT_DIM + 8;
-constexpr float LEVEL_STEP = 16;
+constexpr int THREADS = 3 * QUARTERS * WARP, STAGES = 5;
 
 template <int OCTETS> /* of heads */
 class row_attention {
@@ -68,12 +61,8 @@ class row_attention {
     __device__ explicit row_attention(const attention_args &args) : args(args) {
     }
 
-    /* The lane's place in the warp's quarter of head 8 * octet + g; NULL past the last head. */
     __device__ uint32_t *head_pairs(int octet) const {
-        int head = 8 * (blockIdx.x * OCTETS + octet) + lane_g();
-        auto *pairs = static_cast<uint32_t *>(args.queries) +
-                      ((row * args.heads + head) * LATENT_DIM + quarter * QUARTER) / 2;
-        return head < args.heads ? pairs + lane_t() : nullptr;
+        return ::head_pairs(args, row, blockIdx.x * OCTETS + octet, quarter * QUARTER);
     }
 
     __device__ void score() {
@@ -152,48 +141,24 @@ class row_attention {
         shared.filled[slot].arrive_after_copies();
     }
 
-    /* The lane has tokens g and g + 8 of heads 2t and 2t + 1, and its part of their totals. */
     __device__ void take_shares(int tile, float (&levels)[2], float (&totals)[2]) {
         alignas(16) float parts[QUARTERS][4];
 #pragma unroll
         for (int q = 0; q < QUARTERS; q++)
             store16(parts[q], shared.scores[tile % 2][q][quarter][lane_index()]);
         float scores[4], factors[2] = {1, 1};
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            float sum = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
-            scores[i] = tile * TILE_TOKENS + i / 2 * 8 + lane_g() < tokens
-                            ? sum * (ATTENTION_SCALE * LOG2_E)
-                            : -INFINITY;
-        }
+        join_quarters(parts, tokens - tile * TILE_TOKENS, scores);
         if (__any_sync(ALL_LANES, fmaxf(scores[0], scores[2]) > levels[0] ||
                                       fmaxf(scores[1], scores[3]) > levels[1])) {
 #pragma unroll
-            for (int h = 0; h < 2; h++) {
-                float top = across_g(fmaxf(scores[h], scores[2 + h]), by_max{});
-                float level = fmaxf(levels[h], ceilf(top * (1 / LEVEL_STEP)) * LEVEL_STEP);
-                factors[h] = fast_exp2(levels[h] - level);
-                levels[h] = level;
-            }
+            for (int h = 0; h < 2; h++)
+                factors[h] = raise_level(levels[h], tile_level(scores, h));
         }
-        uint32_t first =
-            pack_pair(fast_exp2(scores[0] - levels[0]), fast_exp2(scores[1] - levels[1]));
-        uint32_t second =
-            pack_pair(fast_exp2(scores[2] - levels[0]), fast_exp2(scores[3] - levels[1]));
+        tile_shares shares(scores, levels);
+        uint2 operand = shares.as_operand();
         shared.scores[tile % 2][0][quarter][lane_index()] = {
-            transpose_8x8(first), transpose_8x8(second), float_bits(factors[0]),
-            float_bits(factors[1])};
-        /* Of the rounded shares, so that they add up to one. */
-        totals[0] = fmaf(totals[0], factors[0], low_of(first) + low_of(second));
-        totals[1] = fmaf(totals[1], factors[1], high_of(first) + high_of(second));
-    }
-
-    template <class Join>
-    __device__ static float across_g(float value, Join join) {
-#pragma unroll
-        for (int distance = 4; distance < WARP; distance *= 2)
-            value = join(value, __shfl_xor_sync(ALL_LANES, value, distance));
-        return value;
+            operand.x, operand.y, float_bits(factors[0]), float_bits(factors[1])};
+        shares.add_to(totals, factors);
     }
 
     /* Once a tile is scored, the stage of the tile two back is free. */
@@ -210,7 +175,7 @@ class row_attention {
             shared.shared_out[tile % 2].arrive();
             fetch(list, tile + STAGES - 2, ahead.slot);
         }
-        float2 inverses = {1 / across_g(totals[0], by_sum{}), 1 / across_g(totals[1], by_sum{})};
+        float2 inverses = inverse_totals(totals);
         if (quarter < OCTETS && lane_g() == 0)
             shared.inverse_totals[quarter][lane_t()] = inverses;
         team_sync<2 * QUARTERS * WARP>(1);
@@ -284,6 +249,8 @@ void launch_rows(device *gpu, const attention_args &args) {
 } // namespace
 
 void attention_cuda(device *gpu, const attention_args *args) {
+    if (attend_spread(gpu, *args))
+        return;
     /* More heads a block read the latents fewer times; a few rows need more blocks instead. */
     int octets = ceil_div(args->heads, 8);
     if (octets == 1 || octets * args->batch.rows <= gpu->multiprocessors)

@@ -9,12 +9,15 @@
 
 #define ATTENTION_SCALE 0.0625F
 
+enum { ATTENTION_WORKSPACE_BYTES = 3 << 20 };
+
 struct attention_args {
     struct batch batch;
     void *queries; /* [rows][heads][LATENT_DIM], replaced by the results */
     /* [rows][k], as `select` writes them. Not read for a row with at most k pools: it sees all. */
     const int32_t *picks;
     const void *latent_cache; /* [pages][PAGE_TOKENS][LATENT_DIM] */
+    void *workspace;          /* NULL, or ATTENTION_WORKSPACE_BYTES, which speeds a few rows up */
     int32_t heads, k;
 };
 
@@ -30,8 +33,10 @@ PORTABLE int32_t seen_pool(const struct attention_args *args, size_t row, int32_
         return index;
     if (index == args->k)
         return finished;
+    /* Volatile, for a kernel that reads it before it waits. */
+    int32_t pick = ((const volatile int32_t *)args->picks)[row * args->k + index];
     /* Picks may have crossed a network. A damaged one shows in the digest, not as a stray read. */
-    return min_i32(max_i32(args->picks[row * args->k + index], 0), finished - 1);
+    return min_i32(max_i32(pick, 0), finished - 1);
 }
 
 DECLARE_OPERATION(attention);

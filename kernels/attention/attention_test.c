@@ -44,7 +44,8 @@ static float *attended(struct rig *rig, struct problem p) {
     void *io = put_elements(rig, queries, rows * width);
     PERFORM(rig, attention, .batch = make_batch(rig, &span, span.rows > 0, TABLE_PAGES),
             .queries = io, .picks = put_bytes(rig, picks, rows * p.k * sizeof *picks),
-            .latent_cache = cache, .heads = p.heads.count, .k = p.k);
+            .latent_cache = cache, .workspace = poisoned(rig, ATTENTION_WORKSPACE_BYTES),
+            .heads = p.heads.count, .k = p.k);
     return get_elements(rig, io, rows * width);
 }
 
@@ -56,23 +57,27 @@ KERNEL_TEST(attention_sees_the_picks_and_the_open_pool, ON_CPU) {
 }
 
 KERNEL_TEST(attention_matches_the_reference, ON_CUDA) {
-    static const struct problem PROBLEMS[] = {{16, {0, 0}, {0, 3}},      {16, {0, 140}, {0, 5}},
-                                              {16, {250, 75}, {0, 16}},  {48, {170, 50}, {0, 21}},
-                                              {16, {500, 40}, {0, 32}},  {16, {60, 30}, {0, 43}},
-                                              {512, {2049, 5}, {0, 22}}, {512, {2400, 1}, {0, 16}}};
+    static const struct problem PROBLEMS[] = {
+        {16, {0, 0}, {0, 3}},      {16, {0, 140}, {0, 5}},    {16, {250, 75}, {0, 16}},
+        {48, {170, 50}, {0, 21}},  {16, {500, 40}, {0, 32}},  {16, {60, 30}, {0, 43}},
+        {512, {2049, 5}, {0, 22}}, {512, {2400, 1}, {0, 16}}, {512, {0, 7}, {0, 5}},
+        {512, {269, 6}, {0, 9}},   {1024, {2400, 1}, {0, 3}}};
     for (const struct problem *p = PROBLEMS; p < PROBLEMS + COUNT_OF(PROBLEMS); p++)
         assert_rows_near(attended(rig, *p), attended(rig->reference, *p),
                          (size_t)p->positions.count * p->heads.count, LATENT_DIM, BF16_TOLERANCE);
 }
 
 KERNEL_TEST(attention_keeps_its_bits_for_any_rows_and_heads, ON_BOTH) {
-    static const struct slice PARTS[][2] = {
-        {{9, 1}, {42, 1}}, {{0, 4}, {3, 16}}, {{5, 70}, {21, 22}}, {{0, 75}, {1, 11}}};
+    static const struct slice PARTS[][2] = {{{9, 1}, {42, 1}},
+                                            {{0, 4}, {3, 16}},
+                                            {{5, 70}, {21, 22}},
+                                            {{0, 75}, {1, 11}},
+                                            {{26, 12}, {5, 13}}};
     struct problem all = {
         rig->thorough ? 512 : 16, {rig->thorough ? 2020 : 40, 75}, {0, ALL_HEADS}};
     float *whole = attended(rig, all);
     for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
-        disguise(rig, i + 1);
+        disguise(rig, i % DISGUISES);
         struct slice rows = PARTS[i][0], heads = PARTS[i][1];
         float *part = attended(
             rig, (struct problem){all.k, {all.positions.first + rows.first, rows.count}, heads});

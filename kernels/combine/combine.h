@@ -6,9 +6,10 @@
 
 struct combine_args {
     const void *expert_outputs; /* [rows * picks][width], in the order that `sort` gave */
-    const int32_t *places;      /* [rows][picks] */
-    const float *weights;       /* [rows][picks] */
-    void *sums;                 /* [rows][width], in and out */
+    /* These two are read early, so a `linear` must have come between their writing and this. */
+    const int32_t *places; /* [rows][picks] */
+    const float *weights;  /* [rows][picks] */
+    void *sums;            /* [rows][width], in and out */
     int32_t rows, picks;
     int32_t width; /* a multiple of 16 */
 };

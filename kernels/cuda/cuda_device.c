@@ -1,4 +1,4 @@
-/* A GPU, driven through one stream, and a more urgent one for asides. */
+/* A GPU, driven through one stream, a more urgent one for asides, and one for prefetches. */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
@@ -67,6 +67,7 @@ static struct status cuda_poll(struct device *device, bool *idle) {
 static void cuda_close(struct device *device) {
     cudaStreamDestroy(device->stream);
     cudaStreamDestroy(device->other_stream);
+    cudaStreamDestroy(device->prefetch_stream);
     cudaEventDestroy(device->fork);
     for (int i = 0; i < MAX_ASIDES; i++)
         cudaEventDestroy(device->joins[i]);
@@ -98,11 +99,18 @@ static void cuda_await_aside(struct device *device, int32_t number) {
 
 static void cuda_begin_graph(struct device *device) {
     note_error(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeRelaxed));
+    device->recording = true;
+    device->prefetching = false;
 }
 
 static void *cuda_end_graph(struct device *device) {
     cudaGraph_t graph = NULL;
     cudaGraphExec_t replayable = NULL;
+    if (device->prefetching) {
+        note_error(device, cudaEventRecord(device->fork, device->prefetch_stream));
+        note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
+    }
+    device->recording = false;
     note_error(device, cudaStreamEndCapture(device->stream, &graph));
     note_error(device, cudaGraphInstantiate(&replayable, graph, 0));
     note_error(device, cudaGraphDestroy(graph));
@@ -148,6 +156,7 @@ static const struct device_ops CUDA_OPS = {
     .matrix_store = matrix_store_cuda,
     .merge = merge_cuda,
     .norm = norm_cuda,
+    .prefetch = prefetch_cuda,
     .route = route_cuda,
     .sample = sample_cuda,
     .scores = scores_cuda,
@@ -155,10 +164,22 @@ static const struct device_ops CUDA_OPS = {
     .sort = sort_cuda,
 };
 
+/* Where the driver does not say, a GB10's. */
+static float bytes_a_cycle(int ordinal) {
+    int core_khz = 0, memory_khz = 0, bus_bits = 0;
+    cudaDeviceGetAttribute(&core_khz, cudaDevAttrClockRate, ordinal);
+    cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal);
+    cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, ordinal);
+    if (core_khz <= 0 || memory_khz <= 0 || bus_bits <= 0)
+        return 110;
+    return 2.0F * (float)memory_khz * (float)bus_bits / 8 / (float)core_khz;
+}
+
 static void describe(struct device *device, const struct cudaDeviceProp *properties) {
     device->multiprocessors = properties->multiProcessorCount;
     device->shared_bytes = (int32_t)properties->sharedMemPerMultiprocessor;
     device->l2_bytes = properties->l2CacheSize;
+    device->bytes_a_cycle = bytes_a_cycle(device->ordinal);
     snprintf(device->name, sizeof device->name, "%.100s", properties->name);
     for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)
         snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);
@@ -171,6 +192,8 @@ static struct status create_streams(struct device *device) {
                                                     cudaStreamNonBlocking, least));
     note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->other_stream,
                                                     cudaStreamNonBlocking, greatest));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->prefetch_stream,
+                                                    cudaStreamNonBlocking, least));
     for (int i = 0; i <= MAX_ASIDES; i++)
         note_error(device, cudaEventCreateWithFlags(
                                (cudaEvent_t *)(i < MAX_ASIDES ? &device->joins[i] : &device->fork),

@@ -15,6 +15,10 @@ constexpr int RESIDENT_THREADS = 1536;
 constexpr int RESIDENT_THREADS = 2048;
 #endif
 
+__device__ inline void await_earlier() {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
 __device__ inline void let_next_start() {
     asm volatile("griddepcontrol.launch_dependents;");
 }
@@ -23,8 +27,15 @@ __device__ inline void let_next_start() {
  * let the next one overtake the one before. A kernel that begins after one that calls this
  * therefore knows that all earlier ones have ended. */
 __device__ inline void await_inputs() {
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+    await_earlier();
     let_next_start();
+}
+
+/* For a kernel too brief to hide the next one's start, which then gets under way while both wait.
+ * What the next reads before it waits must be older than the last kernel that is not brief. */
+__device__ inline void await_inputs_briefly() {
+    let_next_start();
+    await_earlier();
 }
 
 /* nvcc ignores an alignment given to a variable template itself. */
@@ -47,6 +58,14 @@ __device__ inline Layout &shared_as() {
     return *static_cast<Layout *>(__cvta_shared_to_generic(address));
 }
 
+/* A multiprocessor must be empty to move the line between its shared memory and its L1 cache. Small
+ * kernels, as a window's are, all put it halfway, so that each can start beside the last. */
+inline bool leaves_room(const device *gpu, dim3 grid, size_t shared_bytes) {
+    size_t deep =
+        round_up(size_t(grid.x) * grid.y * grid.z, gpu->multiprocessors) / gpu->multiprocessors;
+    return deep <= 4 && deep * shared_bytes <= size_t(gpu->shared_bytes) / 2;
+}
+
 /* An empty grid launches nothing. Clusters are `cluster` blocks along x. */
 template <class Args>
 void launch(device *gpu, void (*kernel)(Args), dim3 grid, int threads, const Args &args,
@@ -57,14 +76,20 @@ void launch(device *gpu, void (*kernel)(Args), dim3 grid, int threads, const Arg
     if (shared_bytes > 32 * 1024)
         note_error(gpu, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              int(shared_bytes)));
-    cudaLaunchAttribute attributes[2] = {};
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {unsigned(cluster), 1, 1};
+    cudaLaunchAttribute attributes[3] = {}, *next = attributes;
+    next->id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    next++->val.programmaticStreamSerializationAllowed = 1;
+    if (leaves_room(gpu, grid, shared_bytes)) {
+        next->id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+        next++->val.sharedMemCarveout = 50;
+    }
+    if (cluster) {
+        next->id = cudaLaunchAttributeClusterDimension;
+        next++->val.clusterDim = {unsigned(cluster), 1, 1};
+    }
     cudaLaunchConfig_t config = {grid,         dim3(threads),
                                  shared_bytes, cudaStream_t(gpu->stream),
-                                 attributes,   cluster ? 2U : 1U};
+                                 attributes,   unsigned(next - attributes)};
     note_error(gpu, cudaLaunchKernelEx(&config, kernel, args));
 }
 

@@ -40,6 +40,15 @@ __device__ inline void prefetch_to_l2(const void *from, uint32_t bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
+/* What is read once leaves L2 first. Otherwise a stream of weights would push out what is read
+ * again. */
+__device__ inline uint64_t l2_policy(bool read_once) {
+    uint64_t first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    return read_once ? first : normal;
+}
+
 /* A round ends when all its arrivals, and all the bytes announced for it, are in. */
 struct alignas(8) signal {
     uint64_t state;
@@ -60,13 +69,6 @@ struct alignas(8) signal {
 
     __device__ void arrive() {
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-    }
-
-    /* One arrival for the whole warp. */
-    __device__ void warp_arrive() {
-        __syncwarp();
-        if (lane_index() == 0)
-            arrive();
     }
 
     __device__ void arrive_in_block(int block) {
@@ -99,13 +101,12 @@ struct alignas(8) signal {
     }
 
     /* Arrives, and starts a bulk copy from global memory. Any size of 2 KiB or more is fast. */
-    __device__ void arrive_with_copy(void *to, const void *from, uint32_t bytes) {
+    __device__ void arrive_with_copy(void *to, const void *from, uint32_t bytes, uint64_t policy) {
         arrive_expecting(bytes);
-        asm volatile(
-            "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%2], [%3], %1, [%0];" ::
-                "r"(shared_address(this)),
-            "r"(bytes), "r"(shared_address(to)), "l"(from)
-            : "memory");
+        asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                     "[%2], [%3], %1, [%0], %4;" ::"r"(shared_address(this)),
+                     "r"(bytes), "r"(shared_address(to)), "l"(from), "l"(policy)
+                     : "memory");
     }
 
     /* The same in another block, from this block's shared memory. */

@@ -51,12 +51,9 @@ __device__ inline uint32_t tile_row_address(const bf16 *corner, int stride) {
     return shared_address(corner + row * stride + (ORDER == quarters::down_first ? major : minor));
 }
 
-/* The four 8 x 8 quarters of the 16 x 16 tile at `corner` in shared memory. Stored by rows, the
- * tile is an A operand when taken down first, and two B operands (x, y and z, w) when taken across
- * first. Transposed, it is the other way round. */
-template <quarters ORDER, bool TRANSPOSED = false>
-__device__ inline uint4 load_tile(const bf16 *corner, int stride) {
-    uint32_t at = tile_row_address<ORDER>(corner, stride);
+/* Four 8 x 8 matrices. Lane 8i + r gives the address of row r of number i. */
+template <bool TRANSPOSED>
+__device__ inline uint4 load_quarters(uint32_t at) {
     uint4 v;
     if constexpr (TRANSPOSED)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -69,6 +66,14 @@ __device__ inline uint4 load_tile(const bf16 *corner, int stride) {
                      : "r"(at)
                      : "memory");
     return v;
+}
+
+/* The four 8 x 8 quarters of the 16 x 16 tile at `corner` in shared memory. Stored by rows, the
+ * tile is an A operand when taken down first, and two B operands (x, y and z, w) when taken across
+ * first. Transposed, it is the other way round. */
+template <quarters ORDER, bool TRANSPOSED = false>
+__device__ inline uint4 load_tile(const bf16 *corner, int stride) {
+    return load_quarters<TRANSPOSED>(tile_row_address<ORDER>(corner, stride));
 }
 
 /* Stores the transpose of an A operand. */

@@ -59,6 +59,11 @@ __device__ inline uint4 load16(const void *from) {
     return *static_cast<const uint4 *>(from);
 }
 
+/* Past L1, which only a wait for the kernel before is sure to have cleared. */
+__device__ inline uint4 load_fresh(const void *from) {
+    return __ldcg(static_cast<const uint4 *>(from));
+}
+
 __device__ inline void store16(void *to, uint4 value) {
     *static_cast<uint4 *>(to) = value;
 }
@@ -92,12 +97,15 @@ __device__ inline float add_squares(float sum, const octet &x) {
 }
 
 /* The last step of an RMS norm. */
-__device__ inline octet weighted(octet x, float inverse_rms, const float *weight) {
-    octet w = load_octet(weight);
+__device__ inline octet weighted(octet x, float inverse_rms, const octet &weight) {
 #pragma unroll
     for (int i = 0; i < 8; i++)
-        x[i] = w[i] * (x[i] * inverse_rms);
+        x[i] = weight[i] * (x[i] * inverse_rms);
     return x;
+}
+
+__device__ inline octet weighted(octet x, float inverse_rms, const float *weight) {
+    return weighted(x, inverse_rms, load_octet(weight));
 }
 
 __device__ inline float fast_exp2(float x) {

@@ -91,31 +91,52 @@ __device__ void keep_rows(const delta_task &task, int warp, int warps) {
     }
 }
 
+/* What a short span will read of its slot. One warp calls it. */
+__device__ void prefetch_slot(const delta_task &task) {
+    constexpr uint32_t ROW_BYTES = DELTA_INPUTS * KDA_DIM * sizeof(bf16);
+    constexpr uint32_t LANE_FLOATS = KDA_DIM * KDA_DIM / WARP;
+    uint32_t position = task.s.position - 1 - lane_index();
+    if (int(position) >= task.s.state_from - (CONV_TAPS - 1))
+        prefetch_to_l2(static_cast<char *>(task.kept.inputs) + position % RING_ROWS * ROW_BYTES,
+                       ROW_BYTES);
+    if (lane_index() == 0)
+        prefetch_to_l2(task.kept.betas, RING_ROWS * sizeof(float));
+    prefetch_to_l2(task.kept.state + lane_index() * LANE_FLOATS, LANE_FLOATS * sizeof(float));
+}
+
 template <delta_rule RULE>
 __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant__ delta_args args) {
-    constexpr int PREPARED = 2, SCANNED = 3, WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
+    constexpr int WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
     auto &shared = shared_as<team_storage>();
+    __shared__ signal prepared, scanned;
+    if (threadIdx.x == 0) {
+        prepared.init(TEAM_THREADS);
+        scanned.init(SCAN_WARPS * WARP);
+    }
+    __syncthreads();
     int warp = uniform_warp_index() - SCAN_WARPS;
+    delta_task task = {args}; /* spans are the host's work */
     if (warp < 0) {
+        if (warp == -SCAN_WARPS)
+            prefetch_slot(task);
         await_inputs();
+        int taken = 0;
         auto acquire = [&]() -> prepared_chunk & {
-            team_sync<THREADS>(PREPARED);
+            prepared.await(taken++ % 2);
             return shared.chunk;
         };
-        delta_task task = {args};
-        state_rows().scan(task, acquire, [] { team_sync<THREADS>(SCANNED); });
+        state_rows().scan(task, acquire, [] { scanned.arrive(); });
         return keep_rows<RULE>(task, warp + SCAN_WARPS, SCAN_WARPS);
     }
     chunk_team<RULE> team(args, shared, 0);
     octet weights = norm_weights(args);
     await_inputs();
-    delta_task task = {args};
     for (int chunk = 0; chunk < task.chunks; chunk++) {
         team.fetch(task, chunk);
         output_rows<WARP_ROWS> rows(task, chunk, WARP_ROWS * warp);
         team.prepare(args, [] {});
-        team_sync<THREADS>(PREPARED);
-        team_sync<THREADS>(SCANNED);
+        prepared.arrive();
+        scanned.await(chunk % 2);
         rows.read(shared.chunk);
         rows.write<RULE>(weights);
     }

@@ -2,6 +2,7 @@
  * columns in registers from the merge to the draw. A segment's products with `fn` are one MMA
  * chain, in the order block of inputs, stream. A thread block adds its warps' sums in ascending
  * order, and then every block adds all the blocks' likewise. */
+#include "kernels/assemble/pieces.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/linear/packed.cuh"
@@ -14,7 +15,8 @@ constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1,
               MERGE_LOGITS = HYPER_LOGITS - HC_STREAMS;
 
 struct hyper_job : hyper_args {
-    const uint8_t *fn; /* NULL after the last block */
+    assemble_args output; /* a whole one is one part, with no digest */
+    const uint8_t *fn;    /* NULL after the last block */
     const float *base, *scale;
     int rows_ahead; /* how far L2 is filled ahead: half of what the GPU holds at once */
 };
@@ -23,6 +25,7 @@ struct storage {
     hyper_merge merges[ROWS];
     float of_warp[MAX_WARPS][ROWS][SUMS], of_block[BLOCKS][ROWS][SUMS];
     float drawn_squares[MAX_SEGMENTS][ROWS];
+    uint64_t digests[MAX_WARPS];
     signal summed, drawn;
 };
 
@@ -68,30 +71,34 @@ __device__ float sinkhorn(float logit, int rounds, float eps) {
     return entry;
 }
 
-/* Lane 4g + t has row g. */
+/* Lane 4g + t has row g. With FEW rows, all but the block's output is read, and the Sinkhorn rounds
+ * are run, under the kernel before. With many, they run under the streams' loads. */
+template <bool FEW>
 class connection {
   public:
     __device__ explicit connection(const hyper_job &job) : job(job) {
     }
 
-    /* The Sinkhorn rounds take as long as a read from memory. For a few rows they run under the
-     * kernel before, and for many under the streams' loads. */
     __device__ void run() {
         float2 logits = merge_logits(2 * warp);
         open_signals();
-        bool early = gridDim.y <= 4;
-        if (early) {
-            if (job.fn && holds_columns && lane_index() < HC_STREAMS)
-                prefetch_to_l2(fn_block(lane_index(), 0), SLABS * packed_bf16::BYTES);
+        if constexpr (FEW) {
+            load_streams();
+            load_weights();
             find_merges(logits);
         }
         await_inputs();
-        load();
-        if (!early) {
+        load_output();
+        if constexpr (!FEW) {
+            load_streams();
             prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
             find_merges(logits);
         }
+        if (job.output.digest)
+            digest_output();
         __syncthreads();
+        if (job.output.digest && warp == warps - 1)
+            send_digest();
         merge();
         if (job.fn && holds_columns)
             multiply();
@@ -120,6 +127,8 @@ class connection {
     const float2 pre_affine = affine(lane_t()),
                  merge_affine = affine(HC_STREAMS + lane_index() % MERGE_LOGITS);
     column_group groups[SLABS] = {};
+    step_pair held_fn[SLABS * HC_STREAMS][2];
+    octet held_norm[SLABS];
 
     /* A logit's scale and base. */
     __device__ float2 affine(int i) const {
@@ -168,27 +177,80 @@ class connection {
     }
 
     __device__ void prefetch_row(size_t ahead) const {
-        size_t bytes = job.hidden * sizeof(bf16);
+        const assemble_args &output = job.output;
+        size_t bytes = HC_STREAMS * job.hidden * sizeof(bf16);
         if (threadIdx.x != blockDim.x - 1 || ahead >= size_t(job.rows))
             return;
-        prefetch_to_l2(static_cast<const char *>(job.block_output) + ahead * bytes, bytes);
+        for (int rank = 0; rank < output.ranks; rank++)
+            if (uint32_t width = output.bounds[rank + 1] - output.bounds[rank])
+                prefetch_to_l2(static_cast<const char *>(output.parts[rank]) + ahead * width,
+                               width);
         if (!job.first)
-            prefetch_to_l2(static_cast<const char *>(job.streams) + ahead * HC_STREAMS * bytes,
-                           HC_STREAMS * bytes);
+            prefetch_to_l2(static_cast<const char *>(job.streams) + ahead * bytes, bytes);
     }
 
-    __device__ void load() {
-        const bf16 *output =
-            static_cast<const bf16 *>(job.block_output) + row * job.hidden + column;
+    __device__ int slab_column(int slab) const {
+        return column + slab * packed_bf16::INPUTS;
+    }
+
+    __device__ void load_output() {
 #pragma unroll
-        for (int i = 0; i < SLABS * (HC_STREAMS + 1) && real; i++)
-            groups[i % SLABS][i / SLABS] = load16(
-                (job.first || i / SLABS == HC_STREAMS ? output : streams + i / SLABS * job.hidden) +
-                i % SLABS * packed_bf16::INPUTS);
+        for (int slab = 0; slab < SLABS && real; slab++)
+            groups[slab][HC_STREAMS] =
+                load16(gathered_at(job.output, row, slab_column(slab) * sizeof(bf16)));
+    }
+
+    __device__ void load_streams() {
+#pragma unroll
+        for (int i = 0; i < SLABS * HC_STREAMS && real && !job.first; i++)
+            groups[i % SLABS][i / SLABS] =
+                load_fresh(streams + i / SLABS * job.hidden + i % SLABS * packed_bf16::INPUTS);
+    }
+
+    /* `fn` fills three eighths of a panel. Its pairs of rows are regrouped into two strips. */
+    __device__ step_pair fn_steps(int at, int strip) const {
+        int pair = min(8 * strip + lane_g(), HYPER_LOGITS / 2 - 1);
+        auto *a = reinterpret_cast<const uint4 *>(fn_block(at % HC_STREAMS, at / HC_STREAMS) +
+                                                  pair % PANEL_STRIPS * packed_bf16::STRIP_BYTES) +
+                  pair / PANEL_STRIPS * 4 + lane_t();
+        return FEW ? step_pair{load16(a), load16(a + WARP)} : step_pair{__ldg(a), __ldg(a + WARP)};
+    }
+
+    __device__ void load_weights() {
+        if (!holds_columns)
+            return;
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++)
+            held_norm[slab] = load_octet(job.norm_weight + slab_column(slab));
+#pragma unroll
+        for (int i = 0; i < 2 * SLABS * HC_STREAMS && job.fn; i++)
+            held_fn[i / 2][i % 2] = fn_steps(i / 2, i % 2);
+    }
+
+    __device__ void digest_output() {
+        uint64_t sum = 0;
+#pragma unroll
+        for (int slab = 0; slab < SLABS && real; slab++)
+            sum += piece_digest(job.output.key, (row * job.hidden + slab_column(slab)) / 8,
+                                groups[slab][HC_STREAMS]);
+        sum = warp_reduce(sum);
+        if (lane_index() == 0)
+            shared.digests[warp] = sum;
+    }
+
+    __device__ void send_digest() const {
+        uint64_t sum =
+            warp_reduce<MAX_WARPS>(lane_index() < warps ? shared.digests[lane_index()] : 0);
+        if (lane_index() == 0)
+            add_to_digest(job.output.digest, sum);
     }
 
     __device__ void merge() {
-        if (real && !job.first) {
+        if (job.first) {
+#pragma unroll
+            for (int i = 0; i < SLABS * HC_STREAMS; i++)
+                groups[i % SLABS][i / SLABS] = groups[i % SLABS][HC_STREAMS];
+        } else if (real) {
             hyper_merge merge = shared.merges[lane_g()];
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
@@ -206,7 +268,6 @@ class connection {
                 store16(streams + i * job.hidden + slab * packed_bf16::INPUTS, groups[slab][i]);
     }
 
-    /* `fn` fills three eighths of a panel. Its pairs of rows are regrouped into two strips. */
     __device__ void multiply() {
         float sums[2][4] = {}, squares = 0;
 #pragma unroll
@@ -215,13 +276,9 @@ class connection {
             squares = add_squares(squares, unpack(b));
 #pragma unroll
             for (int strip = 0; strip < 2; strip++) {
-                int pair = min(8 * strip + lane_g(), HYPER_LOGITS / 2 - 1);
-                auto *a = reinterpret_cast<const uint4 *>(
-                              fn_block(at % HC_STREAMS, at / HC_STREAMS) +
-                              pair % PANEL_STRIPS * packed_bf16::STRIP_BYTES) +
-                          pair / PANEL_STRIPS * 4 + lane_t();
-                mma(sums[strip], __ldg(a), b.x, b.y);
-                mma(sums[strip], __ldg(a + WARP), b.z, b.w);
+                step_pair a = FEW ? held_fn[at][strip] : fn_steps(at, strip);
+                mma(sums[strip], a.first, b.x, b.y);
+                mma(sums[strip], a.second, b.z, b.w);
             }
         }
 #pragma unroll
@@ -301,7 +358,8 @@ class connection {
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++)
             weighted_drawn[slab] =
-                weighted(drawn[slab], 1, job.norm_weight + column + slab * packed_bf16::INPUTS);
+                weighted(drawn[slab], 1,
+                         FEW ? held_norm[slab] : load_octet(job.norm_weight + slab_column(slab)));
         shared.drawn.await(0);
         float squares = 0;
 #pragma unroll 8
@@ -312,8 +370,7 @@ class connection {
         for (int slab = 0; slab < SLABS && real; slab++) {
             octet input = {};
             add_scaled(input, scale, weighted_drawn[slab]);
-            store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + column +
-                        slab * packed_bf16::INPUTS,
+            store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + slab_column(slab),
                     pack(input));
         }
     }
@@ -321,15 +378,20 @@ class connection {
 
 static_assert(ROWS == BLOCKS);
 
-__global__ __launch_bounds__(MAX_WARPS *WARP,
+/* Half as many warps have registers enough to hold the weights. */
+template <bool FEW>
+__global__ __launch_bounds__(MAX_WARPS *WARP / (FEW ? 2 : 1),
                              1) void connect_rows(const __grid_constant__ hyper_job job) {
-    connection(job).run();
+    connection<FEW>(job).run();
 }
 
 } // namespace
 
 void hyper_cuda(device *gpu, const hyper_args *args) {
-    hyper_job job = {*args};
+    assemble_args whole = {.parts = {args->block_output},
+                           .bounds = {0, uint32_t(args->hidden * sizeof(bf16))},
+                           .ranks = 1};
+    hyper_job job = {*args, args->gathered ? *args->gathered : whole};
     job.rows_ahead = gpu->multiprocessors;
     if (const hyper_weights *weights = args->weights) {
         INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
@@ -337,6 +399,8 @@ void hyper_cuda(device *gpu, const hyper_args *args) {
         job.base = weights->base;
         job.scale = weights->scale;
     }
-    launch(gpu, connect_rows, dim3(BLOCKS, ceil_div(job.rows, ROWS)),
-           ceil_div(job.hidden / SEGMENT, BLOCKS) * WARP, job, sizeof(storage), BLOCKS);
+    int warps = ceil_div(job.hidden / SEGMENT, BLOCKS);
+    bool few = job.rows <= WINDOW_ROWS && warps <= MAX_WARPS / 2;
+    launch(gpu, few ? connect_rows<true> : connect_rows<false>,
+           dim3(BLOCKS, ceil_div(job.rows, ROWS)), warps * WARP, job, sizeof(storage), BLOCKS);
 }

@@ -3,12 +3,12 @@
 #ifndef KERNELS_HYPER_HYPER_H
 #define KERNELS_HYPER_HYPER_H
 
+#include "kernels/assemble/assemble.h"
 #include "kernels/linear/matrix.h"
 #include "proto/limits.h"
 
 enum {
     HYPER_LOGITS = (2 + HC_STREAMS) * HC_STREAMS, /* pre, post, then the mixing matrix by rows */
-
 };
 
 /* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
@@ -24,10 +24,13 @@ struct hyper_weights {
 
 struct hyper_args {
     const void *block_output; /* [rows][hidden] */
-    bool first;               /* it is the embedding: the streams become four copies of it */
-    void *streams;            /* [rows][HC_STREAMS][hidden], in and out */
-    /* [rows]: the last block's in, the next block's out. They are read early, so the operation just
-     * before must not be the one that wrote them. */
+    /* The host's struct, or NULL: the block's output is still in these parts, whose whole is
+     * `block_output`. They are added to the digest, but the whole may be left unwritten. */
+    const struct assemble_args *gathered;
+    bool first;    /* it is the embedding: the streams become four copies of it */
+    void *streams; /* [rows][HC_STREAMS][hidden], in and out */
+    /* [rows]: the last block's in, the next block's out. They and the streams are read early, so a
+     * `linear` must have come between their writing and this. */
     struct hyper_merge *merges;
     /* The host's struct. NULL after the last block: the streams' mean is drawn. */
     const struct hyper_weights *weights;

@@ -73,6 +73,8 @@ static void draw_row(const struct hyper_args *args, size_t row, const float *pro
 }
 
 void hyper_cpu(struct device *device, const struct hyper_args *args) {
+    if (args->gathered)
+        assemble_cpu(device, args->gathered);
     for (int32_t row = 0; row < args->rows; row++)
         merge_row(args, row);
     enum { AT_ONCE = 64 };

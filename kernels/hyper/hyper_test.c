@@ -29,8 +29,25 @@ static struct connection random_connection(struct rig *rig, size_t hidden) {
     return c;
 }
 
-static struct connection connected(struct rig *rig, size_t hidden, struct slice rows,
-                                   enum place place) {
+/* The rows of a block's output, as ranks with these bounds would have gathered them. */
+static void put_parts(struct rig *rig, const float *output, size_t hidden,
+                      struct assemble_args *parts) {
+    size_t element = rig->device.element_bytes;
+    for (int32_t rank = 0; rank < parts->ranks; rank++) {
+        size_t first = parts->bounds[rank] / element,
+               width = parts->bounds[rank + 1] / element - first;
+        float *part = host_zeros(rig, parts->rows * width, sizeof *part);
+        for (size_t row = 0; row < (size_t)parts->rows; row++)
+            memcpy(part + row * width, output + row * hidden + first, width * sizeof *part);
+        parts->parts[rank] = put_elements(rig, part, parts->rows * width);
+    }
+    parts->whole = poisoned_elements(rig, parts->rows * hidden);
+    parts->digest = zeroed(rig, sizeof *parts->digest);
+}
+
+/* With `parts`, of which it fills in the memory, the block's output comes in those. */
+static struct connection connected_from(struct rig *rig, size_t hidden, struct slice rows,
+                                        enum place place, struct assemble_args *parts) {
     struct connection c = random_connection(rig, hidden);
     struct hyper_weights weights = {
         put_matrix(rig, &c.fn, 1, false, (struct slice){0, HYPER_LOGITS}),
@@ -45,17 +62,24 @@ static struct connection connected(struct rig *rig, size_t hidden, struct slice 
                        ? poisoned(rig, merge_bytes)
                        : put_bytes(rig, c.merges + (size_t)rows.first * MERGE_FLOATS, merge_bytes);
     void *input = poisoned_elements(rig, count);
-    PERFORM(rig, hyper, .block_output = put_elements(rig, c.output + first, count),
-            .first = place == FIRST, .streams = streams, .merges = merges,
+    if (parts)
+        put_parts(rig, c.output + first, hidden, parts);
+    PERFORM(rig, hyper,
+            .block_output = parts ? parts->whole : put_elements(rig, c.output + first, count),
+            .gathered = parts, .first = place == FIRST, .streams = streams, .merges = merges,
             .weights = place == LAST ? NULL : &weights,
             .norm_weight = put_bytes(rig, c.norm, hidden * sizeof(float)), .block_input = input,
-
             .rows = rows.count, .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS,
             .norm_eps = NORM_EPS, .hc_eps = HC_EPS);
     c.streams = get_elements(rig, streams, HC_STREAMS * count);
     c.merges = get_bytes(rig, merges, merge_bytes);
     c.input = get_elements(rig, input, count);
     return c;
+}
+
+static struct connection connected(struct rig *rig, size_t hidden, struct slice rows,
+                                   enum place place) {
+    return connected_from(rig, hidden, rows, place, NULL);
 }
 
 static void exact_sinkhorn(const float *logits, float *mix) {
@@ -156,5 +180,28 @@ KERNEL_TEST(hyper_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
                            count * HC_STREAMS * hidden);
         assert_same_floats(part.merges, whole.merges + first * MERGE_FLOATS, count * MERGE_FLOATS);
         assert_same_floats(part.input, whole.input + first * hidden, count * hidden);
+    }
+}
+
+KERNEL_TEST(hyper_takes_gathered_parts_as_assemble_does, ON_BOTH) {
+    enum { HIDDEN = 384 };
+    static const int32_t ROWS[] = {1, 11, 70};
+    uint32_t element = rig->device.element_bytes;
+    for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
+        struct slice rows = {0, ROWS[i]};
+        struct assemble_args parts = {
+            .bounds = {0, 112 * element, 112 * element, 208 * element, HIDDEN * element},
+            .ranks = 4,
+            .rows = rows.count,
+            .key = 7};
+        struct connection whole = connected(rig, HIDDEN, rows, i),
+                          gathered = connected_from(rig, HIDDEN, rows, i, &parts);
+        assert_same_floats(gathered.streams, whole.streams,
+                           (size_t)rows.count * HC_STREAMS * HIDDEN);
+        assert_same_floats(gathered.input, whole.input, (size_t)rows.count * HIDDEN);
+        uint64_t digest = *(uint64_t *)get_bytes(rig, parts.digest, sizeof digest);
+        parts.digest = zeroed(rig, sizeof digest);
+        rig->device.ops->assemble(&rig->device, &parts);
+        assert_int_equal(*(uint64_t *)get_bytes(rig, parts.digest, sizeof digest), digest);
     }
 }

@@ -8,13 +8,35 @@ namespace {
 
 enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_RING, JOBS };
 
-__device__ void warp_rms_norm(bf16 *out, const bf16 *x, const float *weight, int length,
-                              float eps) {
+/* A row's loads are all in flight at once, and its weights' before the wait, up to the real model's
+ * query rank. */
+__device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weight, int length,
+                                    float eps) {
+    constexpr int HELD = 6, STRIDE = 8 * WARP;
+    int first = 8 * lane_index();
+    octet weights[HELD];
+    uint4 values[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        weights[i] = load_octet(weight + min(first + i * STRIDE, length - 8));
+    await_inputs_briefly();
     float squares = 0;
-    for (int c = 8 * lane_index(); c < length; c += 8 * WARP)
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        values[i] = first + i * STRIDE < length ? load16(x + first + i * STRIDE) : uint4{};
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        squares = add_squares(squares, unpack(values[i]));
+#pragma unroll 1
+    for (int c = first + HELD * STRIDE; c < length; c += STRIDE)
         squares = add_squares(squares, load_octet(x + c));
     float scale = rsqrtf(warp_reduce(squares) / float(length) + eps);
-    for (int c = 8 * lane_index(); c < length; c += 8 * WARP)
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        if (first + i * STRIDE < length)
+            store16(out + first + i * STRIDE, pack(weighted(unpack(values[i]), scale, weights[i])));
+#pragma unroll 1
+    for (int c = first + HELD * STRIDE; c < length; c += STRIDE)
         store16(out + c, pack(weighted(load_octet(x + c), scale, weight + c)));
 }
 
@@ -63,12 +85,9 @@ __device__ void write_pool(const latent_args &args, const span &s, int pool) {
                 pack(pooled));
 }
 
-__device__ void tend_ring(const latent_args &args, const span &s) {
-    int pool = s.position / POOL_TOKENS;
-    if (s.position % POOL_TOKENS != 0 && finished_pools(span_end(&s) - 1) > pool)
-        write_pool(args, s, pool);
-    __syncwarp();
+__device__ void keep_rows(const latent_args &args, const span &s) {
     static_assert(POOL_INPUT_WIDTH == 8 * WARP);
+#pragma unroll 1
     for (int position = max(s.position, s.state_to); position < span_end(&s); position++)
         static_cast<uint4 *>(pool_ring_row(&args, s.slot, position, sizeof(bf16)))[lane_index()] =
             static_cast<const uint4 *>(
@@ -77,26 +96,30 @@ __device__ void tend_ring(const latent_args &args, const span &s) {
 
 __global__
 __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ latent_args args) {
-    await_inputs();
     size_t row = blockIdx.x;
-    if (warp_index() == NORM_QUERY) {
-        bf16 *query = static_cast<bf16 *>(args.low_queries) + row * args.q_rank;
-        warp_rms_norm(query, query, args.weights.query_norm, args.q_rank, args.norm_eps);
-        return;
+    row_place place = args.batch.places[row]; /* the batch is the host's work */
+    if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
+        bool query = warp_index() == NORM_QUERY;
+        bf16 *low_query = static_cast<bf16 *>(args.low_queries) + row * args.q_rank;
+        return await_and_normalise(
+            query ? low_query
+                  : static_cast<bf16 *>(args.latent_cache) +
+                        paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
+            query ? low_query : static_cast<const bf16 *>(args.latents) + row * LATENT_DIM,
+            query ? args.weights.query_norm : args.weights.latent_norm,
+            query ? args.q_rank : LATENT_DIM, args.norm_eps);
     }
-    row_place place = args.batch.places[row];
     const span s = args.batch.spans[place.span];
+    await_inputs_briefly();
     int pool = place.position / POOL_TOKENS;
-    if (warp_index() == STORE_LATENT)
-        warp_rms_norm(static_cast<bf16 *>(args.latent_cache) +
-                          paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
-                      static_cast<const bf16 *>(args.latents) + row * LATENT_DIM,
-                      args.weights.latent_norm, LATENT_DIM, args.norm_eps);
-    else if (warp_index() == TEND_RING && place.position == s.position)
-        tend_ring(args, s);
-    else if (warp_index() == POOL_WITHIN_SPAN && finished_pools(place.position) > pool &&
-             pool * POOL_TOKENS >= s.position)
+    bool tends = warp_index() == TEND_RING, begun_before = pool * POOL_TOKENS < s.position;
+    if (tends && place.position != s.position)
+        return;
+    if (begun_before == tends && finished_pools(tends ? span_end(&s) - 1 : place.position) > pool)
         write_pool(args, s, pool);
+    __syncwarp();
+    if (tends)
+        keep_rows(args, s);
 }
 
 } // namespace

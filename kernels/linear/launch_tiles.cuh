@@ -1,10 +1,11 @@
-/* The one product kernel, and the choice of its tiling. Each format compiles it in a file of its
- * own. */
+/* The tiled product kernel, and the choice among its tilings and the relay. Each format compiles
+ * them in a file of its own. */
 #ifndef KERNELS_LINEAR_LAUNCH_TILES_CUH
 #define KERNELS_LINEAR_LAUNCH_TILES_CUH
 
 #include <algorithm>
 
+#include "kernels/linear/relay.cuh"
 #include "kernels/linear/tile_loader.cuh"
 #include "kernels/linear/tile_multiplier.cuh"
 
@@ -15,7 +16,7 @@ __launch_bounds__(Tiling::THREADS,
     auto &ring = shared_as<tile_ring<Packing, Tiling>>();
     if (threadIdx.x < ring.STAGES) {
         ring.filled[threadIdx.x].init(tile_loader<Packing, Tiling>::ARRIVALS);
-        ring.emptied[threadIdx.x].init(Tiling::MULTIPLIERS);
+        ring.emptied[threadIdx.x].init(Tiling::MULTIPLIERS * WARP);
         fence_before_bulk();
     }
     __syncthreads();
@@ -32,7 +33,6 @@ __launch_bounds__(Tiling::THREADS,
 }
 
 /* With few rows, speed is bytes in flight: small tiles, several to a multiprocessor. */
-using strip_tiling = tiling<1, HEIGHTS<1>, 1, 1, 1, 128, 4>;
 using narrow_tiling = tiling<1, HEIGHTS<1>, 4, 1, 1, 128, 4>;
 using window_tiling = tiling<1, HEIGHTS<2, 4>, 4, 1, 2, 128, 1>;
 using square_tiling = tiling<4, HEIGHTS<2, 4, 6, 8>, 2, 2, 4, 64, 1>;
@@ -51,8 +51,8 @@ class tile_launcher {
     }
 
     void launch_dense() {
-        if constexpr (Packing::BYTES == packed_bf16::BYTES)
-            consider<strip_tiling>();
+        if (launch_relay())
+            return;
         consider<narrow_tiling>();
         consider<window_tiling>();
         consider<square_tiling>();
@@ -77,22 +77,46 @@ class tile_launcher {
     } best;
 
     /* Returns the number of tiles. */
-    template <class Tiling>
-    int lay_out(int tile_rows) {
+    int lay_out(int strips, int tile_rows) {
         int panels = 0;
         for (int p = 0; p < job.part_count; p++) {
             linear_part &part = job.parts[p];
             const linear_part &last = job.parts[max_i32(p - 1, 0)];
             bool apart = part.input != last.input || part.input_stride != last.input_stride ||
                          part.inputs != last.inputs || part.group_panels || last.group_panels;
-            part.first_panel = apart ? round_up(panels, Tiling::PANELS) : panels;
+            part.first_panel = apart ? round_up(panels, ceil_div(strips, PANEL_STRIPS)) : panels;
             panels = part.first_panel + part.panels;
         }
-        job.columns = ceil_div(panels * PANEL_STRIPS, Tiling::STRIPS);
+        job.columns = ceil_div(panels * PANEL_STRIPS, strips);
         job.tile_rows = tile_rows;
         if (!job.tiles)
             job.row_tiles = ceil_div(job.rows, tile_rows);
         return job.columns * job.row_tiles;
+    }
+
+    /* Gives false if the chains are short, or so many that tiles keep the memory busy. All the
+     * thread blocks fit the GPU at once. Long legs lose less time in handing on, but take a whole
+     * multiprocessor's registers. */
+    bool launch_relay() {
+        constexpr int STRIPS = RELAY_STRIPS<Packing>, LONG_INPUTS = LONG_LEG * PAIR_INPUTS;
+        int deep = ceil_div(lay_out(STRIPS, RELAY_ROWS) * STRIPS, gpu->multiprocessors), inputs = 0;
+        bool long_legs = deep == 1 && !job.beside;
+        for (int p = 0; p < job.part_count; p++) {
+            long_legs &= job.parts[p].inputs % LONG_INPUTS == 0;
+            inputs = max_i32(inputs, job.parts[p].inputs);
+        }
+        if (deep > 4 || inputs < LONG_INPUTS)
+            return false;
+        auto launch_legs = [&](auto kernel, int leg_inputs, int most_warps) {
+            launch(gpu, kernel, dim3(job.columns, job.row_tiles),
+                   min_i32(STRIPS * (inputs / leg_inputs), most_warps) * WARP, job);
+            return true;
+        };
+        if constexpr (STRIPS == 1)
+            if (long_legs)
+                return launch_legs(linear_relay<Packing, LONG_LEG>, LONG_INPUTS, RELAY_WARPS);
+        return launch_legs(linear_relay<Packing, SHORT_LEG>, SHORT_LEG * PAIR_INPUTS,
+                           deep / STRIPS > 3 ? 6 : RELAY_WARPS);
     }
 
     /* Estimates the busiest multiprocessor's cycles for a pair of steps, from rates measured on an
@@ -109,7 +133,7 @@ class tile_launcher {
             if (!(Tiling::HEIGHTS >> octets & 1))
                 continue;
             int tile_rows = 8 * octets * Tiling::DOWN,
-                tiles = ceil_div(lay_out<Tiling>(tile_rows), gpu->multiprocessors);
+                tiles = ceil_div(lay_out(Tiling::STRIPS, tile_rows), gpu->multiprocessors);
             float warp = Tiling::WARP_STRIPS * (12 * octets + DECODE) + 2 * octets;
             float busy = std::max(
                 warp * Tiling::MULTIPLIERS / 4,
@@ -135,8 +159,10 @@ class tile_launcher {
      * that runs aside from its multiprocessor, or be kept from it. */
     template <class Tiling>
     void launch_as(int tile_rows) {
-        int tiles = lay_out<Tiling>(tile_rows);
+        int tiles = lay_out(Tiling::STRIPS, tile_rows);
         job.band_tiles = even_band();
+        job.late_tiles = job.tiles && job.row_map;
+        job.reads_once = job.tiles || job.row_tiles == 1;
         bool stays = Tiling::RESIDENT == 1 && gpu->open_asides == 0;
         job.evens_last_wave = stays && job.tiles && tiles >= gpu->multiprocessors;
         launch(gpu, linear_tiles<Packing, Tiling>,

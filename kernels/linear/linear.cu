@@ -29,6 +29,7 @@ void launch_format(device *gpu, const linear_args &args) {
                       .rows = args.rows,
                       .picks_per_input = max_i32(args.picks_per_input, 1),
                       .beside = args.beside,
+                      .brief = args.brief,
                       .swiglu_limit = args.swiglu_limit,
                       .row_map = args.row_map,
                       .tiles = args.tiles};

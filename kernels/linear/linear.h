@@ -26,7 +26,8 @@ struct product {
  *
  * Without `row_map`, output row r is made from input row r; with it, from row_map[r], divided by
  * `picks_per_input` if that is set. With `tiles`, which `sort` made of `picks` picks, the rows are
- * those from `first_row` on in its order, and each takes the matrix of its tile's expert. */
+ * those from `first_row` on in its order, and each takes the matrix of its tile's expert.
+ * Without `row_map` the tiles are read early, so another `linear` must have followed the sort. */
 struct linear_args {
     struct product products[MAX_PRODUCTS];
     int32_t rows;
@@ -34,9 +35,12 @@ struct linear_args {
     const int32_t *row_map;
     const struct expert_tile *tiles;
     int32_t picks, tile_rows, first_row, picks_per_input;
-    /* The operation before has work to do, and neither touches what the other writes: the two may
-     * run side by side. Not with `row_map` or `tiles`. */
+    /* The operation before is a `linear` with work to do that is not brief, and neither touches
+     * what the other writes: the two may run side by side. Not with `row_map` or `tiles`. */
     bool beside;
+    /* It is too brief to hide the next operation's start, which it therefore allows early. It does
+     * not count as the `linear` that some operations need before their early reads. */
+    bool brief;
 };
 
 DECLARE_OPERATION(linear);

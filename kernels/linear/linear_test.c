@@ -83,6 +83,7 @@ KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
         {0, 33, 88, 384, true, false},      {0, 70, 21, 256, false, true},
         {0, 130, 3000, 128, false, false},  {0, 300, 2904, 256, true, false},
         {0, 1000, 4000, 128, false, false}, {0, 30, 5000, 128, false, false},
+        {0, 3, 40, 4608, false, false},     {0, 19, 136, 2048, true, false},
     };
     for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(PROBLEMS); i++) {
         struct problem problem = PROBLEMS[i % COUNT_OF(PROBLEMS)];
@@ -113,6 +114,50 @@ KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
                 assert_same_floats(part + r * outputs.count,
                                    whole + (ROWS[j].first + r) * width + outputs.first,
                                    outputs.count);
+        }
+    }
+}
+
+/* The first product is long, and the third reads what the second wrote beside it. */
+KERNEL_TEST(linear_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
+    enum { DEEP = 8192, WIDTH = 512, ROWS = 3 };
+    struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH / 2, DEEP),
+                       shallow = random_rows(rig, FORMAT_BF16, WIDTH / 2, WIDTH);
+    struct matrix slow = put_matrix(rig, &deep, 1, false, (struct slice){0, WIDTH / 2}),
+                  quick = put_matrix(rig, &shallow, 1, false, (struct slice){0, WIDTH / 2});
+    const void *input = random_elements(rig, (size_t)ROWS * DEEP, 1);
+    float *results[2];
+    for (int beside = 0; beside < 2; beside++) {
+        void *halves = poisoned_elements(rig, (size_t)ROWS * WIDTH),
+             *output = poisoned_elements(rig, ROWS * WIDTH / 2);
+        const struct product products[] = {
+            {&slow, input, DEEP, halves, WIDTH, false, 0},
+            {&quick, input, DEEP, element_at(&rig->device, halves, WIDTH / 2), WIDTH, false, 0},
+            {&quick, halves, WIDTH, output, WIDTH / 2, false, 0}};
+        assert_ok(device_finish(&rig->device));
+        for (int i = 0; i < 3; i++)
+            rig->device.ops->linear(
+                &rig->device,
+                &(struct linear_args){{products[i]}, .rows = ROWS, .beside = beside && i == 1});
+        results[beside] = get_elements(rig, output, ROWS * WIDTH / 2);
+    }
+    assert_same_floats(results[1], results[0], ROWS * WIDTH / 2);
+}
+
+/* A few rows take a relay, with long legs or short, and many take tiles. */
+KERNEL_TEST(linear_relays_with_the_bits_of_tiles, ON_CUDA) {
+    static const struct slice ROWS[] = {{7, 1}, {20, 11}}, OUTPUTS[] = {{16, 40}, {0, 264}};
+    for (size_t i = 0; FORMATS[i / 2] != FORMAT_EXL3; i++) {
+        struct problem problem = {FORMATS[i / 2], 40, 264, 4608, i % 2, !(i % 2)};
+        disguise(rig, 2);
+        float *whole = multiply_all(rig, problem);
+        for (size_t j = 0; j < COUNT_OF(ROWS); j++) {
+            disguise(rig, j);
+            float *part = multiply(rig, problem, ROWS[j], OUTPUTS[j]);
+            for (size_t r = 0; r < (size_t)ROWS[j].count; r++)
+                assert_same_floats(part + r * OUTPUTS[j].count,
+                                   whole + (ROWS[j].first + r) * problem.outputs + OUTPUTS[j].first,
+                                   OUTPUTS[j].count);
         }
     }
 }
@@ -213,7 +258,8 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
 
 KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
     static const int32_t ROWS[] = {0, 1, 15, 40, 62, 84, 113, 300};
-    for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS) * DISGUISES; i++) {
+    size_t stride = rig->device.kind == DEVICE_CUDA && !rig->thorough ? 3 : 1;
+    for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS) * DISGUISES; i += stride) {
         enum matrix_format format = FORMATS[i % PACKED_FORMATS];
         disguise(rig, i / (PACKED_FORMATS * COUNT_OF(ROWS)));
         check_experts(rig,

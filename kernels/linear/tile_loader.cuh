@@ -13,13 +13,13 @@ class tile_loader {
     static_assert(ROWS_AT_ONCE % 2 == 0);
 
   public:
-    static constexpr int ARRIVALS = THREADS + (ring_type::WHOLE_PANELS ? Tiling::PANELS : 0);
+    static constexpr int ARRIVALS = THREADS + Tiling::PANELS;
 
     __device__ explicit tile_loader(const linear_job &job) : job(job) {
     }
 
     __device__ void run() {
-        if (job.tiles)
+        if (job.late_tiles)
             await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool first) { load(tile, first); });
         commit_copies();
@@ -32,44 +32,28 @@ class tile_loader {
     ring_cursor<ring_type::STAGES> cursor;
     const int thread = threadIdx.x - WARP * Tiling::MULTIPLIERS;
     /* The panel that this thread fetches, if it is one of the tile's. */
-    const int panel = ring_type::WHOLE_PANELS ? thread % WARP * Tiling::LOADERS + thread / WARP : 0;
+    const int panel = thread % WARP * Tiling::LOADERS + thread / WARP;
+    const uint64_t policy = l2_policy(job.reads_once);
     const uint8_t *weights;
     const bf16 *inputs[COPIES];
 
     __device__ void find_weights(const tile_place &tile) {
         panel_place place = tile.panel_of(job, panel * PANEL_STRIPS);
-        size_t blocks = place.part.inputs / Packing::INPUTS;
-        weights = place.part.weights +
-                  (tile.rows.expert * place.part.panels + place.panel) * blocks * Packing::BYTES;
-        if (!ring_type::WHOLE_PANELS)
-            weights += tile.first_strip % PANEL_STRIPS * ring_type::BLOCK_BYTES + 16 * thread;
-        else if (!place.real())
-            weights = nullptr;
+        weights = place.real() ? place.weights<Packing>(tile.rows.expert) : nullptr;
     }
 
     __device__ void fetch_weights(int slot) {
         auto &to = ring.stages[slot].weights;
-        if constexpr (!ring_type::WHOLE_PANELS) {
-#pragma unroll
-            for (int block = 0; block < ring_type::BLOCKS; block++)
-#pragma unroll
-                for (int at = 0; at < ring_type::BLOCK_BYTES; at += 16 * THREADS)
-                    copy_async(&to[0][block][at + 16 * thread],
-                               weights + block * Packing::BYTES + at);
-        } else if (panel >= Tiling::PANELS) {
+        if (panel >= Tiling::PANELS)
             return;
-        } else if (!weights) {
+        if (!weights)
             return ring.filled[slot].arrive();
-        } else {
-            ring.filled[slot].arrive_with_copy(to[panel], weights, sizeof to[panel]);
-        }
+        ring.filled[slot].arrive_with_copy(to[panel], weights, sizeof to[panel], policy);
         weights += ring_type::BLOCKS * Packing::BYTES;
     }
 
     __device__ void find_inputs(const tile_place &tile, const panel_place &first) {
-        const bf16 *origin = first.part.input + thread % ROW_PIECES * 8;
-        if (first.part.group_panels)
-            origin += first.panel / first.part.group_panels * first.part.inputs;
+        const bf16 *origin = first.inputs() + thread % ROW_PIECES * 8;
 #pragma unroll
         for (int i = 0; i < COPIES; i++) {
             int source =
@@ -80,8 +64,8 @@ class tile_loader {
         }
     }
 
-    /* The first stages' weights do not wait for the rows to be found, nor, in a dense matrix, for
-     * the kernel before. */
+    /* The first stages' weights do not wait for the rows to be found, nor, once the tile is
+     * known, for the kernel before. */
     __device__ void load(const tile_place &tile, bool early) {
         constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS;
         panel_place first = tile.panel_of(job, 0);
@@ -90,7 +74,7 @@ class tile_loader {
         find_weights(tile);
         for (int slot = 0; slot < ahead; slot++)
             fetch_weights(slot);
-        if (early && !job.tiles)
+        if (early && !job.late_tiles)
             await_job_inputs(job);
         find_inputs(tile, first);
         int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;

@@ -25,8 +25,10 @@ struct linear_job {
     linear_part parts[MAX_PRODUCTS];
     int part_count, first_row, rows, picks_per_input;
     int columns, row_tiles, tile_rows, band_tiles;
+    bool reads_once; /* the weights, which then need not stay in L2 */
+    bool late_tiles; /* the kernel before may still be writing them */
     bool evens_last_wave;
-    bool beside; /* see linear_args */
+    bool beside, brief; /* see linear_args */
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
@@ -36,8 +38,16 @@ struct linear_job {
 __device__ inline void await_job_inputs(const linear_job &job) {
     if (job.beside)
         let_next_start();
+    else if (job.brief)
+        await_inputs_briefly();
     else
         await_inputs();
+}
+
+/* One thread block's wait keeps the whole kernel from ending first. */
+__device__ inline void finish_job(const linear_job &job) {
+    if (job.beside && blockIdx.x == gridDim.x - 1)
+        await_earlier();
 }
 
 /* Lays a job out and launches it. With `tiles`, the caller sets `row_tiles` and `tile_rows`. */
@@ -56,7 +66,7 @@ struct tiling {
     static constexpr int OCTETS = std::bit_width(unsigned(HEIGHTS)) - 1,
                          MULTIPLIERS = ACROSS * DOWN;
     static constexpr int STRIPS = WARP_STRIPS * ACROSS, ROWS = 8 * OCTETS * DOWN;
-    static constexpr int PANELS = (STRIPS + PANEL_STRIPS - 1) / PANEL_STRIPS;
+    static constexpr int PANELS = STRIPS / PANEL_STRIPS;
     static constexpr int THREADS = WARP * (MULTIPLIERS + LOADERS);
     template <int HEIGHT>
     static constexpr int NEXT_LOWER = std::bit_width(unsigned(HEIGHTS | 1) % (1 << HEIGHT)) - 1;
@@ -69,14 +79,11 @@ template <class Packing, class Tiling>
 struct tile_ring {
     static constexpr int BLOCKS = Tiling::DEPTH / Packing::INPUTS,
                          PAIRS = Tiling::DEPTH / PAIR_INPUTS;
-    /* Less than a panel is for bf16 alone, whose strips lie apart. */
-    static constexpr bool WHOLE_PANELS = Tiling::STRIPS >= PANEL_STRIPS;
-    static constexpr int BLOCK_BYTES = WHOLE_PANELS ? Packing::BYTES : packed_bf16::STRIP_BYTES;
 
     struct alignas(128) stage {
         /* Odd pairs swap each two rows, so that a row's pieces arrive without a bank conflict. */
         uint4 inputs[PAIRS][Tiling::ROWS][4];
-        uint8_t weights[Tiling::PANELS][BLOCKS][BLOCK_BYTES];
+        uint8_t weights[Tiling::PANELS][BLOCKS][Packing::BYTES];
     };
     static constexpr int BUDGET_BYTES = Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
@@ -97,7 +104,32 @@ struct panel_place {
     __device__ bool real() const {
         return panel < part.panels;
     }
+
+    /* Of row 0. */
+    __device__ const bf16 *inputs() const {
+        return part.input + (part.group_panels ? panel / part.group_panels * part.inputs : 0);
+    }
+
+    template <class Packing>
+    __device__ const uint8_t *weights(int expert) const {
+        size_t blocks = part.inputs / Packing::INPUTS;
+        return part.weights + (expert * part.panels + panel) * blocks * Packing::BYTES;
+    }
 };
+
+/* Past L1, since it may be read before the wait. */
+__device__ inline expert_tile fresh_tile(const linear_job &job, int index) {
+    const expert_tile &tile = job.tiles[index];
+    return {__ldcg(&tile.expert), __ldcg(&tile.first), __ldcg(&tile.count)};
+}
+
+/* From its number among all the parts'. */
+__device__ inline panel_place panel_at(const linear_job &job, int panel) {
+    int p = 0;
+    while (p + 1 < job.part_count && job.parts[p + 1].first_panel <= panel)
+        p++;
+    return {job.parts[p], panel - job.parts[p].first_panel};
+}
 
 struct tile_place {
     int first_strip;
@@ -108,7 +140,7 @@ struct tile_place {
      * whose inputs then stay in L2; or they share an expert's rows. */
     __device__ tile_place(const linear_job &job, int strips, int index) {
         if (job.tiles) {
-            expert_tile whole = job.tiles[index / job.columns];
+            expert_tile whole = fresh_tile(job, index / job.columns);
             int first = max(whole.first - job.first_row, 0);
             first_strip = index % job.columns * strips;
             unused = whole.count == 0;
@@ -125,10 +157,7 @@ struct tile_place {
     }
 
     __device__ panel_place panel_of(const linear_job &job, int strip) const {
-        int panel = (first_strip + strip) / PANEL_STRIPS, p = 0;
-        while (p + 1 < job.part_count && job.parts[p + 1].first_panel <= panel)
-            p++;
-        return {job.parts[p], panel - job.parts[p].first_panel};
+        return panel_at(job, (first_strip + strip) / PANEL_STRIPS);
     }
 };
 
@@ -138,8 +167,9 @@ template <class Tiling, class Visit>
 __device__ inline void each_tile(const linear_job &job, Visit visit) {
     int tiles = job.columns * job.row_tiles, half = gridDim.x / 2;
     for (int wave = 0; wave < tiles; wave += gridDim.x) {
-        bool shared = job.evens_last_wave &&
-                      (wave + half >= tiles || job.tiles[(wave + half) / job.columns].count == 0);
+        bool shared =
+            job.evens_last_wave &&
+            (wave + half >= tiles || fresh_tile(job, (wave + half) / job.columns).count == 0);
         int index = wave + (shared ? blockIdx.x / 2 : blockIdx.x);
         if (index >= tiles)
             return;

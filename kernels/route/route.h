@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/operation.h"
+#include "kernels/sort/sort.h"
 
 #define ROUTE_EPS 1e-20F
 
@@ -18,6 +18,7 @@ struct route_args {
     int32_t rows, experts, picks;
     float scale;
     bool normalise;
+    const struct sort_args *then; /* the host's struct, or NULL: a sort of just these picks */
 };
 
 DECLARE_OPERATION(route);

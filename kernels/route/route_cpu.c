@@ -26,8 +26,9 @@ static void route_row(const struct route_args *args, const float *logits, int32_
 }
 
 void route_cpu(struct device *device, const struct route_args *args) {
-    (void)device;
     for (size_t row = 0; row < (size_t)args->rows; row++)
         route_row(args, args->logits + row * args->experts, args->expert_ids + row * args->picks,
                   args->weights + row * args->picks);
+    if (args->then)
+        sort_cpu(device, args->then);
 }

@@ -51,3 +51,36 @@ KERNEL_TEST(route_matches_the_reference, ON_CUDA) {
         assert_rows_near(actual.weights, expected.weights, args.rows, args.picks, 1e-6);
     }
 }
+
+static struct sort_args sort_into_poison(struct rig *rig, const int32_t *ids, int32_t picks,
+                                         int32_t experts) {
+    return (struct sort_args){ids,
+                              poisoned(rig, picks * sizeof *ids),
+                              poisoned(rig, picks * sizeof *ids),
+                              poisoned(rig, picks * sizeof(struct expert_tile)),
+                              poisoned(rig, SORT_WORKSPACE_BYTES),
+                              picks,
+                              experts,
+                              NARROW_TILE_ROWS};
+}
+
+KERNEL_TEST(route_sorts_its_picks_as_sort_does, ON_BOTH) {
+    static const int32_t SHAPES[][3] = {{1, 288, 8}, {3, 5, 3}, {4, 20, 16}, {19, 4, 2}};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        int32_t rows = SHAPES[i][0], experts = SHAPES[i][1], picks = rows * SHAPES[i][2];
+        size_t bytes = picks * sizeof(int32_t), tile_bytes = picks * sizeof(struct expert_tile);
+        int32_t *ids = poisoned(rig, bytes);
+        struct sort_args with = sort_into_poison(rig, ids, picks, experts),
+                         after = sort_into_poison(rig, ids, picks, experts);
+        PERFORM(rig, route, random_floats(rig, (size_t)rows * experts, 1),
+                random_floats(rig, experts, 0.1F), ids, poisoned(rig, bytes), rows, experts,
+                SHAPES[i][2], .then = &with);
+        rig->device.ops->sort(&rig->device, &after);
+        assert_memory_equal(get_bytes(rig, with.order, bytes), get_bytes(rig, after.order, bytes),
+                            bytes);
+        assert_memory_equal(get_bytes(rig, with.places, bytes), get_bytes(rig, after.places, bytes),
+                            bytes);
+        assert_memory_equal(get_bytes(rig, with.tiles, tile_bytes),
+                            get_bytes(rig, after.tiles, tile_bytes), tile_bytes);
+    }
+}

@@ -4,12 +4,13 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/vectors.cuh"
+#include "kernels/sort/few.cuh"
 
 namespace {
 
 constexpr int THREADS = MAX_EXPERTS; /* a thread an expert, while counts are scanned */
 
-constexpr int FEW_PICKS = 128, MOST_IN_ONE_SLICE = 32768;
+constexpr int MOST_IN_ONE_SLICE = 32768;
 
 struct sort_job : sort_args {
     device_fault *fault;
@@ -131,38 +132,13 @@ __global__ __launch_bounds__(THREADS, RESIDENT_THREADS / THREADS) void sort_pick
         args.order[earlier[in_order[thread].x] + thread] = first_pick + in_order[thread].y;
 }
 
-/* For a few picks: each counts those that come before it. The first of each tile writes the tile.
- */
-__global__ __launch_bounds__(FEW_PICKS) void sort_few(sort_job job) {
-    __shared__ int experts[FEW_PICKS];
-    __shared__ expert_tile by_place[FEW_PICKS];
+__global__ __launch_bounds__(FEW_PICKS) void sort_in_block(sort_job job) {
     int pick = threadIdx.x;
-    await_inputs();
-    int expert = experts[pick] = pick < job.picks ? expert_of(job, pick) : MAX_EXPERTS;
+    await_inputs_briefly();
+    int expert = pick < job.picks ? expert_of(job, pick) : MAX_EXPERTS;
     if (expert == 0 && job.expert_ids[pick] != 0)
         *job.fault = FAULT_EXPERT_ID;
-    __syncthreads();
-    int first = 0, count = 0, earlier = 0;
-#pragma unroll 8
-    for (int other = 0; other < job.picks; other++) {
-        first += experts[other] < expert;
-        count += experts[other] == expert;
-        earlier += experts[other] == expert && other < pick;
-    }
-    if (pick < job.picks) {
-        int place = first + earlier,
-            rows = count <= job.tile_rows ? count : even_tile_rows(count, job.tile_rows);
-        job.order[place] = pick;
-        job.places[pick] = place;
-        by_place[place] = {expert, place, earlier % rows == 0 ? min(rows, count - earlier) : 0};
-    }
-    __syncthreads();
-    bool opens = pick < job.picks && by_place[pick].count > 0;
-    prefix tiles = block_prefix<FEW_PICKS>(opens);
-    if (opens)
-        job.tiles[tiles.before] = by_place[pick];
-    if (pick >= tiles.total && pick < expert_tile_count(job.picks, job.experts, job.tile_rows))
-        job.tiles[pick] = {};
+    sort_few(job, expert);
 }
 
 } // namespace
@@ -170,7 +146,7 @@ __global__ __launch_bounds__(FEW_PICKS) void sort_few(sort_job job) {
 void sort_cuda(device *gpu, const sort_args *args) {
     sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE};
     if (job.picks <= FEW_PICKS)
-        return launch(gpu, sort_few, job.picks > 0, FEW_PICKS, job);
+        return launch(gpu, sort_in_block, job.picks > 0, FEW_PICKS, job);
     if (job.picks > MOST_IN_ONE_SLICE) {
         job.slice_picks = THREADS * ceil_div(job.picks, THREADS * SORT_SLICES);
         job.slices = ceil_div(job.picks, job.slice_picks);

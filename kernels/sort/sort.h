@@ -24,7 +24,7 @@ PORTABLE int32_t expert_tile_count(int32_t picks, int32_t experts, int32_t tile_
 
 /* Enough for any number of picks up to `picks`. */
 PORTABLE int32_t expert_tile_capacity(int32_t picks, int32_t experts) {
-    return picks / NARROW_TILE_ROWS + experts;
+    return expert_tile_count(picks, experts, NARROW_TILE_ROWS);
 }
 
 /* An expert's tiles are as few as can be, and about equal in whole eights of rows. */

@@ -24,6 +24,7 @@ cc_binary(
     deps = [
         ":fixtures",
         "//proto:options",
+        "//worker:loop",
         "//worker/model",
     ],
 )

@@ -7,7 +7,8 @@
 enum { MAX_CASE_ALLOCATIONS = 32 };
 
 struct bench_settings {
-    bool json, profile, once;
+    bool json, profile, once, no_prefetch;
+    const char *coordinator, *model;
     int32_t distinct_layers, overlap_from;
     double link_latency_us, link_gbps; /* of the simulated link; 0 for none */
 };

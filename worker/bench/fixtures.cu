@@ -16,7 +16,7 @@ __device__ void each_index(size_t count, Visit visit) {
 
 template <class Body>
 __global__ __launch_bounds__(THREADS) void run_body(Body body) {
-    await_inputs();
+    await_inputs_briefly();
     body();
 }
 
@@ -86,8 +86,9 @@ __device__ uint64_t now_ns() {
     return time;
 }
 
+/* As NCCL's kernels do, it keeps the next from starting. */
 __global__ void wait_on_link(uint64_t duration_ns) {
-    await_inputs();
+    await_earlier();
     for (uint64_t end_ns = now_ns() + duration_ns; threadIdx.x == 0 && now_ns() < end_ns;)
         __nanosleep(200);
     __syncthreads();

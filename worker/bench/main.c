@@ -5,6 +5,7 @@
 #include "proto/log.h"
 #include "proto/options.h"
 #include "worker/bench/rank.h"
+#include "worker/bench/served.h"
 #include "worker/bench/timing.h"
 
 enum { EXIT_USAGE = 2 };
@@ -41,6 +42,10 @@ static void run_case(struct bench *bench, const struct bench_case *one) {
 
 static void run(struct bench *bench, const struct operands *patterns) {
     must(device_open_cuda(&bench->gpu, 0));
+    if (bench->settings.coordinator) {
+        serve_as_rank(bench, bench->settings.coordinator, bench->settings.model);
+        return;
+    }
     if (!bench->settings.once) {
         open_timing(bench);
         log_line("%s: %.0f TFLOP/s in mma.sync, %.2f TB/s in a copy", bench->gpu.name,
@@ -72,6 +77,12 @@ int main(int argc, char **argv) {
          "simulate a link: the time that any gather takes", 0, 1e5, NULL},
         {"link-bandwidth", OPTION_NUMBER, &settings->link_gbps, "GB/S",
          "simulate a link: the rate at which a rank receives", 0.1, 1e5, NULL},
+        {"no-prefetch", OPTION_SWITCH, &settings->no_prefetch,
+         .help = "do not fetch weights while a window waits for the simulated link"},
+        {"coordinator", OPTION_TEXT, &settings->coordinator, "tcp://HOST:PORT",
+         .help = "run no case, but be the one worker of a local `lockstep serve`"},
+        {"model", OPTION_TEXT, &settings->model, "DIR",
+         .help = "that coordinator's model, of which only the config is read"},
         {0},
     };
     struct operands patterns;
@@ -91,6 +102,8 @@ int main(int argc, char **argv) {
     if (!failed(status) && settings->once && settings->profile)
         status =
             status_error(STATUS_INVALID, "--once times nothing, so it cannot go with --profile");
+    if (!failed(status) && !settings->coordinator != !settings->model)
+        status = status_error(STATUS_INVALID, "--coordinator and --model go together");
     if (failed(status)) {
         log_line("%s", status.message);
         return EXIT_USAGE;

@@ -20,11 +20,11 @@ static void issue_step(struct bench *bench, void *engine) {
 static void check_finite(struct engine *engine) {
     uint16_t row[MAX_HIDDEN];
     int32_t hidden = engine->share.shape.hidden;
-    engine->device->ops->download(engine->device, row, engine->scratch.block_output,
+    engine->device->ops->download(engine->device, row, engine->scratch.streams,
                                   hidden * sizeof *row);
     for (int32_t i = 0; i < hidden; i++)
         if (!isfinite(bf16_value(row[i])))
-            must(status_error(STATUS_INVALID, "the last layer's output is not finite"));
+            must(status_error(STATUS_INVALID, "the residual streams are not finite"));
 }
 
 static void time_step(struct bench *bench, struct rank_spec rank, struct step_spec step) {
@@ -117,9 +117,11 @@ static void share_million(struct bench *bench) {
 }
 
 static void issue_experts(struct bench *bench, void *engine) {
-    (void)bench;
     struct pass pass = engine_pass(engine);
+    struct sort_args sort = sort_of_picks(&pass);
+    CALL(bench, sort, &sort);
     routed_experts(&pass, &pass.weights->layers[3].moe.experts, NULL);
+    finish_gathers(&pass);
     must(pass.status);
 }
 

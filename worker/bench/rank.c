@@ -1,16 +1,14 @@
 #include "worker/bench/rank.h"
 
 #include "proto/alloc.h"
-#include "worker/bench/meter.h"
+#include "worker/bench/absent_ranks.h"
 #include "worker/bench/synthetic.h"
 
 static struct {
     struct rank_spec spec;
     struct engine *engine, *lender;
-    struct transport transport;
+    struct absent_ranks absent;
     struct bench *bench;
-    void *work_stream;
-    atomic_bool aborted;
     int32_t lengths[MAX_SLOTS];
 } kept;
 
@@ -42,26 +40,6 @@ static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
     return shape;
 }
 
-static struct status echo_gather(struct transport *transport, void *buffer, size_t stride_bytes,
-                                 const size_t *part_bytes) {
-    const struct bench_settings *settings = &kept.bench->settings;
-    struct workload work = {"absent ranks",
-                            .passing_bytes = (double)stride_bytes * transport->ranks};
-    for (int32_t rank = 1; rank < transport->ranks; rank++)
-        work.link_bytes += (double)part_bytes[rank];
-    struct device *gpu = &kept.bench->gpu;
-    double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
-    if (settings->link_latency_us + wire_us > 0)
-        occupy_link(gpu, settings->link_latency_us + wire_us);
-    /* The copy counts as work even when the gather runs aside, so no link can hide it. */
-    void *gather_stream = gpu->stream;
-    gpu->stream = kept.work_stream;
-    echo_part(gpu, buffer, stride_bytes, transport->ranks);
-    meter_note(work);
-    gpu->stream = gather_stream;
-    return status_ok();
-}
-
 static struct engine *create(struct rank_spec spec, int32_t layers) {
     struct model_shape shape = real_shape(layers, spec.layers == REAL_LAYERS ? 3 : 1);
     struct assignment assignment = {.ranks = spec.ranks,
@@ -84,7 +62,7 @@ void drop_rank(void) {
 static void load_lender(struct rank_spec spec) {
     spec.max_rows = spec.streams = spec.context = 1;
     kept.lender = create(spec, spec.distinct_layers);
-    must(engine_load(kept.lender, 1, &kept.transport, (struct load_watcher){0}));
+    must(engine_load(kept.lender, 1, &kept.absent.transport, (struct load_watcher){0}));
 }
 
 struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
@@ -94,9 +72,7 @@ struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
         spec.distinct_layers != kept.spec.distinct_layers) {
         drop_rank();
         kept.bench = bench;
-        kept.work_stream = bench->gpu.stream;
-        kept.transport = (struct transport){
-            .all_gather = echo_gather, .aborted = &kept.aborted, .ranks = spec.ranks};
+        kept.absent = absent_ranks(&bench->settings, &bench->gpu, spec.ranks);
         load_lender(spec);
     }
     kept.spec = spec;
@@ -104,7 +80,7 @@ struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
     memset(kept.lengths, 0, sizeof kept.lengths);
     struct engine *engine = kept.engine = create(spec, spec.layers);
     int32_t pages = spec.streams * ceil_div(spec.context, PAGE_TOKENS);
-    must(engine_take_memory(engine, pages, &kept.transport));
+    must(engine_take_memory(engine, pages, &kept.absent.transport));
     engine->weights = kept.lender->weights;
     for (int32_t i = spec.distinct_layers; i < spec.layers; i++)
         engine->weights.layers[i] = engine->weights.layers[i - 4];

@@ -20,7 +20,11 @@ static void *fetched(struct device *gpu, const void *from, size_t count, size_t 
         return (struct workload){#name, .passing_bytes = (bytes)};                                 \
     }
 
-PASSING_ONLY(assemble, 2.0 * args->rows * args->bounds[args->ranks])
+static double whole_bytes(const struct assemble_args *args) {
+    return args ? (double)args->rows * args->bounds[args->ranks] : 0;
+}
+
+PASSING_ONLY(assemble, 2 * (whole_bytes(args) + whole_bytes(args->also)))
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(latent, 2 * ELEMENT * args->batch.rows * (args->q_rank + LATENT_DIM + INDEX_DIM))
 PASSING_ONLY(lookup,

@@ -24,7 +24,8 @@ void moe_block(struct pass *pass, const struct entrance *entrance,
 void append_latents(struct pass *pass, const struct dsa_weights *weights,
                     const struct layer_cache *cache);
 
-/* The part of moe_block() from the scratch's routing on. `shared` may be NULL. */
+/* The parts of moe_block() from the scratch's routing on. `shared` may be NULL. */
+struct sort_args sort_of_picks(const struct pass *pass);
 void routed_experts(struct pass *pass, const struct mlp_weights *experts,
                     const struct mlp_weights *shared);
 

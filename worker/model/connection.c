@@ -1,11 +1,13 @@
 #include "worker/model/blocks.h"
+#include "worker/model/gather.h"
 
 static void connect(struct pass *pass, const struct hyper_weights *weights, const float *norm,
                     bool first) {
     const struct model_shape *shape = &pass->share->shape;
     const struct scratch *scratch = pass->scratch;
+    struct assemble_args parts;
     RUN(pass, hyper, .block_output = part_of(pass, scratch->block_output, shape->hidden),
-        .first = first,
+        .gathered = take_block_output(pass, &parts) ? &parts : NULL, .first = first,
         .streams = part_of(pass, scratch->streams, (size_t)HC_STREAMS * shape->hidden),
         .merges = scratch->merges + pass->first_row, .weights = weights, .norm_weight = norm,
         .block_input = part_input(pass), .rows = pass->rows, .hidden = shape->hidden,

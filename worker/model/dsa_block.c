@@ -28,7 +28,7 @@ static void project_each_head(struct pass *pass, const struct matrix *matrix, co
     struct product product = product_of(matrix, input, output);
     product.input_stride *= heads;
     product.group_outputs = matrix->outputs / heads;
-    RUN(pass, linear, {product}, .rows = pass->rows);
+    RUN(pass, linear, {product}, .rows = pass->rows, .brief = is_window_step(pass));
 }
 
 static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
@@ -45,9 +45,11 @@ static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
     part.rows = pass->rows;
     RUN(pass, attention, .batch = part, .queries = scratch->attended,
         .picks = scratch->picks + (size_t)pass->first_row * share->k,
-        .latent_cache = cache->latents, .heads = share->dsa_heads.count, .k = share->k);
+        .latent_cache = cache->latents, .workspace = scratch->attention_workspace,
+        .heads = share->dsa_heads.count, .k = share->k);
     struct gather heads = gather_columns(pass, scratch->head_outputs, share->dsa_outputs);
     project_each_head(pass, &weights->values, scratch->attended, heads.mine[0]);
+    PREFETCH(pass, &weights->output);
     all_gather(pass, &heads);
 }
 

@@ -39,6 +39,7 @@ void engine_destroy(struct engine *engine) {
     if (!engine)
         return;
     const struct device_ops *ops = engine->device->ops;
+    graphs_release(&engine->graphs, engine->device);
     ops->release(engine->device, engine->weight_memory);
     ops->release(engine->device, engine->scratch_memory);
     ops->release(engine->device, engine->state_memory);
@@ -136,7 +137,7 @@ struct pass engine_pass(struct engine *engine) {
 
 struct status engine_issue(struct engine *engine) {
     struct pass pass = engine_pass(engine);
-    return pass.rows > 0 ? forward(&pass) : status_ok();
+    return pass.rows > 0 ? forward(&pass, &engine->graphs) : status_ok();
 }
 
 struct status engine_collect(struct engine *engine, struct step_result *result) {

@@ -2,9 +2,10 @@
 #ifndef WORKER_MODEL_ENGINE_H
 #define WORKER_MODEL_ENGINE_H
 
-#include "worker/model/pass.h"
+#include "worker/model/graphs.h"
 
 struct engine {
+    struct store store;
     struct device *device;
     struct weight_source *source;
     struct transport *transport;
@@ -13,12 +14,12 @@ struct engine {
     int32_t snapshots, points;
     bool has_weights;
     void *weight_memory, *scratch_memory, *state_memory;
-    struct store store;
     struct weights weights;
     struct scratch scratch;
     struct cache cache;
     struct step_builder builder;
     struct step step;
+    struct graphs graphs;
 };
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device
@@ -46,7 +47,7 @@ struct status engine_load(struct engine *engine, int32_t pages, struct transport
 /* For issuing the prepared step, or parts of it. */
 struct pass engine_pass(struct engine *engine);
 
-/* A step in three parts, so that the middle one can be recorded as a graph. The result's arrays are
+/* A step in three parts, so that the middle one can be timed alone. The result's arrays are
  * the engine's until the next step. */
 struct status engine_prepare(struct engine *engine, const struct step_plan *plan);
 struct status engine_issue(struct engine *engine);

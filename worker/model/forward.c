@@ -5,21 +5,48 @@
 #include "worker/model/mtp.h"
 #include "worker/model/token_ends.h"
 
+/* The trunk counts its gathers from here, so that its digest does not depend on what came before.
+ */
+static const uint64_t TRUNK_GATHERS = UINT64_C(1) << 32;
+
+/* The weights that a layer reads first, or past the last layer the head's. */
+static struct prefetch_args layer_opening(const struct pass *pass, int32_t index) {
+    if (index == pass->share->shape.layers)
+        return (struct prefetch_args){.matrices = {&pass->weights->head}};
+    const struct layer_weights *layer = &pass->weights->layers[index];
+    const struct matrix *fn = &layer->to_attention.hyper.fn;
+    if (pass->share->shape.attention[index] == ATTENTION_KDA)
+        return (struct prefetch_args){
+            .matrices = {fn, &layer->kda.q, &layer->kda.k, &layer->kda.v}};
+    return (struct prefetch_args){.matrices = {fn, &layer->dsa.query_a, &layer->dsa.latent,
+                                               &layer->dsa.indexer.key, &layer->dsa.indexer.gate}};
+}
+
+static struct prefetch_args mlp_opening(const struct pass *pass, int32_t index) {
+    const struct layer_weights *layer = &pass->weights->layers[index];
+    const struct matrix *fn = &layer->to_mlp.hyper.fn;
+    if (pass->share->shape.mlp[index] == MLP_DENSE)
+        return (struct prefetch_args){.matrices = {fn, &layer->dense.gate_up}};
+    return (struct prefetch_args){.matrices = {fn, &layer->moe.router, &layer->moe.shared.gate_up}};
+}
+
 static void run_layer(struct pass *pass, int32_t index) {
     const struct layer_weights *layer = &pass->weights->layers[index];
 
+    pass->next_weights = mlp_opening(pass, index);
     if (pass->share->shape.attention[index] == ATTENTION_KDA)
         kda_block(pass, &layer->to_attention, &layer->kda, &pass->cache->layers[index]);
     else
         dsa_block(pass, &layer->to_attention, &layer->dsa, &pass->cache->layers[index]);
 
+    pass->next_weights = layer_opening(pass, index + 1);
     if (pass->share->shape.mlp[index] == MLP_DENSE)
         dense_block(pass, &layer->to_mlp, &layer->dense);
     else
         moe_block(pass, &layer->to_mlp, &layer->moe);
 }
 
-static struct status run_trunk(struct pass *pass) {
+static void run_layers(struct pass *pass) {
     pass->overlaps = step_overlaps(pass->share, pass->rows);
     for (int32_t index = 0; index < pass->share->shape.layers && !failed(pass->status); index++) {
         run_layer(pass, index);
@@ -28,18 +55,28 @@ static struct status run_trunk(struct pass *pass) {
     }
     finish_gathers(pass);
     pass->overlaps = false;
-    return pass->status;
+    pass->next_weights = (struct prefetch_args){0};
 }
 
-struct status forward(struct pass *pass) {
+static void run_trunk(struct pass *pass) {
     const struct step *step = pass->step;
-    predict_drafts(pass);
+    pass->gathers = TRUNK_GATHERS;
     embed(pass, step->device.tokens);
-    TRY(run_trunk(pass));
+    run_layers(pass);
+    if (failed(pass->status))
+        return;
     if (step->outputs > 0 || pass->share->predicts)
         leave_trunk(pass);
     choose_tokens(pass, step->device.tokens, step->device.next_tokens);
     if (pass->share->predicts)
         keep_mtp_in_step(pass);
+}
+
+/* The MTP layer's levels come in too many shapes to record, and are few enough launches to issue
+ * faster than they run. */
+struct status forward(struct pass *pass, struct graphs *graphs) {
+    predict_drafts(pass);
+    if (!failed(pass->status))
+        issue_or_replay(graphs, pass, run_trunk);
     return pass->status;
 }

@@ -1,10 +1,10 @@
 #ifndef WORKER_MODEL_FORWARD_H
 #define WORKER_MODEL_FORWARD_H
 
-#include "worker/model/pass.h"
+#include "worker/model/graphs.h"
 
 /* Issues a whole step to the device: from its tokens to its outputs' tokens and log-probabilities.
  */
-struct status forward(struct pass *pass);
+struct status forward(struct pass *pass, struct graphs *graphs);
 
 #endif

@@ -30,6 +30,10 @@ static bool in_part(const struct pass *pass) {
     return pass->overlaps && pass->parts_begun > 0;
 }
 
+static int32_t current_part(const struct pass *pass) {
+    return in_part(pass) ? pass->parts_begun - 1 : 0;
+}
+
 struct gather gather_both(const struct pass *pass, struct split_output first,
                           struct split_output second) {
     const struct assignment *group = &pass->share->assignment;
@@ -43,14 +47,14 @@ struct gather gather_both(const struct pass *pass, struct split_output first,
     }
     size_t capacity = pass->scratch->gather_capacity / (in_part(pass) ? STEP_PARTS : 1);
     INVARIANT(group->ranks * gather.stride_bytes <= capacity);
-    gather.staging = (char *)pass->scratch->gather_staging +
-                     (in_part(pass) ? (pass->parts_begun - 1) * capacity : 0);
+    gather.staging = (char *)pass->scratch->gather_staging + current_part(pass) * capacity;
     for (int32_t i = 0; i < MAX_GATHER_OUTPUTS; i++)
         gather.mine[i] = staged_part(&gather, group->rank, i);
     return gather;
 }
 
-static void assemble(struct pass *pass, const struct gather *gather, int32_t index) {
+static struct assemble_args parts_of(struct pass *pass, const struct gather *gather,
+                                     int32_t index) {
     const struct split_output *output = &gather->outputs[index];
     struct assemble_args args = {.ranks = pass->share->assignment.ranks,
                                  .rows = output->rows,
@@ -60,48 +64,61 @@ static void assemble(struct pass *pass, const struct gather *gather, int32_t ind
     memcpy(args.bounds, output->bounds, sizeof args.bounds);
     for (int32_t rank = 0; rank < args.ranks; rank++)
         args.parts[rank] = staged_part(gather, rank, index);
-    pass->device->ops->assemble(pass->device, &args);
+    return args;
 }
 
-static void assemble_all(struct pass *pass, const struct gather *gather) {
-    for (int32_t i = 0; i < MAX_GATHER_OUTPUTS && gather->outputs[i].whole; i++)
-        if (!failed(pass->status))
-            assemble(pass, gather, i);
-}
-
-static void exchange(struct pass *pass, const struct gather *gather) {
-    pass->status = pass->transport->all_gather(pass->transport, gather->staging,
-                                               gather->stride_bytes, gather->part_bytes);
+static void assemble(struct pass *pass, struct gather *gather) {
+    struct assemble_args first = parts_of(pass, gather, 0), second;
+    if (gather->outputs[1].whole) {
+        second = parts_of(pass, gather, 1);
+        first.also = &second;
+    }
+    if (!failed(pass->status))
+        pass->device->ops->assemble(pass->device, &first);
+    gather->staging = NULL;
 }
 
 void all_gather(struct pass *pass, const struct gather *gather) {
     if (pass->share->assignment.ranks == 1 || failed(pass->status))
         return;
-    if (!in_part(pass)) {
-        exchange(pass, gather);
-        assemble_all(pass, gather);
-        return;
-    }
-    int32_t part = pass->parts_begun - 1;
-    INVARIANT(!pass->under_way[part].staging);
-    pass->under_way[part] = *gather;
-    pass->device->ops->begin_aside(pass->device);
-    exchange(pass, gather);
-    pass->device->ops->end_aside(pass->device, part);
+    int32_t part = current_part(pass);
+    struct gather *under_way = &pass->under_way[part];
+    INVARIANT(!under_way->staging);
+    *under_way = *gather;
+    under_way->aside = in_part(pass);
+    if (under_way->aside)
+        pass->device->ops->begin_aside(pass->device);
+    pass->exchanges++;
+    pass->status = pass->transport->all_gather(pass->transport, gather->staging,
+                                               gather->stride_bytes, gather->part_bytes);
+    if (under_way->aside)
+        pass->device->ops->end_aside(pass->device, part);
+    else if (!gather->ends_block)
+        assemble(pass, under_way);
 }
 
-static void finish_gather(struct pass *pass, int32_t part) {
+/* Gives the part's gather once it has arrived, or NULL if it has none. */
+static struct gather *await_gather(struct pass *pass, int32_t part) {
     struct gather *gather = &pass->under_way[part];
-    if (!gather->staging)
-        return;
-    pass->device->ops->await_aside(pass->device, part);
-    assemble_all(pass, gather);
-    gather->staging = NULL;
+    if (gather->aside)
+        pass->device->ops->await_aside(pass->device, part);
+    gather->aside = false;
+    return gather->staging ? gather : NULL;
 }
 
 void finish_gathers(struct pass *pass) {
     for (int32_t part = 0; part < STEP_PARTS; part++)
-        finish_gather(pass, part);
+        if (await_gather(pass, part))
+            assemble(pass, &pass->under_way[part]);
+}
+
+bool take_block_output(struct pass *pass, struct assemble_args *parts) {
+    struct gather *gather = await_gather(pass, current_part(pass));
+    if (!gather)
+        return false;
+    *parts = parts_of(pass, gather, 0);
+    gather->staging = NULL;
+    return true;
 }
 
 bool next_part(struct pass *pass) {
@@ -111,18 +128,19 @@ bool next_part(struct pass *pass) {
     pass->first_row = rows.first;
     pass->rows = rows.count;
     pass->parts_begun = more ? part + 1 : 0;
-    if (more)
-        finish_gather(pass, part);
+    struct gather *arrived = more ? await_gather(pass, part) : NULL;
+    if (arrived && !arrived->ends_block)
+        assemble(pass, arrived);
     return more;
 }
 
 void project_output(struct pass *pass, const struct matrix *matrix, void *input) {
     while (next_part(pass)) {
-        struct gather output =
-            gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
+        struct gather output = gather_block_output(pass);
         RUN(pass, linear,
             {product_of(matrix, part_of(pass, input, matrix->inputs), output.mine[0])},
             .rows = pass->rows);
+        prefetch(pass, pass->next_weights);
         all_gather(pass, &output);
     }
 }

@@ -13,12 +13,6 @@
 
 #include "worker/model/pass.h"
 
-static inline bool step_overlaps(const struct share *share, int32_t rows) {
-    const struct assignment *group = &share->assignment;
-    return group->ranks > 1 && group->overlap_rows > 0 &&
-           rows >= max_i32(group->overlap_rows, STEP_PARTS);
-}
-
 /* Makes the next part's rows the pass's. After the last it restores the step's, and gives false. */
 bool next_part(struct pass *pass);
 
@@ -43,6 +37,17 @@ static inline struct gather gather_columns(const struct pass *pass, void *whole,
 
 /* Also adds everything gathered to the step's digest. */
 void all_gather(struct pass *pass, const struct gather *gather);
+
+/* Of the scratch's block_output. It is whole only after finish_gathers(): enter_block() reads it
+ * from its parts instead. */
+static inline struct gather gather_block_output(const struct pass *pass) {
+    struct gather gather = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
+    gather.ends_block = true;
+    return gather;
+}
+
+/* Takes the current part of the last block's output, if that has been left in parts. */
+bool take_block_output(struct pass *pass, struct assemble_args *parts);
 
 /* Makes the scratch's block_output from a matrix that is cut by hidden columns. */
 void project_output(struct pass *pass, const struct matrix *matrix, void *input);

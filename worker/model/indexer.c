@@ -6,10 +6,12 @@ _Static_assert((size_t)MAX_POOL_SPLIT_ROWS *MAX_RANKS *MAX_PICKS * sizeof(struct
                    SELECT_WORKSPACE_BYTES,
                "the gathered candidates are assembled in the select's workspace");
 
-static int32_t score_stride(const struct step *step, struct slice rows) {
+static int32_t score_stride(const struct pass *pass, struct slice rows) {
+    if (is_window_step(pass))
+        return pass->step->score_stride;
     int32_t most = 1;
     for (int32_t row = rows.first; row < rows.first + rows.count; row++)
-        most = max_i32(most, step->host.ranges[row].count);
+        most = max_i32(most, pass->step->host.ranges[row].count);
     return (int32_t)round_up(most, PAGE_POOLS);
 }
 
@@ -32,7 +34,7 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
                                (size_t)rows.first * weights->query.inputs),
                     scratch->index_queries)},
         .rows = rows.count);
-    int32_t stride = score_stride(pass->step, rows);
+    int32_t stride = score_stride(pass, rows);
     int32_t turns = ceil_div(rows.count, (int32_t)(scratch->score_capacity / stride));
     for (int32_t number = 0; number < turns; number++) {
         struct slice turn = slice_of(rows.count, 1, turns, number);

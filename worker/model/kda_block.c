@@ -18,7 +18,7 @@ static void project_kda_inputs(struct pass *pass, const struct kda_weights *weig
         {product_into(pass, &weights->forget_b, forget, scratch->inputs, DELTA_FORGET * channels,
                       stride),
          product_of(&weights->gate_b, gate, scratch->output_gate)},
-        .rows = pass->rows);
+        .rows = pass->rows, .brief = is_window_step(pass));
 }
 
 static void kda_heads(struct pass *pass, const struct kda_weights *weights,
@@ -34,6 +34,7 @@ static void kda_heads(struct pass *pass, const struct kda_weights *weights,
         .weights = weights->delta, .gate_lower_bound = share->shape.gate_lower_bound,
         .norm_eps = share->shape.norm_eps, .slots = cache->slots,
         .slot_stride_bytes = pass->cache->slot_bytes, .output = heads.mine[0]);
+    PREFETCH(pass, &weights->output);
     all_gather(pass, &heads);
 }
 

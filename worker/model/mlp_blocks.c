@@ -9,6 +9,7 @@ void dense_block(struct pass *pass, const struct entrance *entrance,
         struct gather gather = gather_columns(pass, activations, pass->share->dense);
         RUN(pass, linear, {product_of(&weights->gate_up, part_input(pass), gather.mine[0])},
             .rows = pass->rows, .swiglu_limit = pass->share->shape.swiglu_limit);
+        PREFETCH(pass, &weights->down);
         all_gather(pass, &gather);
     }
     project_output(pass, &weights->down, activations);
@@ -62,32 +63,47 @@ static struct gather gather_activations(const struct pass *pass, bool with_share
 static void combine_outputs(struct pass *pass, const struct mlp_weights *shared) {
     const struct share *share = pass->share;
     const struct moe_scratch *scratch = &pass->scratch->moe;
-    struct gather output = gather_columns(pass, pass->scratch->block_output, share->hidden);
+    struct gather output = gather_block_output(pass);
     if (shared)
         RUN(pass, linear,
             {product_of(&shared->down,
                         part_of(pass, scratch->shared_activations, share->shared.total),
                         output.mine[0])},
-            .rows = pass->rows);
+            .rows = pass->rows, .beside = !pass->overlaps);
     int32_t first = part_picks(pass).first;
     RUN(pass, combine, .expert_outputs = scratch->expert_outputs, .places = scratch->places + first,
         .weights = scratch->weights + first, .sums = output.mine[0], .rows = pass->rows,
         .picks = share->shape.experts_per_token, .width = share->hidden.mine.count);
+    prefetch(pass, pass->next_weights);
     all_gather(pass, &output);
+}
+
+struct sort_args sort_of_picks(const struct pass *pass) {
+    const struct moe_scratch *scratch = &pass->scratch->moe;
+    return (struct sort_args){.expert_ids = scratch->expert_ids,
+                              .order = scratch->order,
+                              .places = scratch->places,
+                              .tiles = scratch->tiles,
+                              .workspace = scratch->sort_workspace,
+                              .picks = step_picks(pass),
+                              .experts = pass->share->shape.experts,
+                              .tile_rows = tile_rows(pass)};
 }
 
 void routed_experts(struct pass *pass, const struct mlp_weights *experts,
                     const struct mlp_weights *shared) {
     const struct share *share = pass->share;
     const struct moe_scratch *scratch = &pass->scratch->moe;
-    RUN(pass, sort, .expert_ids = scratch->expert_ids, .order = scratch->order,
-        .places = scratch->places, .tiles = scratch->tiles, .workspace = scratch->sort_workspace,
-        .picks = step_picks(pass), .experts = share->shape.experts, .tile_rows = tile_rows(pass));
     while (next_part(pass)) {
         struct gather activations = gather_activations(pass, shared);
         run_experts(pass,
                     product_of(&experts->gate_up, pass->scratch->block_input, activations.mine[0]),
                     share->shape.experts_per_token);
+        prefetch(pass,
+                 (struct prefetch_args){
+                     {&experts->down},
+                     scratch->tiles,
+                     expert_tile_count(step_picks(pass), share->shape.experts, tile_rows(pass))});
         all_gather(pass, &activations);
     }
     while (next_part(pass))
@@ -105,6 +121,7 @@ void moe_block(struct pass *pass, const struct entrance *entrance,
                const struct moe_weights *weights) {
     const struct model_shape *shape = &pass->share->shape;
     const struct moe_scratch *scratch = &pass->scratch->moe;
+    const struct sort_args sort = sort_of_picks(pass);
     while (next_part(pass)) {
         enter_block(pass, entrance);
         RUN(pass, linear,
@@ -116,7 +133,10 @@ void moe_block(struct pass *pass, const struct entrance *entrance,
         RUN(pass, route, .logits = scratch->logits, .bias = weights->router_bias,
             .expert_ids = scratch->expert_ids + first, .weights = scratch->weights + first,
             .rows = pass->rows, .experts = shape->experts, .picks = shape->experts_per_token,
-            .scale = shape->routed_scale, .normalise = shape->normalise_routing);
+            .scale = shape->routed_scale, .normalise = shape->normalise_routing,
+            .then = pass->overlaps ? NULL : &sort);
     }
+    if (pass->overlaps)
+        pass->device->ops->sort(pass->device, &sort);
     routed_experts(pass, &weights->experts, &weights->shared);
 }

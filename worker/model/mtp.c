@@ -17,6 +17,7 @@ static void normalise(struct pass *pass, struct norm_args args) {
 /* Adds the last block's output to the residual, and makes the next block's input. */
 static void connect(struct pass *pass, const float *weight, bool first) {
     const struct scratch *scratch = pass->scratch;
+    finish_gathers(pass);
     normalise(pass, (struct norm_args){.input = scratch->block_output,
                                        .addend = first ? NULL : scratch->streams,
                                        .sum = scratch->streams,

@@ -21,6 +21,8 @@ struct gather {
     struct split_output outputs[MAX_GATHER_OUTPUTS];
     void *mine[MAX_GATHER_OUTPUTS], *staging;
     size_t part_bytes[MAX_RANKS], stride_bytes;
+    bool aside;      /* it has yet to be waited for */
+    bool ends_block; /* it is left in parts, for the next block's entrance to read */
 };
 
 struct pass {
@@ -35,13 +37,34 @@ struct pass {
     bool overlaps;           /* the step goes in STEP_PARTS parts, rather than one */
     int32_t parts_begun;
     struct gather under_way[STEP_PARTS];
-    uint64_t gathers;     /* so far */
-    struct status status; /* the first failure, after which nothing more is gathered */
+    struct prefetch_args next_weights; /* what the next block reads first */
+    uint64_t gathers;                  /* outputs so far, which key the digest */
+    int32_t exchanges;                 /* calls of the transport so far */
+    struct status status;              /* the first failure, after which nothing more is gathered */
 };
 
 /* Runs an operation: RUN(pass, lookup, .table = ..., .rows = ...). */
 #define RUN(pass, operation, ...)                                                                  \
     (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__})
+
+static inline bool step_overlaps(const struct share *share, int32_t rows) {
+    const struct assignment *group = &share->assignment;
+    return group->ranks > 1 && group->overlap_rows > 0 &&
+           rows >= max_i32(group->overlap_rows, STEP_PARTS);
+}
+
+static inline bool is_window_step(const struct pass *pass) {
+    int32_t rows = pass->step->batch.rows;
+    return rows <= WINDOW_ROWS && !step_overlaps(pass->share, rows);
+}
+
+/* A window's time is that of reading its weights, so memory should not rest while it gathers. */
+static inline void prefetch(struct pass *pass, struct prefetch_args weights) {
+    if (weights.matrices[0] && pass->transport->is_remote && is_window_step(pass))
+        pass->device->ops->prefetch(pass->device, &weights);
+}
+
+#define PREFETCH(pass, ...) prefetch(pass, (struct prefetch_args){.matrices = {__VA_ARGS__}})
 
 /* The current part's first row in an array of the whole step's. */
 static inline void *part_of(const struct pass *pass, void *rows, size_t width) {

@@ -52,6 +52,7 @@ static void lay_out_dsa(const struct layout *layout, struct scratch *scratch) {
     dsa->score_capacity = all_scores < most ? all_scores : most;
     dsa->scores = arena_take(layout->arena, dsa->score_capacity, sizeof(float));
     dsa->peaks = arena_take(layout->arena, dsa->score_capacity / PEAK_POOLS, sizeof(float));
+    dsa->attention_workspace = arena_take(layout->arena, 1, ATTENTION_WORKSPACE_BYTES);
     dsa->select_workspace = arena_take(layout->arena, 1, SELECT_WORKSPACE_BYTES);
 }
 

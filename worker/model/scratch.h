@@ -15,7 +15,7 @@ struct kda_scratch {
 
 struct dsa_scratch {
     void *low_queries, *latents, *pool_inputs, *queries, *attended, *head_outputs;
-    void *index_queries;
+    void *index_queries, *attention_workspace;
     float *head_weights, *scores, *peaks;
     size_t score_capacity; /* floats: at least one row's */
     struct candidate *select_workspace;

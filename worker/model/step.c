@@ -153,18 +153,31 @@ static struct running_segment take_segment(struct step_builder *builder,
     return running;
 }
 
-/* The pools of a span that this rank scores. */
-static struct slice own_pools(const struct step *step, const struct assignment *group,
-                              const struct span *span) {
+/* The pools of a span that a rank scores. */
+static struct slice pools_of(const struct step *step, const struct span *span, int32_t ranks,
+                             int32_t rank) {
     int32_t pools = (int32_t)round_up(finished_pools(span_end(span) - 1), PAGE_POOLS);
     if (step->index_split != INDEX_SPLIT_POOLS)
         return (struct slice){0, pools};
-    struct slice own = slice_of(pools, PAGE_POOLS, group->ranks, group->rank);
+    struct slice own = slice_of(pools, PAGE_POOLS, ranks, rank);
     return own.count > 0 ? own : (struct slice){0, 0};
 }
 
+/* At most an eighth more than `pools`, or a page. */
+static int32_t stride_for(int32_t pools, int32_t context) {
+    int32_t grain = PAGE_POOLS;
+    while (16 * grain < pools)
+        grain *= 2;
+    return min_i32((int32_t)round_up(max_i32(pools, 1), grain),
+                   ceil_div(context, PAGE_TOKENS) * PAGE_POOLS);
+}
+
 static void add_rows(struct step *step, const struct share *share, struct span span) {
-    struct slice own = own_pools(step, &share->assignment, &span);
+    const struct assignment *group = &share->assignment;
+    struct slice own = pools_of(step, &span, group->ranks, group->rank);
+    step->score_stride =
+        max_i32(step->score_stride,
+                stride_for(pools_of(step, &span, group->ranks, 0).count, group->context));
     int32_t index = step->batch.span_count++, end = span_end(&span);
     span.first_row = step->batch.rows;
 

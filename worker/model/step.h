@@ -42,6 +42,8 @@ struct step {
     struct step_memory memory;
     int32_t outputs;
     bool selects; /* some row has more pools than it may see */
+    /* Room for any rank's scores of any row. It grows in steps, so that it seldom changes. */
+    int32_t score_stride;
     enum index_split index_split;
     int32_t row_bounds[MAX_RANKS + 1];
     enum expert_form expert_form;

@@ -4,6 +4,8 @@
  * rank, or CPU ranks, need not have it. */
 #include <dlfcn.h>
 #include <nccl.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -17,13 +19,19 @@
     X(GetLastError) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd)
 // clang-format on
 
+enum { WATCH_US = 20 * 1000 };
+
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 static struct { NCCL_FUNCTIONS(DECLARE) } nccl;
 
 struct nccl_transport {
     struct transport base;
     struct device *device;
+    pthread_mutex_t lock; /* held during calls on the communicator, which the watcher takes away */
     ncclComm_t communicator;
+    pthread_t watcher;
+    bool watched;
+    atomic_bool abandoned;
     enum gather_method method;
     struct gather_choices choices;
     void *race_buffer; /* after a failure, it can only be freed once the gathers are abandoned */
@@ -53,19 +61,31 @@ static struct status checked(ncclResult_t result, const char *what) {
                         nccl.GetLastError(NULL));
 }
 
-static ncclResult_t state_of(const struct nccl_transport *self) {
-    ncclResult_t state = ncclSuccess, asked = nccl.CommGetAsyncError(self->communicator, &state);
+static ncclResult_t state_of(struct nccl_transport *self) {
+    ncclResult_t state = ncclSuccess, asked = ncclInvalidUsage;
+    pthread_mutex_lock(&self->lock);
+    if (self->communicator)
+        asked = nccl.CommGetAsyncError(self->communicator, &state);
+    pthread_mutex_unlock(&self->lock);
     return asked == ncclSuccess ? state : asked;
 }
 
 static struct status check_peers(struct transport *transport) {
-    return checked(state_of((struct nccl_transport *)transport), "to reach another rank");
+    ncclResult_t state = state_of((struct nccl_transport *)transport);
+    TRY(check_wanted(transport));
+    return checked(state, "to reach another rank");
 }
 
-/* Nothing may be put on the stream until a call that is in progress has settled. */
+/* Nothing may be put on the stream until a call that is in progress has settled. A recording must
+ * not end under one either, and waits for no other rank, so it is not abandoned. */
 static struct status settle(struct nccl_transport *self, ncclResult_t result, const char *what) {
-    while (result == ncclInProgress && (result = state_of(self)) == ncclInProgress)
-        TRY(transport_pause(&self->base));
+    while (result == ncclInProgress && (result = state_of(self)) == ncclInProgress) {
+        if (self->device->recording)
+            sched_yield();
+        else
+            TRY(transport_pause(&self->base));
+    }
+    TRY(check_wanted(&self->base));
     return checked(result, what);
 }
 
@@ -73,27 +93,40 @@ static struct status gather_by_ring(struct transport *transport, void *buffer, s
                                     const size_t *part_bytes) {
     (void)part_bytes;
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    return settle(self,
-                  nccl.AllGather((char *)buffer + transport->rank * stride_bytes, buffer,
-                                 stride_bytes, ncclUint8, self->communicator, self->device->stream),
-                  "to start a gather");
+    ncclResult_t result = ncclInvalidUsage;
+    pthread_mutex_lock(&self->lock);
+    if (self->communicator)
+        result = nccl.AllGather((char *)buffer + transport->rank * stride_bytes, buffer,
+                                stride_bytes, ncclUint8, self->communicator, self->device->stream);
+    pthread_mutex_unlock(&self->lock);
+    return settle(self, result, "to start a gather");
+}
+
+/* A call's failure is the group's too. */
+static ncclResult_t send_and_receive(const struct nccl_transport *self, char *buffer,
+                                     size_t stride_bytes, const size_t *part_bytes) {
+    int32_t me = self->base.rank;
+    nccl.GroupStart();
+    for (int32_t peer = 0; peer < self->base.ranks; peer++) {
+        if (peer != me && part_bytes[me] > 0)
+            nccl.Send(buffer + me * stride_bytes, part_bytes[me], ncclUint8, peer,
+                      self->communicator, self->device->stream);
+        if (peer != me && part_bytes[peer] > 0)
+            nccl.Recv(buffer + peer * stride_bytes, part_bytes[peer], ncclUint8, peer,
+                      self->communicator, self->device->stream);
+    }
+    return nccl.GroupEnd();
 }
 
 static struct status gather_directly(struct transport *transport, void *buffer, size_t stride_bytes,
                                      const size_t *part_bytes) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    int32_t me = transport->rank;
-    TRY(checked(nccl.GroupStart(), "to start a gather"));
-    /* A call's failure is the group's too. */
-    for (int32_t peer = 0; peer < transport->ranks; peer++) {
-        if (peer != me && part_bytes[me] > 0)
-            nccl.Send((char *)buffer + me * stride_bytes, part_bytes[me], ncclUint8, peer,
-                      self->communicator, self->device->stream);
-        if (peer != me && part_bytes[peer] > 0)
-            nccl.Recv((char *)buffer + peer * stride_bytes, part_bytes[peer], ncclUint8, peer,
-                      self->communicator, self->device->stream);
-    }
-    return settle(self, nccl.GroupEnd(), "to start a gather");
+    ncclResult_t result = ncclInvalidUsage;
+    pthread_mutex_lock(&self->lock);
+    if (self->communicator)
+        result = send_and_receive(self, buffer, stride_bytes, part_bytes);
+    pthread_mutex_unlock(&self->lock);
+    return settle(self, result, "to start a gather");
 }
 
 static gather_function *const GATHERS[] = {
@@ -106,6 +139,23 @@ static struct status gather_as_raced(struct transport *transport, void *buffer, 
                                                                 part_bytes);
 }
 
+/* Any CUDA call may block behind a gather that will never finish, so the abort that frees it has a
+ * thread of its own. The abort ends the gathers at once, but returns only when every graph that
+ * holds one has been released. */
+static void *watch(void *transport) {
+    struct nccl_transport *self = transport;
+    while (!(atomic_load(self->base.aborted) || atomic_load(&self->abandoned)) ||
+           __atomic_load_n(&self->device->recording, __ATOMIC_RELAXED))
+        usleep(WATCH_US);
+    pthread_mutex_lock(&self->lock);
+    ncclComm_t communicator = self->communicator;
+    self->communicator = NULL;
+    pthread_mutex_unlock(&self->lock);
+    if (communicator)
+        nccl.CommAbort(communicator);
+    return NULL;
+}
+
 static struct status join_group(struct transport *transport, const struct start *start) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclUniqueId id;
@@ -114,10 +164,11 @@ static struct status join_group(struct transport *transport, const struct start 
     memcpy(&id, start->addresses[0].bytes, sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    TRY(settle(self,
-               nccl.CommInitRankConfig(&self->communicator, transport->ranks, id, transport->rank,
-                                       &config),
-               "to form the group"));
+    ncclResult_t result = nccl.CommInitRankConfig(&self->communicator, transport->ranks, id,
+                                                  transport->rank, &config);
+    self->watched = pthread_create(&self->watcher, NULL, watch, self) == 0;
+    INVARIANT(self->watched);
+    TRY(settle(self, result, "to form the group"));
     if (self->method != GATHER_RACE)
         return status_ok();
     struct device *device = self->device;
@@ -128,10 +179,15 @@ static struct status join_group(struct transport *transport, const struct start 
     return status_ok();
 }
 
+static void abandon_gathers(struct transport *transport) {
+    atomic_store(&((struct nccl_transport *)transport)->abandoned, true);
+}
+
 static void leave_group(struct transport *transport) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    if (self->communicator)
-        nccl.CommAbort(self->communicator);
+    abandon_gathers(transport);
+    if (self->watched)
+        pthread_join(self->watcher, NULL);
     self->device->ops->release(self->device, self->race_buffer);
     free(self);
 }
@@ -161,7 +217,10 @@ struct status nccl_transport_open(const struct transport_settings *settings,
         self->method = settings->assignment->shares_device ? GATHER_RING : GATHER_RACE;
     self->base.all_gather = self->method == GATHER_RACE ? gather_as_raced : GATHERS[self->method];
     self->base.check = check_peers;
+    self->base.abandon = abandon_gathers;
     self->base.close = leave_group;
+    self->base.is_remote = true;
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->device = settings->device;
     if (self->base.rank != 0)
         return status_ok();

@@ -15,12 +15,18 @@ struct transport {
                                 const size_t *part_bytes);
     /* Fails if a gather that is under way never will finish. May be NULL. */
     struct status (*check)(struct transport *);
-    /* Abandons whatever is under way, and frees the transport. */
+    /* Hears that a graph has been launched which holds this many gathers. May be NULL. */
+    void (*replayed)(struct transport *, int32_t gathers);
+    /* Lets the device get past the gathers that are under way, which fail. May be NULL. */
+    void (*abandon)(struct transport *);
+    /* Abandons whatever is under way, and frees the transport. Graphs that hold its gathers must
+     * have been released. */
     void (*close)(struct transport *);
 
     struct address address;     /* for the others' connect() */
     const atomic_bool *aborted; /* once set, every wait ends */
     int32_t rank, ranks;
+    bool is_remote; /* the device has nothing to do during a gather */
 };
 
 struct transport_settings {

@@ -1,0 +1,115 @@
+#include "worker/bench/served.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "kernels/cuda/probe.h"
+#include "worker/bench/absent_ranks.h"
+#include "worker/bench/synthetic.h"
+#include "worker/epoch.h"
+
+enum { RANKS = 4, MAX_WINDOWS = 4096, LEAST_WINDOWS = 20 };
+
+struct window {
+    cudaEvent_t start, end;
+    int32_t rows;
+    uint64_t step;
+};
+
+static struct {
+    struct worker worker;
+    struct absent_ranks absent;
+    const struct device_ops *real;
+    struct device_ops timed;
+    struct window windows[MAX_WINDOWS];
+    int32_t count;
+} served;
+
+static void replay_timed(struct device *gpu, void *graph) {
+    if (served.count == MAX_WINDOWS) {
+        served.real->replay_graph(gpu, graph);
+        return;
+    }
+    struct window *window = &served.windows[served.count++];
+    window->rows = served.worker.kept->step.batch.rows;
+    window->step = served.worker.steps;
+    note_error(gpu, cudaEventRecord(window->start, gpu->stream));
+    served.real->replay_graph(gpu, graph);
+    note_error(gpu, cudaEventRecord(window->end, gpu->stream));
+}
+
+/* Windows are drafted from the context alone, so that they do the work of the bench's cases. */
+static struct transport *stand_in(struct assignment *assignment) {
+    assignment->ranks = RANKS;
+    assignment->drafts = assignment->times_splits = false;
+    served.absent.transport.aborted = control_epoch_over(served.worker.control);
+    return &served.absent.transport;
+}
+
+static double us_between(struct device *gpu, cudaEvent_t from, cudaEvent_t to) {
+    float ms = 0;
+    note_error(gpu, cudaEventElapsedTime(&ms, from, to));
+    return 1e3 * ms;
+}
+
+/* Over the windows that another of their width follows at once. */
+static void report_width(struct device *gpu, int32_t rows) {
+    double busy_us = 0, period_us = 0;
+    int32_t count = 0;
+    for (const struct window *one = served.windows; one + 1 < served.windows + served.count;
+         one++) {
+        if (one->rows != rows || one[1].rows != rows || one[1].step != one->step + 1)
+            continue;
+        busy_us += us_between(gpu, one->start, one->end);
+        period_us += us_between(gpu, one->start, one[1].start);
+        count++;
+    }
+    if (count >= LEAST_WINDOWS)
+        printf("{\"rows\": %d, \"steps\": %d, \"graph_us\": %.1f, \"period_us\": %.1f}\n", rows,
+               count, busy_us / count, period_us / count);
+}
+
+static struct status serve_once(struct worker *worker) {
+    struct hello hello = {.protocol = PROTOCOL_VERSION,
+                          .pid = getpid(),
+                          .device = DEVICE_CUDA,
+                          .host = "lockstep-bench",
+                          .shape_fingerprint = shape_fingerprint(&worker->shape)};
+    memcpy(hello.device_name, worker->device.name, NAME_BYTES);
+    memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);
+    struct cluster_key key;
+    TRY(cluster_key_read(NULL, worker->coordinator, &key));
+    TRY(control_open(&worker->control, worker->coordinator, &key, &hello));
+    struct message assign;
+    struct status status = control_join(worker->control, NULL, &assign);
+    if (!failed(status) && assign.assignment.ranks != 1)
+        status = status_error(STATUS_INVALID, "the coordinator must have --tp 1");
+    if (!failed(status))
+        status = serve_epoch(worker, &assign);
+    control_close(worker->control);
+    return status.code == STATUS_ABORTED ? status_ok() : status;
+}
+
+void serve_as_rank(struct bench *bench, const char *coordinator, const char *model) {
+    struct worker *worker = &served.worker;
+    *worker = (struct worker){.coordinator = coordinator,
+                              .device = bench->gpu,
+                              .source = synthetic_source(),
+                              .stand_in = stand_in};
+    struct device *gpu = &worker->device;
+    must(shape_read(model, &worker->shape));
+    served.absent = absent_ranks(&bench->settings, gpu, RANKS);
+    served.real = gpu->ops;
+    served.timed = *gpu->ops;
+    served.timed.replay_graph = replay_timed;
+    gpu->ops = &served.timed;
+    for (struct window *one = served.windows; one < served.windows + MAX_WINDOWS; one++) {
+        note_error(gpu, cudaEventCreate(&one->start));
+        note_error(gpu, cudaEventCreate(&one->end));
+    }
+    must(serve_once(worker));
+    for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
+        report_width(gpu, rows);
+    must(device_finish(gpu));
+    engine_destroy(worker->kept);
+}
