@@ -4,8 +4,11 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import pytest
+import torch
+
 from tests.support.damage import edited_tensors
-from tests.support.oracle import MtpOracle
+from tests.support.oracle import BFLOAT16_ERROR_RATIO, MtpOracle
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.scripted import ScriptedCoordinator, remote_worker
 from tools.checkpoint.files import SINGLE_FILE
@@ -41,22 +44,43 @@ def drafts_after(group, prompt, step):
     assert kept > WINDOWS
 
 
-def test_drafts_are_the_references_best_tokens(install, device, tmp_path):
-    folder = write_random_checkpoint(tmp_path, SHAPE, "fp8")
-    oracle, regrets = MtpOracle(folder), []
-    with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
-        group.form_group(pages=2, drafts=True, **LIMITS)
-        step = iter(range(1, 1000))
-        runs = [list(drafts_after(group, random_prompt(SHAPE, n), step)) for n in LENGTHS]
+def logits_along(oracle, runs):
+    rows = []
     for windows in runs:
         states = oracle.trunk_states(windows[-1][0])
         for text, drafts in windows:
-            logits = oracle.draft_logits(states, text, drafts)
-            regrets += [float(row.max() - row[d]) for row, d in zip(logits, drafts, strict=True)]
-    assert len(regrets) == len(LENGTHS) * WINDOWS * DEPTH
-    # By chance one in 704 would be the best. In bf16, near ties and top-k choices fall either way.
-    best = sum(regret < 1e-3 for regret in regrets)
-    assert best >= (1 if device == "cpu" else 0.7) * len(regrets), regrets
+            rows += oracle.draft_logits(states, text, drafts)
+    return rows
+
+
+@pytest.mark.parametrize("chooses", [True, False], ids=["choosing", "smooth"])
+def test_drafts_are_the_references_best_tokens(install, device, tmp_path, chooses):
+    """In bf16, a near tie among experts or pools falls either way and changes the draft. So a GPU
+    must be nearly exact where nothing is chosen, and else as good as transformers' bf16."""
+    if device == "cpu" and not chooses:
+        pytest.skip("a CPU is exact either way")
+    shape = SHAPE if chooses else replace(SHAPE, experts=SHAPE.experts_per_token, index_topk=512)
+    folder = write_random_checkpoint(tmp_path, shape, "fp8")
+    with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):
+        group.form_group(pages=2, drafts=True, **LIMITS)
+        step = iter(range(1, 1000))
+        runs = [list(drafts_after(group, random_prompt(shape, n), step)) for n in LENGTHS]
+    drafts = [draft for windows in runs for _, chain in windows for draft in chain]
+    assert len(drafts) == len(LENGTHS) * WINDOWS * DEPTH
+    reference = logits_along(MtpOracle(folder), runs)
+
+    def misses(tokens):
+        """By chance one in 704 would be the best."""
+        return sum(not row.max() - row[t] < 1e-3 for row, t in zip(reference, tokens, strict=True))
+
+    allowed = 0
+    if device == "cuda" and chooses:
+        rounded = logits_along(MtpOracle(folder, torch.bfloat16), runs)
+        allowed = BFLOAT16_ERROR_RATIO * misses([row.argmax() for row in rounded])
+    elif device == "cuda":
+        allowed = 0.1 * len(drafts)
+    print(f"{misses(drafts)} of {len(drafts)} drafts are not the best; {allowed} may be")
+    assert misses(drafts) <= allowed
 
 
 def test_bf16_experts_beside_a_quantised_trunk_are_rounded(

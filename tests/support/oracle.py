@@ -86,16 +86,20 @@ class Oracle:
 class MtpOracle(Oracle):
     """The MTP layer, which transformers lacks, stated here around its attention and MoE modules."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, dtype=torch.float32):
+        super().__init__(folder, dtype)
         config, tensors = self.model.config, _read_tensors(folder, "cpu")
         prefix = f"layers.{config.num_hidden_layers}."
-        self.weight = lambda name: _parameter(tensors, prefix + name, config.n_routed_experts)
+
+        def stored(name):
+            return _parameter(tensors, prefix + name, config.n_routed_experts)
+
+        self.weight = lambda name: stored(name).to(dtype)
         trunk = self.model.layers[-1]
         assert trunk.block_type == "deepseek_sparse_attention"
         self.attention, self.moe = copy.deepcopy(trunk.self_attn), copy.deepcopy(trunk.mlp)
         for name, module in (("self_attn", self.attention), ("mlp", self.moe)):
-            state = {key: self.weight(f"{name}.{key}") for key in module.state_dict()}
+            state = {key: stored(f"{name}.{key}") for key in module.state_dict()}
             module.load_state_dict(state)
 
     def _norm(self, x, name):
