@@ -137,7 +137,6 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
         faults_meet(&epoch->faults, PHASE_RECOVERY);
     if (plan->segment_count > 0)
         faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
-    epoch->engine->graphs.bypassed = faults_await_flip(&epoch->faults);
     int64_t start_us = monotonic_us();
     struct step_result result;
     TRY(engine_prepare(epoch->engine, plan));

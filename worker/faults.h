@@ -11,7 +11,7 @@ struct faults {
     struct device *device;
     struct fault armed;
     bool is_armed;
-    bool flips;                    /* the next gather that brings data */
+    bool flips;                    /* the next gather outside a graph that brings data */
     const struct device_ops *real; /* while allocations fail */
     struct device_ops failing;
 };
@@ -23,11 +23,6 @@ void faults_meet(struct faults *faults, enum fault_phase phase);
 
 /* A gather has been issued, in which another rank's part begins here, in device memory. */
 void faults_see_part(struct faults *faults, void *part);
-
-/* A flip cannot reach into a graph. */
-static inline bool faults_await_flip(const struct faults *faults) {
-    return faults->flips || (faults->is_armed && faults->armed.kind == FAULT_FLIP);
-}
 
 void faults_end(struct faults *faults);
 

@@ -98,8 +98,8 @@ static void cuda_await_aside(struct device *device, int32_t number) {
 }
 
 static void cuda_begin_graph(struct device *device) {
+    __atomic_store_n(&device->recording, true, __ATOMIC_SEQ_CST);
     note_error(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeRelaxed));
-    device->recording = true;
     device->prefetching = false;
 }
 
@@ -110,8 +110,8 @@ static void *cuda_end_graph(struct device *device) {
         note_error(device, cudaEventRecord(device->fork, device->prefetch_stream));
         note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
     }
-    device->recording = false;
     note_error(device, cudaStreamEndCapture(device->stream, &graph));
+    __atomic_store_n(&device->recording, false, __ATOMIC_SEQ_CST);
     note_error(device, cudaGraphInstantiate(&replayable, graph, 0));
     note_error(device, cudaGraphDestroy(graph));
     return replayable;
@@ -164,13 +164,13 @@ static const struct device_ops CUDA_OPS = {
     .sort = sort_cuda,
 };
 
-/* Where the driver does not say, a GB10's. */
-static float bytes_a_cycle(int ordinal) {
+/* A GB10's where the memory is the host's, whose clock is not reported as a GPU's own is. */
+static float bytes_a_cycle(int ordinal, bool integrated) {
     int core_khz = 0, memory_khz = 0, bus_bits = 0;
     cudaDeviceGetAttribute(&core_khz, cudaDevAttrClockRate, ordinal);
     cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal);
     cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, ordinal);
-    if (core_khz <= 0 || memory_khz <= 0 || bus_bits <= 0)
+    if (integrated || core_khz <= 0 || memory_khz <= 0 || bus_bits <= 0)
         return 110;
     return 2.0F * (float)memory_khz * (float)bus_bits / 8 / (float)core_khz;
 }
@@ -179,7 +179,7 @@ static void describe(struct device *device, const struct cudaDeviceProp *propert
     device->multiprocessors = properties->multiProcessorCount;
     device->shared_bytes = (int32_t)properties->sharedMemPerMultiprocessor;
     device->l2_bytes = properties->l2CacheSize;
-    device->bytes_a_cycle = bytes_a_cycle(device->ordinal);
+    device->bytes_a_cycle = bytes_a_cycle(device->ordinal, properties->integrated);
     snprintf(device->name, sizeof device->name, "%.100s", properties->name);
     for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)
         snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);

@@ -1,5 +1,5 @@
 /* Every kernel is a dependent launch: it may start while the one before it is still running, and
- * must call await_inputs() before it touches anything but weights. */
+ * must wait before it writes, or reads what that one or a brief one before it may be writing. */
 #ifndef KERNELS_CUDA_LAUNCH_CUH
 #define KERNELS_CUDA_LAUNCH_CUH
 

@@ -144,6 +144,43 @@ KERNEL_TEST(linear_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
     assert_same_floats(results[1], results[0], ROWS * WIDTH / 2);
 }
 
+/* The first wave of tiles lies before the call's rows, and a slow product writes its input. */
+KERNEL_TEST(linear_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
+    enum { DEEP = 16384, WIDTH = 128, TILES = 16, SKIPPED = 8, ROWS = TILES - SKIPPED };
+    struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH, DEEP), sources[TILES];
+    struct expert_tile tiles[TILES];
+    for (int32_t i = 0; i < TILES; i++) {
+        sources[i] = random_rows(rig, FORMAT_NVFP4, WIDTH, WIDTH);
+        tiles[i] = (struct expert_tile){i, i, 1};
+    }
+    struct matrix slow = put_matrix(rig, &deep, 1, false, (struct slice){0, WIDTH}),
+                  experts = put_matrix(rig, sources, TILES, false, (struct slice){0, WIDTH});
+    const void *input = random_elements(rig, (size_t)ROWS * DEEP, 1);
+    const struct expert_tile *sorted = put_bytes(rig, tiles, sizeof tiles);
+    disguise(rig, 2);
+    float *results[2];
+    for (int brief = 0; brief < 2; brief++) {
+        void *middle = poisoned_elements(rig, (size_t)ROWS * WIDTH),
+             *output = poisoned_elements(rig, (size_t)ROWS * WIDTH);
+        assert_ok(device_finish(&rig->device));
+        rig->device.ops->linear(
+            &rig->device, &(struct linear_args){{{&slow, input, DEEP, middle, WIDTH, false, 0}},
+                                                .rows = ROWS,
+                                                .brief = brief});
+        if (!brief)
+            assert_ok(device_finish(&rig->device));
+        rig->device.ops->linear(&rig->device, &(struct linear_args){{{&experts, middle, WIDTH,
+                                                                      output, WIDTH, false, 0}},
+                                                                    .rows = ROWS,
+                                                                    .tiles = sorted,
+                                                                    .picks = TILES,
+                                                                    .tile_rows = WIDE_TILE_ROWS,
+                                                                    .first_row = SKIPPED});
+        results[brief] = get_elements(rig, output, (size_t)ROWS * WIDTH);
+    }
+    assert_same_floats(results[1], results[0], (size_t)ROWS * WIDTH);
+}
+
 /* A few rows take a relay, with long legs or short, and many take tiles. */
 KERNEL_TEST(linear_relays_with_the_bits_of_tiles, ON_CUDA) {
     static const struct slice ROWS[] = {{7, 1}, {20, 11}}, OUTPUTS[] = {{16, 40}, {0, 264}};

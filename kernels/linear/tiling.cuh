@@ -166,6 +166,7 @@ struct tile_place {
 template <class Tiling, class Visit>
 __device__ inline void each_tile(const linear_job &job, Visit visit) {
     int tiles = job.columns * job.row_tiles, half = gridDim.x / 2;
+    bool first = true;
     for (int wave = 0; wave < tiles; wave += gridDim.x) {
         bool shared =
             job.evens_last_wave &&
@@ -180,8 +181,10 @@ __device__ inline void each_tile(const linear_job &job, Visit visit) {
             tile.rows.first += blockIdx.x % 2 * upper;
             tile.rows.count = blockIdx.x % 2 ? tile.rows.count - upper : upper;
         }
-        if (tile.rows.count > 0)
-            visit(tile, wave == 0);
+        if (tile.rows.count > 0) {
+            visit(tile, first);
+            first = false;
+        }
     }
 }
 

@@ -57,7 +57,7 @@ void issue_or_replay(struct graphs *graphs, struct pass *pass, void (*issue)(str
     entry->last_use = ++graphs->uses;
     if (failed(pass->status))
         return;
-    if (!entry->graph || graphs->bypassed) {
+    if (!entry->graph) {
         issue(pass);
         return;
     }

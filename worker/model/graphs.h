@@ -9,7 +9,8 @@
 
 enum { MAX_GRAPHS = 64 };
 
-/* All that the host reads of a step while it issues it. */
+/* All that the host reads of a step while it issues it, but for its count of chunks, which chooses
+ * between kernels that both take any. */
 struct window_shape {
     int32_t spans, rows, outputs, selects, score_stride, index_split, expert_form;
     int32_t row_bounds[MAX_RANKS + 1];
@@ -25,7 +26,6 @@ struct window_graph {
 struct graphs {
     struct window_graph entries[MAX_GRAPHS];
     uint64_t uses;
-    bool bypassed; /* windows are recorded as ever, but issued directly */
 };
 
 /* Calls `issue`, or replays what it issued for a window of the same shape. */

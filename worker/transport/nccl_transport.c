@@ -145,7 +145,7 @@ static struct status gather_as_raced(struct transport *transport, void *buffer, 
 static void *watch(void *transport) {
     struct nccl_transport *self = transport;
     while (!(atomic_load(self->base.aborted) || atomic_load(&self->abandoned)) ||
-           __atomic_load_n(&self->device->recording, __ATOMIC_RELAXED))
+           __atomic_load_n(&self->device->recording, __ATOMIC_SEQ_CST))
         usleep(WATCH_US);
     pthread_mutex_lock(&self->lock);
     ncclComm_t communicator = self->communicator;
