@@ -8,6 +8,13 @@ package_files() {
     grep -E '^(bin|lib|share/lockstep)/' "$1/$MANIFEST" | grep -vF ../ || true
 }
 
+refuse_incomplete() {
+    local file
+    while read -r file; do
+        [[ -f $1/$file && -r $1/$file ]] || die "$1/$file is missing or unreadable; use a whole package"
+    done <"$1/$MANIFEST"
+}
+
 # refuse_to_overwrite PACKAGE FOLDER stops if a file of the user's own is in the way.
 refuse_to_overwrite() {
     local file earlier
@@ -23,6 +30,7 @@ refuse_to_overwrite() {
 # install can be run again.
 replace_package() {
     local file
+    [[ ! $1 -ef $2 ]] || return 0
     while read -r file; do
         [[ $file == "$MANIFEST" ]] || rm -f "$2/$file"
     done < <(package_files "$2")

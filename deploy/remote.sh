@@ -36,9 +36,14 @@ connect() {
         die "$host: sudo refused that password"
 }
 
-# Where ssh reaches the host.
+# ssh_address HOST client|server prints that end of the connection, as the host sees it.
 ssh_address() {
-    "${SSH[@]}" -n "$1" printenv SSH_CONNECTION | cut -d' ' -f3
+    local -A field=([client]=1 [server]=3)
+    "${SSH[@]}" -n "$1" printenv SSH_CONNECTION | cut -d' ' -f"${field[$2]}"
+}
+
+is_this_machine() {
+    [[ $(on_host "$1" remote_identity </dev/null) == "$(remote_identity 2>/dev/null)" ]]
 }
 
 # For any POSIX login shell.
@@ -65,8 +70,8 @@ remote_identity() {
     echo "$(uname -m) $(uname -n) $(</proc/sys/kernel/random/boot_id)"
 }
 
-remote_has_model() {
-    [[ -f $1/config.json ]]
+remote_is_only_a_worker() {
+    systemctl is-enabled lockstep-worker &>/dev/null && ! systemctl is-enabled lockstep-coordinator &>/dev/null
 }
 
 remote_read() {

@@ -3,7 +3,7 @@
 
 # setting NAME prints the last value in the settings on standard input, without its quotes.
 setting() {
-    sed -n "s/^$1=//p" | tail -n 1 | sed -E "s/[[:space:]]+$//; s/^\"(.*)\"$/\1/; s/^'(.*)'$/\1/"
+    sed -n "s/^[[:space:]]*$1=//p" | tail -n 1 | sed -E "s/[[:space:]]+$//; s/^\"(.*)\"$/\1/; s/^'(.*)'$/\1/"
 }
 
 # Prints a file's NAME=VALUE lines. systemd would pass over a malformed line, and the programs over
@@ -22,6 +22,29 @@ read_settings() {
             die "$file, line $number: $name is no flag of serve, doctor or lockstep-worker"
         printf '%s\n' "$line"
     done <"$file"
+}
+
+# Prints why the services could not load the model $1, or nothing. A model's name, unlike a path, is
+# left for the programs to find. It needs root, and calls no other function, as on_host requires.
+model_problem() {
+    local user=lockstep file
+    if [[ $1 == .* ]]; then
+        echo "the model $1 is relative; give its whole path"
+    elif [[ $1 != /* || $1 == /opt/lockstep/share/lockstep/demo ]]; then
+        return 0
+    elif [[ ! -f $1/config.json ]]; then
+        echo "there is no checkpoint in $1; copy it there first"
+    elif [[ $(realpath "$1")/ =~ ^(/var)?/tmp/ ]]; then
+        echo "the services have a /tmp and /var/tmp of their own, so cannot see $1; move it"
+    else
+        id "$user" &>/dev/null || user=nobody
+        while IFS= read -rd '' file; do
+            runuser -u "$user" -- test -r "$file" </dev/null && continue
+            echo "the user lockstep cannot read $file; move it out of a home folder, or grant access"
+            break
+        done < <(find -L "$1" -mindepth 1 -name '.*' -prune -o \
+            -type f \( -name '*.json' -o -name '*.safetensors' \) -print0)
+    fi
 }
 
 # Prints the file $1 with the NAME=VALUE lines of the file $2 in their places, or at its end.

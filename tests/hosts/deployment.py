@@ -7,6 +7,7 @@ spark3 as a user whose sudo asks for one.
 import contextlib
 import json
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ DEPLOY = "'a package/bin/lockstep-deploy'"
 PASSWORD = "it's a $ecret"
 PROMPT, NEW_TOKENS = list(range(100, 120)), 8
 SMALL = "LOCKSTEP_CONTEXT=256\nLOCKSTEP_CHUNK=64\nLOCKSTEP_PARALLEL=1\n"
+PUBLIC = SMALL + "LOCKSTEP_HOST=0.0.0.0\nLOCKSTEP_API_KEY=sesame\n"
+DEMO = "/opt/lockstep/share/lockstep/demo"
 RECOVERY_SECONDS = 120
 # Everything that an install leaves.
 WIPE = f"""
@@ -47,6 +50,13 @@ class Site:
     def must_deploy(self, words: str, settings: str = SMALL) -> None:
         code, log = self.deploy(words, settings)
         assert code == 0, log
+
+    def pids(self) -> list[str]:
+        return [show(spark, unit, "MainPID") for spark in self.sparks[:2] for unit in UNITS]
+
+    def copy_package(self, spark: Host) -> None:
+        """Makes `/opt/a package` there."""
+        spark.run("tar -C /opt -x", stdin=self.laptop.attempt("tar -c 'a package'", "ada").stdout)
 
     def get(self, path: str, flags: str = "") -> Any:
         return json.loads(self.sparks[0].run(f"curl -sS {flags} http://127.0.0.1:8000{path}"))
@@ -123,17 +133,40 @@ def test_two_hosts_answer_as_one_rank_does(site, expected):
 
 
 def test_another_run_restarts_only_what_has_changed(site):
-    def pids():
-        return [show(spark, unit, "MainPID") for spark in site.sparks[:2] for unit in UNITS]
-
-    site.must_deploy("spark1 spark2")
-    before = pids()
-    site.must_deploy("spark1 spark2", settings="")
+    site.must_deploy("spark1 spark2", PUBLIC)
+    before = site.pids()
+    site.must_deploy("spark1 spark2", PUBLIC)
     site.sparks[1].run("/opt/lockstep/bin/lockstep-install worker")
-    assert pids() == before
+    assert site.pids() == before
     site.sparks[1].run(f"echo NCCL_DEBUG=WARN >>{SETTINGS}")
     site.must_deploy("spark1 spark2", settings="")
-    assert [now == then for now, then in zip(pids(), before, strict=True)] == [1, 1, 0, 1]
+    assert [now == then for now, then in zip(site.pids(), before, strict=True)] == [1, 1, 0, 1]
+
+
+def test_a_worker_that_becomes_the_first_host_serves_only_itself(site):
+    spark = site.sparks[1]
+    for _ in "new", "existing":
+        site.must_deploy("spark1 spark2", PUBLIC)
+        assert not re.search(r"sesame|=0\.0\.0\.0", spark.run("cat /etc/lockstep/lockstep.conf*"))
+    assert "0.0.0.0:8000" in site.sparks[0].run("ss -Hltn sport 8000").split()
+    site.must_deploy("spark2 spark1", settings="")
+    assert spark.run("ss -Hltn sport 8000").split()[3::5] == ["127.0.0.1:8000"]
+
+
+def test_deploying_from_the_first_host(site):
+    first, second = site.sparks[:2]
+    site.copy_package(first)
+    first.run("mkdir -p .ssh; ssh-keygen -qt ed25519 -N '' -f .ssh/id_ed25519")
+    first.run(f"echo {second.address} {second.name} >>/etc/hosts")
+    public = first.run("cat .ssh/id_ed25519.pub")
+    for spark in first, second:
+        spark.run(f"echo '\n{public}' >>.ssh/authorized_keys")
+        first.run(f"echo '{spark.name} {spark.run(f'cat {HOST_KEY}.pub')}' >>.ssh/known_hosts")
+    assert first.run("ssh -n spark1 printenv SSH_CONNECTION").split()[2] == "127.0.0.1"
+    first.run("cat >settings", stdin=SMALL.encode())
+    first.run(f"/opt/{DEPLOY} --wait 120 --settings settings spark1 spark2")
+    assert site.serving_hosts() == ["spark1", "spark2"]
+    assert f"LOCKSTEP_COORDINATOR=tcp://{first.address}:7000" in second.run(f"cat {SETTINGS}")
 
 
 def test_an_upgrade_keeps_the_settings_the_key_and_the_users_files(site, expected):
@@ -188,6 +221,8 @@ def test_killed_and_frozen_programs_are_restarted(site, expected):
         ("spark1 spark3", "", "spark3: needs root, sudo without a password, or a terminal"),
         ("spark2 root@spark2", "", "root@spark2: is the same machine as spark2"),
         ("--model /models/glm spark1", "", "spark1: there is no checkpoint in /models/glm"),
+        ("spark1", "LOCKSTEP_MODEL=/models/glm", "spark1: there is no checkpoint in /models/glm"),
+        ("spark1", "LOCKSTEP_MODEL=./glm", "spark1: the model ./glm is relative"),
         ("--listen tcp://127.0.0.1:7000 spark1 spark2", "", "spark1: workers cannot reach it"),
         ("spark1", "LOCKSTEP_CONTXT=1", "line 1: LOCKSTEP_CONTXT is no flag"),
         ("spark1", "\nexport A=1", "line 2, is not NAME=VALUE"),
@@ -207,15 +242,29 @@ def test_a_service_that_fails_is_named_with_its_log(site):
 
 
 def test_a_model_that_the_service_cannot_read_leaves_the_group_running(site):
-    site.must_deploy("spark2")
-    spark = site.sparks[1]
-    before = show(spark, WORKER, "MainPID")
-    spark.run("cp -r /opt/lockstep/share/lockstep/demo '/root/my model'")
-    code, log = site.deploy("--model '/root/my model' spark2")
-    assert code == 1 and "spark2: lockstep-install: the user lockstep cannot read" in log, log
-    assert show(spark, WORKER, "MainPID") == before
-    spark.run("mv '/root/my model' /opt")
-    site.must_deploy("--model '/opt/my model' spark2")
+    def assert_refused(words, settings, error):
+        before = site.pids()
+        code, log = site.deploy(words, settings)
+        assert code == 1 and error in log and "installing" not in log, log
+        assert site.pids() == before
+
+    site.must_deploy("spark1 spark2")
+    first, second, _, new = site.sparks
+    model, weights = "/opt/my model", "/opt/my model/model.safetensors"
+    for spark in first, second:
+        spark.run(f"cp -r {DEMO} '{model}'")
+    second.run(f"chmod 600 '{weights}'")
+    unreadable = f"the user lockstep cannot read {weights}"
+    assert_refused(f"--model '{model}' spark1 spark2", "", f"spark2: {unreadable}")
+    assert_refused("spark1 spark2", f"LOCKSTEP_MODEL={model}", f"spark2: {unreadable}")
+    first.run(f"cp -r {DEMO} /var/tmp")
+    assert_refused("--model /var/tmp/demo spark1 spark2", "", "spark1: the services have a /tmp")
+    second.run(f"chgrp lockstep '{weights}'; chmod 640 '{weights}'")
+    site.must_deploy(f"--model '{model}' spark1 spark2")
+
+    # A new host takes the first host's model, and has no user lockstep yet.
+    new.run(f"mkdir -m 700 '{model}'; touch '{model}/config.json'")
+    assert_refused("spark1 spark2 spark4", "", f"spark4: the user lockstep cannot read {model}")
 
 
 def test_a_host_that_cannot_reach_the_coordinator_is_named(site):
@@ -241,8 +290,7 @@ def test_the_doctor_keeps_a_damaged_copy_from_loading(site):
 
 def test_the_installer_by_hand(site, expected):
     spark = site.sparks[0]
-    package = site.laptop.attempt("tar -c 'a package'", "ada").stdout
-    spark.run("tar -C /opt -x", stdin=package)
+    site.copy_package(spark)
     spark.run("cat >settings", stdin=SMALL.replace("\n", "\r\n").encode())
     installer = "'/opt/a package/bin/lockstep-install'"
     assert b"run this as root" in spark.attempt(f"{installer} worker", "ada").stderr
@@ -256,3 +304,35 @@ def test_the_installer_by_hand(site, expected):
     spark.run(f"/opt/lockstep/bin/lockstep keygen new.key; {installer} --key new.key worker")
     assert spark.run(f"cmp new.key {KEY} && cat {KEY}.~1~") == first_key
     assert [show(spark, unit, "ActiveState") for unit in UNITS] == ["active", "inactive"]
+
+
+def test_an_incomplete_package_leaves_the_installation_alone(site):
+    spark = site.sparks[0]
+    site.must_deploy("spark1")
+    site.copy_package(spark)
+    lost = "share/lockstep/demo/config.json"
+    listing = "find /opt/lockstep -type f -printf '%p %i\\n' | sort"
+    for package in "/opt/a package", "/opt/lockstep":
+        spark.run(f"rm '{package}/{lost}'")
+        before = spark.run(listing), site.pids()
+        for command in "lockstep-install coordinator worker", "lockstep-deploy spark1":
+            result = spark.attempt(f"'{package}'/bin/{command}")
+            assert result.returncode == 1 and f"{lost} is missing" in result.stderr.decode()
+            assert (spark.run(listing), site.pids()) == before
+    site.must_deploy("spark1")
+    spark.run(f"test -f /opt/lockstep/{lost}")
+
+
+def test_the_installer_sets_the_owner_and_mode_of_files_made_by_hand(site):
+    spark = site.sparks[0]
+    site.copy_package(spark)
+    spark.run(f"mkdir /etc/lockstep; '/opt/a package/bin/lockstep' keygen {KEY}")
+    spark.run(f"install -m 644 '/opt/a package/share/lockstep/systemd/lockstep.conf' {SETTINGS}")
+    spark.run("cat >settings", stdin=SMALL.encode())
+    install = "'/opt/a package/bin/lockstep-install' --no-start --settings settings worker 2>&1"
+    modes = f"stat -c %a-%U-%G {KEY} {SETTINGS} {SETTINGS}.~1~"
+    spark.run(install)
+    assert spark.run(modes).split() == ["640-root-lockstep"] * 3
+    spark.run(f"chown ada: {KEY} {SETTINGS}; chmod 644 {KEY} {SETTINGS}")
+    assert "already up to date" in spark.run(install)
+    assert spark.run(modes).split() == ["640-root-lockstep"] * 3
