@@ -79,7 +79,7 @@ def test_drafts_are_the_references_best_tokens(install, device, tmp_path, choose
         allowed = BFLOAT16_ERROR_RATIO * misses([row.argmax() for row in rounded])
     elif device == "cuda":
         allowed = 0.1 * len(drafts)
-    print(f"{misses(drafts)} of {len(drafts)} drafts are not the best; {allowed} may be")
+    print(f"{misses(drafts)} of {len(drafts)} drafts are not the best; {allowed:.1f} may be")
     assert misses(drafts) <= allowed
 
 

@@ -129,7 +129,8 @@ def _assumptions(measured: Gpu, hidden: float) -> list[str]:
         "- Decode is one row at position 32,768. Bytes move at the share of the limit that the"
         " largest call reached; the rest of the measured step carries over as latency.",
         f"- Each gather costs a latency and its bytes, at the slow end of users' reports: {links}."
-        f" Overlap hides {hidden:.0%} of that in prefill, and none in decode.",
+        f" Overlap hides {hidden:.0%} of that in prefill, and none in decode, where prefetching is"
+        " given no credit.",
         "- Left out, all in Lockstep's favour: the GB10's smaller L2, the link's own use of memory"
         " and SMs, waits for the slowest rank, the MTP layer and the coordinator.",
         "- The published figures are their authors' claims, on other prompts.",
