@@ -43,10 +43,12 @@ cc_library(
         "config_fields.c",
         "config_fields.h",
         "pack_check.c",
-        "pack_check.h",
         "shape.c",
     ],
-    hdrs = ["shape.h"],
+    hdrs = [
+        "pack_check.h",
+        "shape.h",
+    ],
     linkopts = ["-lxxhash"],
     deps = [
         ":base",

@@ -63,7 +63,6 @@ enum group_phase {
 };
 
 struct member {
-    struct peer_id peer;
     struct hello hello;
     struct offer offer;
     struct progress progress;
@@ -73,6 +72,7 @@ struct member {
     uint64_t gathers;        /* by its last heartbeat */
     bool answered;           /* has given what this phase waits for */
     bool loaded, complained, blamed;
+    struct peer_id peer;
 };
 
 /* Only this module writes the fields. */

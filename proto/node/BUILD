@@ -17,5 +17,6 @@ cc_library(
     deps = [
         "//proto:base",
         "//proto:message",
+        "//proto:shape",
     ],
 )

@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proto/pack_check.h"
+
 typedef char path_text[PATH_MAX];
 typedef char name_text[NAME_MAX + 1];
 
@@ -138,6 +140,8 @@ struct status model_folder_find(const char *given, struct model_folder *folder) 
         snprintf(folder->name, sizeof folder->name, "%s", strrchr(folder->dir, '/') + 1);
         return status_ok();
     }
+    if (exists)
+        TRY(pack_check_folder(given)); /* a GGUF model is one file */
     if (!exists && split_name(given, folder->name, &revision))
         return status_within(find_in_cache(revision, folder), "--model %s", given);
     return status_error(STATUS_IO,
