@@ -63,14 +63,14 @@ enum group_phase {
 };
 
 struct member {
-    struct hello hello;
-    struct offer offer;
-    struct progress progress;
-    struct ready ready;
     int64_t heard_ms;
     uint64_t steps, step_us; /* that it has answered, and their time */
     uint64_t gathers;        /* by its last heartbeat */
-    bool answered;           /* has given what this phase waits for */
+    struct progress progress;
+    struct offer offer;
+    struct hello hello;
+    struct ready ready;
+    bool answered; /* has given what this phase waits for */
     bool loaded, complained, blamed;
     struct peer_id peer;
 };
