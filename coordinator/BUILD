@@ -3,7 +3,7 @@ cc_binary(
     srcs = ["main.c"],
     visibility = ["//visibility:public"],
     deps = [
+        "//base",
         "//coordinator/cli",
-        "//proto:base",
     ],
 )

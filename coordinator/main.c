@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "base/version.h"
 #include "coordinator/cli/commands.h"
-#include "proto/log.h"
-#include "proto/version.h"
 
 static const struct command {
     const char *name, *summary;

@@ -7,23 +7,24 @@ cc_library(
     hdrs = glob(
         ["**/*.h"],
         exclude = [
-            "cuda/*",
+            "device/cuda/*",
             "testing/*",
         ],
     ),
     deps = [
-        "//proto:base",
-        "//proto:message",
+        "//base",
+        "//base/host",
+        "//proto/model:limits",
     ],
 )
 
 cuda_library(
     name = "cuda_operations",
     srcs = glob(["**/*.cu"]),
-    hdrs = ["cuda/probe.h"] + glob(["cuda/*.cuh"]),
+    hdrs = ["device/cuda/probe.h"] + glob(["device/cuda/*.cuh"]),
     private_hdrs = glob(
         ["**/*.cuh"],
-        exclude = ["cuda/*"],
+        exclude = ["device/cuda/*"],
     ),
     deps = [":contracts"],
 )
@@ -31,11 +32,11 @@ cuda_library(
 cc_library(
     name = "kernels",
     srcs = glob([
-        "*.c",
-        "*/*_cpu.c",
-    ]) + ["linear/matrix.c"] + if_cuda(
-        ["cuda/cuda_device.c"],
-        ["cuda/absent.c"],
+        "device/*.c",
+        "**/*_cpu.c",
+    ]) + ["gemm/matrix.c"] + if_cuda(
+        ["device/cuda/cuda_device.c"],
+        ["device/cuda/absent.c"],
     ),
     copts = ["-O3"],
     linkopts = ["-lm"],
@@ -51,7 +52,7 @@ cc_library(
     name = "cases",
     srcs = glob(
         [
-            "*/*_test.c",
+            "**/*_test.c",
             "testing/*",
         ],
         exclude = [
@@ -73,6 +74,6 @@ cc_test(
     tags = ["no-sandbox"],
     deps = [
         ":cases",
-        "//proto:testing",
+        "//base:testing",
     ],
 )

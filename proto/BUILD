@@ -1,60 +1,7 @@
 package(default_visibility = [
     "//coordinator:__subpackages__",
-    "//kernels:__subpackages__",
-    "//proto:__subpackages__",
     "//worker:__subpackages__",
 ])
-
-cc_library(
-    name = "base",
-    srcs = [
-        "log.c",
-        "status.c",
-    ],
-    hdrs = [
-        "alloc.h",
-        "clock.h",
-        "limits.h",
-        "log.h",
-        "slice.h",
-        "status.h",
-        "version.h",
-    ],
-)
-
-cc_library(
-    name = "json_file",
-    srcs = ["json_file.c"],
-    hdrs = ["json_file.h"],
-    linkopts = ["-ljansson"],
-    deps = [":base"],
-)
-
-cc_library(
-    name = "options",
-    srcs = ["options.c"],
-    hdrs = ["options.h"],
-    deps = [":base"],
-)
-
-cc_library(
-    name = "shape",
-    srcs = [
-        "config_fields.c",
-        "config_fields.h",
-        "pack_check.c",
-        "shape.c",
-    ],
-    hdrs = [
-        "pack_check.h",
-        "shape.h",
-    ],
-    linkopts = ["-lxxhash"],
-    deps = [
-        ":base",
-        ":json_file",
-    ],
-)
 
 genrule(
     name = "wire",
@@ -70,14 +17,22 @@ genrule(
 cc_library(
     name = "message",
     srcs = [
+        "finding.c",
         "message.c",
         "message_decode.c",
         "message_encode.c",
         ":wire",
     ],
-    hdrs = ["message.h"],
+    hdrs = [
+        "finding.h",
+        "message.h",
+    ],
     linkopts = ["-lprotobuf-c"],
-    deps = [":base"],
+    deps = [
+        "//base",
+        "//base/host",
+        "//proto/model:limits",
+    ],
 )
 
 cc_library(
@@ -92,24 +47,9 @@ cc_library(
     ],
     linkopts = ["-lzmq"],
     deps = [
-        ":base",
         ":message",
+        "//base",
     ],
-)
-
-cc_library(
-    name = "supervisor",
-    srcs = ["supervisor.c"],
-    hdrs = ["supervisor.h"],
-    deps = [":base"],
-)
-
-cc_library(
-    name = "testing",
-    testonly = True,
-    hdrs = ["testing.h"],
-    linkopts = ["-lcmocka"],
-    deps = [":base"],
 )
 
 cc_test(
@@ -118,17 +58,7 @@ cc_test(
     srcs = ["link_test.c"],
     deps = [
         ":link",
-        ":testing",
-    ],
-)
-
-cc_test(
-    name = "supervisor_test",
-    size = "small",
-    srcs = ["supervisor_test.c"],
-    deps = [
-        ":supervisor",
-        ":testing",
+        "//base:testing",
     ],
 )
 
@@ -138,27 +68,6 @@ cc_test(
     srcs = ["message_test.c"],
     deps = [
         ":message",
-        ":testing",
-    ],
-)
-
-cc_test(
-    name = "options_test",
-    size = "small",
-    srcs = ["options_test.c"],
-    deps = [
-        ":options",
-        ":testing",
-    ],
-)
-
-cc_test(
-    name = "shape_test",
-    size = "small",
-    srcs = ["shape_test.c"],
-    deps = [
-        ":json_file",
-        ":shape",
-        ":testing",
+        "//base:testing",
     ],
 )

@@ -2,7 +2,7 @@
 #ifndef PROTO_CLUSTER_KEY_H
 #define PROTO_CLUSTER_KEY_H
 
-#include "proto/status.h"
+#include "base/status.h"
 
 enum { KEY_TEXT_BYTES = 41 };
 

@@ -2,7 +2,7 @@
 
 #include <zmq.h>
 
-#include "proto/testing.h"
+#include "base/testing.h"
 
 static void *context, *router, *dealer, *monitor;
 static const struct cluster_key NO_KEY;

@@ -1,6 +1,6 @@
 #include "proto/message.h"
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 struct segment_result read_segment_result(struct result_reader *reader,
                                           const struct segment *segment) {
@@ -64,8 +64,4 @@ const char *message_kind_name(enum message_kind kind) {
     };
     INVARIANT((size_t)kind < sizeof names / sizeof *names);
     return names[kind];
-}
-
-const char *device_kind_name(enum device_kind kind) {
-    return kind == DEVICE_CUDA ? "cuda" : "cpu";
 }

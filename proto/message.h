@@ -21,22 +21,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/limits.h"
-#include "proto/status.h"
+#include "base/host/device_kind.h"
+#include "base/status.h"
+#include "proto/model/limits.h"
+#include "proto/model/sampling.h"
 
 enum {
     PROTOCOL_VERSION = 2,
     STEPS_IN_FLIGHT = 2, /* a plan may be sent before the last one's result */
     HEARTBEAT_MS = 250,
     SILENCE_MS = 4000,
-    NAME_BYTES = 128,
     ADDRESS_BYTES = 128,
 };
 
 /* The most that an offer may ask for any one thing, so that a memory plan cannot overflow. */
 #define MAX_OFFER_BYTES (UINT64_C(1) << 48)
-
-enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
 struct hello {
     int32_t protocol, pid;
@@ -147,23 +146,7 @@ struct finding {
     float measure; /* or 0 */
 };
 
-/* Zero is neutral for everything after `choice`. kernels/sample/sample.h gives the arithmetic. */
-struct sampling {
-    float temperature; /* 0 is greedy */
-    float top_p;
-    uint64_t seed;
-    int32_t choice;
-    int32_t top_k;
-    float min_p;
-    float presence_penalty, frequency_penalty, repetition_penalty;
-};
-
-struct token_value {
-    int32_t token;
-    float value;
-};
-
-enum { TOKEN_SAMPLED = -1, POSITION_NEXT = -1, ALL_SETTLED = 0 };
+enum { POSITION_NEXT = -1, ALL_SETTLED = 0 };
 
 /* Consecutive rows of one sequence. A slot appears at most once in a plan. */
 struct segment {
@@ -354,8 +337,5 @@ struct status message_decode(const uint8_t *bytes, size_t length, struct message
 void message_free(struct message *message);
 
 const char *message_kind_name(enum message_kind kind);
-
-/* "cpu" or "cuda". */
-const char *device_kind_name(enum device_kind kind);
 
 #endif

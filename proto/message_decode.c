@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "proto/message.h"
 #include "proto/messages.pb-c.h"
 

@@ -1,4 +1,4 @@
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "proto/message.h"
 #include "proto/messages.pb-c.h"
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "proto/alloc.h"
-#include "proto/testing.h"
+#include "base/alloc.h"
+#include "base/testing.h"
 
 static struct segment segments[2];
 static int32_t tokens[3], pages[1];

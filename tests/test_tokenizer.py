@@ -60,9 +60,9 @@ def probe():
     if os.environ.get("LOCKSTEP_TEST_INSTALL"):
         pytest.skip("an install does not hold the tokenizer's probe")
     subprocess.run(
-        [ROOT / "tools/bazelw", "build", "//coordinator/text:tokenizer_probe"], check=True
+        [ROOT / "tools/bazelw", "build", "//coordinator/text/tokenizer:tokenizer_probe"], check=True
     )
-    program = (ROOT / "bazel-bin/coordinator/text/tokenizer_probe").resolve()
+    program = (ROOT / "bazel-bin/coordinator/text/tokenizer/tokenizer_probe").resolve()
 
     def run(command, argument, texts=()):
         words = [program, command, argument]

@@ -1,36 +1,35 @@
-LOOP = [
-    "control",
-    "epoch",
-    "faults",
-    "offer",
-]
-
 cc_library(
-    name = "loop",
-    srcs = [name + ".c" for name in LOOP],
-    hdrs = [name + ".h" for name in LOOP],
-    linkopts = ["-pthread"],
-    visibility = ["//worker/bench:__pkg__"],
+    name = "rank",
+    srcs = glob([
+        "cache/*.c",
+        "model/*.c",
+        "parallel/*.c",
+        "runner/*.c",
+        "weights/*.c",
+    ]),
+    hdrs = glob([
+        "cache/*.h",
+        "model/*.h",
+        "parallel/*.h",
+        "runner/*.h",
+        "weights/*.h",
+    ]),
+    visibility = ["//worker:__subpackages__"],
     deps = [
-        "//proto:link",
-        "//proto:supervisor",
-        "//proto/node",
-        "//worker/model",
+        "//base:thread_pool",
+        "//kernels",
+        "//proto/model:shape",
+        "//worker/transport",
     ],
 )
 
 cc_binary(
     name = "lockstep-worker",
-    srcs = [
-        "main.c",
-        "tasks.c",
-        "tasks.h",
-    ],
+    srcs = ["main.c"],
     visibility = ["//visibility:public"],
     deps = [
-        ":loop",
-        "//proto:options",
-        "//worker/checkpoint",
-        "//worker/doctor",
+        "//base:options",
+        "//worker/session:tasks",
+        "//worker/weights/checkpoint",
     ],
 )

@@ -3,13 +3,14 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "proto/log.h"
-#include "proto/node/model_folder.h"
-#include "proto/options.h"
-#include "proto/supervisor.h"
-#include "proto/version.h"
-#include "worker/checkpoint/formats.h"
-#include "worker/tasks.h"
+#include "base/host/free_memory.h"
+#include "base/host/supervisor.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "base/version.h"
+#include "proto/model/model_folder.h"
+#include "worker/session/tasks.h"
+#include "worker/weights/checkpoint/formats.h"
 
 enum { WANT_AUTO, WANT_CPU, WANT_CUDA };
 

@@ -29,10 +29,10 @@ cc_library(
     ],
     visibility = ["//coordinator:__subpackages__"],
     deps = [
-        "//coordinator/chat",
+        "//base",
         "//coordinator/engine",
-        "//coordinator/json",
-        "//coordinator/reply",
-        "//proto:base",
+        "//coordinator/text:reply_text",
+        "//coordinator/text/chat",
+        "//coordinator/text/json",
     ],
 )

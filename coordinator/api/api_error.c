@@ -1,6 +1,6 @@
 #include "coordinator/api/api_error.h"
 
-#include "coordinator/json/json_text.h"
+#include "coordinator/text/json/json_text.h"
 
 static const char *error_type(enum error_shape shape, int status) {
     static const struct {

@@ -1,7 +1,7 @@
 #ifndef COORDINATOR_API_API_ERROR_H
 #define COORDINATOR_API_API_ERROR_H
 
-#include "coordinator/reply/buffer.h"
+#include "base/buffer.h"
 
 struct api_error {
     int status; /* HTTP's */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 const json_t *field(struct fields *fields, const char *name) {
     fields->last = name;

@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "base/buffer.h"
 #include "coordinator/engine/model.h"
-#include "coordinator/reply/buffer.h"
 
 struct fields {
     const json_t *object;

@@ -1,8 +1,8 @@
 #include "coordinator/api/inference.h"
 
-#include "coordinator/chat/chat_format.h"
-#include "coordinator/json/json_text.h"
-#include "proto/alloc.h"
+#include "base/alloc.h"
+#include "coordinator/text/chat/chat_format.h"
+#include "coordinator/text/json/json_text.h"
 
 /* Calls in its history could tempt the model to make one, though the prompt lists no tools. */
 static void forbid_calls(const struct model *model, struct request *request) {

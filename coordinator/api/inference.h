@@ -6,8 +6,8 @@
 
 #include "coordinator/api/api_error.h"
 #include "coordinator/api/fields.h"
-#include "coordinator/chat/reply_parser.h"
 #include "coordinator/engine/request.h"
+#include "coordinator/text/chat/reply_parser.h"
 
 enum { MAX_CHOICES = 128 };
 

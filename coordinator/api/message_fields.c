@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
-#include "coordinator/json/json_parse.h"
-#include "coordinator/json/template_json.h"
+#include "coordinator/text/json/json_parse.h"
+#include "coordinator/text/json/template_json.h"
 
 #define TEXT_PARTS "text input_text output_text reasoning_text summary_text"
 #define IMAGE_PARTS "image image_url input_image"

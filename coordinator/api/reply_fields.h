@@ -3,7 +3,7 @@
 #define COORDINATOR_API_REPLY_FIELDS_H
 
 #include "coordinator/api/inference.h"
-#include "coordinator/json/json_text.h"
+#include "coordinator/text/json/json_text.h"
 
 /* A JSON string that no other reply has, nor another `item` of this one. */
 void put_id(struct buffer *out, const struct inference *inference, const char *prefix,

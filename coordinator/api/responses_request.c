@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
-#include "coordinator/json/json_text.h"
-#include "coordinator/json/template_json.h"
+#include "coordinator/text/json/json_text.h"
+#include "coordinator/text/json/template_json.h"
 
 static const struct unbuilt_field UNBUILT[] = {
     {"background", "[false]"}, {"prompt", "[]"}, {"n", "[1]"}, {0}};

@@ -1,6 +1,6 @@
 #include "coordinator/api/request_fields.h"
 #include "coordinator/api/tool_schema.h"
-#include "coordinator/json/template_json.h"
+#include "coordinator/text/json/template_json.h"
 
 static struct status check_name(const struct buffer *name) {
     bool valid = name->length > 0 && name->length <= MAX_TOOL_NAME_BYTES;

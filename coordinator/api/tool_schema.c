@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "coordinator/json/template_json.h"
+#include "coordinator/text/json/template_json.h"
 
 /* References can form loops and multiply the work at every level, so the walk has a budget that
  * grows only with the size of the tool's definition. */

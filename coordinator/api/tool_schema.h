@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "coordinator/chat/conversation.h"
+#include "coordinator/text/chat/conversation.h"
 
 /* Adds the properties of a JSON schema to the tool, each with the types that it may take. What is
  * not understood allows any type. `schema` is part of its definition, or NULL. */

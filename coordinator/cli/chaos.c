@@ -1,11 +1,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "coordinator/chaos/report.h"
+#include "base/alloc.h"
+#include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
-#include "proto/alloc.h"
-#include "proto/log.h"
+#include "coordinator/ops/chaos/report.h"
 
 static const char USAGE[] = "Usage: lockstep chaos [FLAGS]\n\n"
                             "Injects faults into workers while they answer, and compares every "

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "coordinator/chat/chat_format.h"
+#include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/session.h"
-#include "proto/log.h"
+#include "coordinator/text/chat/chat_format.h"
 
 struct input {
     struct buffer unread;

@@ -2,7 +2,7 @@
 
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
-#include "coordinator/doctor/examination.h"
+#include "coordinator/ops/doctor/examination.h"
 
 static const char USAGE[] =
     "Usage: lockstep doctor [FLAGS]\n\nChecks the group that `serve` would form with these flags, "

@@ -1,6 +1,6 @@
-#include "coordinator/chat/chat_format.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/session.h"
+#include "coordinator/text/chat/chat_format.h"
 
 static struct status generate(struct session *session, const char *prompt, bool raw) {
     struct buffer text = {0};

@@ -1,9 +1,9 @@
 #include <stdlib.h>
 
+#include "base/log.h"
+#include "base/options.h"
 #include "coordinator/cli/commands.h"
 #include "proto/cluster_key.h"
-#include "proto/log.h"
-#include "proto/options.h"
 
 int keygen_command(int argc, char **argv) {
     struct operands operands;

@@ -1,11 +1,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/host/memory.h"
+#include "base/log.h"
 #include "coordinator/cli/alternatives.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
-#include "proto/log.h"
-#include "proto/node/memory.h"
 
 struct outlook {
     const struct engine_config *config;

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "coordinator/reply/buffer.h"
+#include "base/buffer.h"
 
 /* Starts zeroed but for `descriptor`. */
 struct printer {

@@ -1,12 +1,12 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
+#include "base/host/supervisor.h"
+#include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/http/server.h"
-#include "proto/clock.h"
-#include "proto/log.h"
-#include "proto/supervisor.h"
 
 /* How long the server stays up after its engine, for errors to reach their clients. */
 static const struct timeval LINGER = {.tv_sec = 1};

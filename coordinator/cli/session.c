@@ -5,9 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "coordinator/chat/chat_format.h"
-#include "proto/clock.h"
-#include "proto/log.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "coordinator/text/chat/chat_format.h"
 
 enum { UNSET = -1, EXIT_SIGNAL_BASE = 128 };
 

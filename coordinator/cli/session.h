@@ -3,9 +3,9 @@
 #ifndef COORDINATOR_CLI_SESSION_H
 #define COORDINATOR_CLI_SESSION_H
 
-#include "coordinator/chat/reply_parser.h"
 #include "coordinator/cli/printer.h"
 #include "coordinator/cli/runtime.h"
+#include "coordinator/text/chat/reply_parser.h"
 
 enum { SESSION_FLAGS = 5 };
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "coordinator/cli/commands.h"
-#include "proto/log.h"
 
 enum { MAX_FLAGS = 48 };
 

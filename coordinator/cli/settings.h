@@ -2,8 +2,8 @@
 #ifndef COORDINATOR_CLI_SETTINGS_H
 #define COORDINATOR_CLI_SETTINGS_H
 
+#include "base/options.h"
 #include "coordinator/engine/engine.h"
-#include "proto/options.h"
 
 extern const char *const DENSE_FORMATS[]; /* their names, then NULL */
 

@@ -3,10 +3,10 @@
 #include <linux/limits.h>
 #include <stdio.h>
 
-#include "coordinator/chat/chat_format.h"
-#include "proto/alloc.h"
-#include "proto/json_file.h"
-#include "proto/log.h"
+#include "base/alloc.h"
+#include "base/json_file.h"
+#include "base/log.h"
+#include "coordinator/text/chat/chat_format.h"
 
 enum { MAX_TEMPLATE_BYTES = 1 << 20 };
 

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "coordinator/engine/state.h"
-#include "proto/alloc.h"
-#include "proto/clock.h"
-#include "proto/log.h"
 
 enum {
     LEAST_AUTOMATIC_SNAPSHOTS = 16,

@@ -3,10 +3,10 @@
 #include <sys/param.h>
 #include <sys/random.h>
 
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "coordinator/engine/state.h"
-#include "proto/alloc.h"
-#include "proto/clock.h"
-#include "proto/log.h"
 
 enum { PROGRESS_NOTE_MS = 2000 };
 

@@ -1,9 +1,9 @@
 #include "coordinator/engine/model.h"
 
+#include "base/alloc.h"
+#include "base/json_file.h"
 #include "coordinator/engine/request.h"
-#include "proto/alloc.h"
-#include "proto/json_file.h"
-#include "proto/node/model_folder.h"
+#include "proto/model/model_folder.h"
 
 static struct status read_stop_tokens(const json_t *object, struct model *model) {
     const json_t *value = json_object_get(object, "eos_token_id");

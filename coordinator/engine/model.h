@@ -3,8 +3,8 @@
 #ifndef COORDINATOR_ENGINE_MODEL_H
 #define COORDINATOR_ENGINE_MODEL_H
 
-#include "coordinator/text/tokenizer.h"
-#include "proto/shape.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
+#include "proto/model/shape.h"
 
 struct model {
     char *dir;  /* absolute */

@@ -2,8 +2,8 @@
 #ifndef COORDINATOR_ENGINE_REQUEST_H
 #define COORDINATOR_ENGINE_REQUEST_H
 
-#include "coordinator/reply/reply_text.h"
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/reply_text.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "proto/message.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 
 #include "coordinator/engine/engine.h"
-#include "coordinator/engine/tuning.h"
+#include "coordinator/tuning/tuning.h"
 
 struct engine {
     const struct model *model;

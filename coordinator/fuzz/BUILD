@@ -1,17 +1,17 @@
-load("//proto/fuzz:fuzz.bzl", "fuzz_target")
+load("//base/fuzz:fuzz.bzl", "fuzz_target")
 
 TARGETS = {
     "inference": [
         "//coordinator/api",
-        "//coordinator/json",
+        "//coordinator/text/json",
     ],
     "message": ["//proto:message"],
-    "reply_parser": ["//coordinator/chat:parser_testing"],
-    "tokenizer": ["//coordinator/text:tokenizer"],
+    "reply_parser": ["//coordinator/text/chat:parser_testing"],
+    "tokenizer": ["//coordinator/text/tokenizer"],
 }
 
 [fuzz_target(
     name = name,
     data = ["//:demo_text_files"],
-    deps = deps + ["//coordinator/reply"],
+    deps = deps + ["//coordinator/text:reply_text"],
 ) for name, deps in TARGETS.items()]

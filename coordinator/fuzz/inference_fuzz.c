@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/fuzz/fuzz.h"
 #include "coordinator/api/inference.h"
-#include "coordinator/json/json_parse.h"
-#include "proto/fuzz/fuzz.h"
+#include "coordinator/text/json/json_parse.h"
 
 /* Jansson checks the UTF-8 too. It cannot hold every number that is valid. */
 static void check_json(const char *text, size_t length) {

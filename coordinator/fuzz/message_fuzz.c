@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/fuzz/fuzz.h"
+#include "base/fuzz/fuzz.h"
 #include "proto/message.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,8 +1,8 @@
 /* The first byte holds the options, and the rest is a reply. Whole or a byte at a time, it gives
  * the same parts. */
-#include "coordinator/chat/parser_testing.h"
-#include "proto/fuzz/fuzz.h"
-#include "proto/status.h"
+#include "base/fuzz/fuzz.h"
+#include "base/status.h"
+#include "coordinator/text/chat/parser_testing.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size == 0)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "coordinator/reply/utf8.h"
-#include "coordinator/text/tokenizer.h"
-#include "proto/fuzz/fuzz.h"
+#include "base/fuzz/fuzz.h"
+#include "base/utf8.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 
 static void check_round_trip(const struct tokenizer *tokenizer, const struct buffer *text,
                              enum added_tokens added) {

@@ -15,14 +15,14 @@ cc_library(
     linkopts = ["-levent_core"],
     visibility = [
         "//coordinator/cli:__pkg__",
-        "//coordinator/doctor:__pkg__",
         "//coordinator/engine:__pkg__",
+        "//coordinator/ops/doctor:__pkg__",
     ],
     deps = [
         ":membership",
-        "//proto:base",
+        "//base",
+        "//base/host",
         "//proto:link",
-        "//proto/node",
     ],
 )
 
@@ -47,11 +47,11 @@ cc_library(
         "step_deadline.h",
     ],
     deps = [
-        "//proto:base",
+        "//base",
+        "//base/host",
         "//proto:link",
         "//proto:message",
-        "//proto:shape",
-        "//proto/node",
+        "//proto/model:shape",
     ],
 )
 
@@ -61,6 +61,6 @@ cc_library(
     srcs = [source],
     deps = [
         ":membership",
-        "//proto:testing",
+        "//base:testing",
     ],
 ) for source in glob(["*_test.c"])]

@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "proto/node/memory.h"
+#include "base/host/memory.h"
 
 struct status forecaster_open(struct forecaster *forecaster, const struct group_config *config,
                               uint64_t node_bytes) {

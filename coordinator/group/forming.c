@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/host/memory.h"
 #include "coordinator/group/phases.h"
-#include "proto/node/memory.h"
 
 enum {
     PROGRESS_NOTE_MS = 2000,

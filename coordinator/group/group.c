@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <zmq.h>
 
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "coordinator/group/local_workers.h"
-#include "proto/alloc.h"
-#include "proto/clock.h"
-#include "proto/log.h"
 
 enum {
     TICK_MS = 50,

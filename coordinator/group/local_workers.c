@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "base/clock.h"
 
 enum {
     FIRST_BACK_OFF_MS = 250,

@@ -5,8 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "proto/limits.h"
-#include "proto/status.h"
+#include "base/status.h"
+#include "proto/model/limits.h"
 
 struct worker_command {
     const char *program, *endpoint, *model_dir, *device;

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "coordinator/group/agreement.h"
 #include "coordinator/group/phases.h"
 #include "coordinator/group/step_deadline.h"
-#include "proto/alloc.h"
 
 enum {
     NO_RANK = -1,

@@ -7,7 +7,7 @@
 #include "coordinator/group/flights.h"
 #include "coordinator/group/memory_plan.h"
 #include "proto/link.h"
-#include "proto/shape.h"
+#include "proto/model/shape.h"
 
 enum {
     /* How long a start may go without a worker joining, offering or loading more. */

@@ -3,8 +3,8 @@
 
 #include <math.h>
 
+#include "base/testing.h"
 #include "coordinator/group/step_deadline.h"
-#include "proto/testing.h"
 
 enum { RANKS = 3, WORKERS = 4, EVERYONE = 7, DEADLINE_MS = 10000, TICK_MS = 50 };
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/node/memory.h"
+#include "base/host/memory.h"
 
 /* Where contexts are short, the prefix cache may still fill this many pages. */
 enum { AMPLE_PAGES = 4096 };

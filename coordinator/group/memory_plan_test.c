@@ -1,6 +1,6 @@
 #include "coordinator/group/memory_plan.h"
 
-#include "proto/testing.h"
+#include "base/testing.h"
 
 #define GIB (UINT64_C(1) << 30)
 #define MIB (UINT64_C(1) << 20)

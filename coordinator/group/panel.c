@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <zmq.h>
 
-#include "proto/clock.h"
-#include "proto/log.h"
+#include "base/clock.h"
+#include "base/log.h"
 
 enum {
     TICK_MS = 50,

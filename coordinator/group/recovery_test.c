@@ -1,7 +1,7 @@
 /* Seeded schedules of faults against the membership. Simulated workers follow the protocol over
  * slow links, and are killed, restarted, frozen, stuck and corrupted. */
+#include "base/testing.h"
 #include "coordinator/group/membership.h"
-#include "proto/testing.h"
 
 enum {
     SCHEDULES = 10000,

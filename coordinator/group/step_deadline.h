@@ -2,7 +2,7 @@
 #define COORDINATOR_GROUP_STEP_DEADLINE_H
 
 #include "proto/message.h"
-#include "proto/shape.h"
+#include "proto/model/shape.h"
 
 /* Multiply-adds for the last row of a sequence of this length. */
 double row_work(const struct model_shape *shape, int32_t length);

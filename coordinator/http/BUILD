@@ -25,11 +25,11 @@ cc_library(
     ],
     visibility = ["//coordinator/cli:__pkg__"],
     deps = [
+        "//base",
         "//coordinator/api",
         "//coordinator/engine",
-        "//coordinator/json",
-        "//coordinator/reply",
-        "//proto:base",
+        "//coordinator/text:reply_text",
+        "//coordinator/text/json",
     ],
 )
 

@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 /* A ring, in which reported <= worked <= added. */
 struct background {

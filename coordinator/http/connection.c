@@ -8,9 +8,9 @@
 #include <sys/queue.h>
 #include <sys/resource.h>
 
+#include "base/alloc.h"
+#include "base/log.h"
 #include "coordinator/api/api_error.h"
-#include "proto/alloc.h"
-#include "proto/log.h"
 
 /* How long a refused client may go on sending. Closing sooner would reset the refusal away. */
 static const struct timeval LINGER = {.tv_sec = 5};

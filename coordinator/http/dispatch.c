@@ -3,8 +3,8 @@
 #include <event2/buffer.h>
 #include <string.h>
 
-#include "coordinator/json/json_parse.h"
-#include "proto/alloc.h"
+#include "base/alloc.h"
+#include "coordinator/text/json/json_parse.h"
 
 /* Smaller bodies are prepared at once, and so never wait behind a long prompt. */
 enum { BACKGROUND_BODY_BYTES = 16 << 10 };

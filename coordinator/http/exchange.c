@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "proto/alloc.h"
-#include "proto/clock.h"
-#include "proto/log.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
 
 /* For the log alone, as in nginx. */
 enum { CLIENT_LEFT = 499 };

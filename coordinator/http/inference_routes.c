@@ -3,8 +3,8 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "base/alloc.h"
 #include "coordinator/http/route.h"
-#include "proto/alloc.h"
 
 struct lane {
     struct generation *generation;

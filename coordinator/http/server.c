@@ -8,9 +8,9 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/alloc.h"
+#include "base/log.h"
 #include "coordinator/http/dispatch.h"
-#include "proto/alloc.h"
-#include "proto/log.h"
 
 enum { EVERY_METHOD = (EVHTTP_REQ_PATCH << 1) - 1 };
 

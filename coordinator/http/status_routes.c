@@ -1,10 +1,10 @@
 /* /health, /v1/models, and the status page with the /status that it polls. */
 #include <time.h>
 
+#include "base/clock.h"
+#include "base/version.h"
 #include "coordinator/http/route.h"
-#include "coordinator/json/json_text.h"
-#include "proto/clock.h"
-#include "proto/version.h"
+#include "coordinator/text/json/json_text.h"
 
 enum { MAX_SHOWN_STREAMS = MAX_SLOTS + MAX_QUEUED_REQUESTS };
 

@@ -1,7 +1,7 @@
 /* /tokenize, /detokenize and /v1/messages/count_tokens. Each prepares its whole reply. */
+#include "base/alloc.h"
 #include "coordinator/http/route.h"
-#include "coordinator/json/json_text.h"
-#include "proto/alloc.h"
+#include "coordinator/text/json/json_text.h"
 
 /* The prompt that the route's dialect would give the model for this body. */
 static struct status read_chat_tokens(const struct route *route, const struct model *model,

@@ -8,7 +8,9 @@ cc_library(
     linkopts = ["-lm"],
     visibility = ["//coordinator/engine:__pkg__"],
     deps = [
-        "//proto:base",
+        "//base",
+        "//coordinator/cache",
+        "//coordinator/tuning:measures",
         "//proto:message",
     ],
 )
@@ -20,7 +22,7 @@ cc_library(
     hdrs = glob(["testing/*.h"]),
     deps = [
         ":scheduler",
-        "//proto:testing",
+        "//base:testing",
     ],
 )
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "proto/status.h"
+#include "base/status.h"
 
 static const double MEMORY = 0.9, PRIOR_RATE = 0.7, PRIOR_TRIES = 2;
 /* A first draft is offered at this rate whatever the price, which then gets measured. */

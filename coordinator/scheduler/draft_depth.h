@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/limits.h"
+#include "proto/model/limits.h"
 
 /* Of one stream and one source of drafts, favouring recent steps. Starts zeroed. */
 struct acceptance {

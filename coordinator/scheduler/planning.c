@@ -1,8 +1,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "coordinator/scheduler/state.h"
-#include "proto/alloc.h"
 
 enum {
     /* Prompts advance by this much even if the windows alone use up the budget. */

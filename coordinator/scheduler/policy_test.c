@@ -1,6 +1,6 @@
 /* What the scheduler promises of fairness, drafts and the prefix cache, case by case. */
+#include "base/testing.h"
 #include "coordinator/scheduler/testing/simulation.h"
-#include "proto/testing.h"
 
 enum { BUDGET_US = 250000, STREAMS = 3 };
 

@@ -1,7 +1,7 @@
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "coordinator/scheduler/state.h"
-#include "proto/alloc.h"
 
 enum {
     /* A branch nearer than this to where a prompt resumes is not worth a snapshot. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "proto/testing.h"
+#include "base/testing.h"
 
 static const struct row_costs COSTS = {.fixed = 128, .picked_pools = 512};
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "coordinator/scheduler/state.h"
-#include "proto/alloc.h"
 
 struct scheduler *scheduler_create(const struct scheduler_config *config) {
     INVARIANT(config->slots >= 1 && config->slots <= MAX_SLOTS && config->chunk >= 1);

@@ -5,7 +5,7 @@
 
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
-#include "coordinator/scheduler/split_thresholds.h"
+#include "coordinator/tuning/split_thresholds.h"
 #include "proto/message.h"
 
 enum { MAX_MARKS = 8, MAX_CRASHES = 3, NO_DONOR = -1 };

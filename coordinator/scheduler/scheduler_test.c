@@ -1,8 +1,8 @@
 /* Thousands of random requests against a tight pool, and a group that keeps failing. */
 #include <sys/param.h>
 
+#include "base/testing.h"
 #include "coordinator/scheduler/testing/simulation.h"
-#include "proto/testing.h"
 
 /* So that the test can tell that the simulation reaches what it is meant to. */
 static struct {

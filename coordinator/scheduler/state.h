@@ -6,8 +6,8 @@
 
 #include <sys/queue.h>
 
+#include "coordinator/cache/prefix_cache.h"
 #include "coordinator/scheduler/pacer.h"
-#include "coordinator/scheduler/prefix_cache.h"
 #include "coordinator/scheduler/scheduler.h"
 
 enum { NO_SLOT = -1 };

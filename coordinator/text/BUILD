@@ -1,96 +1,18 @@
-cc_library(
-    name = "unicode",
-    srcs = ["unicode.c"],
-    hdrs = ["unicode.h"],
-    textual_hdrs = ["unicode_ranges.inc"],
-    visibility = ["//coordinator:__subpackages__"],
-)
+package(default_visibility = ["//coordinator:__subpackages__"])
 
 cc_library(
-    name = "splitter",
-    srcs = ["splitter.c"],
-    hdrs = ["splitter.h"],
-    linkopts = ["-lpcre2-8"],
-    deps = [
-        ":unicode",
-        "//proto:base",
-    ],
-)
-
-cc_library(
-    name = "bpe",
-    srcs = ["bpe.c"],
-    hdrs = ["bpe.h"],
-    deps = ["//proto:base"],
-)
-
-cc_library(
-    name = "tokenizer",
-    srcs = [
-        "added_set.c",
-        "added_set.h",
-        "tokenizer.c",
-        "tokenizer_load.c",
-        "tokenizer_settings.c",
-        "tokenizer_settings.h",
-        "tokenizer_tables.h",
-        "vocabulary.c",
-        "vocabulary.h",
-    ],
-    hdrs = ["tokenizer.h"],
-    linkopts = ["-lxxhash"],
-    visibility = ["//coordinator:__subpackages__"],
-    deps = [
-        ":bpe",
-        ":splitter",
-        ":unicode",
-        "//proto:base",
-        "//proto:json_file",
-    ],
+    name = "reply_text",
+    srcs = ["reply_text.c"],
+    hdrs = ["reply_text.h"],
+    deps = ["//base"],
 )
 
 cc_test(
-    name = "bpe_test",
+    name = "reply_text_test",
     size = "small",
-    srcs = ["bpe_test.c"],
-    linkopts = ["-lcmocka"],
-    deps = [":bpe"],
-)
-
-cc_test(
-    name = "splitter_test",
-    size = "small",
-    srcs = ["splitter_test.c"],
-    linkopts = ["-lcmocka"],
+    srcs = ["reply_text_test.c"],
     deps = [
-        ":splitter",
-        "//proto:base",
-    ],
-)
-
-cc_test(
-    name = "tokenizer_test",
-    size = "small",
-    srcs = ["tokenizer_test.c"],
-    linkopts = [
-        "-lcmocka",
-        "-pthread",
-    ],
-    deps = [
-        ":splitter",
-        ":tokenizer",
-        "//proto:base",
-    ],
-)
-
-cc_binary(
-    name = "tokenizer_probe",
-    testonly = True,
-    srcs = ["tokenizer_probe.c"],
-    linkopts = ["-ljansson"],
-    deps = [
-        ":splitter",
-        ":tokenizer",
-        "//proto:base",
+        ":reply_text",
+        "//base:testing",
     ],
 )

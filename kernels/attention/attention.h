@@ -4,8 +4,8 @@
 #ifndef KERNELS_ATTENTION_ATTENTION_H
 #define KERNELS_ATTENTION_ATTENTION_H
 
-#include "kernels/batch.h"
-#include "kernels/operation.h"
+#include "kernels/device/batch.h"
+#include "kernels/device/operation.h"
 
 #define ATTENTION_SCALE 0.0625F
 

@@ -1,5 +1,5 @@
+#include "base/slice.h"
 #include "kernels/testing/rig.h"
-#include "proto/slice.h"
 
 enum { TABLE_PAGES = 10, ALL_HEADS = 43, SLOT = 2 };
 

@@ -8,8 +8,8 @@
 #ifndef KERNELS_ATTENTION_SHARES_CUH
 #define KERNELS_ATTENTION_SHARES_CUH
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pipeline.cuh"
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/pipeline.cuh"
 
 constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, TILE_TOKENS = QUARTERS * POOL_TOKENS;
 constexpr int LATENT_STRIDE = LATENT_DIM + 8; /* in shared memory, against bank conflicts */

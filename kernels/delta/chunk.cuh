@@ -14,8 +14,8 @@
 #ifndef KERNELS_DELTA_CHUNK_CUH
 #define KERNELS_DELTA_CHUNK_CUH
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pipeline.cuh"
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/pipeline.cuh"
 
 /* G reaches -80, so exp(G) times a small q would underflow. It is raised by this power of two. */
 constexpr float HEADROOM = 0x1p58F;

@@ -18,8 +18,8 @@
 #ifndef KERNELS_DELTA_DELTA_H
 #define KERNELS_DELTA_DELTA_H
 
-#include "kernels/batch.h"
-#include "kernels/operation.h"
+#include "kernels/device/batch.h"
+#include "kernels/device/operation.h"
 
 #define DELTA_LENGTH_EPS 1e-6F
 

@@ -1,7 +1,7 @@
 /* The recurrence as written, a token at a time. It stores the state at the same chunk boundaries
  * as the CUDA form. */
-#include "kernels/cpu_math.h"
 #include "kernels/delta/delta.h"
+#include "kernels/device/cpu_math.h"
 
 struct token {
     float qkv[DELTA_FORGET][KDA_DIM], decay[KDA_DIM], beta;

@@ -1,8 +1,8 @@
 /* A thread block a row, by the reference's method. A thread sums every THREADS-th group of four
  * tokens in order, and the threads' sums are added as a tree. */
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/reduce.cuh"
-#include "kernels/select/cutoff.cuh"
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/reduce.cuh"
+#include "kernels/indexer/cutoff.cuh"
 
 namespace {
 

@@ -13,9 +13,11 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdbool.h>
 
-#include "kernels/operation.h"
-#include "proto/message.h"
+#include "kernels/device/operation.h"
+#include "proto/model/limits.h"
+#include "proto/model/sampling.h"
 
 /* What a sequence's request and text say of one token. */
 struct tally {

@@ -2,7 +2,7 @@
 #ifndef KERNELS_TESTING_CASES_H
 #define KERNELS_TESTING_CASES_H
 
-#include "kernels/device.h"
+#include "kernels/device/device.h"
 
 struct rig;
 

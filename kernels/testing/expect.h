@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/status.h"
+#include "base/status.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 

@@ -2,8 +2,8 @@
  * `--quick` leaves out the large cases, for compute-sanitizer. */
 #include <stdio.h>
 
+#include "base/testing.h"
 #include "kernels/testing/cases.h"
-#include "proto/testing.h"
 
 enum { MAX_TESTS = 256 };
 

@@ -1,6 +1,6 @@
 #include "kernels/testing/matrices.h"
 
-#include "kernels/exl3/exl3.h"
+#include "kernels/gemm/exl3/exl3.h"
 
 /* Neither of e4m3's NaNs. */
 static uint8_t random_e4m3(struct rig *rig) {

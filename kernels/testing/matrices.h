@@ -1,8 +1,8 @@
 #ifndef KERNELS_TESTING_MATRICES_H
 #define KERNELS_TESTING_MATRICES_H
 
+#include "base/slice.h"
 #include "kernels/testing/rig.h"
-#include "proto/slice.h"
 
 /* In host memory, with weights near 1 / sqrt(inputs). Quantised ones use every finite code, and
  * EXL3 any width and codebook. */

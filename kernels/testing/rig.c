@@ -1,6 +1,6 @@
 #include "kernels/testing/rig.h"
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 struct holding {
     struct holding *next;

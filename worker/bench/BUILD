@@ -23,8 +23,8 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":fixtures",
-        "//proto:options",
-        "//worker:loop",
-        "//worker/model",
+        "//base:options",
+        "//worker:rank",
+        "//worker/session:epoch",
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/log.h"
+#include "base/log.h"
 
 void must(struct status status) {
     if (!failed(status))

@@ -1,7 +1,7 @@
 #include "worker/bench/fixtures.h"
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/tensor_core.cuh"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #ifndef WORKER_BENCH_FIXTURES_H
 #define WORKER_BENCH_FIXTURES_H
 
-#include "kernels/device.h"
+#include "kernels/device/device.h"
 
 enum noise { NOISE_BF16, NOISE_FLOAT };
 

@@ -1,5 +1,5 @@
 /* The indexer's kernels. */
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "worker/bench/sequence.h"
 #include "worker/bench/timing.h"
 

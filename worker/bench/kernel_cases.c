@@ -1,5 +1,5 @@
 /* Single operations other than the indexer's. */
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "worker/bench/sequence.h"
 #include "worker/bench/timing.h"
 

@@ -2,8 +2,8 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "proto/log.h"
-#include "proto/options.h"
+#include "base/log.h"
+#include "base/options.h"
 #include "worker/bench/rank.h"
 #include "worker/bench/served.h"
 #include "worker/bench/timing.h"

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "kernels/cuda/probe.h"
-#include "proto/alloc.h"
+#include "base/alloc.h"
+#include "kernels/device/cuda/probe.h"
 
 struct reading {
     struct workload work;

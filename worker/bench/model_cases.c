@@ -1,10 +1,10 @@
 /* Whole steps, and the routed experts, through the worker's own forward pass. */
-#include "proto/clock.h"
+#include "base/clock.h"
 #include "worker/bench/rank.h"
 #include "worker/bench/synthetic.h"
 #include "worker/bench/timing.h"
 #include "worker/model/blocks.h"
-#include "worker/model/gather.h"
+#include "worker/parallel/collectives.h"
 
 enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
 

@@ -1,6 +1,6 @@
 #include "worker/bench/rank.h"
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "worker/bench/absent_ranks.h"
 #include "worker/bench/synthetic.h"
 

@@ -4,7 +4,7 @@
 #define WORKER_BENCH_RANK_H
 
 #include "worker/bench/bench.h"
-#include "worker/model/engine.h"
+#include "worker/runner/runner.h"
 
 enum { REAL_LAYERS = 45 };
 

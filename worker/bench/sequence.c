@@ -1,6 +1,6 @@
 #include "worker/bench/sequence.h"
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 int32_t *distinct_numbers(int32_t count, int32_t limit, uint64_t key) {
     int32_t *numbers = allocate(limit, sizeof *numbers);

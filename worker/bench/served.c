@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "kernels/cuda/probe.h"
+#include "kernels/device/cuda/probe.h"
 #include "worker/bench/absent_ranks.h"
 #include "worker/bench/synthetic.h"
-#include "worker/epoch.h"
+#include "worker/session/epoch.h"
 
 enum { RANKS = 4, MAX_WINDOWS = 4096, LEAST_WINDOWS = 20 };
 

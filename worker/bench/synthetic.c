@@ -1,6 +1,6 @@
 #include "worker/bench/synthetic.h"
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 
 /* A piece is copied from a random place in the first half of a pool. */
 enum { POOL_BYTES = 2 * LOADER_STAGING_BYTES };

@@ -4,7 +4,7 @@
 #define WORKER_BENCH_SYNTHETIC_H
 
 #include "worker/bench/bench.h"
-#include "worker/model/loader.h"
+#include "worker/weights/loader.h"
 
 /* Lasts as long as the program. */
 struct weight_source *synthetic_source(void);

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "kernels/exl3/exl3.h"
-#include "proto/alloc.h"
+#include "base/alloc.h"
+#include "kernels/gemm/exl3/exl3.h"
 
 static const double ELEMENT = 2, WORD = 4;
 

@@ -2,7 +2,7 @@
 #ifndef WORKER_BENCH_WORKLOAD_H
 #define WORKER_BENCH_WORKLOAD_H
 
-#include "kernels/device.h"
+#include "kernels/device/device.h"
 
 struct workload {
     char kind[48];

@@ -6,12 +6,12 @@ cc_library(
     ),
     hdrs = ["checks.h"],
     linkopts = ["-lxxhash"],
-    visibility = ["//worker:__pkg__"],
+    visibility = ["//worker/session:__pkg__"],
     deps = [
+        "//base/host",
         "//kernels:cases",
-        "//proto/node",
-        "//worker/checkpoint",
         "//worker/transport",
+        "//worker/weights/checkpoint",
     ],
 )
 
@@ -21,6 +21,6 @@ cc_test(
     srcs = ["checks_test.c"],
     deps = [
         ":doctor",
-        "//proto:testing",
+        "//base:testing",
     ],
 )

@@ -2,10 +2,10 @@
 #ifndef WORKER_DOCTOR_CHECKS_H
 #define WORKER_DOCTOR_CHECKS_H
 
-#include "proto/node/finding.h"
-#include "worker/checkpoint/checkpoint.h"
-#include "worker/transport/nccl_settings.h"
+#include "proto/finding.h"
+#include "worker/transport/nccl/nccl_settings.h"
 #include "worker/transport/transport.h"
+#include "worker/weights/checkpoint/checkpoint.h"
 
 /* Whether the group's GPUs need RDMA between them. */
 static inline bool expects_rdma(const struct device *device, const struct assignment *assignment) {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/testing.h"
+#include "base/testing.h"
 
 /* The warnings and failures so far, a line each. */
 static char heard[8192];
@@ -45,7 +45,8 @@ TEST(a_wrong_kernel_is_named) {
     broken.assemble = assemble_nothing;
     device.ops = &broken;
     assert_fails_with(check_kernels(&REPORTER, &device, false), "stopped");
-    assert_heard("FAIL kernels: assemble_");
+    assert_heard("FAIL kernels: ");
+    assert_heard("assemble");
     assert_heard("kernels/");
     broken.close(&device);
 }

@@ -5,8 +5,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "proto/alloc.h"
-#include "proto/node/memory.h"
+#include "base/alloc.h"
+#include "base/host/memory.h"
 #include "worker/doctor/checks.h"
 
 enum { PIECE_BYTES = 4 << 20, SAMPLE_BYTES = 1 << 20 };

@@ -1,9 +1,9 @@
 #include <math.h>
 
-#include "proto/alloc.h"
-#include "proto/clock.h"
+#include "base/alloc.h"
+#include "base/clock.h"
 #include "worker/doctor/checks.h"
-#include "worker/transport/nccl_log.h"
+#include "worker/transport/nccl/nccl_log.h"
 
 enum {
     SMALL_PART_BYTES = 8 << 10, /* about a decoding row's */

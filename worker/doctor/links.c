@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "proto/node/memory.h"
+#include "base/host/memory.h"
 #include "worker/doctor/checks.h"
 
 enum {

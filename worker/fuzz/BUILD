@@ -1,18 +1,18 @@
-load("//proto/fuzz:fuzz.bzl", "fuzz_target")
+load("//base/fuzz:fuzz.bzl", "fuzz_target")
 
 cc_library(
     name = "folder",
     testonly = True,
     srcs = ["folder.c"],
     hdrs = ["folder.h"],
-    deps = ["//proto:base"],
+    deps = ["//base"],
 )
 
 [fuzz_target(
     name = name,
     deps = [
         ":folder",
-        "//worker/checkpoint",
+        "//worker/weights/checkpoint",
     ],
 ) for name in [
     "config",

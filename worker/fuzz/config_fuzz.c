@@ -1,8 +1,8 @@
 /* config.json: ranks can divide whatever is accepted, and it reads alike as Windows saves it. */
-#include "proto/alloc.h"
-#include "proto/fuzz/fuzz.h"
+#include "base/alloc.h"
+#include "base/fuzz/fuzz.h"
 #include "worker/fuzz/folder.h"
-#include "worker/model/share.h"
+#include "worker/parallel/sharding.h"
 
 static void check_shares(const struct model_shape *shape, int32_t ranks, int32_t granule) {
     int32_t hidden = 0, expert = 0, vocabulary = 0;

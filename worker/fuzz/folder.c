@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/status.h"
+#include "base/status.h"
 
 static char folder[PATH_MAX / 2];
 

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/fuzz/fuzz.h"
-#include "worker/checkpoint/checkpoint.h"
+#include "base/fuzz/fuzz.h"
 #include "worker/fuzz/folder.h"
+#include "worker/weights/checkpoint/checkpoint.h"
 
 /* Tensors a and b, each of the one byte `mark`. */
 static void write_shard(const char *name, char mark) {

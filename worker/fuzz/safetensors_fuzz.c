@@ -5,9 +5,9 @@
  * data, which are otherwise zero. Any other is the file itself. */
 #include <unistd.h>
 
-#include "proto/fuzz/fuzz.h"
-#include "worker/checkpoint/formats.h"
+#include "base/fuzz/fuzz.h"
 #include "worker/fuzz/folder.h"
+#include "worker/weights/checkpoint/formats.h"
 
 enum { DATA_BYTES = 1 << 17, INPUTS = 128 };
 

@@ -1,9 +1,9 @@
 #include "worker/model/forward.h"
 
 #include "worker/model/blocks.h"
-#include "worker/model/gather.h"
+#include "worker/model/head.h"
 #include "worker/model/mtp.h"
-#include "worker/model/token_ends.h"
+#include "worker/parallel/collectives.h"
 
 /* The trunk counts its gathers from here, so that its digest does not depend on what came before.
  */

@@ -1,6 +1,6 @@
 #include "worker/model/indexer.h"
 
-#include "worker/model/gather.h"
+#include "worker/parallel/collectives.h"
 
 _Static_assert((size_t)MAX_POOL_SPLIT_ROWS *MAX_RANKS *MAX_PICKS * sizeof(struct candidate) <=
                    SELECT_WORKSPACE_BYTES,

@@ -3,8 +3,8 @@
 #include "worker/model/mtp.h"
 
 #include "worker/model/blocks.h"
-#include "worker/model/gather.h"
-#include "worker/model/token_ends.h"
+#include "worker/model/head.h"
+#include "worker/parallel/collectives.h"
 
 static void normalise(struct pass *pass, struct norm_args args) {
     args.rows = pass->rows;

@@ -2,11 +2,11 @@
 #ifndef WORKER_MODEL_PASS_H
 #define WORKER_MODEL_PASS_H
 
-#include "worker/model/cache.h"
-#include "worker/model/scratch.h"
-#include "worker/model/step.h"
-#include "worker/model/weights.h"
+#include "worker/cache/layout.h"
+#include "worker/runner/scratch.h"
+#include "worker/runner/step.h"
 #include "worker/transport/transport.h"
+#include "worker/weights/weights.h"
 
 enum { MAX_GATHER_OUTPUTS = 2, STEP_PARTS = MAX_ASIDES };
 

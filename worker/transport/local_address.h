@@ -4,7 +4,7 @@
 #include <net/if.h>
 #include <stdint.h>
 
-#include "proto/status.h"
+#include "base/status.h"
 
 enum { LOCAL_ADDRESS_BYTES = 16 };
 

@@ -1,6 +1,6 @@
 #include <time.h>
 
-#include "proto/alloc.h"
+#include "base/alloc.h"
 #include "worker/transport/kinds.h"
 
 void *transport_allocate(const struct transport_settings *settings, size_t bytes) {

@@ -4,7 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "kernels/device.h"
+#include "kernels/device/device.h"
+#include "proto/message.h"
 
 struct transport {
     /* Joins the other ranks, all of which must call it. */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "proto/alloc.h"
-#include "proto/testing.h"
+#include "base/alloc.h"
+#include "base/testing.h"
 
 uint32_t model_hash(uint32_t hash, int32_t token) {
     hash = (hash + (uint32_t)token + 1) * 2654435761u;

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "proto/alloc.h"
-#include "proto/testing.h"
+#include "base/alloc.h"
+#include "base/testing.h"
 
 struct world *world_create(struct scheduler_config config) {
     struct world *world = allocate(1, sizeof *world);

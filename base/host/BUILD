@@ -1,0 +1,27 @@
+package(default_visibility = ["//:__subpackages__"])
+
+cc_library(
+    name = "host",
+    srcs = [
+        "free_memory.c",
+        "memory.c",
+        "supervisor.c",
+    ],
+    hdrs = [
+        "device_kind.h",
+        "free_memory.h",
+        "memory.h",
+        "supervisor.h",
+    ],
+    deps = ["//base"],
+)
+
+cc_test(
+    name = "supervisor_test",
+    size = "small",
+    srcs = ["supervisor_test.c"],
+    deps = [
+        ":host",
+        "//base:testing",
+    ],
+)

@@ -1,0 +1,20 @@
+/* How outputs are divided among ranks. */
+#ifndef BASE_SLICE_H
+#define BASE_SLICE_H
+
+#include <stdint.h>
+
+struct slice {
+    int32_t first, count;
+};
+
+/* Rank `rank`'s share of `total`, cut at multiples of `granule`, which divides `total`. Lower ranks
+ * take the remainder, so rank 0's share is the largest. A share may be empty. */
+static inline struct slice slice_of(int32_t total, int32_t granule, int32_t ranks, int32_t rank) {
+    int32_t even = total / granule / ranks, extra = total / granule % ranks;
+    struct slice slice = {(rank * even + (rank < extra ? rank : extra)) * granule,
+                          (even + (rank < extra)) * granule};
+    return slice;
+}
+
+#endif

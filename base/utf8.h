@@ -1,0 +1,25 @@
+/* Turns bytes into valid UTF-8, the same however they are cut. Each maximal ill-formed part becomes
+ * U+FFFD, as Unicode recommends and as Python and Rust do. */
+#ifndef BASE_UTF8_H
+#define BASE_UTF8_H
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Starts zeroed. */
+struct utf8_decoder {
+    uint8_t held[4]; /* the start of a character */
+    int32_t held_count;
+    int64_t characters; /* written so far */
+};
+
+void utf8_push(struct utf8_decoder *decoder, const char *bytes, size_t length, struct buffer *out);
+
+/* No more bytes will come. */
+void utf8_finish(struct utf8_decoder *decoder, struct buffer *out);
+
+/* Both at once. */
+void utf8_repair(const char *bytes, size_t length, struct buffer *out);
+
+#endif

@@ -1,0 +1,75 @@
+#include "coordinator/cache/page_allocator.h"
+
+#include "base/alloc.h"
+
+/* A fresh pool hands out 1, 0, 3, 2 and so on: a worker that took a sequence's pages to be
+ * consecutive fails at once, not after hours of use. Low pages still go first, so that memory which
+ * is never needed is never touched. */
+void page_pool_init(struct page_pool *pool, int32_t pages) {
+    *pool = (struct page_pool){
+        .stack = allocate((size_t)pages, sizeof *pool->stack), .total = pages, .free = pages};
+    pool->holds = allocate((size_t)pages, sizeof *pool->holds);
+    for (int32_t turn = 0; turn < pages; turn++)
+        pool->stack[pages - 1 - turn] = (turn ^ 1) < pages ? turn ^ 1 : turn;
+}
+
+void page_pool_destroy(struct page_pool *pool) {
+    free(pool->stack);
+    free(pool->holds);
+}
+
+int32_t page_pool_take(struct page_pool *pool) {
+    INVARIANT(pool->free > 0);
+    int32_t page = pool->stack[--pool->free];
+    pool->holds[page][BY_SEQUENCE] = 1;
+    pool->used++;
+    return page;
+}
+
+static bool is_held(const struct page_pool *pool, int32_t page) {
+    return pool->holds[page][BY_SEQUENCE] + pool->holds[page][BY_CACHE] > 0;
+}
+
+void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                    int32_t count) {
+    for (const int32_t *page = pages; page < pages + count; page++) {
+        INVARIANT(is_held(pool, *page));
+        if (pool->holds[*page][holder]++ == 0 && holder == BY_SEQUENCE)
+            pool->used++;
+    }
+}
+
+void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t *pages,
+                       int32_t count) {
+    for (const int32_t *page = pages; page < pages + count; page++) {
+        INVARIANT(pool->holds[*page][holder] > 0);
+        if (--pool->holds[*page][holder] == 0 && holder == BY_SEQUENCE)
+            pool->used--;
+        if (!is_held(pool, *page))
+            pool->stack[pool->free++] = *page;
+    }
+}
+
+int32_t *page_pool_resize(struct page_pool *pool, int32_t pages) {
+    struct page_pool old = *pool;
+    int32_t *places = allocate((size_t)old.total, sizeof *places);
+    page_pool_init(pool, pages);
+    pool->used = old.used;
+    for (int32_t page = 0, spare = 0; page < old.total; page++) {
+        places[page] = page;
+        if (!is_held(&old, page))
+            continue;
+        if (page >= pages) {
+            while (is_held(pool, spare))
+                INVARIANT(++spare < pages);
+            places[page] = spare;
+        }
+        memcpy(pool->holds[places[page]], old.holds[page], sizeof *old.holds);
+    }
+    pool->free = 0;
+    for (int32_t turn = 0; turn < pages; turn++)
+        if (!is_held(pool, pool->stack[turn]))
+            pool->stack[pool->free++] = pool->stack[turn];
+    page_pool_destroy(&old);
+    return places;
+}

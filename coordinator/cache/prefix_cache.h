@@ -1,0 +1,83 @@
+/* What is remembered of earlier sequences. An entry is a snapshot of a slot, and the pages of its
+ * rows. A slot's rings hold the rows since its stored state, so a sequence can resume anywhere
+ * from `state_position` to `length`.
+ *
+ * The MTP layer's row p has read token p + 1. So an entry knows one token more than it has rows,
+ * and resuming at p takes p + 1 tokens in common.
+ *
+ * The first entries are recovery points: snapshots that every rank holds whole, and that therefore
+ * outlast the loss of a rank. */
+#ifndef COORDINATOR_CACHE_PREFIX_CACHE_H
+#define COORDINATOR_CACHE_PREFIX_CACHE_H
+
+#include <stddef.h>
+
+#include "coordinator/cache/page_allocator.h"
+
+enum { NO_ENTRY = -1 };
+
+struct prefix {
+    int32_t *tokens; /* length + 1 */
+    int32_t *pages;  /* pages_for(length) */
+    int32_t state_position, length;
+    uint64_t origin; /* the sequence that left it */
+    bool shared;     /* prompts branch here, so a longer one does not make it obsolete */
+};
+
+struct cache_entry {
+    struct prefix prefix; /* with no tokens, the snapshot is free */
+    uint64_t used_at;
+    bool superseded; /* its conversation has moved on, so it is evicted first */
+    uint64_t serial; /* tells it from the entries that its place has had before */
+    int32_t pins;    /* running sequences that would recover from this point */
+    bool gathered;   /* every rank is known to have this point */
+};
+
+struct prefix_cache {
+    struct page_pool *pool;
+    struct cache_entry *entries; /* the points, then the snapshots */
+    int32_t points, capacity, count;
+    uint64_t clock;
+};
+
+struct cache_match {
+    int32_t entry;    /* or NO_ENTRY */
+    int32_t point;    /* the furthest that is on the way, or NO_ENTRY */
+    int32_t position; /* to resume at: less than the number of tokens */
+    int32_t common;   /* the most tokens shared with any entry */
+};
+
+int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32_t b_count);
+
+void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32_t points);
+void prefix_cache_destroy(struct prefix_cache *cache);
+
+/* Evicts every snapshot, and every point that is not gathered, and makes room for `snapshots`. */
+void prefix_cache_renew(struct prefix_cache *cache, int32_t snapshots);
+
+/* Changes the size of the pool, of which no sequence holds a page, evicting what does not fit.
+ * Gives the number of pages that have to move, and their pairs of source and target, which the
+ * caller frees. */
+int32_t prefix_cache_resize_pool(struct prefix_cache *cache, int32_t pages, int32_t **moves);
+
+static inline bool is_live(const struct cache_entry *entry) {
+    return entry->prefix.tokens != NULL;
+}
+
+/* Counts as a use of the entry that it gives, and of the shared ones on the way there. */
+struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *tokens,
+                                     int32_t count);
+
+struct cache_addition {
+    int32_t entry; /* NO_ENTRY if every point is pinned */
+    bool is_new;   /* the state is to be saved in it; otherwise it covers the prefix already */
+};
+
+/* Copies the prefix and holds its pages, evicting an entry of the same kind if need be. */
+struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
+                                       bool as_point);
+
+/* Evicts until a page is free. False if sequences hold them all. */
+bool prefix_cache_free_a_page(struct prefix_cache *cache);
+
+#endif

@@ -1,0 +1,109 @@
+#include "coordinator/text/chat/conversation.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+void *grow_list(void *items, int32_t count, size_t item_bytes) {
+    if ((count & (count - 1)) == 0)
+        items = reallocate(items, count > 0 ? 2 * (size_t)count : 1, item_bytes);
+    memset((char *)items + (size_t)count * item_bytes, 0, item_bytes);
+    return items;
+}
+
+#define APPEND(items, count)                                                                       \
+    ((items) = grow_list(items, count, sizeof *(items)), &(items)[(count)++])
+
+struct chat_message *add_message(struct conversation *conversation, enum role role) {
+    struct chat_message *message = APPEND(conversation->messages, conversation->message_count);
+    message->role = role;
+    return message;
+}
+
+struct tool *add_tool(struct conversation *conversation) {
+    return APPEND(conversation->tools, conversation->tool_count);
+}
+
+struct parameter *add_parameter(struct tool *tool) {
+    return APPEND(tool->parameters, tool->parameter_count);
+}
+
+struct tool_call *add_call(struct chat_message *message) {
+    return APPEND(message->calls, message->call_count);
+}
+
+struct argument *add_argument(struct tool_call *call) {
+    return APPEND(call->arguments, call->argument_count);
+}
+
+struct buffer *add_reference(struct chat_message *message) {
+    return APPEND(message->references, message->reference_count);
+}
+
+struct chat_message *last_message(const struct conversation *conversation) {
+    int32_t count = conversation->message_count;
+    return count > 0 ? &conversation->messages[count - 1] : NULL;
+}
+
+const struct tool *find_tool(const struct conversation *conversation, const struct buffer *name) {
+    for (int32_t i = 0; i < conversation->tool_count; i++)
+        if (buffer_equals(&conversation->tools[i].name, name))
+            return &conversation->tools[i];
+    return NULL;
+}
+
+bool offers_tools(const struct conversation *conversation) {
+    return conversation->tool_count > 0 && conversation->tool_choice != TOOLS_NONE;
+}
+
+bool is_name_byte(char byte) {
+    return (unsigned char)byte > ' ' && strchr("<>{}()\"", byte) == NULL;
+}
+
+static void free_call(struct tool_call *call) {
+    for (int32_t i = 0; i < call->argument_count; i++) {
+        buffer_free(&call->arguments[i].key);
+        buffer_free(&call->arguments[i].value);
+    }
+    free(call->arguments);
+    buffer_free(&call->id);
+    buffer_free(&call->name);
+}
+
+void conversation_drop_last_message(struct conversation *conversation) {
+    struct chat_message *message = &conversation->messages[--conversation->message_count];
+    for (int32_t i = 0; i < message->call_count; i++)
+        free_call(&message->calls[i]);
+    for (int32_t i = 0; i < message->reference_count; i++)
+        buffer_free(&message->references[i]);
+    free(message->calls);
+    free(message->references);
+    buffer_free(&message->content);
+    buffer_free(&message->reasoning);
+    buffer_free(&message->call_id);
+}
+
+void conversation_drop_messages(struct conversation *conversation) {
+    while (conversation->message_count > 0)
+        conversation_drop_last_message(conversation);
+    free(conversation->messages);
+    conversation->messages = NULL;
+}
+
+static void free_tool(struct tool *tool) {
+    for (int32_t i = 0; i < tool->parameter_count; i++)
+        buffer_free(&tool->parameters[i].name);
+    free(tool->parameters);
+    buffer_free(&tool->name);
+    buffer_free(&tool->definition);
+    buffer_free(&tool->group);
+    buffer_free(&tool->own_name);
+}
+
+void conversation_free(struct conversation *conversation) {
+    conversation_drop_messages(conversation);
+    for (int32_t i = 0; i < conversation->tool_count; i++)
+        free_tool(&conversation->tools[i]);
+    free(conversation->tools);
+    *conversation = (struct conversation){0};
+}

@@ -1,0 +1,107 @@
+/* A chat, as every API and command describes it. All text is valid UTF-8. */
+#ifndef COORDINATOR_TEXT_CHAT_CONVERSATION_H
+#define COORDINATOR_TEXT_CHAT_CONVERSATION_H
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+enum {
+    MAX_TOOLS = 1024,
+    MAX_TOOL_NAME_BYTES = 256,
+    MAX_TOOL_PARAMETERS = 1024,
+    MAX_CALLS_PER_MESSAGE = 1024
+};
+
+struct parameter {
+    struct buffer name;
+    unsigned types; /* enum value_type */
+};
+
+struct tool {
+    struct buffer name;
+    struct buffer definition; /* its line in the prompt, without the line break */
+    struct parameter *parameters;
+    int32_t parameter_count;
+    bool deferred; /* listed only by a tool result that refers to it */
+    bool freeform; /* its calls are the text of one argument, not JSON */
+    /* For a tool in a namespace: that, and the tool's name there. */
+    struct buffer group, own_name;
+};
+
+struct argument {
+    struct buffer key, value; /* a string's own text, or any other value's JSON */
+};
+
+struct tool_call {
+    struct buffer id, name;
+    struct argument *arguments;
+    int32_t argument_count;
+};
+
+enum role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL };
+
+struct chat_message {
+    enum role role;
+    struct buffer content;
+    /* An assistant's. Without `has_reasoning`, it is looked for in the content. */
+    bool has_reasoning;
+    struct buffer reasoning;
+    struct tool_call *calls;
+    int32_t call_count;
+    /* A tool's. `references` name tools whose definitions are its result. */
+    struct buffer call_id;
+    struct buffer *references;
+    int32_t reference_count;
+};
+
+/* The first is the default. EFFORT_NONE skips the reasoning. */
+enum effort { EFFORT_MAX, EFFORT_HIGH, EFFORT_LOW, EFFORT_NONE };
+
+enum tool_choice { TOOLS_AUTO, TOOLS_NONE, TOOLS_REQUIRED };
+
+enum prompt_ending {
+    ENDING_NEW_TURN,
+    ENDING_CONTINUE, /* the reply goes on with the last message, an assistant's */
+    ENDING_BARE,     /* nothing follows the messages */
+};
+
+/* Starts zeroed, and owns all that it points to. */
+struct conversation {
+    struct chat_message *messages;
+    struct tool *tools;
+    int32_t message_count, tool_count;
+    enum effort effort;
+    bool clear_thinking; /* leave out the reasoning before the last user message */
+    enum tool_choice tool_choice;
+    const struct tool *named_tool; /* with TOOLS_REQUIRED, if the first call must go to this one */
+    bool one_call;                 /* the reply ends with its first call */
+    enum prompt_ending ending;
+};
+
+/* Each returns a zeroed item, which is good until the next is added to the same list. */
+struct chat_message *add_message(struct conversation *conversation, enum role role);
+struct tool *add_tool(struct conversation *conversation);
+struct parameter *add_parameter(struct tool *tool);
+struct tool_call *add_call(struct chat_message *message);
+struct argument *add_argument(struct tool_call *call);
+struct buffer *add_reference(struct chat_message *message);
+
+/* Each returns NULL if there is none. */
+struct chat_message *last_message(const struct conversation *conversation);
+const struct tool *find_tool(const struct conversation *conversation, const struct buffer *name);
+
+/* Whether the prompt lists tools, and so whether the reply may call them. */
+bool offers_tools(const struct conversation *conversation);
+
+/* Whether `byte` can be part of a tool's name. */
+bool is_name_byte(char byte);
+
+void conversation_drop_last_message(struct conversation *conversation);
+void conversation_drop_messages(struct conversation *conversation);
+void conversation_free(struct conversation *conversation);
+
+/* For a list that only grows: makes room for a zeroed item after the first `count`. */
+void *grow_list(void *items, int32_t count, size_t item_bytes);
+
+#endif

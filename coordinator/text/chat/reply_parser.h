@@ -1,0 +1,74 @@
+/* A chat reply's bytes in, its parts out: reasoning, text and tool calls. The parts do not depend
+ * on how the bytes are cut, and each grows by whole characters. */
+#ifndef COORDINATOR_TEXT_CHAT_REPLY_PARSER_H
+#define COORDINATOR_TEXT_CHAT_REPLY_PARSER_H
+
+#include "coordinator/text/chat/call_arguments.h"
+#include "coordinator/text/reply_text.h"
+
+enum part_kind { PART_REASONING, PART_TEXT, PART_CALL };
+
+struct reply_part {
+    enum part_kind kind;
+    /* For a call, its arguments: a JSON object, or a freeform tool's input. A call that is cut off
+     * keeps its object open, so that no client runs half a command. */
+    struct buffer text;
+    bool cut_off; /* it was open when the token limit came */
+    /* A call's alone. */
+    struct buffer name;
+    const struct tool *tool; /* NULL if none of that name was offered */
+    int32_t call_index;
+    size_t whole_bytes; /* of `text`, to the end of the last complete argument */
+};
+
+/* What has happened to one part. Each is opened, grows and is closed before the next is opened. */
+struct part_news {
+    int32_t index;
+    const struct reply_part *part;
+    bool opened, closed;
+    struct buffer growth; /* borrowed from the end of its text; may be empty */
+};
+
+enum parser_state {
+    IN_REASONING,
+    IN_TEXT,
+    BEFORE_NAMED_CALL,
+    IN_CALL,
+    IN_KEY,
+    BEFORE_VALUE,
+    IN_VALUE,
+    PARSER_ENDED, /* by a stop string, by the one call allowed, or by reply_parser_finish() */
+};
+
+/* Only this module writes the fields. */
+struct reply_parser {
+    const struct conversation *conversation;
+    enum parser_state state;
+    struct reply_part *parts;
+    int32_t part_count, call_count;
+    bool part_is_open, cut_off;
+    struct utf8_decoder decoder;
+    struct buffer unread;   /* may begin a tag */
+    struct buffer growth;   /* of the open part, or white space that may yet begin a text */
+    struct reply_text text; /* stop strings apply to text alone */
+    struct call_arguments arguments;
+    /* How much has been told as news. */
+    int32_t told_closed, told_opened;
+    size_t told_bytes;
+};
+
+/* For the reply to `conversation`, whose tools and options are borrowed, as `stops` are. */
+void reply_parser_begin(struct reply_parser *parser, const struct conversation *conversation,
+                        const struct stop_strings *stops);
+
+/* Neither does anything once the parser has ended. */
+void reply_parser_push(struct reply_parser *parser, const char *bytes, size_t length);
+void reply_parser_finish(struct reply_parser *parser, bool cut_off);
+
+/* Gives the oldest news that has not been told, if there is any. It is good until the next push. */
+bool reply_parser_news(struct reply_parser *parser, struct part_news *news);
+
+/* Accepts a zeroed parser. */
+void reply_parser_free(struct reply_parser *parser);
+
+#endif

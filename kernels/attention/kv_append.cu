@@ -1,0 +1,129 @@
+/* A thread block a row, and a warp for each of its four jobs. Only one warp of a span touches the
+ * ring, so it can read the old rows before it writes the new. */
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/reduce.cuh"
+#include "kernels/device/cuda/vectors.cuh"
+
+namespace {
+
+enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_RING, JOBS };
+
+/* A row's loads are all in flight at once, and its weights' before the wait, up to the real model's
+ * query rank. */
+__device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weight, int length,
+                                    float eps) {
+    constexpr int HELD = 6, STRIDE = 8 * WARP;
+    int first = 8 * lane_index();
+    octet weights[HELD];
+    uint4 values[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        weights[i] = load_octet(weight + min(first + i * STRIDE, length - 8));
+    await_inputs_briefly();
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        values[i] = first + i * STRIDE < length ? load16(x + first + i * STRIDE) : uint4{};
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        squares = add_squares(squares, unpack(values[i]));
+#pragma unroll 1
+    for (int c = first + HELD * STRIDE; c < length; c += STRIDE)
+        squares = add_squares(squares, load_octet(x + c));
+    float scale = rsqrtf(warp_reduce(squares) / float(length) + eps);
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        if (first + i * STRIDE < length)
+            store16(out + first + i * STRIDE, pack(weighted(unpack(values[i]), scale, weights[i])));
+#pragma unroll 1
+    for (int c = first + HELD * STRIDE; c < length; c += STRIDE)
+        store16(out + c, pack(weighted(load_octet(x + c), scale, weight + c)));
+}
+
+/* Sixteen lanes hold the key. */
+__device__ octet layer_norm(octet key, const latent_weights &weights, int c) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        sum += key[i];
+    float mean = warp_reduce<INDEX_DIM / 8>(sum) / INDEX_DIM;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        key[i] -= mean;
+    float variance = warp_reduce<INDEX_DIM / 8>(add_squares(0, key)) / INDEX_DIM;
+    key = weighted(key, rsqrtf(variance + INDEX_NORM_EPS), weights.key_norm + c);
+    add_scaled(key, 1, load_octet(weights.key_bias + c));
+    return key;
+}
+
+__device__ void write_pool(const latent_args &args, const span &s, int pool) {
+    int c = 8 * lane_index() % INDEX_DIM;
+    octet keys[POOL_TOKENS], gates[POOL_TOKENS], pooled;
+#pragma unroll
+    for (int t = 0; t < POOL_TOKENS; t++) {
+        auto *input = static_cast<const bf16 *>(
+            pool_input_at(&args, &s, pool * POOL_TOKENS + t, sizeof(bf16)));
+        keys[t] = layer_norm(load_octet(input + c), args.weights, c);
+        gates[t] = load_octet(input + INDEX_DIM + c);
+        add_scaled(gates[t], 1, load_octet(args.weights.position_bias + t * INDEX_DIM + c));
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        float top = fmaxf(fmaxf(gates[0][i], gates[1][i]), fmaxf(gates[2][i], gates[3][i]));
+        float total = 0, sum = 0;
+#pragma unroll
+        for (int t = 0; t < POOL_TOKENS; t++) {
+            float share = fast_exp2(LOG2_E * (gates[t][i] - top));
+            total += share;
+            sum = fmaf(share, keys[t][i], sum);
+        }
+        pooled[i] = sum * fast_inverse(total);
+    }
+    if (lane_index() < INDEX_DIM / 8)
+        store16(static_cast<bf16 *>(args.pool_cache) +
+                    size_t(paged_pool(&args.batch, s.slot, pool)) * INDEX_DIM + c,
+                pack(pooled));
+}
+
+__device__ void keep_rows(const latent_args &args, const span &s) {
+    static_assert(POOL_INPUT_WIDTH == 8 * WARP);
+#pragma unroll 1
+    for (int position = max(s.position, s.state_to); position < span_end(&s); position++)
+        static_cast<uint4 *>(pool_ring_row(&args, s.slot, position, sizeof(bf16)))[lane_index()] =
+            static_cast<const uint4 *>(
+                pool_input_at(&args, &s, position, sizeof(bf16)))[lane_index()];
+}
+
+__global__
+__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ latent_args args) {
+    size_t row = blockIdx.x;
+    row_place place = args.batch.places[row]; /* the batch is the host's work */
+    if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
+        bool query = warp_index() == NORM_QUERY;
+        bf16 *low_query = static_cast<bf16 *>(args.low_queries) + row * args.q_rank;
+        return await_and_normalise(
+            query ? low_query
+                  : static_cast<bf16 *>(args.latent_cache) +
+                        paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
+            query ? low_query : static_cast<const bf16 *>(args.latents) + row * LATENT_DIM,
+            query ? args.weights.query_norm : args.weights.latent_norm,
+            query ? args.q_rank : LATENT_DIM, args.norm_eps);
+    }
+    const span s = args.batch.spans[place.span];
+    await_inputs_briefly();
+    int pool = place.position / POOL_TOKENS;
+    bool tends = warp_index() == TEND_RING, begun_before = pool * POOL_TOKENS < s.position;
+    if (tends && place.position != s.position)
+        return;
+    if (begun_before == tends && finished_pools(tends ? span_end(&s) - 1 : place.position) > pool)
+        write_pool(args, s, pool);
+    __syncwarp();
+    if (tends)
+        keep_rows(args, s);
+}
+
+} // namespace
+
+void latent_cuda(device *gpu, const latent_args *args) {
+    launch(gpu, append_rows, args->batch.rows, JOBS * WARP, *args);
+}

@@ -1,0 +1,54 @@
+#include "kernels/attention/kv_append.h"
+#include "kernels/device/cpu_math.h"
+
+static void layer_norm(float *out, const float *x, const struct latent_weights *weights) {
+    float sum = 0;
+    for (int c = 0; c < INDEX_DIM; c++)
+        sum += x[c];
+    for (int c = 0; c < INDEX_DIM; c++)
+        out[c] = x[c] - sum / INDEX_DIM;
+    rms_norm(out, out, weights->key_norm, INDEX_DIM, INDEX_NORM_EPS);
+    add_scaled(out, 1, weights->key_bias, INDEX_DIM);
+}
+
+static void write_pool(const struct latent_args *args, const struct span *span, int32_t pool) {
+    float keys[POOL_TOKENS][INDEX_DIM], shares[INDEX_DIM][POOL_TOKENS];
+    for (int t = 0; t < POOL_TOKENS; t++) {
+        const float *input = pool_input_at(args, span, pool * POOL_TOKENS + t, sizeof(float));
+        layer_norm(keys[t], input, &args->weights);
+        for (int c = 0; c < INDEX_DIM; c++)
+            shares[c][t] = input[INDEX_DIM + c] + args->weights.position_bias[t * INDEX_DIM + c];
+    }
+    float *out =
+        (float *)args->pool_cache + (size_t)paged_pool(&args->batch, span->slot, pool) * INDEX_DIM;
+    for (int c = 0; c < INDEX_DIM; c++) {
+        softmax(shares[c], POOL_TOKENS);
+        out[c] = 0;
+        for (int t = 0; t < POOL_TOKENS; t++)
+            out[c] += shares[c][t] * keys[t][c];
+    }
+}
+
+static void append_span(const struct latent_args *args, const struct span *span) {
+    for (int32_t position = span->position; position < span_end(span); position++) {
+        size_t row = span->first_row + position - span->position;
+        float *query = (float *)args->low_queries + row * args->q_rank;
+        rms_norm(query, query, args->weights.query_norm, args->q_rank, args->norm_eps);
+        rms_norm((float *)args->latent_cache +
+                     paged_token(&args->batch, span->slot, position) * LATENT_DIM,
+                 (const float *)args->latents + row * LATENT_DIM, args->weights.latent_norm,
+                 LATENT_DIM, args->norm_eps);
+        if (position % POOL_TOKENS == POOL_TOKENS - 1)
+            write_pool(args, span, position / POOL_TOKENS);
+    }
+    for (int32_t position = max_i32(span->position, span->state_to); position < span_end(span);
+         position++)
+        memcpy(pool_ring_row(args, span->slot, position, sizeof(float)),
+               pool_input_at(args, span, position, sizeof(float)), sizeof(float[POOL_INPUT_WIDTH]));
+}
+
+void latent_cpu(struct device *device, const struct latent_args *args) {
+    (void)device;
+    for (int32_t s = 0; s < args->batch.span_count; s++)
+        append_span(args, &args->batch.spans[s]);
+}

@@ -1,0 +1,90 @@
+/* The reference device: float32 throughout, and done when the call returns. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/host/free_memory.h"
+#include "kernels/device/device.h"
+
+static struct status cpu_allocate(struct device *device, size_t bytes, void **memory) {
+    (void)device;
+    *memory = calloc(bytes ? bytes : 1, 1);
+    if (!*memory)
+        return status_error(STATUS_EXHAUSTED, "cannot allocate %zu bytes of host memory", bytes);
+    return status_ok();
+}
+
+static void cpu_release(struct device *device, void *memory) {
+    (void)device;
+    free(memory);
+}
+
+static struct status cpu_free_bytes(struct device *device, uint64_t *bytes) {
+    (void)device;
+    return host_free_bytes(bytes);
+}
+
+static void cpu_copy(struct device *device, void *to, const void *from, size_t bytes) {
+    (void)device;
+    memcpy(to, from, bytes);
+}
+
+static struct status cpu_poll(struct device *device, bool *idle) {
+    *idle = true;
+    return device_take_fault(device);
+}
+
+static void cpu_close(struct device *device) {
+    free(device->fault);
+}
+
+/* An aside runs at once, as all else does. */
+static void cpu_begin_aside(struct device *device) {
+    (void)device;
+}
+
+static void cpu_pass_aside(struct device *device, int32_t number) {
+    (void)device;
+    (void)number;
+}
+
+static const struct device_ops CPU_OPS = {
+    .allocate = cpu_allocate,
+    .release = cpu_release,
+    .allocate_host = cpu_allocate,
+    .release_host = cpu_release,
+    .free_bytes = cpu_free_bytes,
+    .upload = cpu_copy,
+    .copy = cpu_copy,
+    .download = cpu_copy,
+    .poll = cpu_poll,
+    .close = cpu_close,
+    .begin_aside = cpu_begin_aside,
+    .end_aside = cpu_pass_aside,
+    .await_aside = cpu_pass_aside,
+    .matrix_bytes = matrix_bytes_cpu,
+
+    .assemble = assemble_cpu,
+    .attention = attention_cpu,
+    .combine = combine_cpu,
+    .delta = delta_cpu,
+    .hyper = hyper_cpu,
+    .latent = latent_cpu,
+    .linear = linear_cpu,
+    .lookup = lookup_cpu,
+    .matrix_store = matrix_store_cpu,
+    .merge = merge_cpu,
+    .norm = norm_cpu,
+    .prefetch = prefetch_cpu,
+    .route = route_cpu,
+    .sample = sample_cpu,
+    .scores = scores_cpu,
+    .select = select_cpu,
+    .sort = sort_cpu,
+};
+
+void device_open_cpu(struct device *device) {
+    *device = (struct device){.ops = &CPU_OPS, .kind = DEVICE_CPU, .element_bytes = sizeof(float)};
+    device->fault = allocate(1, sizeof *device->fault);
+    snprintf(device->name, sizeof device->name, "CPU");
+}

@@ -1,0 +1,224 @@
+/* A GPU, driven through one stream, a more urgent one for asides, and one for prefetches. */
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+
+#include "base/host/free_memory.h"
+#include "kernels/device/cuda/probe.h"
+#include "kernels/device/device.h"
+
+static struct status checked(cudaError_t error, const char *what) {
+    if (error == cudaSuccess)
+        return status_ok();
+    return status_error(error == cudaErrorMemoryAllocation ? STATUS_EXHAUSTED : STATUS_IO,
+                        "CUDA failed %s: %s", what, cudaGetErrorString(error));
+}
+
+static struct status cuda_allocate(struct device *device, size_t bytes, void **memory) {
+    TRY(status_within(checked(cudaMalloc(memory, bytes ? bytes : 1), "to allocate"),
+                      "%zu bytes on the %s", bytes, device->name));
+    note_error(device, cudaMemsetAsync(*memory, 0, bytes, device->stream));
+    return status_ok();
+}
+
+static void cuda_release(struct device *device, void *memory) {
+    note_error(device, cudaFree(memory));
+}
+
+static struct status cuda_allocate_host(struct device *device, size_t bytes, void **memory) {
+    (void)device;
+    return checked(cudaMallocHost(memory, bytes), "to allocate pinned host memory");
+}
+
+static void cuda_release_host(struct device *device, void *memory) {
+    note_error(device, cudaFreeHost(memory));
+}
+
+static struct status cuda_free_bytes(struct device *device, uint64_t *bytes) {
+    /* On unified memory CUDA counts the page cache as used. */
+    if (device->memory_id[0] == '\0')
+        return host_free_bytes(bytes);
+    size_t free_bytes = 0, total_bytes = 0;
+    TRY(checked(cudaMemGetInfo(&free_bytes, &total_bytes), "to report free memory"));
+    *bytes = free_bytes;
+    return status_ok();
+}
+
+static void cuda_upload(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
+}
+
+static void cuda_copy(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, device->stream));
+}
+
+static void cuda_download(struct device *device, void *to, const void *from, size_t bytes) {
+    note_error(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, device->stream));
+    note_error(device, cudaStreamSynchronize(device->stream));
+}
+
+static struct status cuda_poll(struct device *device, bool *idle) {
+    cudaError_t state = cudaStreamQuery(device->stream);
+    *idle = state == cudaSuccess;
+    if (state != cudaErrorNotReady)
+        note_error(device, state);
+    TRY(checked(device->first_error, "to run a kernel or a copy"));
+    return *idle ? device_take_fault(device) : status_ok();
+}
+
+static void cuda_close(struct device *device) {
+    cudaStreamDestroy(device->stream);
+    cudaStreamDestroy(device->other_stream);
+    cudaStreamDestroy(device->prefetch_stream);
+    cudaEventDestroy(device->fork);
+    for (int i = 0; i < MAX_ASIDES; i++)
+        cudaEventDestroy(device->joins[i]);
+    cudaFreeHost(device->fault);
+}
+
+static void trade_streams(struct device *device) {
+    void *stream = device->stream;
+    device->stream = device->other_stream;
+    device->other_stream = stream;
+}
+
+static void cuda_begin_aside(struct device *device) {
+    note_error(device, cudaEventRecord(device->fork, device->stream));
+    trade_streams(device);
+    note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
+}
+
+static void cuda_end_aside(struct device *device, int32_t number) {
+    note_error(device, cudaEventRecord(device->joins[number], device->stream));
+    trade_streams(device);
+    device->open_asides++;
+}
+
+static void cuda_await_aside(struct device *device, int32_t number) {
+    note_error(device, cudaStreamWaitEvent(device->stream, device->joins[number], 0));
+    device->open_asides--;
+}
+
+static void cuda_begin_graph(struct device *device) {
+    __atomic_store_n(&device->recording, true, __ATOMIC_SEQ_CST);
+    note_error(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeRelaxed));
+    device->prefetching = false;
+}
+
+static void *cuda_end_graph(struct device *device) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t replayable = NULL;
+    if (device->prefetching) {
+        note_error(device, cudaEventRecord(device->fork, device->prefetch_stream));
+        note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
+    }
+    note_error(device, cudaStreamEndCapture(device->stream, &graph));
+    __atomic_store_n(&device->recording, false, __ATOMIC_SEQ_CST);
+    note_error(device, cudaGraphInstantiate(&replayable, graph, 0));
+    note_error(device, cudaGraphDestroy(graph));
+    return replayable;
+}
+
+static void cuda_replay_graph(struct device *device, void *graph) {
+    note_error(device, cudaGraphLaunch(graph, device->stream));
+}
+
+static void cuda_release_graph(struct device *device, void *graph) {
+    note_error(device, cudaGraphExecDestroy(graph));
+}
+
+static const struct device_ops CUDA_OPS = {
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .allocate_host = cuda_allocate_host,
+    .release_host = cuda_release_host,
+    .free_bytes = cuda_free_bytes,
+    .upload = cuda_upload,
+    .copy = cuda_copy,
+    .download = cuda_download,
+    .poll = cuda_poll,
+    .close = cuda_close,
+    .begin_aside = cuda_begin_aside,
+    .end_aside = cuda_end_aside,
+    .await_aside = cuda_await_aside,
+    .begin_graph = cuda_begin_graph,
+    .end_graph = cuda_end_graph,
+    .replay_graph = cuda_replay_graph,
+    .release_graph = cuda_release_graph,
+    .matrix_bytes = matrix_bytes_cuda,
+
+    .assemble = assemble_cuda,
+    .attention = attention_cuda,
+    .combine = combine_cuda,
+    .delta = delta_cuda,
+    .hyper = hyper_cuda,
+    .latent = latent_cuda,
+    .linear = linear_cuda,
+    .lookup = lookup_cuda,
+    .matrix_store = matrix_store_cuda,
+    .merge = merge_cuda,
+    .norm = norm_cuda,
+    .prefetch = prefetch_cuda,
+    .route = route_cuda,
+    .sample = sample_cuda,
+    .scores = scores_cuda,
+    .select = select_cuda,
+    .sort = sort_cuda,
+};
+
+/* A GB10's where the memory is the host's, whose clock is not reported as a GPU's own is. */
+static float bytes_a_cycle(int ordinal, bool integrated) {
+    int core_khz = 0, memory_khz = 0, bus_bits = 0;
+    cudaDeviceGetAttribute(&core_khz, cudaDevAttrClockRate, ordinal);
+    cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal);
+    cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, ordinal);
+    if (integrated || core_khz <= 0 || memory_khz <= 0 || bus_bits <= 0)
+        return 110;
+    return 2.0F * (float)memory_khz * (float)bus_bits / 8 / (float)core_khz;
+}
+
+static void describe(struct device *device, const struct cudaDeviceProp *properties) {
+    device->multiprocessors = properties->multiProcessorCount;
+    device->shared_bytes = (int32_t)properties->sharedMemPerMultiprocessor;
+    device->l2_bytes = properties->l2CacheSize;
+    device->bytes_a_cycle = bytes_a_cycle(device->ordinal, properties->integrated);
+    snprintf(device->name, sizeof device->name, "%.100s", properties->name);
+    for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)
+        snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);
+}
+
+static struct status create_streams(struct device *device) {
+    int least = 0, greatest = 0;
+    note_error(device, cudaDeviceGetStreamPriorityRange(&least, &greatest));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->stream,
+                                                    cudaStreamNonBlocking, least));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->other_stream,
+                                                    cudaStreamNonBlocking, greatest));
+    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->prefetch_stream,
+                                                    cudaStreamNonBlocking, least));
+    for (int i = 0; i <= MAX_ASIDES; i++)
+        note_error(device, cudaEventCreateWithFlags(
+                               (cudaEvent_t *)(i < MAX_ASIDES ? &device->joins[i] : &device->fork),
+                               cudaEventDisableTiming));
+    return checked(device->first_error, "to create its streams");
+}
+
+struct status device_open_cuda(struct device *device, int32_t index) {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess || count == 0)
+        return status_error(STATUS_UNSUPPORTED, "no usable GPU: %s", cudaGetErrorString(error));
+    *device = (struct device){
+        .ops = &CUDA_OPS, .kind = DEVICE_CUDA, .element_bytes = 2, .ordinal = index % count};
+    struct cudaDeviceProp properties;
+    TRY(checked(cudaGetDeviceProperties(&properties, device->ordinal), "to describe the GPU"));
+    describe(device, &properties);
+    TRY(checked(cudaSetDevice(device->ordinal), "to open the GPU"));
+    if (!build_fits_gpu())
+        return status_error(STATUS_UNSUPPORTED,
+                            "this build has no code for the %s (compute capability %d.%d)",
+                            device->name, properties.major, properties.minor);
+    TRY(create_streams(device));
+    TRY(cuda_allocate_host(device, sizeof *device->fault, (void **)&device->fault));
+    *device->fault = FAULT_NONE;
+    return status_ok();
+}

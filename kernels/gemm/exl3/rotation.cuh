@@ -1,0 +1,50 @@
+/* The Hadamard transform of a run, which half a warp holds, eight neighbours to a lane. */
+#ifndef KERNELS_GEMM_EXL3_ROTATION_CUH
+#define KERNELS_GEMM_EXL3_ROTATION_CUH
+
+#include "kernels/device/cuda/reduce.cuh"
+#include "kernels/device/cuda/vectors.cuh"
+#include "kernels/gemm/exl3/exl3.h"
+
+constexpr int RUN_LANES = EXL3_RUN / 8;
+
+/* Times sqrt(EXL3_RUN). Whole warps call it. */
+__device__ inline void rotate(octet &x) {
+#pragma unroll
+    for (int gap = 1; gap < 8; gap *= 2)
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            if (!(i & gap)) {
+                float sum = x[i] + x[i + gap];
+                x[i + gap] = x[i] - x[i + gap];
+                x[i] = sum;
+            }
+#pragma unroll
+    for (int gap = 1; gap < RUN_LANES; gap *= 2) {
+        float sign = lane_index() & gap ? -1 : 1;
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            x[i] = fmaf(sign, x[i], __shfl_xor_sync(ALL_LANES, x[i], gap));
+    }
+}
+
+/* Of eight float16 values. */
+__device__ inline octet unpack_halves(uint4 v) {
+    const uint32_t pairs[] = {v.x, v.y, v.z, v.w};
+    octet x;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+            : "=f"(x[2 * i]), "=f"(x[2 * i + 1])
+            : "r"(pairs[i]));
+    return x;
+}
+
+__device__ inline octet operator*(octet x, const octet &scales) {
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        x[i] *= scales[i];
+    return x;
+}
+
+#endif

@@ -1,0 +1,60 @@
+/* Launches a call's products, one kernel for each format. */
+#include "kernels/gemm/exl3/exl3.h"
+#include "kernels/gemm/tiling.cuh"
+
+namespace {
+
+linear_part describe(const product &p) {
+    const matrix &m = *p.matrix;
+    INVARIANT(p.float_output ? !m.gated : m.outputs % 8 == 0);
+    return {.weights = static_cast<const uint8_t *>(m.data),
+            .scales = global_scales(m),
+            .input = static_cast<const bf16 *>(p.input),
+            .output = p.output,
+            .input_stride = p.input_stride,
+            .output_stride = p.output_stride,
+            .inputs = m.inputs,
+            .outputs = m.outputs,
+            .panels = matrix_panels(&m),
+            .group_panels = p.group_outputs / PANEL_OUTPUTS,
+            .gated = m.gated,
+            .float_output = p.float_output,
+            .whole_octets =
+                (m.outputs | p.output_stride) % 8 == 0 && uintptr_t(p.output) % 16 == 0};
+}
+
+template <class Packing>
+void launch_format(device *gpu, const linear_args &args) {
+    linear_job job = {.first_row = args.first_row,
+                      .rows = args.rows,
+                      .picks_per_input = max_i32(args.picks_per_input, 1),
+                      .beside = args.beside,
+                      .brief = args.brief,
+                      .swiglu_limit = args.swiglu_limit,
+                      .row_map = args.row_map,
+                      .tiles = args.tiles};
+    for (int p = 0; p < MAX_PRODUCTS && args.products[p].matrix; p++) {
+        const product &one = args.products[p];
+        INVARIANT(!(args.tiles && one.float_output));
+        if (block_bytes(one.matrix->format) == Packing::BYTES && one.matrix->outputs > 0)
+            job.parts[job.part_count++] = describe(one);
+    }
+    if (job.part_count == 0 || job.rows == 0)
+        return;
+    if (job.tiles) {
+        job.row_tiles =
+            expert_tile_count(args.picks, args.products[0].matrix->count, args.tile_rows);
+        job.tile_rows = args.tile_rows;
+    }
+    launch_tiles<Packing>(gpu, job);
+}
+
+} // namespace
+
+void linear_cuda(device *gpu, const linear_args *args) {
+    launch_format<packed_bf16>(gpu, *args);
+    launch_format<packed_fp8>(gpu, *args);
+    launch_format<packed_mxfp8>(gpu, *args);
+    launch_format<packed_nvfp4>(gpu, *args);
+    exl3_linear_cuda(gpu, args);
+}

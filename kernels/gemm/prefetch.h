@@ -1,0 +1,20 @@
+/* A hint that some weights are read next. They are brought into the device's cache, in order and as
+ * far as they fit, once the work before has ended and beside the work that follows. */
+#ifndef KERNELS_GEMM_PREFETCH_H
+#define KERNELS_GEMM_PREFETCH_H
+
+#include "kernels/gemm/matrix.h"
+#include "kernels/moe/sort.h"
+
+enum { MAX_PREFETCHED = 6 };
+
+struct prefetch_args {
+    const struct matrix *matrices[MAX_PREFETCHED]; /* the structs are the host's; NULL ends them */
+    /* NULL, or as `sort` wrote them: there is one matrix, and these tiles' experts are fetched. */
+    const struct expert_tile *tiles;
+    int32_t tile_count;
+};
+
+DECLARE_OPERATION(prefetch);
+
+#endif

@@ -1,0 +1,93 @@
+/* The warps that multiply what a thread block's ring brings, and store the results. */
+#ifndef KERNELS_GEMM_TILE_CONSUMER_CUH
+#define KERNELS_GEMM_TILE_CONSUMER_CUH
+
+#include "kernels/gemm/tile_sums.cuh"
+
+template <class Packing, class Tiling>
+class tile_multiplier : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
+    using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
+    using base::job, base::sums, base::scales, base::write;
+    using ring_type = tile_ring<Packing, Tiling>;
+    static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
+    static constexpr int STEPS = ring_type::WHOLE_LAPS ? ring_type::STAGES : 1;
+
+  public:
+    __device__ explicit tile_multiplier(const linear_job &job) : base(job) {
+    }
+
+    __device__ void run() {
+        await_job_inputs(job);
+        each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
+            panel_place place = tile.panel_of(job, strip);
+            int octets = ceil_div(tile.rows.count, 8 * Tiling::DOWN);
+            int first = warp / Tiling::ACROSS * octets * 8;
+            int count = place.real() ? min(tile.rows.count - first, 8 * octets) : 0;
+            scales = reinterpret_cast<const float2 *>(place.part.scales)[tile.rows.expert];
+            multiply<OCTETS>(place.part, first, count);
+            write(place, (tile.first_strip + strip) % PANEL_STRIPS,
+                  {tile.rows.expert, tile.rows.first + first, count});
+        });
+        finish_job(job);
+    }
+
+  private:
+    ring_type &ring = shared_as<ring_type>();
+    ring_cursor<ring_type::STAGES> cursor;
+    const int warp = uniform_warp_index();
+    const int strip = warp % Tiling::ACROSS * STRIPS;
+
+    template <int HEIGHT>
+    __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,
+                            bool gated) {
+        constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS;
+#pragma unroll
+        for (int pair = 0; pair < ring_type::PAIRS; pair++) {
+            step_pair a[STRIPS];
+#pragma unroll
+            for (int s = 0; s < STRIPS; s++)
+                a[s] = Packing::decode(weights + pair / BLOCK_PAIRS * Packing::BYTES,
+                                       STRIPS == 1 ? strip % PANEL_STRIPS : s, pair % BLOCK_PAIRS,
+                                       gated);
+#pragma unroll
+            for (int o = 0; o < HEIGHT; o++) {
+                uint4 b = (pair % 2 ? odd : even)[(pair * Tiling::ROWS + 8 * o) * 4];
+#pragma unroll
+                for (int s = 0; s < STRIPS; s++)
+                    mma(sums[s][o], a[s].first, b.x, b.y);
+#pragma unroll
+                for (int s = 0; s < STRIPS; s++)
+                    mma(sums[s][o], a[s].second, b.z, b.w);
+            }
+        }
+    }
+
+    /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
+    template <int HEIGHT>
+    __device__ void multiply(const linear_part &part, int first, int count) {
+        if constexpr (HEIGHT > 0) {
+            constexpr int LOWER = Tiling::template NEXT_LOWER<HEIGHT>;
+            if (count <= 8 * LOWER)
+                return multiply<LOWER>(part, first, count);
+        }
+#pragma unroll
+        for (int i = 0; i < STRIPS * OCTETS * 4; i++)
+            sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
+        int even = 4 * first + lane_index(), odd = even ^ 4;
+#pragma unroll 1
+        for (int left = part.inputs / Tiling::DEPTH; left > 0; left -= STEPS) {
+            if constexpr (ring_type::WHOLE_LAPS)
+                cursor.slot = 0;
+#pragma unroll
+            for (int step = 0; step < STEPS; step++, cursor.advance()) {
+                const auto &stage = ring.stages[cursor.slot];
+                ring.filled[cursor.slot].await(cursor.parity);
+                consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
+                                stage.inputs[0][0] + odd, part.gated);
+                ring.emptied[cursor.slot].arrive();
+            }
+        }
+    }
+};
+
+#endif

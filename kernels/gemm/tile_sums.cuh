@@ -1,0 +1,81 @@
+/* A warp's sums for STRIPS strips by OCTETS times 8 rows, and how they become outputs. */
+#ifndef KERNELS_GEMM_TILE_SUMS_CUH
+#define KERNELS_GEMM_TILE_SUMS_CUH
+
+#include "kernels/gemm/tiling.cuh"
+
+template <int STRIPS, int OCTETS>
+class tile_sums {
+    static_assert(STRIPS == 1 || STRIPS == PANEL_STRIPS);
+
+  protected:
+    const linear_job &job;
+    float sums[STRIPS][OCTETS][4];
+    float2 scales;
+
+    __device__ explicit tile_sums(const linear_job &job) : job(job) {
+    }
+
+    /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
+    __device__ float swiglu(float gate, float up) const {
+        float limit = job.swiglu_limit;
+        gate = gate > limit ? limit : gate;
+        return gate * sigmoid(gate) * (fabsf(up) > limit ? copysignf(limit, up) : up);
+    }
+
+    /* Calls emit(a row's first output, the lane's 2 * STRIPS values) for each of the lane's rows.
+     */
+    template <class Output, class Emit>
+    __device__ void each_row(const linear_part &part, const expert_tile &rows, int column,
+                             Emit emit) {
+        if (rows.count <= 0 || column >= part.outputs)
+            return;
+        size_t stride = part.output_stride;
+        Output *to =
+            static_cast<Output *>(part.output) + (rows.first + 2 * lane_t()) * stride + column;
+#pragma unroll
+        for (int i = 0; i < 2 * OCTETS; i++) {
+            int r = i / 2 * 8 + i % 2;
+            float values[2 * STRIPS];
+#pragma unroll
+            for (int j = 0; j < 2 * STRIPS; j++)
+                values[j] = sums[j / 2][i / 2][j % 2 * 2 + i % 2] * (j % 2 ? scales.y : scales.x);
+            if (r + 2 * lane_t() < rows.count)
+                emit(to + r * stride, values);
+        }
+    }
+
+    __device__ void write(const panel_place &place, int first_strip, const expert_tile &rows) {
+        const linear_part &part = place.part;
+        int column = (8 * place.panel + lane_g()) * PANEL_STRIPS + first_strip;
+        if (part.float_output)
+            each_row<float>(part, rows, 2 * column, [&](float *to, const auto &v) {
+                if constexpr (STRIPS == PANEL_STRIPS)
+                    if (part.whole_octets)
+                        return store_octet(to, {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]});
+#pragma unroll
+                for (int j = 0; j < 2 * STRIPS; j++)
+                    if (2 * column + j < part.outputs)
+                        to[j] = v[j];
+            });
+        else if (part.gated)
+            each_row<bf16>(part, rows, column, [&](bf16 *to, const auto &v) {
+                if constexpr (STRIPS == 1)
+                    *to = to_bf16(swiglu(v[0], v[1]));
+                else
+                    *reinterpret_cast<uint2 *>(to) = {
+                        pack_pair(swiglu(v[0], v[1]), swiglu(v[2], v[3])),
+                        pack_pair(swiglu(v[4], v[5]), swiglu(v[6], v[7]))};
+            });
+        else
+            each_row<bf16>(part, rows, 2 * column, [&](bf16 *to, const auto &v) {
+                if constexpr (STRIPS == 1)
+                    *reinterpret_cast<uint32_t *>(to) = pack_pair(v[0], v[1]);
+                else
+                    store16(to, {pack_pair(v[0], v[1]), pack_pair(v[2], v[3]),
+                                 pack_pair(v[4], v[5]), pack_pair(v[6], v[7])});
+            });
+    }
+};
+
+#endif

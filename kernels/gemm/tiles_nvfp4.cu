@@ -1,0 +1,3 @@
+#include "kernels/gemm/launch_tiles.cuh"
+
+template void launch_tiles<packed_nvfp4>(device *, const linear_job &);

@@ -1,0 +1,140 @@
+/* Choices among at most MAX_CANDIDATES entries, which a thread block holds in registers: a merge, a
+ * short row, or one part of a long row. When there are too few long rows to fill the GPU, and no
+ * peaks to go by, they are cut into such parts, whose choices are merged. */
+#include "kernels/indexer/cutoff.cuh"
+
+namespace {
+
+struct contest_job {
+    const float *scores;
+    const pool_range *ranges;
+    const candidate *candidates; /* if there are no scores */
+    chosen out;                  /* [rows][parts][k] */
+    int stride, part_size, k;
+};
+
+/* A warp holds ITEMS * 32 consecutive entries, item i of lane l being number 32 i + l. */
+template <int ITEMS>
+struct entrants {
+    uint32_t keys[ITEMS];
+    int pools[ITEMS]; /* negative where there is no entry */
+
+    __device__ explicit entrants(const contest_job &job) {
+        size_t row = blockIdx.x;
+        int mine = warp_index() * ITEMS * WARP + lane_index();
+        if (job.candidates) {
+#pragma unroll
+            for (int i = 0; i < ITEMS; i++) {
+                int at = mine + i * WARP;
+                int2 c = at < job.stride
+                             ? reinterpret_cast<const int2 *>(job.candidates)[row * job.stride + at]
+                             : int2{NO_POOL, 0};
+                pools[i] = c.x;
+                keys[i] = order_key(__int_as_float(c.y));
+            }
+            return;
+        }
+        /* The scores are read up to the stride, so that they need not wait for the range. */
+        int first = blockIdx.y * job.part_size, end = min(first + job.part_size, job.stride);
+        pool_range range = job.ranges[row];
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            int at = first + mine + i * WARP;
+            keys[i] = order_key(at < end ? job.scores[row * job.stride + at] : 0);
+            pools[i] = at < min(end, range.count) ? range.first + at : NO_POOL;
+        }
+    }
+};
+
+template <int THREADS, int ITEMS>
+__global__ __launch_bounds__(THREADS) void choose_in_registers(contest_job job) {
+    __shared__ histogram counts;
+    clear<THREADS>(counts);
+    __syncthreads();
+    await_inputs();
+    const entrants<ITEMS> mine(job);
+    cutoff cut = find_cutoff<THREADS, uint32_t>(counts, job.k, [&](auto visit) {
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++)
+            if (mine.pools[i] >= 0)
+                visit(mine.keys[i]);
+    });
+
+    /* Entries above the cutoff count in the low half, and those at it in the high half. */
+    int tally = 0;
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++)
+        if (mine.pools[i] >= 0 && mine.keys[i] >= cut.least)
+            tally += mine.keys[i] > cut.least ? 1 : 1 << 16;
+    prefix earlier = block_prefix<THREADS>(tally);
+    int before = __shfl_sync(ALL_LANES, earlier.before, 0);
+    int above = before & 0xFFFF, equal = before >> 16;
+    size_t origin = (size_t(blockIdx.x) * gridDim.y + blockIdx.y) * job.k;
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) {
+        bool is_above = mine.pools[i] >= 0 && mine.keys[i] > cut.least;
+        bool is_equal = mine.pools[i] >= 0 && mine.keys[i] == cut.least;
+        unsigned aboves = __ballot_sync(ALL_LANES, is_above);
+        unsigned equals = __ballot_sync(ALL_LANES, is_equal);
+        int equal_before = equal;
+        if (equals != 0) {
+            equal_before += __popc(equals & lanes_below());
+            equal += __popc(equals);
+        }
+        if (is_above || (is_equal && equal_before < cut.equal))
+            write_chosen(&job.out,
+                         origin + above + __popc(aboves & lanes_below()) +
+                             min(equal_before, cut.equal),
+                         mine.pools[i], key_score(mine.keys[i]));
+        above += __popc(aboves);
+    }
+    int written = (earlier.total & 0xFFFF) + min(earlier.total >> 16, cut.equal);
+    for (int at = written + threadIdx.x; at < job.k; at += THREADS)
+        write_chosen(&job.out, origin + at, NO_POOL, 0);
+}
+
+void launch_contests(device *gpu, const contest_job &job, int rows, int parts) {
+    dim3 grid(rows, parts);
+    if (job.part_size <= 2048)
+        launch(gpu, choose_in_registers<512, 4>, grid, 512, job);
+    else if (job.part_size <= 8192)
+        launch(gpu, choose_in_registers<1024, 8>, grid, 1024, job);
+    else
+        launch(gpu, choose_in_registers<1024, MAX_CANDIDATES / 1024>, grid, 1024, job);
+}
+
+/* Parts as small as the merge allows: 0 if no size will do. */
+int wide_part_size(const select_args &args) {
+    for (int size = MAX_CANDIDATES / 2; size <= MAX_CANDIDATES; size *= 2)
+        if (args.rows <= WIDE_SELECT_ROWS && ceil_div(args.stride, size) * args.k <= MAX_CANDIDATES)
+            return size;
+    return 0;
+}
+
+} // namespace
+
+void merge_cuda(device *gpu, const merge_args *args) {
+    INVARIANT(args->count <= MAX_CANDIDATES);
+    launch_contests(gpu,
+                    {.candidates = args->candidates,
+                     .out = args->chosen,
+                     .stride = args->count,
+                     .part_size = args->count,
+                     .k = args->k},
+                    args->rows, 1);
+}
+
+void select_cuda(device *gpu, const select_args *args) {
+    contest_job job = {args->scores, args->ranges, nullptr, args->chosen,
+                       args->stride, args->stride, args->k};
+    if (args->stride <= MAX_CANDIDATES)
+        return launch_contests(gpu, job, args->rows, 1);
+    job.part_size = wide_part_size(*args);
+    if (job.part_size == 0 || peaks_help(*args))
+        return select_streaming(gpu, *args);
+    int parts = ceil_div(args->stride, job.part_size);
+    job.out = {.candidates = args->workspace};
+    launch_contests(gpu, job, args->rows, parts);
+    merge_args merge = {args->workspace, args->chosen, args->rows, args->k, parts * args->k};
+    merge_cuda(gpu, &merge);
+}

@@ -1,0 +1,60 @@
+/* Top-k choices among pools. Scores compare by order_key(), ties go to the lower pool, the k best
+ * come out in pool order, and a row with fewer than k is padded with pool -1. */
+#ifndef KERNELS_INDEXER_SELECT_H
+#define KERNELS_INDEXER_SELECT_H
+
+#include "kernels/device/batch.h"
+#include "kernels/device/operation.h"
+
+enum {
+    NO_POOL = -1,
+    MAX_PICKS = MAX_INDEX_TOPK / POOL_TOKENS,
+    MAX_CANDIDATES = 16384, /* a row, in a merge */
+    WIDE_SELECT_ROWS = 64,  /* up to this many rows may each be spread over the GPU */
+};
+
+struct candidate {
+    int32_t pool;
+    float score; /* 0 for NO_POOL */
+};
+
+/* Where a choice goes: exactly one of the two is set. Both are [rows][k]. */
+struct chosen {
+    int32_t *picks;
+    struct candidate *candidates;
+};
+
+PORTABLE void write_chosen(const struct chosen *chosen, size_t place, int32_t pool, float score) {
+    struct candidate candidate = {pool, score};
+    if (chosen->picks)
+        chosen->picks[place] = pool;
+    else
+        chosen->candidates[place] = candidate;
+}
+
+#define SELECT_WORKSPACE_BYTES (sizeof(struct candidate) * WIDE_SELECT_ROWS * MAX_CANDIDATES)
+
+struct select_args {
+    const float *scores;             /* [rows][stride], from the range's first pool */
+    const float *peaks;              /* NULL, or as `scores` writes them: they spare most reads */
+    const struct pool_range *ranges; /* [rows]; no count exceeds the stride */
+    struct chosen chosen;
+    struct candidate *workspace; /* SELECT_WORKSPACE_BYTES */
+    int32_t rows, stride;
+    int32_t k; /* at most MAX_PICKS */
+};
+
+DECLARE_OPERATION(select);
+
+/* Chooses among the choices made from consecutive ranges, which gives the choice from their union.
+ */
+struct merge_args {
+    const struct candidate *candidates; /* [rows][count], in pool order apart from NO_POOL */
+    struct chosen chosen;
+    int32_t rows, k;
+    int32_t count; /* at most MAX_CANDIDATES */
+};
+
+DECLARE_OPERATION(merge);
+
+#endif

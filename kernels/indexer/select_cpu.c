@@ -1,0 +1,63 @@
+/* Keeps the k best ranks so far in a heap with the worst on top; that one is then the cutoff. */
+#include "kernels/indexer/select.h"
+
+/* One row of either operation. */
+struct contest {
+    const float *scores;
+    const struct candidate *candidates; /* if there are no scores */
+    int32_t first_pool, count;
+};
+
+static struct candidate entrant(const struct contest *contest, int32_t i) {
+    if (contest->scores)
+        return (struct candidate){contest->first_pool + i, contest->scores[i]};
+    return contest->candidates[i];
+}
+
+static uint64_t rank_of(struct candidate candidate) {
+    return candidate.pool < 0 ? 0 : choice_rank(candidate.score, candidate.pool);
+}
+
+static void replace_worst(uint64_t *heap, int32_t k, uint64_t rank) {
+    int32_t at = 0;
+    for (int32_t child = 1; child < k; at = child, child = 2 * child + 1) {
+        child += child + 1 < k && heap[child + 1] < heap[child];
+        if (heap[child] >= rank)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = rank;
+}
+
+static void choose(const struct contest *contest, int32_t k, const struct chosen *chosen,
+                   size_t row) {
+    uint64_t heap[MAX_PICKS] = {0};
+    for (int32_t i = 0; i < contest->count; i++)
+        if (rank_of(entrant(contest, i)) > heap[0])
+            replace_worst(heap, k, rank_of(entrant(contest, i)));
+    int32_t written = 0;
+    for (int32_t i = 0; i < contest->count && written < k; i++) {
+        struct candidate candidate = entrant(contest, i);
+        if (candidate.pool >= 0 && rank_of(candidate) >= heap[0])
+            write_chosen(chosen, row * k + written++, candidate.pool, candidate.score);
+    }
+    while (written < k)
+        write_chosen(chosen, row * k + written++, NO_POOL, 0);
+}
+
+void select_cpu(struct device *device, const struct select_args *args) {
+    (void)device;
+    for (size_t row = 0; row < (size_t)args->rows; row++)
+        choose(&(struct contest){.scores = args->scores + row * args->stride,
+                                 .first_pool = args->ranges[row].first,
+                                 .count = args->ranges[row].count},
+               args->k, &args->chosen, row);
+}
+
+void merge_cpu(struct device *device, const struct merge_args *args) {
+    (void)device;
+    for (size_t row = 0; row < (size_t)args->rows; row++)
+        choose(&(struct contest){.candidates = args->candidates + row * args->count,
+                                 .count = args->count},
+               args->k, &args->chosen, row);
+}

@@ -1,3 +1,0 @@
-#include "kernels/linear/launch_tiles.cuh"
-
-template void launch_tiles<packed_bf16>(device *, const linear_job &);

@@ -1,3 +1,0 @@
-#include "kernels/linear/launch_tiles.cuh"
-
-template void launch_tiles<packed_nvfp4>(device *, const linear_job &);

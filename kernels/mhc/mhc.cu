@@ -1,0 +1,406 @@
+/* One pass over the streams. A cluster takes eight rows, and a warp holds one segment of their
+ * columns in registers from the merge to the draw. A segment's products with `fn` are one MMA
+ * chain, in the order block of inputs, stream. A thread block adds its warps' sums in ascending
+ * order, and then every block adds all the blocks' likewise. */
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/pipeline.cuh"
+#include "kernels/gemm/packed.cuh"
+#include "kernels/rowwise/pieces.cuh"
+
+namespace {
+
+constexpr int ROWS = 8, BLOCKS = 8, SLABS = 2, SEGMENT = SLABS * packed_bf16::INPUTS;
+constexpr int MAX_SEGMENTS = MAX_HIDDEN / SEGMENT, MAX_WARPS = MAX_SEGMENTS / BLOCKS;
+constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1,
+              MERGE_LOGITS = HYPER_LOGITS - HC_STREAMS;
+
+struct hyper_job : hyper_args {
+    assemble_args output; /* a whole one is one part, with no digest */
+    const uint8_t *fn;    /* NULL after the last block */
+    const float *base, *scale;
+    int rows_ahead; /* how far L2 is filled ahead: half of what the GPU holds at once */
+};
+
+struct storage {
+    hyper_merge merges[ROWS];
+    float of_warp[MAX_WARPS][ROWS][SUMS], of_block[BLOCKS][ROWS][SUMS];
+    float drawn_squares[MAX_SEGMENTS][ROWS];
+    uint64_t digests[MAX_WARPS];
+    signal summed, drawn;
+};
+
+/* Eight columns of a row: the streams, then the block's output. */
+using column_group = uint4[HC_STREAMS + 1];
+
+__device__ void merge_group(column_group &group, const hyper_merge &merge) {
+#pragma unroll
+    for (int word = 0; word < 4; word++) {
+        auto pair = [&](int i) -> uint32_t & { return (&group[i].x)[word]; };
+        float low[HC_STREAMS], high[HC_STREAMS];
+#pragma unroll
+        for (int j = 0; j < HC_STREAMS; j++) {
+            low[j] = merge.post[j] * low_of(pair(HC_STREAMS));
+            high[j] = merge.post[j] * high_of(pair(HC_STREAMS));
+#pragma unroll
+            for (int i = 0; i < HC_STREAMS; i++) {
+                low[j] = fmaf(merge.mix[i][j], low_of(pair(i)), low[j]);
+                high[j] = fmaf(merge.mix[i][j], high_of(pair(i)), high[j]);
+            }
+        }
+#pragma unroll
+        for (int j = 0; j < HC_STREAMS; j++)
+            pair(j) = pack_pair(low[j], high[j]);
+    }
+}
+
+/* Lane 4i + j gives the logit of entry [i][j], and gets the entry. */
+__device__ float sinkhorn(float logit, int rounds, float eps) {
+    float entry = fast_exp2(LOG2_E * (logit - warp_reduce<4>(logit, by_max{})));
+    entry = fmaf(entry, fast_inverse(warp_reduce<4>(entry)), eps);
+    auto normalise = [&](int apart) {
+        float near = entry + __shfl_xor_sync(ALL_LANES, entry, apart);
+        float far = __shfl_xor_sync(ALL_LANES, entry, 2 * apart) +
+                    __shfl_xor_sync(ALL_LANES, entry, 3 * apart);
+        entry *= fast_inverse(near + far + eps);
+    };
+    normalise(HC_STREAMS);
+    for (int round = 1; round < rounds; round++) {
+        normalise(1);
+        normalise(HC_STREAMS);
+    }
+    return entry;
+}
+
+/* Lane 4g + t has row g. With FEW rows, all but the block's output is read, and the Sinkhorn rounds
+ * are run, under the kernel before. With many, they run under the streams' loads. */
+template <bool FEW>
+class connection {
+  public:
+    __device__ explicit connection(const hyper_job &job) : job(job) {
+    }
+
+    __device__ void run() {
+        float2 logits = merge_logits(2 * warp);
+        open_signals();
+        if constexpr (FEW) {
+            load_streams();
+            load_weights();
+            find_merges(logits);
+        }
+        await_inputs();
+        load_output();
+        if constexpr (!FEW) {
+            load_streams();
+            prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
+            find_merges(logits);
+        }
+        if (job.output.digest)
+            digest_output();
+        __syncthreads();
+        if (job.output.digest && warp == warps - 1)
+            send_digest();
+        merge();
+        if (job.fn && holds_columns)
+            multiply();
+        cluster_wait();
+        if (job.fn)
+            send_sums();
+        store_streams();
+        if (job.fn)
+            store_logits();
+        if (holds_columns)
+            draw();
+        shared.drawn.await(0);
+    }
+
+  private:
+    const hyper_job &job;
+    storage &shared = shared_as<storage>();
+    const int warp = uniform_warp_index(), warps = blockDim.x / WARP;
+    const int segment = blockIdx.x * warps + warp, segments = job.hidden / SEGMENT;
+    const int merged_rows = job.first ? 0 : min(ROWS, job.rows - int(blockIdx.y) * ROWS);
+    const bool holds_columns = segment < segments;
+    const size_t row = blockIdx.y * ROWS + lane_g();
+    const bool real = holds_columns && row < size_t(job.rows);
+    const int column = segment * SEGMENT + 8 * lane_t();
+    bf16 *const streams = static_cast<bf16 *>(job.streams) + row * HC_STREAMS * job.hidden + column;
+    const float2 pre_affine = affine(lane_t()),
+                 merge_affine = affine(HC_STREAMS + lane_index() % MERGE_LOGITS);
+    column_group groups[SLABS] = {};
+    step_pair held_fn[SLABS * HC_STREAMS][2];
+    octet held_norm[SLABS];
+
+    /* A logit's scale and base. */
+    __device__ float2 affine(int i) const {
+        return job.fn ? float2{job.scale[min(i / HC_STREAMS, 2)], job.base[i]} : float2{};
+    }
+
+    __device__ void open_signals() {
+        if (threadIdx.x == 0) {
+            shared.summed.init(1);
+            shared.drawn.init(1);
+        }
+        __syncthreads();
+        if (threadIdx.x == 0) {
+            shared.summed.arrive_expecting(
+                job.fn ? BLOCKS * (ROWS * (HC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
+            shared.drawn.arrive_expecting(segments * ROWS * sizeof(float));
+        }
+        __syncwarp();
+        cluster_arrive();
+    }
+
+    /* Half a warp a row, and its lanes' entries of `post` and `mix`. */
+    __device__ float2 merge_logits(int pair) const {
+        int r = pair + lane_index() / 16;
+        if (r >= merged_rows)
+            return {};
+        const hyper_merge &logits = job.merges[blockIdx.y * ROWS + r];
+        return {__ldcg(&logits.post[lane_index() % HC_STREAMS]),
+                __ldcg(&logits.mix[0][0] + lane_index() % 16)};
+    }
+
+    /* From the logits of the warp's first pair of rows. */
+    __device__ void find_merges(float2 logits) {
+        for (int pair = 2 * warp, entry = lane_index() % 16; pair < merged_rows;
+             logits = merge_logits(pair += 2 * warps)) {
+            hyper_merge &merge = shared.merges[pair + lane_index() / 16];
+            merge.mix[entry / HC_STREAMS][entry % HC_STREAMS] =
+                sinkhorn(logits.y, job.sinkhorn_rounds, job.hc_eps);
+            if (entry < HC_STREAMS)
+                merge.post[entry] = 2 * sigmoid(logits.x);
+        }
+    }
+
+    __device__ const uint8_t *fn_block(int stream, int slab) const {
+        return job.fn + ((stream * segments + segment) * SLABS + slab) * packed_bf16::BYTES;
+    }
+
+    __device__ void prefetch_row(size_t ahead) const {
+        const assemble_args &output = job.output;
+        size_t bytes = HC_STREAMS * job.hidden * sizeof(bf16);
+        if (threadIdx.x != blockDim.x - 1 || ahead >= size_t(job.rows))
+            return;
+        for (int rank = 0; rank < output.ranks; rank++)
+            if (uint32_t width = output.bounds[rank + 1] - output.bounds[rank])
+                prefetch_to_l2(static_cast<const char *>(output.parts[rank]) + ahead * width,
+                               width);
+        if (!job.first)
+            prefetch_to_l2(static_cast<const char *>(job.streams) + ahead * bytes, bytes);
+    }
+
+    __device__ int slab_column(int slab) const {
+        return column + slab * packed_bf16::INPUTS;
+    }
+
+    __device__ void load_output() {
+#pragma unroll
+        for (int slab = 0; slab < SLABS && real; slab++)
+            groups[slab][HC_STREAMS] =
+                load16(gathered_at(job.output, row, slab_column(slab) * sizeof(bf16)));
+    }
+
+    __device__ void load_streams() {
+#pragma unroll
+        for (int i = 0; i < SLABS * HC_STREAMS && real && !job.first; i++)
+            groups[i % SLABS][i / SLABS] =
+                load_fresh(streams + i / SLABS * job.hidden + i % SLABS * packed_bf16::INPUTS);
+    }
+
+    /* `fn` fills three eighths of a panel. Its pairs of rows are regrouped into two strips. */
+    __device__ step_pair fn_steps(int at, int strip) const {
+        int pair = min(8 * strip + lane_g(), HYPER_LOGITS / 2 - 1);
+        auto *a = reinterpret_cast<const uint4 *>(fn_block(at % HC_STREAMS, at / HC_STREAMS) +
+                                                  pair % PANEL_STRIPS * packed_bf16::STRIP_BYTES) +
+                  pair / PANEL_STRIPS * 4 + lane_t();
+        return FEW ? step_pair{load16(a), load16(a + WARP)} : step_pair{__ldg(a), __ldg(a + WARP)};
+    }
+
+    __device__ void load_weights() {
+        if (!holds_columns)
+            return;
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++)
+            held_norm[slab] = load_octet(job.norm_weight + slab_column(slab));
+#pragma unroll
+        for (int i = 0; i < 2 * SLABS * HC_STREAMS && job.fn; i++)
+            held_fn[i / 2][i % 2] = fn_steps(i / 2, i % 2);
+    }
+
+    __device__ void digest_output() {
+        uint64_t sum = 0;
+#pragma unroll
+        for (int slab = 0; slab < SLABS && real; slab++)
+            sum += piece_digest(job.output.key, (row * job.hidden + slab_column(slab)) / 8,
+                                groups[slab][HC_STREAMS]);
+        sum = warp_reduce(sum);
+        if (lane_index() == 0)
+            shared.digests[warp] = sum;
+    }
+
+    __device__ void send_digest() const {
+        uint64_t sum =
+            warp_reduce<MAX_WARPS>(lane_index() < warps ? shared.digests[lane_index()] : 0);
+        if (lane_index() == 0)
+            add_to_digest(job.output.digest, sum);
+    }
+
+    __device__ void merge() {
+        if (job.first) {
+#pragma unroll
+            for (int i = 0; i < SLABS * HC_STREAMS; i++)
+                groups[i % SLABS][i / SLABS] = groups[i % SLABS][HC_STREAMS];
+        } else if (real) {
+            hyper_merge merge = shared.merges[lane_g()];
+#pragma unroll
+            for (int slab = 0; slab < SLABS; slab++)
+                merge_group(groups[slab], merge);
+        }
+    }
+
+    __device__ void store_streams() const {
+        if (!real)
+            return;
+#pragma unroll
+        for (int i = 0; i < HC_STREAMS; i++)
+#pragma unroll
+            for (int slab = 0; slab < SLABS; slab++)
+                store16(streams + i * job.hidden + slab * packed_bf16::INPUTS, groups[slab][i]);
+    }
+
+    __device__ void multiply() {
+        float sums[2][4] = {}, squares = 0;
+#pragma unroll
+        for (int at = 0; at < SLABS * HC_STREAMS; at++) {
+            uint4 b = groups[at / HC_STREAMS][at % HC_STREAMS];
+            squares = add_squares(squares, unpack(b));
+#pragma unroll
+            for (int strip = 0; strip < 2; strip++) {
+                step_pair a = FEW ? held_fn[at][strip] : fn_steps(at, strip);
+                mma(sums[strip], a.first, b.x, b.y);
+                mma(sums[strip], a.second, b.z, b.w);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            if (int logit = i / 4 * 16 + 2 * lane_g() + i / 2 % 2; logit < HYPER_LOGITS)
+                shared.of_warp[warp][2 * lane_t() + i % 2][logit] = sums[i / 4][i % 4];
+        shared.of_warp[warp][lane_g()][SQUARES] = warp_reduce<4>(squares);
+    }
+
+    /* Every block needs each row's `pre` logits. The rest of row r go to block r, which stores
+     * them. */
+    __device__ void send_sums() {
+        __syncthreads();
+        int busy_warps = min(warps, segments - int(blockIdx.x) * warps);
+        for (int at = threadIdx.x; at < ROWS * SUMS; at += blockDim.x) {
+            int r = at % ROWS, i = at / ROWS;
+            float sum = 0, *to = &shared.of_block[blockIdx.x][r][i];
+#pragma unroll 8
+            for (int other = 0; other < busy_warps; other++)
+                sum += shared.of_warp[other][r][i];
+            if (i >= HC_STREAMS && i != SQUARES)
+                shared.summed.send(r, to, sum);
+            else
+                for (int block = 0; block < BLOCKS; block++)
+                    shared.summed.send(block, to, sum);
+        }
+    }
+
+    __device__ void store_logits() {
+        shared.summed.await(0);
+        if (int next = blockIdx.y * ROWS + blockIdx.x;
+            next < job.rows && warp == warps - 1 && lane_index() < MERGE_LOGITS)
+            reinterpret_cast<float *>(&job.merges[next])[lane_index()] =
+                logit(blockIdx.x, HC_STREAMS + lane_index(), merge_affine);
+    }
+
+    /* Left alone, the compiler would keep the squares' float32 values for the draw, and spill. */
+    __device__ void forget_unpacked() {
+#pragma unroll
+        for (int i = 0; i < 4 * SLABS * HC_STREAMS; i++)
+            asm volatile("" : "+r"((&groups[i / 4 / HC_STREAMS][i / 4 % HC_STREAMS].x)[i % 4]));
+    }
+
+    __device__ float logit(int r, int i, float2 affine) const {
+        float sum = 0, squares = 0;
+#pragma unroll
+        for (int block = 0; block < BLOCKS; block++) {
+            sum += shared.of_block[block][r][i];
+            squares += shared.of_block[block][r][SQUARES];
+        }
+        return fmaf(sum * rsqrtf(squares / float(HC_STREAMS * job.hidden) + job.norm_eps), affine.x,
+                    affine.y);
+    }
+
+    __device__ void draw() {
+        forget_unpacked();
+        octet drawn[SLABS] = {};
+        float pre = job.fn ? sigmoid(logit(lane_g(), lane_t(), pre_affine)) + job.hc_eps
+                           : 1.0F / HC_STREAMS;
+        float squares = 0;
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++) {
+
+#pragma unroll
+            for (int i = 0; i < HC_STREAMS; i++)
+                add_scaled(drawn[slab], __shfl_sync(ALL_LANES, pre, i, 4), unpack(groups[slab][i]));
+            squares = add_squares(squares, drawn[slab]);
+        }
+        squares = warp_reduce<4>(squares);
+        for (int block = lane_t(); block < BLOCKS; block += 4)
+            shared.drawn.send(block, &shared.drawn_squares[segment][lane_g()], squares);
+        write_input(drawn);
+    }
+
+    __device__ void write_input(const octet (&drawn)[SLABS]) {
+        octet weighted_drawn[SLABS];
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++)
+            weighted_drawn[slab] =
+                weighted(drawn[slab], 1,
+                         FEW ? held_norm[slab] : load_octet(job.norm_weight + slab_column(slab)));
+        shared.drawn.await(0);
+        float squares = 0;
+#pragma unroll 8
+        for (int other = lane_t(); other < segments; other += 4)
+            squares += shared.drawn_squares[other][lane_g()];
+        float scale = rsqrtf(warp_reduce<4>(squares) / float(job.hidden) + job.norm_eps);
+#pragma unroll
+        for (int slab = 0; slab < SLABS && real; slab++) {
+            octet input = {};
+            add_scaled(input, scale, weighted_drawn[slab]);
+            store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + slab_column(slab),
+                    pack(input));
+        }
+    }
+};
+
+static_assert(ROWS == BLOCKS);
+
+/* Half as many warps have registers enough to hold the weights. */
+template <bool FEW>
+__global__ __launch_bounds__(MAX_WARPS *WARP / (FEW ? 2 : 1),
+                             1) void connect_rows(const __grid_constant__ hyper_job job) {
+    connection<FEW>(job).run();
+}
+
+} // namespace
+
+void hyper_cuda(device *gpu, const hyper_args *args) {
+    assemble_args whole = {.parts = {args->block_output},
+                           .bounds = {0, uint32_t(args->hidden * sizeof(bf16))},
+                           .ranks = 1};
+    hyper_job job = {*args, args->gathered ? *args->gathered : whole};
+    job.rows_ahead = gpu->multiprocessors;
+    if (const hyper_weights *weights = args->weights) {
+        INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
+        job.fn = static_cast<const uint8_t *>(weights->fn.data);
+        job.base = weights->base;
+        job.scale = weights->scale;
+    }
+    int warps = ceil_div(job.hidden / SEGMENT, BLOCKS);
+    bool few = job.rows <= WINDOW_ROWS && warps <= MAX_WARPS / 2;
+    launch(gpu, few ? connect_rows<true> : connect_rows<false>,
+           dim3(BLOCKS, ceil_div(job.rows, ROWS)), warps * WARP, job, sizeof(storage), BLOCKS);
+}

@@ -1,0 +1,19 @@
+/* Adds each row's weighted expert outputs, in the order of its picks, to the shared expert's. */
+#ifndef KERNELS_MOE_COMBINE_H
+#define KERNELS_MOE_COMBINE_H
+
+#include "kernels/device/operation.h"
+
+struct combine_args {
+    const void *expert_outputs; /* [rows * picks][width], in the order that `sort` gave */
+    /* These two are read early, so a `linear` must have come between their writing and this. */
+    const int32_t *places; /* [rows][picks] */
+    const float *weights;  /* [rows][picks] */
+    void *sums;            /* [rows][width], in and out */
+    int32_t rows, picks;
+    int32_t width; /* a multiple of 16 */
+};
+
+DECLARE_OPERATION(combine);
+
+#endif

@@ -1,0 +1,26 @@
+/* Picks each row's experts: the `picks` best of sigmoid(logit) + bias, ties to the lower expert,
+ * written in expert order. A pick's weight is `scale` times its sigmoid, over the sum of the picked
+ * sigmoids if `normalise`. The picks are valid experts whatever the logits are. */
+#ifndef KERNELS_MOE_ROUTE_H
+#define KERNELS_MOE_ROUTE_H
+
+#include <stdbool.h>
+
+#include "kernels/moe/sort.h"
+
+#define ROUTE_EPS 1e-20F
+
+struct route_args {
+    const float *logits; /* [rows][experts] */
+    const float *bias;   /* [experts] */
+    int32_t *expert_ids; /* [rows][picks] */
+    float *weights;      /* [rows][picks] */
+    int32_t rows, experts, picks;
+    float scale;
+    bool normalise;
+    const struct sort_args *then; /* the host's struct, or NULL: a sort of just these picks */
+};
+
+DECLARE_OPERATION(route);
+
+#endif

@@ -1,0 +1,27 @@
+/* An RMS norm of rows, with an ordinary residual sum before it and row maps on either side:
+ *
+ *     x = input + addend;  sum = x;  output = weight * x / sqrt(mean(x^2) + eps) */
+#ifndef KERNELS_ROWWISE_NORM_H
+#define KERNELS_ROWWISE_NORM_H
+
+#include "kernels/device/operation.h"
+
+enum { NO_ROW = -1 };
+
+/* All but `input` and `output` may be NULL. */
+struct norm_args {
+    const void *input;          /* [][width] */
+    const int32_t *input_rows;  /* [rows]: row r reads this row of the input; NO_ROW reads zeros */
+    const void *addend;         /* [rows][width] */
+    void *sum;                  /* [rows][width]; may be the addend */
+    const float *weight;        /* [width]; without it, the output is x */
+    void *output;               /* [][output_stride] */
+    const int32_t *output_rows; /* [rows]: row r writes this row of the output; NO_ROW, none */
+    int32_t rows, output_stride;
+    int32_t width; /* a multiple of 16, at most MAX_HIDDEN */
+    float eps;
+};
+
+DECLARE_OPERATION(norm);
+
+#endif

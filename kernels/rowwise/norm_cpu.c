@@ -1,0 +1,25 @@
+#include "kernels/device/cpu_math.h"
+#include "kernels/rowwise/norm.h"
+#include "proto/model/limits.h"
+
+void norm_cpu(struct device *device, const struct norm_args *args) {
+    (void)device;
+    size_t width = args->width, bytes = width * sizeof(float);
+    for (int32_t row = 0; row < args->rows; row++) {
+        int32_t from = args->input_rows ? args->input_rows[row] : row;
+        int32_t to = args->output_rows ? args->output_rows[row] : row;
+        float x[MAX_HIDDEN];
+        if (from == NO_ROW)
+            memset(x, 0, bytes);
+        else
+            memcpy(x, (const float *)args->input + from * width, bytes);
+        if (args->addend)
+            add_scaled(x, 1, (const float *)args->addend + row * width, args->width);
+        if (args->sum)
+            memcpy((float *)args->sum + row * width, x, bytes);
+        if (args->weight)
+            rms_norm(x, x, args->weight, args->width, args->eps);
+        if (to != NO_ROW)
+            memcpy((float *)args->output + (size_t)to * args->output_stride, x, bytes);
+    }
+}

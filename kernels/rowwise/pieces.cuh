@@ -1,0 +1,27 @@
+/* Gathered data, 16 bytes at a time. */
+#ifndef KERNELS_ROWWISE_PIECES_CUH
+#define KERNELS_ROWWISE_PIECES_CUH
+
+#include "kernels/rowwise/assemble.h"
+
+/* `place` counts the pieces before it in the whole. */
+__device__ inline uint64_t piece_digest(uint64_t key, size_t place, uint4 piece) {
+    return digest_term(key, 2 * place, piece.x | uint64_t(piece.y) << 32) +
+           digest_term(key, 2 * place + 1, piece.z | uint64_t(piece.w) << 32);
+}
+
+__device__ inline void add_to_digest(uint64_t *digest, uint64_t sum) {
+    atomicAdd(reinterpret_cast<unsigned long long *>(digest), sum);
+}
+
+/* Where a byte of the whole lies among the parts. */
+__device__ inline const char *gathered_at(const assemble_args &args, size_t row, uint32_t byte) {
+    int rank = 0;
+#pragma unroll
+    for (int other = 1; other < MAX_RANKS; other++)
+        rank += other < args.ranks && byte >= args.bounds[other];
+    return static_cast<const char *>(args.parts[rank]) +
+           row * (args.bounds[rank + 1] - args.bounds[rank]) + (byte - args.bounds[rank]);
+}
+
+#endif

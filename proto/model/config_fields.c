@@ -1,0 +1,30 @@
+#include "proto/model/config_fields.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct status refuse_field(const char *name, const json_t *value, const char *wanted) {
+    if (value == NULL)
+        return status_error(STATUS_INVALID, "%s is missing; it must be %s", name, wanted);
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(9));
+    struct status status = status_error(STATUS_UNSUPPORTED, "%s is %.80s; it must be %s", name,
+                                        text != NULL ? text : "unreadable", wanted);
+    free(text);
+    return status;
+}
+
+bool is_word(const json_t *value, const char *word) {
+    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
+}
+
+struct status check_settings(const json_t *object, const struct setting *settings) {
+    for (const struct setting *setting = settings; setting->name != NULL; setting++) {
+        const json_t *value = json_object_get(object, setting->name);
+        json_t *wanted = json_loads(setting->json, JSON_DECODE_ANY, NULL);
+        bool fine = value != NULL ? json_equal(value, wanted) : !setting->required;
+        json_decref(wanted);
+        if (!fine)
+            return refuse_field(setting->name, value, setting->json);
+    }
+    return status_ok();
+}

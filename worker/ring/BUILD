@@ -1,8 +1,0 @@
-cc_library(
-    name = "ring",
-    srcs = ["ring.c"],
-    hdrs = ["ring.h"],
-    linkopts = ["-pthread"],
-    visibility = ["//worker:__subpackages__"],
-    deps = ["//proto:base"],
-)

@@ -1,0 +1,327 @@
+#include "worker/runner/step.h"
+
+#include "base/alloc.h"
+#include "worker/runner/plan_check.h"
+
+_Static_assert((int)MAX_OPEN_ROWS < RING_ROWS - CONV_TAPS, "the rings hold every open row");
+
+/* A repeat must be longer to be trusted over the MTP layer than over nothing. */
+enum { LEAST_REPEAT = 3, LEAST_REPEAT_OVER_MTP = 8 };
+
+struct step_size {
+    size_t spans, rows, outputs;
+};
+
+static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct step_size size) {
+    struct arena arena = {memory ? (char *)memory + offset : NULL, 0};
+    struct step_arrays arrays;
+    arrays.digest = arena_take(&arena, 1, sizeof *arrays.digest);
+    arrays.output_tokens = arena_take(&arena, size.outputs, sizeof *arrays.output_tokens);
+    arrays.logprobs = arena_take(&arena, size.outputs, sizeof *arrays.logprobs);
+    arrays.tokens = arena_take(&arena, size.rows, sizeof *arrays.tokens);
+    arrays.result_bytes = arena.used;
+    arrays.spans = arena_take(&arena, size.spans, sizeof *arrays.spans);
+    arrays.places = arena_take(&arena, size.rows, sizeof *arrays.places);
+    arrays.ranges = arena_take(&arena, size.rows, sizeof *arrays.ranges);
+    arrays.output_rows = arena_take(&arena, size.outputs, sizeof *arrays.output_rows);
+    arrays.draws = arena_take(&arena, size.outputs, sizeof *arrays.draws);
+    arrays.next_tokens = arena_take(&arena, size.rows, sizeof *arrays.next_tokens);
+    arrays.embedded_rows = arena_take(&arena, size.rows, sizeof *arrays.embedded_rows);
+    arrays.kept_rows = arena_take(&arena, size.rows, sizeof *arrays.kept_rows);
+    arrays.bytes = arena.used;
+    return arrays;
+}
+
+void step_builder_lay_out(struct step_builder *builder, const struct share *share,
+                          struct device *device, struct arena *arena) {
+    size_t slots = share->assignment.slots, rows = share->assignment.max_rows;
+    builder->share = share;
+    builder->device = device;
+    builder->table_pages = ceil_div(share->assignment.context, PAGE_TOKENS);
+    builder->array_bytes =
+        lay_out_arrays(NULL, 0, (struct step_size){slots, rows, rows}).bytes +
+        MAX_DRAFTS * lay_out_arrays(NULL, 0, (struct step_size){slots, slots, slots}).bytes;
+    builder->device_arrays = arena_take(arena, 1, builder->array_bytes);
+    builder->device_tables = arena_take(arena, slots * builder->table_pages, sizeof(int32_t));
+    builder->memory.tallies = builder->history.device_tallies =
+        arena_take(arena, slots * share->shape.vocabulary, sizeof(struct tally));
+    builder->memory.alternatives =
+        arena_take(arena, rows * MAX_ALTERNATIVES, sizeof(struct token_value));
+    builder->memory.kept_states =
+        arena_take(arena, share->predicts ? slots * KEPT_STATES * share->shape.hidden : 0,
+                   device->element_bytes);
+}
+
+struct status step_builder_open(struct step_builder *builder, const struct cache *cache,
+                                int32_t snapshots) {
+    builder->cache = cache;
+    builder->snapshots = snapshots;
+    builder->pages = cache->store->size.pages;
+    history_allocate(&builder->history, builder->share, cache->store);
+    builder->alternatives = allocate((size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES,
+                                     sizeof *builder->alternatives);
+    return builder->device->ops->allocate_host(builder->device, builder->array_bytes,
+                                               &builder->host_arrays);
+}
+
+size_t step_builder_host_bytes(const struct step_builder *builder) {
+    size_t alternatives = (size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES;
+    return history_bytes(builder->share) + alternatives * sizeof *builder->alternatives +
+           builder->array_bytes;
+}
+
+void step_builder_close(struct step_builder *builder) {
+    history_free(&builder->history);
+    free(builder->alternatives);
+    if (builder->host_arrays)
+        builder->device->ops->release_host(builder->device, builder->host_arrays);
+}
+
+void step_note_copy(struct step_builder *builder, struct cache_copy copy) {
+    struct store *store = builder->cache->store;
+    struct state_marks *marks =
+        copy.kind == COPY_SAVE || copy.kind == COPY_RESTORE ? builder->saved : store->marks;
+    if (copy.kind == COPY_SAVE || copy.kind == COPY_GATHER)
+        marks[copy.to] = (struct state_marks){builder->sequences[copy.from].length,
+                                              builder->sequences[copy.from].state_position};
+    if (copy.kind == COPY_RESTORE || copy.kind == COPY_SCATTER)
+        builder->sequences[copy.to] = (struct sequence){
+            .length = marks[copy.from].length, .state_position = marks[copy.from].state_position};
+}
+
+static void add_pages(struct step_builder *builder, const struct segment *segment,
+                      const int32_t *pages) {
+    struct sequence *sequence = &builder->sequences[segment->slot];
+    size_t bytes = segment->new_pages * sizeof *pages;
+    memcpy(builder->history.slots[segment->slot].pages + sequence->pages, pages, bytes);
+    builder->device->ops->upload(builder->device,
+                                 builder->device_tables +
+                                     (size_t)segment->slot * builder->table_pages + sequence->pages,
+                                 pages, bytes);
+    sequence->pages += segment->new_pages;
+}
+
+/* Copies go into the history at once. Predictions are not known until the step has run. */
+static void cut_window(struct history *history, struct running_segment *running) {
+    struct segment *window = &running->segment;
+    int32_t slot = window->slot, length = window->position + 1, source = 0;
+    if (window->copies > 0)
+        source = history_find_repeat(
+            history, slot, length, window->predictions > 0 ? LEAST_REPEAT_OVER_MTP : LEAST_REPEAT);
+    running->copied = source > 0;
+    if (running->copied)
+        window->predictions = 0;
+    else
+        window->copies = 0;
+    window->rows = window->output_rows = 1 + window->predictions + window->copies;
+    for (int32_t i = 0; i < window->copies; i++)
+        *history_token(history, slot, length + i) = *history_token(history, slot, source + i);
+}
+
+/* Where a segment's entries begin in the plan's arrays. */
+struct plan_cursor {
+    int32_t token, page, bias;
+};
+
+static struct running_segment take_segment(struct step_builder *builder,
+                                           const struct step_plan *plan,
+                                           const struct segment *planned, struct plan_cursor at) {
+    struct history *history = &builder->history;
+    struct sequence *sequence = &builder->sequences[planned->slot];
+    if (planned->position == 0)
+        *sequence = (struct sequence){0};
+    if (!sequence->begun)
+        history_open(history, planned->slot, planned->biases > 0 ? &plan->biases[at.bias] : NULL,
+                     planned->biases);
+    if (planned->new_pages > 0)
+        add_pages(builder, planned, &plan->pages[at.page]);
+
+    struct running_segment running = {.segment = *planned, .state_from = sequence->state_position};
+    struct segment *segment = &running.segment;
+    if (planned->position == POSITION_NEXT)
+        segment->position = sequence->length;
+    for (int32_t i = 0; i < segment->rows; i++)
+        *history_token(history, segment->slot, segment->position + i) = plan->tokens[at.token + i];
+    if (planned->position == POSITION_NEXT)
+        *history_token(history, segment->slot, segment->position) = sequence->next_token;
+    sequence->state_position = state_after(segment, sequence->state_position);
+    if (is_window(segment))
+        cut_window(history, &running);
+    sequence->length = segment->position + segment->rows;
+    sequence->begun = true;
+    sequence->sampled = false;
+    return running;
+}
+
+/* The pools of a span that a rank scores. */
+static struct slice pools_of(const struct step *step, const struct span *span, int32_t ranks,
+                             int32_t rank) {
+    int32_t pools = (int32_t)round_up(finished_pools(span_end(span) - 1), PAGE_POOLS);
+    if (step->index_split != INDEX_SPLIT_POOLS)
+        return (struct slice){0, pools};
+    struct slice own = slice_of(pools, PAGE_POOLS, ranks, rank);
+    return own.count > 0 ? own : (struct slice){0, 0};
+}
+
+/* At most an eighth more than `pools`, or a page. */
+static int32_t stride_for(int32_t pools, int32_t context) {
+    int32_t grain = PAGE_POOLS;
+    while (16 * grain < pools)
+        grain *= 2;
+    return min_i32((int32_t)round_up(max_i32(pools, 1), grain),
+                   ceil_div(context, PAGE_TOKENS) * PAGE_POOLS);
+}
+
+static void add_rows(struct step *step, const struct share *share, struct span span) {
+    const struct assignment *group = &share->assignment;
+    struct slice own = pools_of(step, &span, group->ranks, group->rank);
+    step->score_stride =
+        max_i32(step->score_stride,
+                stride_for(pools_of(step, &span, group->ranks, 0).count, group->context));
+    int32_t index = step->batch.span_count++, end = span_end(&span);
+    span.first_row = step->batch.rows;
+
+    step->host.spans[index] = span;
+    for (int32_t position = span.position; position < end; position++) {
+        int32_t row = step->batch.rows++;
+        step->host.places[row] = (struct row_place){index, span.slot, position};
+        step->host.ranges[row] = (struct pool_range){
+            own.first, min_i32(max_i32(finished_pools(position) - own.first, 0), own.count)};
+        step->host.embedded_rows[row] = position > 0 ? row : NO_ROW;
+        step->host.kept_rows[row] = end - position <= KEPT_STATES
+                                        ? span.slot * KEPT_STATES + position % KEPT_STATES
+                                        : NO_ROW;
+    }
+    step->batch.chunks += span_chunks(&span);
+    step->selects |= finished_pools(end - 1) > share->k;
+}
+
+static void add_outputs(struct step_builder *builder, struct step *step,
+                        const struct running_segment *running) {
+    const struct segment *segment = &running->segment;
+    bool window = is_window(segment);
+    bool adjusted = segment->output_rows > 0 && segment->last_target == TOKEN_SAMPLED &&
+                    history_tally(&builder->history, builder->device, segment,
+                                  segment->position + (window ? 1 : segment->rows));
+    for (int32_t i = segment->rows - segment->output_rows; i < segment->rows; i++) {
+        int32_t row = running->first_row + i;
+        bool given = !window && i + 1 < segment->rows;
+        step->host.output_rows[step->outputs] = row;
+        step->host.draws[step->outputs++] =
+            (struct draw){.sampling = segment->sampling,
+                          .position = segment->position + i,
+                          .target = given ? step->host.tokens[row + 1] : segment->last_target,
+                          .alternatives = segment->alternatives,
+                          .row = row,
+                          .drafts = window ? i : 0,
+                          .slot = segment->slot,
+                          .adjusted = adjusted};
+    }
+}
+
+static void add_segment(struct step_builder *builder, struct step *step,
+                        struct running_segment *running) {
+    const struct segment *segment = &running->segment;
+    running->first_row = step->batch.rows;
+    running->first_output = step->outputs;
+    int32_t *tokens = step->host.tokens + running->first_row;
+    for (int32_t i = 0; i < segment->rows; i++)
+        tokens[i] = *history_token(&builder->history, segment->slot, segment->position + i);
+    for (int32_t i = 0; i < segment->rows; i++)
+        step->host.next_tokens[running->first_row + i] =
+            i + 1 < segment->rows ? tokens[i + 1] : max_i32(segment->last_target, 0);
+    add_rows(step, builder->share,
+             (struct span){.slot = segment->slot,
+                           .position = segment->position,
+                           .rows = segment->rows,
+                           .state_from = running->state_from,
+                           .state_to = builder->sequences[segment->slot].state_position});
+    add_outputs(builder, step, running);
+}
+
+static struct step empty_step(const struct step_builder *builder, size_t offset,
+                              struct step_size size) {
+    struct step step = {.host = lay_out_arrays(builder->host_arrays, offset, size),
+                        .device = lay_out_arrays(builder->device_arrays, offset, size),
+                        .memory = builder->memory};
+    step.batch = (struct batch){step.device.spans, step.device.places, builder->device_tables,
+                                .table_pages = builder->table_pages};
+    return step;
+}
+
+/* The MTP layer's row p foretells the choice of the trunk's row p + 1, and draws as that will. */
+static void add_prediction(const struct step_builder *builder, const struct step *step,
+                           const struct running_segment *window, struct step *level) {
+    int32_t row = level->outputs++, number = step->level_count;
+    add_rows(level, builder->share,
+             (struct span){.slot = window->segment.slot,
+                           .position = window->segment.position - 1 + number,
+                           .rows = 1,
+                           .state_from = window->state_from,
+                           .state_to = window->state_from});
+    level->host.next_tokens[row] = step->host.tokens[window->first_row];
+    level->host.output_rows[row] = row;
+    level->host.draws[row] = step->host.draws[window->first_output + number];
+    level->host.draws[row].alternatives = 0;
+}
+
+/* Gives the end of their arrays. */
+static size_t add_levels(struct step_builder *builder, struct step *step) {
+    const struct running_segment *windows[MAX_SLOTS];
+    size_t count = 0, offset = step->host.bytes;
+    for (int32_t depth = MAX_DRAFTS; depth > 0; depth--)
+        for (int32_t i = 0; i < builder->running_count; i++)
+            if (builder->running[i].segment.predictions == depth)
+                windows[count++] = &builder->running[i];
+    step->levels = builder->levels;
+    for (; count > 0; step->level_count++) {
+        struct step *level = &builder->levels[step->level_count];
+        *level = empty_step(builder, offset, (struct step_size){count, count, count});
+        offset += level->host.bytes;
+        level->device.digest = step->device.digest;
+        level->index_split =
+            step->index_split == INDEX_SPLIT_POOLS ? INDEX_SPLIT_POOLS : INDEX_SPLIT_NONE;
+        for (size_t i = 0; i < count; i++)
+            add_prediction(builder, step, windows[i], level);
+        while (count > 0 && windows[count - 1]->segment.predictions == step->level_count + 1)
+            count--;
+    }
+    return offset;
+}
+
+struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
+                         struct step *step) {
+    TRY(check_plan(builder, plan));
+    *step = empty_step(builder, 0, (struct step_size){0});
+    *step->host.digest = 0;
+    builder->device->ops->upload(builder->device, step->device.digest, step->host.digest,
+                                 sizeof *step->host.digest);
+    return status_ok();
+}
+
+struct status step_build(struct step_builder *builder, const struct step_plan *plan,
+                         struct step *step) {
+    struct step_size size = {.spans = builder->running_count = plan->segment_count};
+    struct plan_cursor at = {0};
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        TRY(check_segment(builder, segment));
+        builder->running[i] = take_segment(builder, plan, segment, at);
+        at = (struct plan_cursor){at.token + segment->rows, at.page + segment->new_pages,
+                                  at.bias + segment->biases};
+        size.rows += builder->running[i].segment.rows;
+        size.outputs += builder->running[i].segment.output_rows;
+    }
+
+    *step = empty_step(builder, 0, size);
+    step->index_split = builder->share->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
+    step->expert_form = plan->expert_form;
+    for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
+        step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
+    for (int32_t i = 0; i < plan->segment_count; i++)
+        add_segment(builder, step, &builder->running[i]);
+    size_t first = (char *)step->host.output_tokens - (char *)builder->host_arrays;
+    builder->device->ops->upload(builder->device, (char *)builder->device_arrays + first,
+                                 step->host.output_tokens, add_levels(builder, step) - first);
+    return status_ok();
+}

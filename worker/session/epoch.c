@@ -1,0 +1,189 @@
+#include "worker/session/epoch.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "worker/runner/split_timing.h"
+#include "worker/session/faults.h"
+#include "worker/session/offer.h"
+#include "worker/transport/nccl/nccl_log.h"
+#include "worker/weights/quantising_source.h"
+
+enum { PROGRESS_INTERVAL_MS = 250 };
+
+struct epoch {
+    struct transport watched; /* what the engine gathers through: `transport`, observed */
+    struct worker *worker;
+    struct quantising_source source;
+    struct engine *engine;
+    struct transport *transport;
+    struct faults faults;
+    int64_t reported_ms;
+};
+
+static void enter_gathers(struct transport *watched, int32_t gathers) {
+    struct epoch *epoch = (struct epoch *)watched;
+    for (int32_t i = 0; i < gathers; i++) {
+        faults_meet(&epoch->faults, PHASE_GATHER);
+        control_count_gather(epoch->worker->control);
+    }
+}
+
+static struct status watch_gather(struct transport *watched, void *buffer, size_t stride_bytes,
+                                  const size_t *part_bytes) {
+    struct epoch *epoch = (struct epoch *)watched;
+    if (epoch->worker->device.recording)
+        return epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes);
+    enter_gathers(watched, 1);
+    TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes));
+    for (int32_t rank = 0; rank < watched->ranks; rank++)
+        if (rank != watched->rank && part_bytes[rank] > 0)
+            faults_see_part(&epoch->faults, (char *)buffer + rank * stride_bytes);
+    return status_ok();
+}
+
+static struct status watch_check(struct transport *watched) {
+    struct transport *transport = ((struct epoch *)watched)->transport;
+    return transport->check ? transport->check(transport) : status_ok();
+}
+
+static struct status send(const struct epoch *epoch, struct message message) {
+    return control_send(epoch->worker->control, message);
+}
+
+static struct status expect(struct epoch *epoch, enum message_kind kind, struct message *message) {
+    TRY(control_receive(epoch->worker->control, message));
+    while (message->kind == MESSAGE_FAULT) {
+        if (!epoch->worker->allows_faults)
+            return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
+        faults_arm(&epoch->faults, message->fault);
+        TRY(control_receive(epoch->worker->control, message));
+    }
+    if (message->kind == kind)
+        return status_ok();
+    struct status status = status_error(STATUS_INVALID, "the coordinator sent %s where %s was due",
+                                        message_kind_name(message->kind), message_kind_name(kind));
+    message_free(message);
+    return status;
+}
+
+static struct status make_offer(struct epoch *epoch, const struct message *assign) {
+    struct worker *worker = epoch->worker;
+    struct assignment assignment = assign->assignment;
+    if (worker->stand_in)
+        epoch->transport = worker->stand_in(&assignment);
+    quantising_source_open(&epoch->source, worker->source, assignment.dense);
+    TRY(engine_create(&epoch->engine, &worker->device, &epoch->source.source, &worker->shape,
+                      &assignment));
+    struct transport_settings settings = {&worker->device, &assignment,
+                                          control_epoch_over(worker->control), assign->epoch,
+                                          worker->coordinator};
+    if (!epoch->transport)
+        TRY(transport_open(&settings, &epoch->transport));
+    struct offer offer;
+    TRY(offer_make(epoch->engine, worker->kept, &offer));
+    offer.address = epoch->transport->address;
+    return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
+}
+
+static struct status report_progress(void *context, uint64_t done_bytes) {
+    struct epoch *epoch = context;
+    TRY(check_wanted(epoch->transport));
+    if (monotonic_ms() - epoch->reported_ms < PROGRESS_INTERVAL_MS)
+        return status_ok();
+    epoch->reported_ms = monotonic_ms();
+    return send(epoch,
+                (struct message){MESSAGE_PROGRESS,
+                                 .progress = {done_bytes, epoch->engine->costs.weight_bytes}});
+}
+
+static struct status get_ready(struct epoch *epoch, int32_t ranks) {
+    struct message message;
+    TRY(expect(epoch, MESSAGE_START, &message));
+    engine_inherit(epoch->engine, epoch->worker->kept, &message.start);
+    epoch->worker->kept = epoch->engine;
+    message_free(&message);
+    if (message.start.ranks != ranks)
+        return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
+                            message.start.ranks, ranks);
+    faults_meet(&epoch->faults, PHASE_LOAD);
+    TRY(epoch->transport->connect(epoch->transport, &message.start));
+    epoch->watched = *epoch->transport;
+    epoch->watched.all_gather = watch_gather;
+    epoch->watched.check = watch_check;
+    epoch->watched.replayed = enter_gathers;
+    TRY(engine_load(epoch->engine, message.start.pages, &epoch->watched,
+                    (struct load_watcher){report_progress, epoch}));
+    struct ready ready = {0};
+    if (epoch->engine->share.assignment.times_splits && epoch->transport->ranks > 1)
+        TRY(time_splits(epoch->engine, &ready));
+    ready.fell_back = epoch->transport->ranks > 1 && nccl_warn_of_tcp();
+    return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
+}
+
+static bool reads_a_prompt(const struct step_plan *plan) {
+    for (int32_t i = 0; i < plan->segment_count; i++)
+        if (plan->segments[i].position >= 0 &&
+            plan->segments[i].position < plan->segments[i].prompt_tokens)
+            return true;
+    return false;
+}
+
+static struct status run_step(struct epoch *epoch, const struct step_plan *plan) {
+    uint64_t number = ++epoch->worker->steps;
+    if (plan->step != number)
+        return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
+    if (number == 1)
+        faults_meet(&epoch->faults, PHASE_RECOVERY);
+    if (plan->segment_count > 0)
+        faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
+    int64_t start_us = monotonic_us();
+    struct step_result result;
+    TRY(engine_prepare(epoch->engine, plan));
+    TRY(engine_issue(epoch->engine));
+    TRY(engine_collect(epoch->engine, &result));
+    result.step = number;
+    result.elapsed_us = monotonic_us() - start_us;
+    return send(epoch, (struct message){MESSAGE_RESULT, .result = result});
+}
+
+static struct status run_epoch(struct epoch *epoch, const struct message *assign) {
+    TRY(make_offer(epoch, assign));
+    TRY(get_ready(epoch, assign->assignment.ranks));
+    for (epoch->worker->steps = 0;;) {
+        struct message message;
+        TRY(expect(epoch, MESSAGE_PLAN, &message));
+        struct status status = status_within(run_step(epoch, &message.plan),
+                                             "the plan of step %" PRIu64, message.plan.step);
+        message_free(&message);
+        TRY(status);
+    }
+}
+
+static void close_transport(struct epoch *epoch) {
+    struct transport *transport = epoch->transport;
+    struct device *device = &epoch->worker->device;
+    if (!transport)
+        return;
+    if (transport->abandon)
+        transport->abandon(transport);
+    /* What an abandoned step met is of no account. A broken device says so again. */
+    (void)device_finish(device);
+    graphs_release(&epoch->engine->graphs, device);
+    transport->close(transport);
+}
+
+struct status serve_epoch(struct worker *worker, const struct message *assign) {
+    struct epoch epoch = {.worker = worker,
+                          .faults = {.control = worker->control, .device = &worker->device},
+                          .reported_ms = monotonic_ms()};
+    struct status ending = run_epoch(&epoch, assign);
+    if (ending.code != STATUS_ABORTED)
+        send(&epoch, (struct message){MESSAGE_FAILURE, .cause = ending});
+    /* First, since a gather that is under way would keep the device's memory busy for ever. */
+    close_transport(&epoch);
+    faults_end(&epoch.faults);
+    if (epoch.engine != worker->kept)
+        engine_destroy(epoch.engine);
+    return ending;
+}

@@ -1,0 +1,17 @@
+#ifndef WORKER_SESSION_OFFER_H
+#define WORKER_SESSION_OFFER_H
+
+#include "base/host/memory.h"
+#include "worker/runner/runner.h"
+
+enum memory_kind memory_kind_of(const struct device *device);
+
+/* What the engine will cost and what memory there is for it: all of an offer but the address.
+ * `kept` is an earlier epoch's engine, or NULL. */
+struct status offer_make(const struct engine *engine, const struct engine *kept,
+                         struct offer *offer);
+
+/* A GB10 as far as engine_create() and offer_make() look. It cannot compute. */
+struct device sizing_gpu(void);
+
+#endif

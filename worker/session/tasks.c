@@ -1,0 +1,175 @@
+#include "worker/session/tasks.h"
+
+#include "base/clock.h"
+#include "worker/doctor/checks.h"
+#include "worker/session/offer.h"
+#include "worker/transport/nccl/nccl_log.h"
+#include "worker/weights/quantising_source.h"
+
+struct task_run {
+    struct worker *worker;
+    const struct node *node;
+    const struct assignment *assignment;
+    uint64_t epoch;
+    struct reporter reporter;
+    int64_t reported_ms;
+};
+
+static struct status send(const struct task_run *run, struct message message) {
+    return control_send(run->worker->control, message);
+}
+
+/* A line that fails here also ends the epoch, at the next heartbeat. */
+static void send_finding(void *context, const struct finding *finding) {
+    send(context, (struct message){MESSAGE_FINDING, .finding = *finding});
+}
+
+static struct status send_progress(void *context, struct progress progress) {
+    struct task_run *run = context;
+    if (atomic_load(control_epoch_over(run->worker->control)))
+        return status_error(STATUS_ABORTED, "the coordinator has gone");
+    if (monotonic_ms() - run->reported_ms < HEARTBEAT_MS)
+        return status_ok();
+    run->reported_ms = monotonic_ms();
+    send(run, (struct message){MESSAGE_PROGRESS, .progress = progress});
+    return status_ok();
+}
+
+static struct nccl_site read_site(const struct task_run *run) {
+    struct nccl_site site = {.ranks = run->assignment->ranks,
+                             .unified_memory =
+                                 memory_kind_of(&run->worker->device) == MEMORY_UNIFIED};
+    nccl_site_read(run->node->root, run->worker->coordinator, &site);
+    return site;
+}
+
+static void prepare_nccl(const struct task_run *run) {
+    const struct device *device = &run->worker->device;
+    if (device->kind != DEVICE_CUDA || run->assignment->ranks == 1)
+        return;
+    if (expects_rdma(device, run->assignment)) {
+        struct nccl_site site = read_site(run);
+        struct nccl_settings settings;
+        nccl_settings_derive(&site, &settings);
+        nccl_settings_apply(&settings);
+    }
+    nccl_log_watch(expects_rdma(device, run->assignment));
+}
+
+static struct status offer_for(const struct task_run *run, struct device *device) {
+    struct worker *worker = run->worker;
+    struct quantising_source source;
+    struct engine *engine = NULL;
+    struct offer offer;
+    quantising_source_open(&source, worker->source, run->assignment->dense);
+    struct status status =
+        engine_create(&engine, device, &source.source, &worker->shape, run->assignment);
+    if (!failed(status))
+        status = offer_make(engine, worker->kept, &offer);
+    engine_destroy(engine);
+    return failed(status) ? status : send(run, (struct message){MESSAGE_OFFER, .offer = offer});
+}
+
+static struct status size_up(const struct task_run *run) {
+    struct device *own = &run->worker->device, gpu = sizing_gpu();
+    return offer_for(
+        run, run->assignment->task == TASK_SIZE_CUDA && own->kind != DEVICE_CUDA ? &gpu : own);
+}
+
+static void check_links(const struct task_run *run) {
+    bool needed = expects_rdma(&run->worker->device, run->assignment);
+    struct fabric fabric;
+    fabric_read(run->node->root, &fabric);
+    check_ports(&run->reporter, &fabric, needed);
+    if (needed) {
+        struct nccl_site site = read_site(run);
+        check_nccl_site(&run->reporter, &site);
+    }
+}
+
+/* The kernels come last, since one that goes wrong may take the device with it. */
+static struct status examine(const struct task_run *run) {
+    const struct reporter *reporter = &run->reporter;
+    const struct assignment *assignment = run->assignment;
+    struct device *device = &run->worker->device;
+    check_software(reporter, run->node->root, device, &run->node->no_gpu, assignment->ranks);
+    check_links(run);
+    struct status binding = offer_for(run, device);
+    if (failed(binding))
+        report(reporter, GRADE_FAILURE, "weights", "%.440s; use a whole checkpoint of this model",
+               binding.message);
+    else
+        report(reporter, GRADE_OK, "weights", "every tensor is there, in a known format and shape");
+    TRY(check_files(reporter, run->node->checkpoint, assignment->hashes_files));
+    if (assignment->kernels != KERNELS_NONE)
+        TRY(check_kernels(reporter, device, assignment->kernels == KERNELS_ALL));
+    return send(run, (struct message){.kind = MESSAGE_READY});
+}
+
+static struct status join_and_gather(const struct task_run *run, struct transport *transport,
+                                     void **buffer) {
+    struct device *device = &run->worker->device;
+    struct message message;
+    TRY(send(run, (struct message){MESSAGE_OFFER, .offer.address = transport->address}));
+    TRY(control_receive(run->worker->control, &message));
+    message_free(&message);
+    if (message.kind != MESSAGE_START || message.start.ranks != transport->ranks)
+        return status_error(STATUS_INVALID, "a START of %d ranks was due", transport->ranks);
+    TRY(transport->connect(transport, &message.start));
+    TRY(check_gathers(&run->reporter, transport, device, expects_rdma(device, run->assignment),
+                      buffer));
+    return send(run, (struct message){.kind = MESSAGE_READY});
+}
+
+/* Passes on a failure, and waits to be released. */
+static struct status conclude(const struct task_run *run, struct status outcome) {
+    if (failed(outcome) && outcome.code != STATUS_ABORTED)
+        send(run, (struct message){MESSAGE_FAILURE, .cause = outcome});
+    for (;;) {
+        struct message message;
+        TRY(control_receive(run->worker->control, &message));
+        message_free(&message);
+    }
+}
+
+/* The transport outlasts this rank's gathers, which the others may not have finished. */
+static struct status try_gathers(const struct task_run *run) {
+    struct worker *worker = run->worker;
+    struct transport_settings settings = {.device = &worker->device,
+                                          .assignment = run->assignment,
+                                          .aborted = control_epoch_over(worker->control),
+                                          .epoch = run->epoch,
+                                          .coordinator = worker->coordinator};
+    struct transport *transport = NULL;
+    void *buffer = NULL;
+    prepare_nccl(run);
+    struct status status = transport_open(&settings, &transport);
+    status = conclude(run, failed(status) ? status : join_and_gather(run, transport, &buffer));
+    if (transport)
+        transport->close(transport);
+    worker->device.ops->release(&worker->device, buffer);
+    return status;
+}
+
+struct status take_assignment(struct worker *worker, const struct node *node,
+                              const struct message *assign) {
+    struct task_run run = {worker,
+                           node,
+                           &assign->assignment,
+                           assign->epoch,
+                           {send_finding, send_progress, &run},
+                           monotonic_ms()};
+    switch (run.assignment->task) {
+    case TASK_SIZE:
+    case TASK_SIZE_CUDA:
+        return conclude(&run, size_up(&run));
+    case TASK_EXAMINE:
+        return conclude(&run, examine(&run));
+    case TASK_GATHER:
+        return try_gathers(&run);
+    case TASK_SERVE:
+        break;
+    }
+    prepare_nccl(&run);
+    return serve_epoch(worker, assign);
+}

@@ -1,0 +1,20 @@
+/* Does what an ASSIGN asks: serving, or a task of `lockstep plan` or `lockstep doctor`. */
+#ifndef WORKER_SESSION_TASKS_H
+#define WORKER_SESSION_TASKS_H
+
+#include "worker/session/epoch.h"
+#include "worker/weights/checkpoint/checkpoint.h"
+
+/* What the worker knows of its node. */
+struct node {
+    const char *root; /* put before /sys and /dev */
+    const struct checkpoint *checkpoint;
+    struct status no_gpu; /* why `--device auto` came to the CPU, if it did */
+};
+
+/* Returns why the epoch ended, as serve_epoch() does. Only serving changes what the worker holds.
+ */
+struct status take_assignment(struct worker *worker, const struct node *node,
+                              const struct message *assign);
+
+#endif

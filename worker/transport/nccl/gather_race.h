@@ -1,0 +1,26 @@
+/* Times the ring against the direct gather at several sizes. The ranks exchange their times and go
+ * by the slowest, so they all choose alike. */
+#ifndef WORKER_TRANSPORT_NCCL_GATHER_RACE_H
+#define WORKER_TRANSPORT_NCCL_GATHER_RACE_H
+
+#include "worker/transport/transport.h"
+
+typedef struct status gather_function(struct transport *, void *buffer, size_t stride_bytes,
+                                      const size_t *part_bytes);
+
+/* A part of 2 KiB, then 16 times as much each. */
+enum { RACED_SIZES = 4, RACE_BUFFER_BYTES = MAX_RANKS * (2048 << 4 * (RACED_SIZES - 1)) };
+
+struct gather_choices {
+    enum gather_method by_size[RACED_SIZES];
+};
+
+/* Every rank calls it. `gathers` has GATHER_RING and GATHER_DIRECT. Rank 0 logs the outcome. */
+struct status race_gathers(struct transport *transport, struct device *device,
+                           gather_function *const *gathers, void *buffer,
+                           struct gather_choices *choices);
+
+/* That of the nearest size. */
+enum gather_method chosen_gather(const struct gather_choices *choices, size_t part_bytes);
+
+#endif

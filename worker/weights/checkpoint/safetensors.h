@@ -1,0 +1,69 @@
+/* One safetensors file. Reading it leaves nothing in the page cache, which on unified memory would
+ * compete with the GPU. Several threads may read at once. */
+#ifndef WORKER_WEIGHTS_CHECKPOINT_SAFETENSORS_H
+#define WORKER_WEIGHTS_CHECKPOINT_SAFETENSORS_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+enum dtype {
+    DTYPE_BF16,
+    DTYPE_F16,
+    DTYPE_F32,
+    DTYPE_E4M3,
+    DTYPE_E8M0,
+    DTYPE_U8,
+    DTYPE_U16,
+    DTYPE_U32,
+    DTYPE_I16,
+    DTYPE_I32,
+    DTYPE_OTHER,
+};
+
+/* Not for DTYPE_OTHER. */
+const char *dtype_name(enum dtype dtype);
+
+enum { MAX_DIMENSIONS = 8 };
+
+struct tensor_file {
+    char *path;
+    int descriptor;
+    uint64_t data_offset, data_bytes;
+};
+
+struct tensor {
+    char *name;
+    const struct tensor_file *file;
+    enum dtype dtype;
+    char dtype_name[16];
+    int32_t dimensions;
+    int64_t shape[MAX_DIMENSIONS];
+    uint64_t offset, bytes; /* within the file's data */
+};
+
+/* `*header` maps names to entries, and is the caller's. Close the file whatever the outcome. */
+struct status tensor_file_open(struct tensor_file *file, const char *dir, const char *name,
+                               json_t **header);
+void tensor_file_close(struct tensor_file *file);
+
+/* `offset` counts from the start of the file. */
+struct status tensor_file_read(const struct tensor_file *file, uint64_t offset, size_t bytes,
+                               void *to);
+
+/* Checks a header entry against itself and the file. Sets everything but the tensor's name. */
+struct status tensor_parse(const struct tensor_file *file, const char *name, json_t *entry,
+                           struct tensor *tensor);
+
+struct status tensor_read(const struct tensor *tensor, uint64_t offset, size_t bytes, void *to);
+
+/* `count` runs of `bytes`, which start `stride` apart. */
+struct runs {
+    uint64_t offset, bytes, stride, count;
+};
+
+/* Writes the runs one after another. */
+struct status tensor_read_runs(const struct tensor *tensor, struct runs runs, void *to);
+
+#endif

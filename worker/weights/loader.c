@@ -1,0 +1,306 @@
+#include "worker/weights/loader.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/thread_pool.h"
+
+enum {
+    READERS = 12,
+    /* A piece's scales take at most an eighth of what its values do. */
+    STORED_PIECE_BYTES = LOADER_STAGING_BYTES / 8 * 7,
+    /* Less, since a reader holds these on the heap as well. */
+    DECODED_PIECE_BYTES = 1 << 20,
+    NAME_LIMIT = 192,
+};
+
+enum piece_form { AS_STORED, AS_FLOATS, AS_TRANSPOSED_FLOATS, AS_ELEMENTS };
+
+/* Some rows of a stored matrix, and where they go: to `memory`, or else into `matrix`. */
+struct piece {
+    char name[NAME_LIMIT];
+    struct stored_matrix stored;
+    struct slice rows;
+    enum piece_form form;
+    struct slice columns; /* for AS_ELEMENTS */
+    char *memory;
+    struct matrix matrix;
+    struct matrix_store_args where;
+    /* From the reader, with `where.source`: */
+    struct status status;
+    size_t bytes;
+};
+
+struct load_queue {
+    struct ring *ring;
+    const struct loader *loader;
+    char *buffers; /* LOADER_STAGING_BYTES for each piece */
+    struct piece pieces[LOADER_PIECES];
+    uint64_t done_bytes;
+};
+
+static char *buffer_of(const struct load_queue *queue, int32_t slot) {
+    return queue->buffers + (size_t)slot * LOADER_STAGING_BYTES;
+}
+
+static struct status read_stored(struct weight_source *source, struct piece *piece, char *buffer) {
+    TRY(source_read(source, &piece->stored, piece->rows, buffer, &piece->where.source));
+    piece->bytes = source_bytes(&piece->stored, piece->rows.count);
+    return status_ok();
+}
+
+static void arrange(const struct device *device, struct piece *piece, const float *floats,
+                    char *buffer) {
+    size_t rows = piece->rows.count, inputs = piece->stored.inputs;
+    if (piece->form == AS_TRANSPOSED_FLOATS) {
+        for (size_t at = 0; at < rows * inputs; at++)
+            ((float *)buffer)[at % inputs * rows + at / inputs] = floats[at];
+        piece->where.source.rows = (int32_t)inputs;
+        piece->where.source.inputs = (int32_t)rows;
+        return;
+    }
+    size_t width = piece->columns.count;
+    for (size_t row = 0; row < rows; row++)
+        device_encode(device, element_at(device, buffer, row * width),
+                      floats + row * inputs + piece->columns.first, width);
+    piece->bytes = rows * width * device->element_bytes;
+}
+
+static struct status read_decoded(const struct loader *loader, struct piece *piece, char *buffer) {
+    piece->where.source = (struct matrix_rows){.format = FORMAT_F32,
+                                               .rows = piece->rows.count,
+                                               .inputs = piece->stored.inputs,
+                                               .global_scale = 1};
+    piece->bytes = matrix_value_bytes(&piece->where.source);
+    INVARIANT(piece->bytes <= LOADER_STAGING_BYTES);
+    if (piece->form == AS_FLOATS)
+        return source_read_floats(loader->source, &piece->stored, piece->rows, (float *)buffer);
+    float *floats = allocate(piece->bytes, 1);
+    struct status status = source_read_floats(loader->source, &piece->stored, piece->rows, floats);
+    if (!failed(status))
+        arrange(loader->device, piece, floats, buffer);
+    free(floats);
+    return status;
+}
+
+/* On a reader's thread. */
+static void read_piece(void *context, int32_t slot) {
+    struct load_queue *queue = context;
+    struct piece *piece = &queue->pieces[slot];
+    piece->stored.name = piece->name;
+    piece->status = piece->form == AS_STORED
+                        ? read_stored(queue->loader->source, piece, buffer_of(queue, slot))
+                        : read_decoded(queue->loader, piece, buffer_of(queue, slot));
+}
+
+static bool succeeded(struct loader *loader, struct status status) {
+    if (failed(status) && !failed(loader->status))
+        loader->status = status;
+    return !failed(loader->status);
+}
+
+/* Frees a buffer, while the readers fill the others. */
+static void store_oldest(struct loader *loader) {
+    struct device *device = loader->device;
+    int32_t slot = ring_await(loader->queue->ring);
+    struct piece *piece = &loader->queue->pieces[slot];
+    if (!succeeded(loader, piece->status))
+        return;
+    device->ops->upload(device, piece->memory ? piece->memory : loader->device_staging,
+                        buffer_of(loader->queue, slot), piece->bytes);
+    if (!piece->memory) {
+        struct matrix_rows *rows = &piece->where.source;
+        rows->values = loader->device_staging;
+        rows->scales = (char *)loader->device_staging + matrix_value_bytes(rows);
+        piece->where.matrix = &piece->matrix;
+        device->ops->matrix_store(device, &piece->where);
+    }
+    /* A device may hold less than it is sent. */
+    uint64_t done_bytes = MIN(loader->queue->done_bytes + piece->bytes, loader->arena.used);
+    loader->queue->done_bytes = done_bytes;
+    if (succeeded(loader, device_finish(device)) && loader->watcher.report)
+        succeeded(loader, loader->watcher.report(loader->watcher.context, done_bytes));
+}
+
+void loader_start(struct loader *loader) {
+    if (!loader->arena.base)
+        return;
+    struct load_queue *queue = loader->queue = allocate(1, sizeof *queue);
+    queue->loader = loader;
+    succeeded(loader, ring_open(&queue->ring, READERS, LOADER_PIECES, read_piece, queue));
+    succeeded(loader, loader->device->ops->allocate_host(loader->device, LOADER_HOST_BYTES,
+                                                         (void **)&queue->buffers));
+}
+
+struct status loader_finish(struct loader *loader) {
+    struct load_queue *queue = loader->queue;
+    if (!queue)
+        return loader->status;
+    while (ring_pending(queue->ring) > 0 && !failed(loader->status))
+        store_oldest(loader);
+    ring_close(queue->ring);
+    loader->device->ops->release_host(loader->device, queue->buffers);
+    free(queue);
+    loader->queue = NULL;
+    return loader->status;
+}
+
+static int32_t rows_a_piece(const struct piece *piece) {
+    bool stored = piece->form == AS_STORED;
+    int32_t granule = format_row_granule(piece->stored.format);
+    size_t granule_bytes = format_value_bytes(stored ? piece->stored.format : FORMAT_F32, granule,
+                                              piece->stored.inputs);
+    size_t granules = (stored ? STORED_PIECE_BYTES : DECODED_PIECE_BYTES) / granule_bytes;
+    return max_i32((int32_t)granules, 1) * granule;
+}
+
+/* Queues `rows` in pieces like `piece`. */
+static void submit(struct loader *loader, struct piece piece, struct slice rows) {
+    struct load_queue *queue = loader->queue;
+    for (int32_t done = 0; queue && done < rows.count; done += piece.rows.count) {
+        if (ring_pending(queue->ring) == LOADER_PIECES && !failed(loader->status))
+            store_oldest(loader);
+        if (failed(loader->status))
+            return;
+        piece.rows =
+            (struct slice){rows.first + done, min_i32(rows.count - done, rows_a_piece(&piece))};
+        queue->pieces[ring_next(queue->ring)] = piece;
+        ring_submit(queue->ring);
+        piece.where.first_output += piece.rows.count;
+        size_t row_bytes = piece.form == AS_ELEMENTS
+                               ? (size_t)piece.columns.count * loader->device->element_bytes
+                               : piece.stored.inputs * sizeof(float);
+        if (piece.memory)
+            piece.memory += piece.rows.count * row_bytes;
+    }
+}
+
+static struct piece find(struct loader *loader, struct matrix_part part, enum piece_form form) {
+    struct piece piece = {.form = form};
+    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, part.name);
+    piece.stored = (struct stored_matrix){.name = piece.name,
+                                          .rows = part.rows,
+                                          .inputs = part.inputs,
+                                          .may_be_rounded = part.may_be_rounded};
+    if (!failed(loader->status))
+        succeeded(loader, loader->source->find(loader->source, &piece.stored));
+    piece.stored.name = NULL; /* it would not outlive a copy */
+    return piece;
+}
+
+static struct matrix place(struct loader *loader, struct matrix matrix) {
+    matrix.data = arena_take(&loader->arena, 1, loader->device->ops->matrix_bytes(&matrix));
+    return matrix;
+}
+
+/* A matrix of its own for pieces like `piece`. */
+static struct matrix place_alone(struct loader *loader, const struct piece *piece, int32_t outputs,
+                                 int32_t inputs) {
+    bool stored = piece->form == AS_STORED;
+    return place(loader, (struct matrix){.format = stored ? piece->stored.format : FORMAT_F32,
+                                         .count = 1,
+                                         .outputs = outputs,
+                                         .inputs = inputs,
+                                         .total_bits = stored ? piece->stored.bits : 0});
+}
+
+float *load_floats(struct loader *loader, const struct matrix_part *parts, int32_t count) {
+    size_t part_floats = (size_t)parts[0].slice.count * parts[0].inputs;
+    float *memory = arena_take(&loader->arena, count * part_floats, sizeof(float));
+    for (int32_t i = 0; i < count; i++) {
+        struct piece piece = find(loader, parts[i], AS_FLOATS);
+        piece.memory = memory ? (char *)(memory + i * part_floats) : NULL;
+        submit(loader, piece, parts[i].slice);
+    }
+    return memory;
+}
+
+void *load_columns(struct loader *loader, const char *name, int32_t rows, struct cut columns) {
+    struct piece piece = find(loader, whole_matrix(name, rows, columns.total), AS_ELEMENTS);
+    piece.columns = columns.mine;
+    piece.memory = arena_take(&loader->arena, (size_t)rows * columns.mine.count,
+                              loader->device->element_bytes);
+    submit(loader, piece, (struct slice){0, rows});
+    return piece.memory;
+}
+
+static struct matrix load_as(struct loader *loader, struct matrix_part part, enum piece_form form) {
+    struct piece piece = find(loader, part, form);
+    piece.matrix = place_alone(loader, &piece, part.slice.count, part.inputs);
+    submit(loader, piece, part.slice);
+    return piece.matrix;
+}
+
+struct matrix load_matrix(struct loader *loader, struct matrix_part part) {
+    return load_as(loader, part, AS_STORED);
+}
+
+struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) {
+    return load_as(loader, part, AS_FLOATS);
+}
+
+/* Gate and up, or else down, of every MLP. */
+static struct matrix load_projections(struct loader *loader, struct mlp_parts mlp, bool gated) {
+    struct cut outputs = gated ? mlp.width : mlp.hidden;
+    struct matrix matrix = {.count = max_i32(mlp.count, 1),
+                            .outputs = outputs.mine.count,
+                            .inputs = gated ? mlp.hidden.total : mlp.width.total,
+                            .gated = gated};
+    int32_t halves = matrix_halves(&matrix), members = matrix.count * halves;
+    struct piece *pieces = allocate(members, sizeof *pieces);
+    for (int32_t member = 0; member < members; member++) {
+        int32_t index = member / halves;
+        enum matrix_half half = member % halves;
+        const char *projection = !gated ? "down" : (half == HALF_GATE ? "gate" : "up");
+        char name[96];
+        if (mlp.count > 0)
+            snprintf(name, sizeof name, "%s.%d.%s_proj.weight", mlp.name, index, projection);
+        else
+            snprintf(name, sizeof name, "%s.%s_proj.weight", mlp.name, projection);
+        struct matrix_part part = cut_matrix(name, outputs, matrix.inputs);
+        part.may_be_rounded = mlp.may_be_rounded;
+        struct piece *piece = &pieces[member];
+        *piece = find(loader, part, AS_STORED);
+        piece->where = (struct matrix_store_args){
+            .index = index, .half = half, .bits_before = matrix.total_bits};
+        matrix.total_bits += piece->stored.bits;
+        matrix.format = pieces[0].stored.format;
+        if (piece->stored.format != matrix.format)
+            succeeded(loader, status_error(STATUS_UNSUPPORTED,
+                                           "%s is %s, but it runs as one with matrices that are %s",
+                                           piece->name, format_name(piece->stored.format),
+                                           format_name(matrix.format)));
+    }
+    matrix = place(loader, matrix);
+    for (int32_t member = 0; member < members; member++) {
+        pieces[member].matrix = matrix;
+        submit(loader, pieces[member], outputs.mine);
+    }
+    free(pieces);
+    return matrix;
+}
+
+struct mlp_weights load_mlp(struct loader *loader, struct mlp_parts mlp) {
+    struct matrix gate_up = load_projections(loader, mlp, true);
+    return (struct mlp_weights){gate_up, load_projections(loader, mlp, false)};
+}
+
+void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,
+                       struct slice heads, struct matrix *keys, struct matrix *values) {
+    enum { HEAD_ROWS = QK_DIM + VALUE_DIM };
+    _Static_assert(sizeof(float[QK_DIM][LATENT_DIM]) <= DECODED_PIECE_BYTES, "a key is one piece");
+    struct piece key =
+        find(loader, whole_matrix(name, all_heads * HEAD_ROWS, LATENT_DIM), AS_TRANSPOSED_FLOATS);
+    struct piece value = key;
+    value.form = AS_STORED;
+    *keys = key.matrix = place_alone(loader, &key, heads.count * LATENT_DIM, QK_DIM);
+    *values = value.matrix = place_alone(loader, &value, heads.count * VALUE_DIM, LATENT_DIM);
+    for (int32_t head = 0; head < heads.count; head++) {
+        int32_t first = (heads.first + head) * HEAD_ROWS;
+        key.where.first_output = head * LATENT_DIM;
+        submit(loader, key, (struct slice){first, QK_DIM});
+        value.where.first_output = head * VALUE_DIM;
+        submit(loader, value, (struct slice){first + QK_DIM, VALUE_DIM});
+    }
+}

@@ -1,0 +1,68 @@
+/* A rank's weights, in device memory. */
+#ifndef WORKER_WEIGHTS_WEIGHTS_H
+#define WORKER_WEIGHTS_WEIGHTS_H
+
+#include "worker/weights/loader.h"
+
+struct kda_weights {
+    struct matrix q, k, v, forget_a, forget_b, gate_a, gate_b, beta, output;
+    struct delta_weights delta;
+};
+
+struct indexer_weights {
+    struct matrix query, key, gate, head_weights;
+};
+
+struct dsa_weights {
+    struct matrix query_a, query_b, latent, keys, values, output;
+    struct indexer_weights indexer;
+    struct latent_weights norms;
+};
+
+struct moe_weights {
+    struct matrix router;
+    float *router_bias;
+    struct mlp_weights experts, shared;
+};
+
+/* What leads into a block. */
+struct entrance {
+    struct hyper_weights hyper;
+    float *norm;
+};
+
+struct layer_weights {
+    struct entrance to_attention, to_mlp;
+    union {
+        struct kda_weights kda;
+        struct dsa_weights dsa;
+    };
+    union {
+        struct mlp_weights dense;
+        struct moe_weights moe;
+    };
+};
+
+struct mtp_weights {
+    float *embedding_norm, *hidden_norm, *attention_norm, *mlp_norm, *final_norm;
+    struct matrix joint;
+    struct dsa_weights dsa;
+    struct moe_weights moe;
+};
+
+struct weights {
+    void *embedding; /* this rank's columns */
+    struct layer_weights layers[MAX_LAYERS];
+    float *final_norm;
+    struct matrix head;
+    struct mtp_weights mtp;
+};
+
+/* It is optional, whatever the config says. */
+bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape);
+
+/* Fills `weights` from the loader's arena, or only measures them. */
+struct status weights_load(struct weights *weights, struct loader *loader,
+                           const struct share *share);
+
+#endif
