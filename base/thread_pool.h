@@ -7,26 +7,26 @@
 
 #include "base/status.h"
 
-struct ring;
+struct thread_pool;
 
 /* Called on any of the ring's threads, for several slots at once. */
-typedef void ring_work(void *context, int32_t slot);
+typedef void thread_pool_work(void *context, int32_t slot);
 
 /* Close it whatever the outcome. */
-struct status ring_open(struct ring **opened, int32_t threads, int32_t slots, ring_work *work,
-                        void *context);
+struct status thread_pool_open(struct thread_pool **opened, int32_t threads, int32_t slots,
+                               thread_pool_work *work, void *context);
 
 /* Waits for the work that has begun, and drops the rest. */
-void ring_close(struct ring *ring);
+void thread_pool_close(struct thread_pool *pool);
 
 /* How many slots are handed out. */
-int32_t ring_pending(const struct ring *ring);
+int32_t thread_pool_pending(const struct thread_pool *pool);
 
-/* The slot that ring_submit() will hand out. The ring must not be full. */
-int32_t ring_next(const struct ring *ring);
-void ring_submit(struct ring *ring);
+/* The slot that thread_pool_submit() will hand out. The ring must not be full. */
+int32_t thread_pool_next(const struct thread_pool *pool);
+void thread_pool_submit(struct thread_pool *pool);
 
 /* Waits for the oldest slot's work, and takes that slot back. */
-int32_t ring_await(struct ring *ring);
+int32_t thread_pool_await(struct thread_pool *pool);
 
 #endif

@@ -6,7 +6,7 @@ struct segment_result read_segment_result(struct result_reader *reader,
                                           const struct segment *segment) {
     const struct step_result *result = reader->result;
     struct segment_result part = {reader->outputs, segment->output_rows, reader->alternatives, {0}};
-    if (is_window(segment)) {
+    if (is_speculative(segment)) {
         if (reader->drafted < result->drafted_count &&
             result->drafted[reader->drafted].segment == reader->segment)
             part.drafted = result->drafted[reader->drafted++];
@@ -41,7 +41,7 @@ void message_free(struct message *message) {
         free(message->plan.segments);
         free(message->plan.tokens);
         free(message->plan.pages);
-        free(message->plan.copies);
+        free(message->plan.cache_ops);
         free(message->plan.biases);
         message->plan = (struct step_plan){0};
     } else if (message->kind == MESSAGE_START) {

@@ -97,7 +97,7 @@ struct offer {
     uint64_t weight_bytes, scratch_bytes, slot_bytes, page_bytes;
     uint64_t available_bytes; /* of its memory_id, less a reserve */
     struct address address;
-    bool predicts; /* it has the MTP layer */
+    bool has_mtp; /* it has the MTP layer */
     uint64_t point_bytes;
     /* What it still holds from an earlier epoch. A START with as many points keeps them, and the
      * pages. */
@@ -169,34 +169,34 @@ struct segment {
      * `copies` tokens from the context if it repeats, else `predictions` from the MTP layer. Rows
      * beyond those are dropped. Each row samples, and a draft is kept while it is what was sampled.
      */
-    int32_t predictions, copies;
+    int32_t mtp_drafts, ngram_drafts;
     int32_t alternatives;  /* for each output row */
     int32_t prompt_tokens; /* the tokens after these count as generated, for penalties */
     int32_t biases;        /* in a sequence's first segment in this slot */
     struct sampling sampling;
 };
 
-static inline bool is_window(const struct segment *segment) {
-    return segment->predictions > 0 || segment->copies > 0;
+static inline bool is_speculative(const struct segment *segment) {
+    return segment->mtp_drafts > 0 || segment->ngram_drafts > 0;
 }
 
-enum copy_kind {
-    COPY_SAVE,    /* a slot's state to a snapshot */
-    COPY_RESTORE, /* a snapshot to a slot, whose page table is emptied */
-    COPY_PAGE,
-    COPY_GATHER,    /* every rank's part of a slot's state to a recovery point, on all ranks */
-    COPY_SCATTER,   /* a recovery point to a slot, as COPY_RESTORE */
-    COPY_SEND_PAGE, /* page `to`, from the rank `from` to those that are not keepers; only in a plan
-                       of such copies */
-    COPY_SEND_POINT, /* likewise */
+enum cache_op_kind {
+    CACHE_SAVE,    /* a slot's state to a snapshot */
+    CACHE_RESTORE, /* a snapshot to a slot, whose page table is emptied */
+    CACHE_COPY_PAGE,
+    CACHE_GATHER,     /* every rank's part of a slot's state to a recovery point, on all ranks */
+    CACHE_SCATTER,    /* a recovery point to a slot, as CACHE_RESTORE */
+    CACHE_SEND_PAGE,  /* page `to`, from the rank `from` to those that are not keepers; only in a
+                        plan  of such copies */
+    CACHE_SEND_POINT, /* likewise */
 };
 
-struct cache_copy {
-    enum copy_kind kind;
+struct cache_op {
+    enum cache_op_kind kind;
     int32_t from, to;
 };
 
-enum { MAX_COPIES = 6 * MAX_SLOTS };
+enum { MAX_CACHE_OPS = 6 * MAX_SLOTS };
 
 /* Two schedules of the routed experts' sums, with the same bits. */
 enum expert_form { EXPERTS_BY_SIZE, EXPERTS_STREAMED, EXPERTS_TILED };
@@ -220,8 +220,8 @@ struct step_plan {
      * Entries past the last rank equal token_count. */
     int32_t row_bounds[MAX_RANKS + 1];
     enum expert_form expert_form;
-    int32_t copy_count, bias_count;
-    struct cache_copy *copies;  /* made in this order, before the rows */
+    int32_t cache_op_count, bias_count;
+    struct cache_op *cache_ops; /* made in this order, before the rows */
     struct token_value *biases; /* each segment's in turn */
 };
 

@@ -129,7 +129,7 @@ static struct status take_offer(const Wire__Offer *in, struct offer *offer) {
     offer->slot_bytes = in->slot_bytes;
     offer->page_bytes = in->page_bytes;
     offer->available_bytes = in->available_bytes;
-    offer->predicts = in->predicts;
+    offer->has_mtp = in->has_mtp;
     offer->point_bytes = in->point_bytes;
     offer->held_bytes = in->held_bytes;
     offer->held_pages = in->held_pages;
@@ -181,13 +181,13 @@ static struct status check_sampling(const Wire__Segment *in) {
 }
 
 static struct status check_drafts(const Wire__Segment *in) {
-    if (in->predictions == 0 && in->copies == 0)
+    if (in->mtp_drafts == 0 && in->ngram_drafts == 0)
         return status_ok();
     TRY(check_range("a window's rows", in->rows, 2, 1 + MAX_DRAFTS));
     TRY(check_range("a window's output_rows", in->output_rows, in->rows, in->rows));
     TRY(check_range("a window's last_target", in->last_target, TOKEN_SAMPLED, TOKEN_SAMPLED));
-    TRY(check_range("predictions", in->predictions, 0, in->rows - 1));
-    return check_range("copies", in->copies, 0, in->rows - 1);
+    TRY(check_range("mtp_drafts", in->mtp_drafts, 0, in->rows - 1));
+    return check_range("ngram_drafts", in->ngram_drafts, 0, in->rows - 1);
 }
 
 static struct status check_segment(const Wire__Segment *in) {
@@ -229,17 +229,17 @@ static struct token_value *take_token_values(const Wire__TokenValues *in) {
 }
 
 static struct status check_copies(const Wire__Plan *in) {
-    TRY(check_range("the number of copies", (int64_t)in->n_copies, 0, MAX_COPIES));
-    for (size_t i = 0; i < in->n_copies; i++) {
-        TRY(check_range("a copy's kind", in->copies[i]->kind, COPY_SAVE, COPY_SEND_POINT));
-        TRY(check_range("a copy's source", in->copies[i]->source, 0, MAX_PAGES - 1));
-        TRY(check_range("a copy's target", in->copies[i]->target, 0, MAX_PAGES - 1));
+    TRY(check_range("the number of copies", (int64_t)in->n_cache_ops, 0, MAX_CACHE_OPS));
+    for (size_t i = 0; i < in->n_cache_ops; i++) {
+        TRY(check_range("a copy's kind", in->cache_ops[i]->kind, CACHE_SAVE, CACHE_SEND_POINT));
+        TRY(check_range("a copy's source", in->cache_ops[i]->source, 0, MAX_PAGES - 1));
+        TRY(check_range("a copy's target", in->cache_ops[i]->target, 0, MAX_PAGES - 1));
     }
     return status_ok();
 }
 
 static struct status check_segments(const Wire__Plan *in) {
-    TRY(check_range("the number of segments", (int64_t)in->n_segments, in->n_copies == 0,
+    TRY(check_range("the number of segments", (int64_t)in->n_segments, in->n_cache_ops == 0,
                     MAX_SLOTS));
     bool slot_seen[MAX_SLOTS] = {false};
     size_t rows = 0, pages = 0, biases = 0;
@@ -293,8 +293,8 @@ static struct segment take_segment(const Wire__Segment *in) {
                             .output_rows = in->output_rows,
                             .last_target = in->last_target,
                             .settled = in->settled,
-                            .predictions = in->predictions,
-                            .copies = in->copies,
+                            .mtp_drafts = in->mtp_drafts,
+                            .ngram_drafts = in->ngram_drafts,
                             .alternatives = in->alternatives,
                             .prompt_tokens = in->prompt_tokens,
                             .biases = in->biases,
@@ -314,11 +314,11 @@ static struct status take_plan(const Wire__Plan *in, struct step_plan *plan) {
     plan->expert_form = (enum expert_form)in->expert_form;
     plan->bias_count = (int32_t)pair_count(in->biases);
     plan->biases = take_token_values(in->biases);
-    plan->copy_count = (int32_t)in->n_copies;
-    plan->copies = allocate(in->n_copies, sizeof *plan->copies);
-    for (size_t i = 0; i < in->n_copies; i++)
-        plan->copies[i] = (struct cache_copy){(enum copy_kind)in->copies[i]->kind,
-                                              in->copies[i]->source, in->copies[i]->target};
+    plan->cache_op_count = (int32_t)in->n_cache_ops;
+    plan->cache_ops = allocate(in->n_cache_ops, sizeof *plan->cache_ops);
+    for (size_t i = 0; i < in->n_cache_ops; i++)
+        plan->cache_ops[i] = (struct cache_op){(enum cache_op_kind)in->cache_ops[i]->kind,
+                                               in->cache_ops[i]->source, in->cache_ops[i]->target};
     plan->step = in->step;
     plan->segment_count = (int32_t)in->n_segments;
     plan->token_count = (int32_t)in->n_tokens;

@@ -23,7 +23,7 @@ struct wire {
     ProtobufCBinaryData addresses[MAX_RANKS];
     Wire__SplitTiming timings[2];
     Wire__Segment segments[MAX_SLOTS], *segment_list[MAX_SLOTS];
-    Wire__Copy copies[MAX_COPIES], *copy_list[MAX_COPIES];
+    Wire__Copy cache_ops[MAX_CACHE_OPS], *copy_list[MAX_CACHE_OPS];
     Wire__Drafted drafted[MAX_SLOTS], *drafted_list[MAX_SLOTS];
     Wire__TokenValues token_values; /* alone owns its arrays */
 };
@@ -121,7 +121,7 @@ static Wire__Offer *put_offer(struct wire *wire, const struct offer *offer) {
     out->page_bytes = offer->page_bytes;
     out->available_bytes = offer->available_bytes;
     out->address = put_address(&offer->address);
-    out->predicts = offer->predicts;
+    out->has_mtp = offer->has_mtp;
     out->point_bytes = offer->point_bytes;
     out->held_bytes = offer->held_bytes;
     out->held_pages = offer->held_pages;
@@ -188,8 +188,8 @@ static Wire__Segment *put_segment(Wire__Segment *out, const struct segment *segm
     out->frequency_penalty = segment->sampling.frequency_penalty;
     out->repetition_penalty = segment->sampling.repetition_penalty;
     out->settled = segment->settled;
-    out->predictions = segment->predictions;
-    out->copies = segment->copies;
+    out->mtp_drafts = segment->mtp_drafts;
+    out->ngram_drafts = segment->ngram_drafts;
     out->alternatives = segment->alternatives;
     out->prompt_tokens = segment->prompt_tokens;
     out->biases = segment->biases;
@@ -212,13 +212,13 @@ static Wire__TokenValues *put_token_values(struct wire *wire, const struct token
 }
 
 static Wire__Copy **put_copies(struct wire *wire, const struct step_plan *plan) {
-    INVARIANT(plan->copy_count >= 0 && plan->copy_count <= MAX_COPIES);
-    for (int32_t i = 0; i < plan->copy_count; i++) {
-        Wire__Copy *out = wire->copy_list[i] = &wire->copies[i];
+    INVARIANT(plan->cache_op_count >= 0 && plan->cache_op_count <= MAX_CACHE_OPS);
+    for (int32_t i = 0; i < plan->cache_op_count; i++) {
+        Wire__Copy *out = wire->copy_list[i] = &wire->cache_ops[i];
         wire__copy__init(out);
-        out->kind = (int32_t)plan->copies[i].kind;
-        out->source = plan->copies[i].from;
-        out->target = plan->copies[i].to;
+        out->kind = (int32_t)plan->cache_ops[i].kind;
+        out->source = plan->cache_ops[i].from;
+        out->target = plan->cache_ops[i].to;
     }
     return wire->copy_list;
 }
@@ -254,8 +254,8 @@ static Wire__Plan *put_plan(struct wire *wire, const struct step_plan *plan) {
     out->n_row_bounds = plan->index_split == INDEX_SPLIT_ROWS ? MAX_RANKS + 1 : 0;
     out->row_bounds = (int32_t *)plan->row_bounds;
     out->expert_form = (int32_t)plan->expert_form;
-    out->n_copies = (size_t)plan->copy_count;
-    out->copies = put_copies(wire, plan);
+    out->n_cache_ops = (size_t)plan->cache_op_count;
+    out->cache_ops = put_copies(wire, plan);
     out->biases = put_token_values(wire, plan->biases, plan->bias_count);
     return out;
 }

@@ -8,7 +8,7 @@
 
 static struct segment segments[2];
 static int32_t tokens[3], pages[1];
-static struct cache_copy copies[1];
+static struct cache_op cache_ops[1];
 static struct token_value biases[1];
 
 static struct message good_plan(void) {
@@ -28,7 +28,7 @@ static struct message good_plan(void) {
     segments[1] = (struct segment){0, POSITION_NEXT, 1, 0, 1, 9, .sampling.top_p = 1};
     memcpy(tokens, (int32_t[]){4, 0, MAX_VOCABULARY - 1}, sizeof tokens);
     pages[0] = 12;
-    copies[0] = (struct cache_copy){COPY_PAGE, 5, 6};
+    cache_ops[0] = (struct cache_op){CACHE_COPY_PAGE, 5, 6};
     biases[0] = (struct token_value){8, -100};
     return (struct message){.kind = MESSAGE_PLAN,
                             .epoch = 2,
@@ -44,7 +44,7 @@ static struct message good_plan(void) {
                                      EXPERTS_TILED,
                                      1,
                                      1,
-                                     copies,
+                                     cache_ops,
                                      biases}};
 }
 
@@ -107,9 +107,9 @@ TEST(a_plan_round_trips) {
     for (int32_t i = 0; i < 2; i++) {
         assert_memory_equal(&plan->segments[i], &segments[i], sizeof *segments);
     }
-    assert_true(plan->expert_form == EXPERTS_TILED && plan->copy_count == 1 &&
+    assert_true(plan->expert_form == EXPERTS_TILED && plan->cache_op_count == 1 &&
                 plan->bias_count == 1);
-    assert_memory_equal(plan->copies, copies, sizeof copies);
+    assert_memory_equal(plan->cache_ops, cache_ops, sizeof cache_ops);
     assert_memory_equal(plan->biases, biases, sizeof biases);
     assert_memory_equal(plan->tokens, tokens, sizeof tokens);
     assert_memory_equal(plan->pages, pages, sizeof pages);
@@ -162,14 +162,14 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), segments[0].sampling.temperature = NAN, "temperature");
     ASSERT_REFUSED(good_plan(), segments[0].sampling.top_p = 2, "top_p");
     ASSERT_REFUSED(good_plan(), segments[0].sampling.min_p = -1, "min_p");
-    ASSERT_REFUSED(good_plan(), segments[0].predictions = 2, "predictions");
-    ASSERT_REFUSED(good_plan(), segments[1].copies = 1, "a window's rows");
+    ASSERT_REFUSED(good_plan(), segments[0].mtp_drafts = 2, "mtp_drafts");
+    ASSERT_REFUSED(good_plan(), segments[1].ngram_drafts = 1, "a window's rows");
     ASSERT_REFUSED(good_plan(), segments[1].biases = 1, "1 biases");
     ASSERT_REFUSED(good_plan(), biases[0].value = INFINITY, "the biases");
-    ASSERT_REFUSED(good_plan(), copies[0].to = -1, "a copy's target");
+    ASSERT_REFUSED(good_plan(), cache_ops[0].to = -1, "a copy's target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
     ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
-    ASSERT_REFUSED(good_plan(), in.plan.segment_count = in.plan.copy_count = 0, "segments");
+    ASSERT_REFUSED(good_plan(), in.plan.segment_count = in.plan.cache_op_count = 0, "segments");
     ASSERT_REFUSED(good_plan(), in.plan.index_split = 7, "index_split");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[1] = 3, "row_bounds");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[MAX_RANKS] = 4, "row_bounds");

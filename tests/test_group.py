@@ -303,9 +303,9 @@ BAD_PLANS = {
     "position": PLAN | {"segments": [SEGMENT | {"position": 3}]},
     "rows": PLAN | {"segments": [SEGMENT | {"rows": 17}], "tokens": [5] * 17},
     "next": PLAN | {"segments": [SEGMENT | {"position": -1}]},
-    "predictions": PLAN | {"segments": [SEGMENT | {"output_rows": 2, "predictions": 1}]},
-    "snapshot": PLAN | {"copies": [{"kind": 1}]},
-    "page copy": PLAN | {"copies": [{"kind": 2, "target": 2}]},
+    "mtp_drafts": PLAN | {"segments": [SEGMENT | {"output_rows": 2, "mtp_drafts": 1}]},
+    "snapshot": PLAN | {"cache_ops": [{"kind": 1}]},
+    "page copy": PLAN | {"cache_ops": [{"kind": 2, "target": 2}]},
     "bias": PLAN
     | {"segments": [SEGMENT | {"biases": 1}], "biases": {"tokens": [999_999], "values": [1.0]}},
     "counts": PLAN | {"tokens": [5]},

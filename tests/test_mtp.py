@@ -39,7 +39,7 @@ def drafts_after(group, prompt, step):
         text += result["tokens"]
         kept += len(result["tokens"]) - 1
         window = {"position": -1, "rows": 1 + DEPTH, "output_rows": 1 + DEPTH, "last_target": -1}
-        window |= {"predictions": DEPTH, "settled": len(text) - 2} | ({} if number % 2 else HOT)
+        window |= {"mtp_drafts": DEPTH, "settled": len(text) - 2} | ({} if number % 2 else HOT)
         plan = {"segments": [window], "tokens": [0] * (1 + DEPTH)}
     assert kept > WINDOWS
 

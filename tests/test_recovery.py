@@ -99,10 +99,10 @@ def test_pages_move_into_a_smaller_pool(install, device):
     gather, scatter = {"kind": 3}, {"kind": 4}
     limits = {"max_rows": 256, "slots": 1, "context": 512, "tokens": 3000}
 
-    def step(group, number, position, tokens, pages, copies):
+    def step(group, number, position, tokens, pages, cache_ops):
         segment = {"position": position, "rows": len(tokens), "new_pages": len(pages)}
         segment |= {"output_rows": len(tokens), "last_target": -1}
-        plan = {"segments": [segment], "tokens": tokens, "pages": pages, "copies": copies}
+        plan = {"segments": [segment], "tokens": tokens, "pages": pages, "cache_ops": cache_ops}
         group.tell({"plan": plan | {"step": number}})
         return group.expect("result")["result"]["logprobs"]
 

@@ -70,9 +70,9 @@ static struct hello introduce(const struct worker *worker, const struct checkpoi
 static struct status serve(struct worker *worker, const struct node *node) {
     for (;;) {
         struct message assign;
-        const struct engine *kept = worker->kept;
+        const struct runner *kept = worker->kept;
         TRY(control_join(worker->control,
-                         kept && kept->has_weights ? &kept->share.assignment : NULL, &assign));
+                         kept && kept->has_weights ? &kept->sharding.assignment : NULL, &assign));
         struct status ending = take_assignment(worker, node, &assign);
         if (ending.code != STATUS_ABORTED && ending.code != STATUS_IO)
             return ending;
@@ -93,7 +93,7 @@ static struct status connect_and_serve(const struct settings *settings, struct w
         status = serve(worker, node);
         control_close(worker->control);
     }
-    engine_destroy(worker->kept);
+    runner_destroy(worker->kept);
     worker->device.ops->close(&worker->device);
     return status;
 }

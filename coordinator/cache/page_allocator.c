@@ -5,20 +5,20 @@
 /* A fresh pool hands out 1, 0, 3, 2 and so on: a worker that took a sequence's pages to be
  * consecutive fails at once, not after hours of use. Low pages still go first, so that memory which
  * is never needed is never touched. */
-void page_pool_init(struct page_pool *pool, int32_t pages) {
-    *pool = (struct page_pool){
+void page_allocator_init(struct page_allocator *pool, int32_t pages) {
+    *pool = (struct page_allocator){
         .stack = allocate((size_t)pages, sizeof *pool->stack), .total = pages, .free = pages};
     pool->holds = allocate((size_t)pages, sizeof *pool->holds);
     for (int32_t turn = 0; turn < pages; turn++)
         pool->stack[pages - 1 - turn] = (turn ^ 1) < pages ? turn ^ 1 : turn;
 }
 
-void page_pool_destroy(struct page_pool *pool) {
+void page_allocator_destroy(struct page_allocator *pool) {
     free(pool->stack);
     free(pool->holds);
 }
 
-int32_t page_pool_take(struct page_pool *pool) {
+int32_t page_allocator_take(struct page_allocator *pool) {
     INVARIANT(pool->free > 0);
     int32_t page = pool->stack[--pool->free];
     pool->holds[page][BY_SEQUENCE] = 1;
@@ -26,12 +26,12 @@ int32_t page_pool_take(struct page_pool *pool) {
     return page;
 }
 
-static bool is_held(const struct page_pool *pool, int32_t page) {
+static bool is_held(const struct page_allocator *pool, int32_t page) {
     return pool->holds[page][BY_SEQUENCE] + pool->holds[page][BY_CACHE] > 0;
 }
 
-void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *pages,
-                    int32_t count) {
+void page_allocator_hold(struct page_allocator *pool, enum holder holder, const int32_t *pages,
+                         int32_t count) {
     for (const int32_t *page = pages; page < pages + count; page++) {
         INVARIANT(is_held(pool, *page));
         if (pool->holds[*page][holder]++ == 0 && holder == BY_SEQUENCE)
@@ -39,8 +39,8 @@ void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *p
     }
 }
 
-void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t *pages,
-                       int32_t count) {
+void page_allocator_release(struct page_allocator *pool, enum holder holder, const int32_t *pages,
+                            int32_t count) {
     for (const int32_t *page = pages; page < pages + count; page++) {
         INVARIANT(pool->holds[*page][holder] > 0);
         if (--pool->holds[*page][holder] == 0 && holder == BY_SEQUENCE)
@@ -50,10 +50,10 @@ void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t
     }
 }
 
-int32_t *page_pool_resize(struct page_pool *pool, int32_t pages) {
-    struct page_pool old = *pool;
+int32_t *page_allocator_resize(struct page_allocator *pool, int32_t pages) {
+    struct page_allocator old = *pool;
     int32_t *places = allocate((size_t)old.total, sizeof *places);
-    page_pool_init(pool, pages);
+    page_allocator_init(pool, pages);
     pool->used = old.used;
     for (int32_t page = 0, spare = 0; page < old.total; page++) {
         places[page] = page;
@@ -70,6 +70,6 @@ int32_t *page_pool_resize(struct page_pool *pool, int32_t pages) {
     for (int32_t turn = 0; turn < pages; turn++)
         if (!is_held(pool, pool->stack[turn]))
             pool->stack[pool->free++] = pool->stack[turn];
-    page_pool_destroy(&old);
+    page_allocator_destroy(&old);
     return places;
 }

@@ -10,7 +10,7 @@
 
 enum holder { BY_SEQUENCE, BY_CACHE, HOLDERS };
 
-struct page_pool {
+struct page_allocator {
     int32_t *stack;
     int32_t (*holds)[HOLDERS];
     int32_t total, free;
@@ -21,20 +21,20 @@ static inline int32_t pages_for(int32_t tokens) {
     return (tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
 }
 
-void page_pool_init(struct page_pool *pool, int32_t pages);
-void page_pool_destroy(struct page_pool *pool);
+void page_allocator_init(struct page_allocator *pool, int32_t pages);
+void page_allocator_destroy(struct page_allocator *pool);
 
 /* The held pages must fit. Gives each old page's new number, which for a free one is its own. The
  * caller frees the array. */
-int32_t *page_pool_resize(struct page_pool *pool, int32_t pages);
+int32_t *page_allocator_resize(struct page_allocator *pool, int32_t pages);
 
 /* A free page, now held by one sequence. */
-int32_t page_pool_take(struct page_pool *pool);
+int32_t page_allocator_take(struct page_allocator *pool);
 
 /* Of pages that are not free. */
-void page_pool_hold(struct page_pool *pool, enum holder holder, const int32_t *pages,
-                    int32_t count);
-void page_pool_release(struct page_pool *pool, enum holder holder, const int32_t *pages,
-                       int32_t count);
+void page_allocator_hold(struct page_allocator *pool, enum holder holder, const int32_t *pages,
+                         int32_t count);
+void page_allocator_release(struct page_allocator *pool, enum holder holder, const int32_t *pages,
+                            int32_t count);
 
 #endif

@@ -13,7 +13,7 @@ int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32
     return same;
 }
 
-void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32_t points) {
+void prefix_cache_init(struct prefix_cache *cache, struct page_allocator *pool, int32_t points) {
     *cache = (struct prefix_cache){
         .pool = pool,
         .entries = allocate((size_t)points + MAX_SNAPSHOTS, sizeof *cache->entries),
@@ -24,7 +24,8 @@ void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32
 static void evict(struct prefix_cache *cache, struct cache_entry *entry) {
     if (!is_live(entry))
         return;
-    page_pool_release(cache->pool, BY_CACHE, entry->prefix.pages, pages_for(entry->prefix.length));
+    page_allocator_release(cache->pool, BY_CACHE, entry->prefix.pages,
+                           pages_for(entry->prefix.length));
     free(entry->prefix.tokens);
     free(entry->prefix.pages);
     memset(entry, 0, sizeof *entry);
@@ -134,7 +135,7 @@ struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct 
     entry->prefix = *prefix;
     entry->prefix.tokens = duplicate(prefix->tokens, (size_t)prefix->length + 1, sizeof(int32_t));
     entry->prefix.pages = duplicate(prefix->pages, (size_t)pages, sizeof(int32_t));
-    page_pool_hold(cache->pool, BY_CACHE, prefix->pages, pages);
+    page_allocator_hold(cache->pool, BY_CACHE, prefix->pages, pages);
     touch(cache, entry);
     entry->serial = cache->clock;
     cache->count++;
@@ -178,10 +179,10 @@ bool prefix_cache_free_a_page(struct prefix_cache *cache) {
 }
 
 int32_t prefix_cache_resize_pool(struct prefix_cache *cache, int32_t pages, int32_t **moves) {
-    struct page_pool *pool = cache->pool;
+    struct page_allocator *pool = cache->pool;
     while (pool->total - pool->free > pages)
         evict(cache, victim(cache));
-    int32_t total = pool->total, count = 0, *places = page_pool_resize(pool, pages);
+    int32_t total = pool->total, count = 0, *places = page_allocator_resize(pool, pages);
     for (int32_t i = 0; i < cache->capacity; i++) {
         struct prefix *prefix = &cache->entries[i].prefix;
         for (int32_t at = 0; at < pages_for(prefix->length); at++)

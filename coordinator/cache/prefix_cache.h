@@ -34,7 +34,7 @@ struct cache_entry {
 };
 
 struct prefix_cache {
-    struct page_pool *pool;
+    struct page_allocator *pool;
     struct cache_entry *entries; /* the points, then the snapshots */
     int32_t points, capacity, count;
     uint64_t clock;
@@ -49,7 +49,7 @@ struct cache_match {
 
 int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32_t b_count);
 
-void prefix_cache_init(struct prefix_cache *cache, struct page_pool *pool, int32_t points);
+void prefix_cache_init(struct prefix_cache *cache, struct page_allocator *pool, int32_t points);
 void prefix_cache_destroy(struct prefix_cache *cache);
 
 /* Evicts every snapshot, and every point that is not gathered, and makes room for `snapshots`. */

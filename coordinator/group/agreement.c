@@ -9,7 +9,7 @@ static struct status check_counts(const struct step_result *result, const struct
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         struct drafted drafted = read_segment_result(&reader, segment).drafted;
-        if (drafted.offered > (drafted.copied ? segment->copies : segment->predictions))
+        if (drafted.offered > (drafted.copied ? segment->ngram_drafts : segment->mtp_drafts))
             return status_error(STATUS_INVALID, "offered %d drafts, more than it was asked for",
                                 drafted.offered);
     }

@@ -232,8 +232,8 @@ TEST(the_allowance_grows_with_the_work) {
     int64_t early_ms = step_allowance_ms(&SHAPE, DEVICE_CPU, &plan);
     assert_true(early_ms > 50 * step_allowance_ms(&SHAPE, DEVICE_CPU, &PLAN));
     assert_true(early_ms > 50 * step_allowance_ms(&SHAPE, DEVICE_CUDA, &plan));
-    struct step_plan sends = {.copy_count = 1,
-                              .copies = &(struct cache_copy){COPY_SEND_PAGE, 0, 0}};
+    struct step_plan sends = {.cache_op_count = 1,
+                              .cache_ops = &(struct cache_op){CACHE_SEND_PAGE, 0, 0}};
     assert_true(step_allowance_ms(&SHAPE, DEVICE_CUDA, &sends) > 0);
     segment.position = 1 << 20;
     assert_true(step_allowance_ms(&SHAPE, DEVICE_CPU, &plan) > 50 * early_ms);

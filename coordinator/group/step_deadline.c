@@ -40,7 +40,7 @@ double row_work(const struct model_shape *shape, int32_t length) {
     return work;
 }
 
-static double values_sent(const struct model_shape *shape, enum copy_kind kind) {
+static double values_sent(const struct model_shape *shape, enum cache_op_kind kind) {
     double state = 0, page = 0;
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         if (shape->attention[layer] == ATTENTION_KDA)
@@ -48,9 +48,9 @@ static double values_sent(const struct model_shape *shape, enum copy_kind kind) 
         else
             page += PAGE_TOKENS * LATENT_DIM + PAGE_POOLS * INDEX_DIM;
     }
-    if (kind == COPY_SEND_PAGE)
+    if (kind == CACHE_SEND_PAGE)
         return page;
-    return kind == COPY_GATHER || kind == COPY_SEND_POINT ? state : 0;
+    return kind == CACHE_GATHER || kind == CACHE_SEND_POINT ? state : 0;
 }
 
 int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
@@ -63,7 +63,7 @@ int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind devi
         work += (double)segment->output_rows * shape->vocabulary * shape->hidden;
     }
     double seconds = work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU);
-    for (int32_t i = 0; i < plan->copy_count; i++)
-        seconds += values_sent(shape, plan->copies[i].kind) / SLOWEST_LINK;
+    for (int32_t i = 0; i < plan->cache_op_count; i++)
+        seconds += values_sent(shape, plan->cache_ops[i].kind) / SLOWEST_LINK;
     return (int64_t)(1000 * seconds);
 }

@@ -21,8 +21,8 @@ double acceptance_rate(const struct acceptance *acceptance) {
 }
 
 /* Noise only ever adds time, so a price falls fast and rises slowly. */
-void window_prices_note(struct window_prices *prices, int32_t rows, double elapsed_us) {
-    if (rows > WINDOW_ROWS)
+void decode_prices_note(struct decode_prices *prices, int32_t rows, double elapsed_us) {
+    if (rows > MAX_DECODE_ROWS)
         return;
     double *price = &prices->us[rows];
     if (*price == 0)
@@ -34,12 +34,12 @@ void window_prices_note(struct window_prices *prices, int32_t rows, double elaps
 }
 
 /* From the nearest width that has run. */
-static double price_of(const struct window_prices *prices, int32_t rows) {
-    for (int32_t distance = 0; distance < WINDOW_ROWS; distance++) {
+static double price_of(const struct decode_prices *prices, int32_t rows) {
+    for (int32_t distance = 0; distance < MAX_DECODE_ROWS; distance++) {
         double factor = 1 + GUESSED_ROW_SHARE * distance;
         if (rows - distance >= 1 && prices->us[rows - distance] > 0)
             return prices->us[rows - distance] * factor;
-        if (rows + distance <= WINDOW_ROWS && prices->us[rows + distance] > 0)
+        if (rows + distance <= MAX_DECODE_ROWS && prices->us[rows + distance] > 0)
             return prices->us[rows + distance] / factor;
     }
     return 1 + GUESSED_ROW_SHARE * rows;
@@ -49,7 +49,7 @@ static double next_gain(const struct draft_bid *bid) {
     return bid->depth < bid->most ? pow(bid->rate, bid->depth + 1) : -1;
 }
 
-void choose_depths(const struct window_prices *prices, struct draft_bid *bids, int32_t count,
+void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, int32_t count,
                    bool explore) {
     int32_t rows = count, spare = 0;
     double tokens = count;
@@ -61,9 +61,9 @@ void choose_depths(const struct window_prices *prices, struct draft_bid *bids, i
     }
     if (spare == 0)
         return;
-    INVARIANT(rows + spare <= WINDOW_ROWS);
+    INVARIANT(rows + spare <= MAX_DECODE_ROWS);
 
-    struct draft_bid *added[WINDOW_ROWS];
+    struct draft_bid *added[MAX_DECODE_ROWS];
     int32_t best = 0;
     double best_speed = tokens / price_of(prices, rows);
     for (int32_t extra = 0; extra < spare; extra++) {

@@ -18,11 +18,11 @@ void acceptance_note(struct acceptance *acceptance, int32_t offered, int32_t kep
 double acceptance_rate(const struct acceptance *acceptance);
 
 /* What a decode window takes, by its rows; 0 where that is not known. */
-struct window_prices {
-    double us[WINDOW_ROWS + 1];
+struct decode_prices {
+    double us[MAX_DECODE_ROWS + 1];
 };
 
-void window_prices_note(struct window_prices *prices, int32_t rows, double elapsed_us);
+void decode_prices_note(struct decode_prices *prices, int32_t rows, double elapsed_us);
 
 struct draft_bid {
     double rate;
@@ -31,7 +31,7 @@ struct draft_bid {
 
 /* Sets each bid's depth. The window has a row for each bid, and the mosts must fit beside them.
  * With `explore`, each goes one deeper, so that a bad price or rate is not believed for ever. */
-void choose_depths(const struct window_prices *prices, struct draft_bid *bids, int32_t count,
+void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, int32_t count,
                    bool explore);
 
 #endif

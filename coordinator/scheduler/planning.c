@@ -19,7 +19,7 @@ struct roster {
 };
 
 struct depth {
-    int32_t predictions, copies;
+    int32_t mtp_drafts, ngram_drafts;
 };
 
 static struct roster list_running(struct scheduler *scheduler, bool generating) {
@@ -38,26 +38,26 @@ static int32_t tokens_left(const struct sequence *sequence) {
 }
 
 static int32_t window_rows(struct depth depth) {
-    return 1 + MAX(depth.predictions, depth.copies);
+    return 1 + MAX(depth.mtp_drafts, depth.ngram_drafts);
 }
 
 static void choose_drafts(const struct scheduler *scheduler, const struct roster *streams,
                           int32_t rows, struct depth *depths) {
     const struct scheduler_config *config = &scheduler->config;
-    struct draft_bid predictions[MAX_SLOTS] = {0}, copies[MAX_SLOTS] = {0};
+    struct draft_bid mtp_drafts[MAX_SLOTS] = {0}, ngram_drafts[MAX_SLOTS] = {0};
     for (int32_t i = 0; i < streams->count; i++) {
         const struct sequence *sequence = streams->sequences[i];
-        int32_t most = MIN(config->drafts, MAX(MIN(rows, WINDOW_ROWS) / streams->count - 1, 0));
+        int32_t most = MIN(config->drafts, MAX(MIN(rows, MAX_DECODE_ROWS) / streams->count - 1, 0));
         most = MIN(most, tokens_left(sequence) - 1);
-        predictions[i] = (struct draft_bid){acceptance_rate(&sequence->predicted),
-                                            config->predicts ? most : 0, 0};
-        copies[i] = (struct draft_bid){acceptance_rate(&sequence->copied), most, 0};
+        mtp_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->predicted),
+                                           config->has_mtp ? most : 0, 0};
+        ngram_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->copied), most, 0};
     }
     bool explore = scheduler->planned % EXPLORE_EVERY == 0;
-    choose_depths(&scheduler->prices, predictions, streams->count, explore);
-    choose_depths(&scheduler->prices, copies, streams->count, explore);
+    choose_depths(&scheduler->prices, mtp_drafts, streams->count, explore);
+    choose_depths(&scheduler->prices, ngram_drafts, streams->count, explore);
     for (int32_t i = 0; i < streams->count; i++)
-        depths[i] = (struct depth){predictions[i].depth, copies[i].depth};
+        depths[i] = (struct depth){mtp_drafts[i].depth, ngram_drafts[i].depth};
 }
 
 /* When pages run out the youngest sequence is paused, so the oldest always goes on. That cannot be
@@ -119,8 +119,8 @@ static void add_window(struct planned_step *step, struct sequence *sequence, str
     if (sequence->rows_in_flight == 0)
         tokens[0] = sequence->text[sequence->length];
     struct segment *segment = add_segment(step, sequence, rows, sequence->length);
-    segment->predictions = depth.predictions;
-    segment->copies = depth.copies;
+    segment->mtp_drafts = depth.mtp_drafts;
+    segment->ngram_drafts = depth.ngram_drafts;
     step->windows++;
 }
 
@@ -229,8 +229,8 @@ static enum expert_form choose_form(const struct scheduler_config *config,
     int32_t rows = 0;
     for (const struct segment *segment = plan->segments;
          segment < plan->segments + plan->segment_count; segment++)
-        rows += is_window(segment) ? 1 + segment->predictions : segment->rows;
-    return plan->token_count <= WINDOW_ROWS ? config->forms[rows] : EXPERTS_BY_SIZE;
+        rows += is_speculative(segment) ? 1 + segment->mtp_drafts : segment->rows;
+    return plan->token_count <= MAX_DECODE_ROWS ? config->forms[rows] : EXPERTS_BY_SIZE;
 }
 
 /* Only a step of windows follows another unseen: anything else may hang on its outcome, and is
@@ -254,7 +254,7 @@ static struct planned_step *begin_step(struct scheduler *scheduler) {
     *plan = (struct step_plan){.segments = plan->segments,
                                .tokens = plan->tokens,
                                .pages = plan->pages,
-                               .copies = plan->copies,
+                               .cache_ops = plan->cache_ops,
                                .biases = plan->biases};
     step->windows = 0;
     step->prompt_work = 0;
@@ -292,8 +292,8 @@ static void add_rows(struct scheduler *scheduler, struct planned_step *step, boo
 /* Other copies can wait for the next rows. */
 static bool has_urgent_copy(const struct scheduler *scheduler) {
     bool urgent = scheduler_is_sending(scheduler);
-    for (int32_t i = 0; i < scheduler->copy_count; i++)
-        urgent |= scheduler->copies[i].kind == COPY_GATHER;
+    for (int32_t i = 0; i < scheduler->cache_op_count; i++)
+        urgent |= scheduler->cache_ops[i].kind == CACHE_GATHER;
     return urgent;
 }
 
@@ -312,10 +312,11 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
 
     choose_split(&scheduler->config, step);
     plan->expert_form = choose_form(&scheduler->config, plan);
-    plan->copy_count = scheduler->copy_count;
-    memcpy(plan->copies, scheduler->copies, (size_t)plan->copy_count * sizeof *plan->copies);
+    plan->cache_op_count = scheduler->cache_op_count;
+    memcpy(plan->cache_ops, scheduler->cache_ops,
+           (size_t)plan->cache_op_count * sizeof *plan->cache_ops);
     step->cache_clock = scheduler->cache.clock;
-    scheduler->copy_count = 0;
+    scheduler->cache_op_count = 0;
     scheduler->planned++;
     scheduler->counters.steps_ahead += in_flight;
     scheduler->counters.index_steps[plan->index_split] += plan->segment_count > 0;

@@ -12,7 +12,7 @@ static const struct scheduler_config ROOMY = {.slots = MODEL_SLOTS,
                                               .ranks = 1,
                                               .budget_us = BUDGET_US,
                                               .drafts = 7,
-                                              .predicts = true};
+                                              .has_mtp = true};
 
 /* The first `kept` tokens of `base`, then `added` new ones. */
 static struct client *ask(struct world *world, const struct client *base, int32_t kept,
@@ -219,9 +219,9 @@ TEST(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on) {
 }
 
 static int32_t depth_at(double rate, double row_us) {
-    struct window_prices prices = {0};
-    for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
-        window_prices_note(&prices, rows, 1000 + row_us * rows);
+    struct decode_prices prices = {0};
+    for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++)
+        decode_prices_note(&prices, rows, 1000 + row_us * rows);
     struct draft_bid bid = {.rate = rate, .most = MAX_DRAFTS};
     choose_depths(&prices, &bid, 1, false);
     return bid.depth;

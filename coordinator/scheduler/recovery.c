@@ -54,7 +54,7 @@ void take_point(struct scheduler *scheduler, struct sequence *sequence) {
     unpin(scheduler, &sequence->next_point);
     sequence->next_point = pin_entry(scheduler, added.entry);
     if (added.is_new)
-        add_copy(scheduler, COPY_GATHER, sequence->slot, added.entry);
+        add_cache_op(scheduler, CACHE_GATHER, sequence->slot, added.entry);
 }
 
 /* A sequence's last point in its prompt stays useful: the next turn may leave out the reasoning. */
@@ -107,7 +107,7 @@ void scheduler_interrupt(struct scheduler *scheduler, bool crashed) {
             pause_sequence(scheduler, sequence);
     }
     scheduler->committed = scheduler->planned;
-    scheduler->copy_count = 0;
+    scheduler->cache_op_count = 0;
     prefix_cache_renew(&scheduler->cache, 0);
 }
 
@@ -125,8 +125,8 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     INVARIANT(TAILQ_EMPTY(&scheduler->running) && config->slots == scheduler->config.slots);
     if (!inheritance.kept) {
         prefix_cache_destroy(&scheduler->cache);
-        page_pool_destroy(&scheduler->pool);
-        page_pool_init(&scheduler->pool, config->pages);
+        page_allocator_destroy(&scheduler->pool);
+        page_allocator_init(&scheduler->pool, config->pages);
         prefix_cache_init(&scheduler->cache, &scheduler->pool, config->points);
     }
     INVARIANT(scheduler->pool.total == config->pages && scheduler->cache.points == config->points);
@@ -145,12 +145,13 @@ bool scheduler_is_sending(const struct scheduler *scheduler) {
 
 void send_cache(struct scheduler *scheduler) {
     int32_t points = scheduler->cache.points, *next = &scheduler->next_to_send;
-    for (; *next < points + scheduler->pool.total && scheduler->copy_count < MAX_COPIES; ++*next) {
+    for (; *next < points + scheduler->pool.total && scheduler->cache_op_count < MAX_CACHE_OPS;
+         ++*next) {
         if (*next < points && is_live(&scheduler->cache.entries[*next]))
-            add_copy(scheduler, COPY_SEND_POINT, scheduler->donor, *next);
+            add_cache_op(scheduler, CACHE_SEND_POINT, scheduler->donor, *next);
         if (*next >= points && scheduler->pool.holds[*next - points][BY_CACHE] > 0)
-            add_copy(scheduler, COPY_SEND_PAGE, scheduler->donor, *next - points);
+            add_cache_op(scheduler, CACHE_SEND_PAGE, scheduler->donor, *next - points);
     }
-    if (scheduler->copy_count == 0)
+    if (scheduler->cache_op_count == 0)
         scheduler->donor = NO_DONOR;
 }

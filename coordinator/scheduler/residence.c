@@ -78,7 +78,7 @@ bool grow(struct scheduler *scheduler, struct sequence *sequence, int32_t tokens
     while (sequence->page_count < pages_for(tokens)) {
         if (!prefix_cache_free_a_page(&scheduler->cache))
             return false;
-        sequence->pages[sequence->page_count++] = page_pool_take(&scheduler->pool);
+        sequence->pages[sequence->page_count++] = page_allocator_take(&scheduler->pool);
     }
     return true;
 }
@@ -91,7 +91,7 @@ static const struct prefix *matched_prefix(const struct scheduler *scheduler,
 /* A page is left for each running sequence, lest this one be paused as soon as it starts. */
 static bool has_room(const struct scheduler *scheduler, const struct sequence *sequence,
                      struct cache_match match) {
-    const struct page_pool *pool = &scheduler->pool;
+    const struct page_allocator *pool = &scheduler->pool;
     int32_t needed = pages_for(sequence->count);
     for (int32_t i = 0; i < match.position / PAGE_TOKENS; i++)
         needed -= pool->holds[matched_prefix(scheduler, match)->pages[i]][BY_SEQUENCE] > 0;
@@ -106,19 +106,19 @@ static void resume(struct scheduler *scheduler, struct sequence *sequence,
     const struct prefix *prefix = matched_prefix(scheduler, match);
     int32_t whole = match.position / PAGE_TOKENS;
     int32_t points = scheduler->cache.points;
-    add_copy(scheduler, match.entry < points ? COPY_SCATTER : COPY_RESTORE,
-             match.entry < points ? match.entry : match.entry - points, sequence->slot);
+    add_cache_op(scheduler, match.entry < points ? CACHE_SCATTER : CACHE_RESTORE,
+                 match.entry < points ? match.entry : match.entry - points, sequence->slot);
     sequence->length = sequence->saved = match.position;
     sequence->state_position = prefix->state_position;
     sequence->page_count = whole;
     memcpy(sequence->pages, prefix->pages, (size_t)whole * sizeof *sequence->pages);
-    page_pool_hold(&scheduler->pool, BY_SEQUENCE, sequence->pages, whole);
+    page_allocator_hold(&scheduler->pool, BY_SEQUENCE, sequence->pages, whole);
     if (match.position % PAGE_TOKENS == 0)
         return;
     int32_t open = prefix->pages[whole];
     INVARIANT(grow(scheduler, sequence, match.position));
     if (sequence->pages[whole] != open)
-        add_copy(scheduler, COPY_PAGE, open, sequence->pages[whole]);
+        add_cache_op(scheduler, CACHE_COPY_PAGE, open, sequence->pages[whole]);
 }
 
 static void start(struct scheduler *scheduler, struct sequence *sequence,
@@ -196,7 +196,7 @@ void remember(struct scheduler *scheduler, struct sequence *sequence, bool share
     sequence->saved = prefix.length;
     struct cache_addition added = prefix_cache_add(&scheduler->cache, &prefix, false);
     if (added.is_new)
-        add_copy(scheduler, COPY_SAVE, sequence->slot, added.entry - scheduler->cache.points);
+        add_cache_op(scheduler, CACHE_SAVE, sequence->slot, added.entry - scheduler->cache.points);
 }
 
 static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
@@ -207,7 +207,7 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
     release_points(scheduler, sequence);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
-    page_pool_release(&scheduler->pool, BY_SEQUENCE, sequence->pages, sequence->page_count);
+    page_allocator_release(&scheduler->pool, BY_SEQUENCE, sequence->pages, sequence->page_count);
     sequence->slot = NO_SLOT;
     sequence->length = sequence->state_position = sequence->saved = 0;
     sequence->page_count = sequence->pages_told = 0;

@@ -22,7 +22,7 @@ struct scheduler *scheduler_create(const struct scheduler_config *config) {
         plan->segments = allocate(slots, sizeof *plan->segments);
         plan->tokens =
             allocate((size_t)step_rows_limit(config->chunk, config->slots), sizeof *plan->tokens);
-        plan->copies = allocate(MAX_COPIES, sizeof *plan->copies);
+        plan->cache_ops = allocate(MAX_CACHE_OPS, sizeof *plan->cache_ops);
         plan->biases = allocate(slots * MAX_BIASES, sizeof *plan->biases);
     }
     return scheduler;
@@ -44,7 +44,7 @@ void scheduler_free(struct scheduler *scheduler) {
     drop_all(scheduler, &scheduler->running);
     prefix_cache_destroy(&scheduler->cache);
     INVARIANT(scheduler->pool.free == scheduler->pool.total);
-    page_pool_destroy(&scheduler->pool);
+    page_allocator_destroy(&scheduler->pool);
     for (int32_t i = 0; i < STEPS_IN_FLIGHT; i++)
         message_free(&(struct message){MESSAGE_PLAN, .plan = scheduler->steps[i].plan});
     free(scheduler);
@@ -192,7 +192,7 @@ static void learn_price(struct scheduler *scheduler, const struct planned_step *
     int32_t rows = step->windows;
     for (int32_t i = 0; i < result->drafted_count; i++)
         rows += result->drafted[i].offered;
-    window_prices_note(&scheduler->prices, rows, (double)result->elapsed_us);
+    decode_prices_note(&scheduler->prices, rows, (double)result->elapsed_us);
 }
 
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result) {
@@ -207,7 +207,7 @@ void scheduler_commit(struct scheduler *scheduler, const struct step_result *res
 }
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
-    const struct page_pool *pool = &scheduler->pool;
+    const struct page_allocator *pool = &scheduler->pool;
     return (struct scheduler_load){
         .queued = scheduler->queued,
         .paused = scheduler->paused,

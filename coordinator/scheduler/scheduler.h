@@ -13,13 +13,13 @@ enum { MAX_MARKS = 8, MAX_CRASHES = 3, NO_DONOR = -1 };
 struct scheduler_config {
     int32_t slots, pages, snapshots, points, chunk, queue_limit, ranks;
     int32_t recovery_interval; /* tokens between two recovery points of a sequence */
-    int32_t split_rows_from, split_pools_from; /* a position, or SPLIT_NEVER */
-    struct row_costs index_costs, step_costs;  /* of a row's indexer, and of all its work */
-    int64_t budget_us;                         /* for a step that a stream waits for */
-    int32_t drafts;                            /* the most for one stream in one step */
-    bool predicts;                             /* the workers have the MTP layer */
-    struct window_prices prices;               /* as far as they are known */
-    enum expert_form forms[WINDOW_ROWS + 1];   /* by a window's rows */
+    int32_t split_rows_from, split_pools_from;   /* a position, or SPLIT_NEVER */
+    struct row_costs index_costs, step_costs;    /* of a row's indexer, and of all its work */
+    int64_t budget_us;                           /* for a step that a stream waits for */
+    int32_t drafts;                              /* the most for one stream in one step */
+    bool has_mtp;                                /* the workers have the MTP layer */
+    struct decode_prices prices;                 /* as far as they are known */
+    enum expert_form forms[MAX_DECODE_ROWS + 1]; /* by a window's rows */
 };
 
 enum sequence_event_kind {

@@ -6,7 +6,7 @@
 
 /* So that the test can tell that the simulation reaches what it is meant to. */
 static struct {
-    int32_t spent, broken, refused, copies[COPY_SEND_POINT + 1];
+    int32_t spent, broken, refused, cache_ops[CACHE_SEND_POINT + 1];
     struct scheduler_counters counters;
 } seen;
 
@@ -71,7 +71,7 @@ static struct world *random_world(uint64_t *seed) {
     config.queue_limit = 1 + random_below(seed, 8);
     config.ranks = 1 + random_below(seed, MAX_RANKS);
     config.drafts = random_below(seed, MAX_DRAFTS + 1);
-    config.predicts = random_below(seed, 4) > 0;
+    config.has_mtp = random_below(seed, 4) > 0;
     struct world *world = world_create(config);
     world->worker.nan_odds = 5000;
     return world;
@@ -109,8 +109,8 @@ static void simulate(uint64_t seed) {
     while (world->submitted < MAX_CLIENTS || world->open > 0 || world->in_flight > 0) {
         act(world, &seed);
         const struct step_plan *plan = world_plan(world);
-        for (int32_t i = 0; plan != NULL && i < plan->copy_count; i++)
-            seen.copies[plan->copies[i].kind]++;
+        for (int32_t i = 0; plan != NULL && i < plan->cache_op_count; i++)
+            seen.cache_ops[plan->cache_ops[i].kind]++;
         act(world, &seed); /* clients come and go while a step is in flight */
         if (plan != NULL && random_below(&seed, 4) > 0)
             continue;
@@ -131,8 +131,8 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
     print_message("%d replies ran to their end, with %d pauses\n", seen.spent,
                   (int)counters->pauses);
     assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0);
-    for (size_t kind = 0; kind < COUNT_OF(seen.copies); kind++)
-        assert_true(seen.copies[kind] > 500);
+    for (size_t kind = 0; kind < COUNT_OF(seen.cache_ops); kind++)
+        assert_true(seen.cache_ops[kind] > 500);
     assert_true(counters->pauses > 50 && counters->steps_ahead > 1000);
     assert_true(counters->drafts_kept > 1000 && counters->cached_tokens > 100000);
     assert_true(counters->index_steps[INDEX_SPLIT_ROWS] &&

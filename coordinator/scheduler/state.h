@@ -62,13 +62,13 @@ struct scheduler {
     uint64_t submitted;
     bool may_start; /* something has changed for the waiting sequences */
     int32_t free_slots[MAX_SLOTS], free_slot_count;
-    struct page_pool pool;
+    struct page_allocator pool;
     struct prefix_cache cache;
-    struct cache_copy copies[MAX_COPIES]; /* for the next plan */
-    int32_t copy_count;
+    struct cache_op cache_ops[MAX_CACHE_OPS]; /* for the next plan */
+    int32_t cache_op_count;
     int32_t donor, next_to_send; /* of the points and then the pages */
     struct pacer pacer;
-    struct window_prices prices;
+    struct decode_prices prices;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;
     struct scheduler_counters counters;
@@ -83,10 +83,10 @@ static inline bool uses_cache(const struct scheduler *scheduler, const struct se
            !sequence->spec.bypass_cache;
 }
 
-static inline void add_copy(struct scheduler *scheduler, enum copy_kind kind, int32_t from,
-                            int32_t to) {
-    INVARIANT(scheduler->copy_count < MAX_COPIES);
-    scheduler->copies[scheduler->copy_count++] = (struct cache_copy){kind, from, to};
+static inline void add_cache_op(struct scheduler *scheduler, enum cache_op_kind kind, int32_t from,
+                                int32_t to) {
+    INVARIANT(scheduler->cache_op_count < MAX_CACHE_OPS);
+    scheduler->cache_ops[scheduler->cache_op_count++] = (struct cache_op){kind, from, to};
 }
 
 /* It may be what fails the group, so it runs alone until it has come further. */

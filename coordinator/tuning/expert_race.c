@@ -12,7 +12,7 @@ enum { TURNS = 5, LEAST_ROUNDS = 6, WARM_UP_US = 2 * 1000 * 1000, MOST_SWEEPS = 
 static const double TILED_MUST_BEAT = 0.99;
 static const double CLEAR_LEAD = 5; /* standard errors */
 
-const int32_t RACED_ROWS[RACE_WIDTHS] = {1, 2, 3, 4, 6, 8, 12, 16, 24, WINDOW_ROWS};
+const int32_t RACED_ROWS[RACE_WIDTHS] = {1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_DECODE_ROWS};
 
 void race_begin(struct expert_race *race, int32_t max_rows) {
     memset(race, 0, sizeof *race);

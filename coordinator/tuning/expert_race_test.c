@@ -23,7 +23,7 @@ static struct race_prices run(struct machine machine, uint64_t seed, double *spe
     struct expert_race race;
     struct heat last = {0};
     *spent_us = 0;
-    for (race_begin(&race, WINDOW_ROWS); !race.over;) {
+    for (race_begin(&race, MAX_DECODE_ROWS); !race.over;) {
         struct heat heat = race_heat(&race);
         double us = machine.base_us * (1 + 0.1 * heat.rows), seconds = *spent_us / 1e6;
         us *= heat.form == EXPERTS_TILED ? RATIOS[race.lane] : 1;

@@ -24,7 +24,7 @@ uint64_t race_key(const struct membership *group) {
         uint64_t facts[] = {
             hello->build_fingerprint, hello->shape_fingerprint, hello->tensors_fingerprint,
             assignment->dense,
-            (uint64_t)MIN(MIN(assignment->max_rows, group->memory.context), WINDOW_ROWS)};
+            (uint64_t)MIN(MIN(assignment->max_rows, group->memory.context), MAX_DECODE_ROWS)};
         key =
             XXH64(facts, sizeof facts, XXH64(hello->device_name, strlen(hello->device_name), key));
     }

@@ -55,7 +55,7 @@ void tuning_begin(struct tuning *tuning, const struct engine_config *config,
 const struct step_plan *tuning_next_heat(struct tuning *tuning) {
     struct heat heat = race_heat(&tuning->race);
     for (int32_t row = 0; row < heat.rows; row++) {
-        uint32_t number = (uint32_t)(tuning->race.round / 2 * WINDOW_ROWS + row + 1);
+        uint32_t number = (uint32_t)(tuning->race.round / 2 * MAX_DECODE_ROWS + row + 1);
         tuning->tokens[row] = (int32_t)((number * 2654435761U >> 8) %
                                         (uint32_t)tuning->group->config.assignment.tokens);
     }
@@ -129,13 +129,13 @@ struct scheduler_config tuned_scheduler(const struct tuning *tuning) {
         .step_costs = {fixed_row_cost(tuning->shape), picked_pools},
         .budget_us = (int64_t)(1000 * engine->token_budget_ms),
         .drafts = engine->drafts,
-        .predicts = true,
+        .has_mtp = true,
     };
     config.split_rows_from = settle_split(tuning, INDEX_SPLIT_ROWS, engine->split_rows_from);
     config.split_pools_from = settle_split(tuning, INDEX_SPLIT_POOLS, engine->split_pools_from);
     for (int32_t rank = 0; rank < group->count; rank++)
-        config.predicts &= group->members[rank].offer.predicts;
-    for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
+        config.has_mtp &= group->members[rank].offer.has_mtp;
+    for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++)
         config.forms[rows] = engine->expert_form == EXPERTS_RACED
                                  ? form_for(&tuning->prices, rows)
                                  : (enum expert_form)engine->expert_form;

@@ -16,7 +16,7 @@ struct tuning {
     struct race_prices prices;
     struct step_plan plan;
     struct segment segment;
-    int32_t tokens[WINDOW_ROWS], page;
+    int32_t tokens[MAX_DECODE_ROWS], page;
 };
 
 /* The pointers are borrowed. Leaves `racing` set if steps must be timed first. */

@@ -21,7 +21,7 @@ class row_attention {
          * and the two factors that bring earlier results to the new levels. */
         uint4 scores[2][QUARTERS][OCTETS][WARP];
         float2 inverse_totals[OCTETS][4];
-        signal filled[STAGES], emptied[STAGES], scored[2], shared_out[2];
+        mbarrier filled[STAGES], emptied[STAGES], scored[2], shared_out[2];
     };
 
     __device__ static void run(const attention_args &args) {
@@ -72,7 +72,7 @@ class row_attention {
 #pragma unroll
             for (int i = 0; i < QUARTER / 8; i++)
                 queries[o][i] = head_pairs(o) ? head_pairs(o)[4 * i] : 0;
-        ring_cursor<STAGES> now, two_back = {STAGES - 2, 1};
+        pipeline_cursor<STAGES> now, two_back = {STAGES - 2, 1};
         for (int tile = 0; tile < tiles; tile++, now.advance(), two_back.advance()) {
             float sums[OCTETS][4] = {};
             shared.filled[now.slot].await(now.parity);
@@ -164,7 +164,7 @@ class row_attention {
     /* Once a tile is scored, the stage of the tile two back is free. */
     __device__ void share() {
         pool_list list = list_pools();
-        ring_cursor<STAGES> ahead;
+        pipeline_cursor<STAGES> ahead;
         for (; ahead.slot < STAGES - 2; ahead.advance())
             fetch(list, ahead.slot, ahead.slot);
         float levels[2] = {-INFINITY, -INFINITY}, totals[2] = {};
@@ -192,7 +192,7 @@ class row_attention {
 
     __device__ void mix() {
         quarter_sums results = {};
-        ring_cursor<STAGES> now;
+        pipeline_cursor<STAGES> now;
         for (int tile = 0; tile < tiles; tile++, now.advance()) {
             shared.shared_out[tile % 2].await(tile / 2 % 2);
             uint2 shares[OCTETS];

@@ -41,7 +41,7 @@ __device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weigh
 }
 
 /* Sixteen lanes hold the key. */
-__device__ octet layer_norm(octet key, const latent_weights &weights, int c) {
+__device__ octet layer_norm(octet key, const kv_append_weights &weights, int c) {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < 8; i++)
@@ -56,7 +56,7 @@ __device__ octet layer_norm(octet key, const latent_weights &weights, int c) {
     return key;
 }
 
-__device__ void write_pool(const latent_args &args, const span &s, int pool) {
+__device__ void write_pool(const kv_append_args &args, const span &s, int pool) {
     int c = 8 * lane_index() % INDEX_DIM;
     octet keys[POOL_TOKENS], gates[POOL_TOKENS], pooled;
 #pragma unroll
@@ -80,22 +80,22 @@ __device__ void write_pool(const latent_args &args, const span &s, int pool) {
         pooled[i] = sum * fast_inverse(total);
     }
     if (lane_index() < INDEX_DIM / 8)
-        store16(static_cast<bf16 *>(args.pool_cache) +
+        store16(static_cast<bf16 *>(args.index_key_cache) +
                     size_t(paged_pool(&args.batch, s.slot, pool)) * INDEX_DIM + c,
                 pack(pooled));
 }
 
-__device__ void keep_rows(const latent_args &args, const span &s) {
+__device__ void keep_rows(const kv_append_args &args, const span &s) {
     static_assert(POOL_INPUT_WIDTH == 8 * WARP);
 #pragma unroll 1
     for (int position = max(s.position, s.state_to); position < span_end(&s); position++)
-        static_cast<uint4 *>(pool_ring_row(&args, s.slot, position, sizeof(bf16)))[lane_index()] =
+        static_cast<uint4 *>(pool_tail_row(&args, s.slot, position, sizeof(bf16)))[lane_index()] =
             static_cast<const uint4 *>(
                 pool_input_at(&args, &s, position, sizeof(bf16)))[lane_index()];
 }
 
 __global__
-__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ latent_args args) {
+__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append_args args) {
     size_t row = blockIdx.x;
     row_place place = args.batch.places[row]; /* the batch is the host's work */
     if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
@@ -124,6 +124,6 @@ __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ latent_ar
 
 } // namespace
 
-void latent_cuda(device *gpu, const latent_args *args) {
+void kv_append_cuda(device *gpu, const kv_append_args *args) {
     launch(gpu, append_rows, args->batch.rows, JOBS * WARP, *args);
 }

@@ -14,46 +14,46 @@
 
 enum { POOL_INPUT_WIDTH = 2 * INDEX_DIM }; /* a token's key, then its gate */
 
-struct latent_weights {
+struct kv_append_weights {
     float *query_norm;          /* [q_rank] */
     float *latent_norm;         /* [LATENT_DIM] */
     float *key_norm, *key_bias; /* [INDEX_DIM] */
     float *position_bias;       /* [POOL_TOKENS][INDEX_DIM] */
 };
 
-struct latent_args {
+struct kv_append_args {
     struct batch batch;
     void *low_queries;       /* [rows][q_rank], normalised in place */
     const void *latents;     /* [rows][LATENT_DIM] */
     const void *pool_inputs; /* [rows][POOL_INPUT_WIDTH] */
     int32_t q_rank;
-    struct latent_weights weights;
+    struct kv_append_weights weights;
     float norm_eps;
-    void *latent_cache; /* [pages][PAGE_TOKENS][LATENT_DIM] */
-    void *pool_cache;   /* [pages][PAGE_POOLS][INDEX_DIM] */
-    void *slots;        /* slot s has latent_slot_bytes() at s * slot_stride_bytes */
+    void *latent_cache;    /* [pages][PAGE_TOKENS][LATENT_DIM] */
+    void *index_key_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
+    void *slots;           /* slot s has pool_tail_bytes() at s * slot_stride_bytes */
     size_t slot_stride_bytes;
 };
 
-PORTABLE size_t latent_slot_bytes(int32_t element_bytes) {
-    return (size_t)RING_ROWS * POOL_INPUT_WIDTH * element_bytes;
+PORTABLE size_t pool_tail_bytes(int32_t element_bytes) {
+    return (size_t)TAIL_ROWS * POOL_INPUT_WIDTH * element_bytes;
 }
 
-PORTABLE void *pool_ring_row(const struct latent_args *args, int32_t slot, int32_t position,
+PORTABLE void *pool_tail_row(const struct kv_append_args *args, int32_t slot, int32_t position,
                              size_t element_bytes) {
     return (char *)args->slots + slot * args->slot_stride_bytes +
-           position % RING_ROWS * element_bytes * POOL_INPUT_WIDTH;
+           position % TAIL_ROWS * element_bytes * POOL_INPUT_WIDTH;
 }
 
 /* From the step if `position` is in the span, else from the ring. */
-PORTABLE const void *pool_input_at(const struct latent_args *args, const struct span *span,
+PORTABLE const void *pool_input_at(const struct kv_append_args *args, const struct span *span,
                                    int32_t position, size_t element_bytes) {
     if (position < span->position)
-        return pool_ring_row(args, span->slot, position, element_bytes);
+        return pool_tail_row(args, span->slot, position, element_bytes);
     size_t row = span->first_row + position - span->position;
     return (const char *)args->pool_inputs + row * POOL_INPUT_WIDTH * element_bytes;
 }
 
-DECLARE_OPERATION(latent);
+DECLARE_OPERATION(kv_append);
 
 #endif

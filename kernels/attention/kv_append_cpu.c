@@ -1,7 +1,7 @@
 #include "kernels/attention/kv_append.h"
 #include "kernels/device/cpu_math.h"
 
-static void layer_norm(float *out, const float *x, const struct latent_weights *weights) {
+static void layer_norm(float *out, const float *x, const struct kv_append_weights *weights) {
     float sum = 0;
     for (int c = 0; c < INDEX_DIM; c++)
         sum += x[c];
@@ -11,7 +11,7 @@ static void layer_norm(float *out, const float *x, const struct latent_weights *
     add_scaled(out, 1, weights->key_bias, INDEX_DIM);
 }
 
-static void write_pool(const struct latent_args *args, const struct span *span, int32_t pool) {
+static void write_pool(const struct kv_append_args *args, const struct span *span, int32_t pool) {
     float keys[POOL_TOKENS][INDEX_DIM], shares[INDEX_DIM][POOL_TOKENS];
     for (int t = 0; t < POOL_TOKENS; t++) {
         const float *input = pool_input_at(args, span, pool * POOL_TOKENS + t, sizeof(float));
@@ -19,8 +19,8 @@ static void write_pool(const struct latent_args *args, const struct span *span, 
         for (int c = 0; c < INDEX_DIM; c++)
             shares[c][t] = input[INDEX_DIM + c] + args->weights.position_bias[t * INDEX_DIM + c];
     }
-    float *out =
-        (float *)args->pool_cache + (size_t)paged_pool(&args->batch, span->slot, pool) * INDEX_DIM;
+    float *out = (float *)args->index_key_cache +
+                 (size_t)paged_pool(&args->batch, span->slot, pool) * INDEX_DIM;
     for (int c = 0; c < INDEX_DIM; c++) {
         softmax(shares[c], POOL_TOKENS);
         out[c] = 0;
@@ -29,7 +29,7 @@ static void write_pool(const struct latent_args *args, const struct span *span, 
     }
 }
 
-static void append_span(const struct latent_args *args, const struct span *span) {
+static void append_span(const struct kv_append_args *args, const struct span *span) {
     for (int32_t position = span->position; position < span_end(span); position++) {
         size_t row = span->first_row + position - span->position;
         float *query = (float *)args->low_queries + row * args->q_rank;
@@ -43,11 +43,11 @@ static void append_span(const struct latent_args *args, const struct span *span)
     }
     for (int32_t position = max_i32(span->position, span->state_to); position < span_end(span);
          position++)
-        memcpy(pool_ring_row(args, span->slot, position, sizeof(float)),
+        memcpy(pool_tail_row(args, span->slot, position, sizeof(float)),
                pool_input_at(args, span, position, sizeof(float)), sizeof(float[POOL_INPUT_WIDTH]));
 }
 
-void latent_cpu(struct device *device, const struct latent_args *args) {
+void kv_append_cpu(struct device *device, const struct kv_append_args *args) {
     (void)device;
     for (int32_t s = 0; s < args->batch.span_count; s++)
         append_span(args, &args->batch.spans[s]);

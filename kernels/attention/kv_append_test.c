@@ -5,7 +5,7 @@ static const float NORM_EPS = 0.2F;
 
 /* One sequence in host memory, in order: the operation's inputs, then its results. */
 struct sequence {
-    struct latent_weights weights;
+    struct kv_append_weights weights;
     float *queries, *latents, *pool_inputs;
     float *normed_queries, *cached_latents, *pools;
 };
@@ -39,10 +39,11 @@ static float *read_pages(struct rig *rig, void *cache, size_t page_values) {
     return values;
 }
 
-static struct latent_args empty_caches(struct rig *rig, const struct latent_weights *weights) {
+static struct kv_append_args empty_caches(struct rig *rig,
+                                          const struct kv_append_weights *weights) {
     size_t pages = (size_t)TEST_SLOTS * TABLE_PAGES,
-           slot_bytes = latent_slot_bytes(rig->device.element_bytes);
-    return (struct latent_args){
+           slot_bytes = pool_tail_bytes(rig->device.element_bytes);
+    return (struct kv_append_args){
         .q_rank = Q_RANK,
         .norm_eps = NORM_EPS,
         .weights = {put_bytes(rig, weights->query_norm, sizeof(float[Q_RANK])),
@@ -51,7 +52,7 @@ static struct latent_args empty_caches(struct rig *rig, const struct latent_weig
                     put_bytes(rig, weights->key_bias, sizeof(float[INDEX_DIM])),
                     put_bytes(rig, weights->position_bias, sizeof(float[POOL_TOKENS][INDEX_DIM]))},
         .latent_cache = poisoned_elements(rig, pages * PAGE_TOKENS * LATENT_DIM),
-        .pool_cache = poisoned_elements(rig, pages * PAGE_POOLS * INDEX_DIM),
+        .index_key_cache = poisoned_elements(rig, pages * PAGE_POOLS * INDEX_DIM),
         .slots = poisoned(rig, TEST_SLOTS * slot_bytes),
         .slot_stride_bytes = slot_bytes};
 }
@@ -60,7 +61,7 @@ static struct latent_args empty_caches(struct rig *rig, const struct latent_weig
  */
 static struct sequence appended(struct rig *rig, int32_t most, bool rejecting) {
     struct sequence s = random_sequence(rig);
-    struct latent_args args = empty_caches(rig, &s.weights);
+    struct kv_append_args args = empty_caches(rig, &s.weights);
     void *queries = put_elements(rig, s.queries, (size_t)TOKENS * Q_RANK);
     void *latents = put_elements(rig, s.latents, (size_t)TOKENS * LATENT_DIM);
     void *pool_inputs = put_elements(rig, s.pool_inputs, (size_t)TOKENS * POOL_INPUT_WIDTH);
@@ -81,13 +82,13 @@ static struct sequence appended(struct rig *rig, int32_t most, bool rejecting) {
             args.pool_inputs =
                 real ? element_at(&rig->device, pool_inputs, (size_t)position * POOL_INPUT_WIDTH)
                      : wrong;
-            rig->device.ops->latent(&rig->device, &args);
+            rig->device.ops->kv_append(&rig->device, &args);
         }
     }
     assert_ok(device_finish(&rig->device));
     s.normed_queries = get_elements(rig, queries, (size_t)TOKENS * Q_RANK);
     s.cached_latents = read_pages(rig, args.latent_cache, (size_t)PAGE_TOKENS * LATENT_DIM);
-    s.pools = read_pages(rig, args.pool_cache, (size_t)PAGE_POOLS * INDEX_DIM);
+    s.pools = read_pages(rig, args.index_key_cache, (size_t)PAGE_POOLS * INDEX_DIM);
     return s;
 }
 
@@ -102,7 +103,7 @@ static void exact_norm(float *out, const float *x, const float *weight, size_t l
         out[c] = (float)(weight[c] * (x[c] - mean) / sqrt(squares / (double)length + eps));
 }
 
-KERNEL_TEST(latent_follows_float64, ON_BOTH) {
+KERNEL_TEST(kv_append_follows_float64, ON_BOTH) {
     struct sequence s = appended(rig, TOKENS, false);
     double tolerance = rig->device.kind == DEVICE_CPU ? 1e-5 : BF16_TOLERANCE;
     for (size_t pool = 0; pool < POOLS; pool++) {
@@ -129,7 +130,7 @@ KERNEL_TEST(latent_follows_float64, ON_BOTH) {
     assert_true(isnan(s.pools[(size_t)POOLS * INDEX_DIM]));
 }
 
-KERNEL_TEST(latent_matches_the_reference, ON_CUDA) {
+KERNEL_TEST(kv_append_matches_the_reference, ON_CUDA) {
     struct sequence actual = appended(rig, 50, false),
                     expected = appended(rig->reference, 50, false);
     assert_rows_near(actual.normed_queries, expected.normed_queries, TOKENS, Q_RANK,
@@ -139,7 +140,7 @@ KERNEL_TEST(latent_matches_the_reference, ON_CUDA) {
     assert_rows_near(actual.pools, expected.pools, POOLS, INDEX_DIM, BF16_TOLERANCE);
 }
 
-KERNEL_TEST(latent_gives_the_same_bits_in_any_steps_and_after_rejected_rows, ON_BOTH) {
+KERNEL_TEST(kv_append_gives_the_same_bits_in_any_steps_and_after_rejected_rows, ON_BOTH) {
     static const int32_t STEPS[][2] = {{1, false}, {7, false}, {131, false}, {5, true}, {32, true}};
     struct sequence whole = appended(rig, TOKENS, false);
     for (size_t i = 0; i < COUNT_OF(STEPS); i++) {

@@ -98,7 +98,7 @@ class strip_mixer {
         uint4 latents[MAX_TILES][4][8];
         float2 run_levels[RUNS][4];
         float handed_on[6][WARP];
-        signal turns[RUNS];
+        mbarrier turns[RUNS];
     };
 
     __device__ explicit strip_mixer(const attention_args &args) : seen{args} {

@@ -79,14 +79,14 @@ __device__ void keep_rows(const delta_task &task, int warp, int warps) {
                          delta_row_at(&task.args, &s, &task.kept, position, sizeof(bf16))) +
                      delta_column(&task.args, delta_input(input), task.head);
         bf16 *to = static_cast<bf16 *>(task.kept.inputs) +
-                   (position % RING_ROWS * DELTA_INPUTS + input) * KDA_DIM;
+                   (position % TAIL_ROWS * DELTA_INPUTS + input) * KDA_DIM;
         if (RULE == RULE_KDA || input != DELTA_FORGET)
             *reinterpret_cast<uint2 *>(to + channel) =
                 *reinterpret_cast<const uint2 *>(from + channel);
         else if (channel == 0)
             *to = *from;
         if (input == 0 && channel == 0)
-            task.kept.betas[position % RING_ROWS] =
+            task.kept.betas[position % TAIL_ROWS] =
                 *delta_beta_at(&task.args, &s, &task.kept, task.head, position);
     }
 }
@@ -97,10 +97,10 @@ __device__ void prefetch_slot(const delta_task &task) {
     constexpr uint32_t LANE_FLOATS = KDA_DIM * KDA_DIM / WARP;
     uint32_t position = task.s.position - 1 - lane_index();
     if (int(position) >= task.s.state_from - (CONV_TAPS - 1))
-        prefetch_to_l2(static_cast<char *>(task.kept.inputs) + position % RING_ROWS * ROW_BYTES,
+        prefetch_to_l2(static_cast<char *>(task.kept.inputs) + position % TAIL_ROWS * ROW_BYTES,
                        ROW_BYTES);
     if (lane_index() == 0)
-        prefetch_to_l2(task.kept.betas, RING_ROWS * sizeof(float));
+        prefetch_to_l2(task.kept.betas, TAIL_ROWS * sizeof(float));
     prefetch_to_l2(task.kept.state + lane_index() * LANE_FLOATS, LANE_FLOATS * sizeof(float));
 }
 
@@ -108,7 +108,7 @@ template <delta_rule RULE>
 __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant__ delta_args args) {
     constexpr int WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
     auto &shared = shared_as<team_storage>();
-    __shared__ signal prepared, scanned;
+    __shared__ mbarrier prepared, scanned;
     if (threadIdx.x == 0) {
         prepared.init(TEAM_THREADS);
         scanned.init(SCAN_WARPS * WARP);
@@ -147,11 +147,11 @@ struct cluster_storage {
         prepared_chunk ring[SLOTS];
         team_storage teams[BLOCK_TEAMS];
     };
-    signal filled[SLOTS], scanned[SLOTS], sent[BLOCK_TEAMS], room[BLOCK_TEAMS];
+    mbarrier filled[SLOTS], scanned[SLOTS], sent[BLOCK_TEAMS], room[BLOCK_TEAMS];
 };
 
 /* Teams take the chunks in turn. */
-__device__ void tell_team(signal (&signals)[BLOCK_TEAMS], int chunk) {
+__device__ void tell_team(mbarrier (&signals)[BLOCK_TEAMS], int chunk) {
     signals[chunk % TEAMS / (BLOCKS - 1)].arrive_in_block(1 + chunk % (BLOCKS - 1));
 }
 
@@ -176,7 +176,7 @@ __device__ void prepare_chunks(const delta_task &task, cluster_storage &shared) 
 }
 
 __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
-    ring_cursor<SLOTS> cursor;
+    pipeline_cursor<SLOTS> cursor;
     auto acquire = [&]() -> prepared_chunk & {
         shared.filled[cursor.slot].await(cursor.parity);
         return shared.ring[cursor.slot];

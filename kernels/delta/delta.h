@@ -86,13 +86,13 @@ PORTABLE int32_t delta_width(const struct delta_args *args) {
 /* What a slot keeps for one head. Its heads follow one another. */
 struct delta_head {
     float *state; /* [value][key] */
-    float *betas; /* [RING_ROWS] */
-    void *inputs; /* [RING_ROWS][DELTA_INPUTS][KDA_DIM] */
+    float *betas; /* [TAIL_ROWS] */
+    void *inputs; /* [TAIL_ROWS][DELTA_INPUTS][KDA_DIM] */
 };
 
 PORTABLE size_t delta_slot_bytes(int32_t heads, size_t element_bytes) {
-    return heads * ((KDA_DIM * KDA_DIM + RING_ROWS) * sizeof(float) +
-                    element_bytes * RING_ROWS * DELTA_INPUTS * KDA_DIM);
+    return heads * ((KDA_DIM * KDA_DIM + TAIL_ROWS) * sizeof(float) +
+                    element_bytes * TAIL_ROWS * DELTA_INPUTS * KDA_DIM);
 }
 
 PORTABLE struct delta_head delta_head_of(const struct delta_args *args, int32_t slot, int32_t head,
@@ -100,7 +100,7 @@ PORTABLE struct delta_head delta_head_of(const struct delta_args *args, int32_t 
     float *state = (float *)((char *)args->slots + slot * args->slot_stride_bytes +
                              delta_slot_bytes(head, element_bytes));
     float *betas = state + (size_t)KDA_DIM * KDA_DIM;
-    struct delta_head parts = {state, betas, betas + RING_ROWS};
+    struct delta_head parts = {state, betas, betas + TAIL_ROWS};
     return parts;
 }
 
@@ -110,7 +110,7 @@ PORTABLE const void *delta_row_at(const struct delta_args *args, const struct sp
                                   size_t element_bytes) {
     if (position < span->position)
         return (const char *)kept->inputs +
-               (uint32_t)position % RING_ROWS * element_bytes * DELTA_INPUTS * KDA_DIM;
+               (uint32_t)position % TAIL_ROWS * element_bytes * DELTA_INPUTS * KDA_DIM;
     return (const char *)args->inputs +
            (span->first_row + position - span->position) * (delta_width(args) * element_bytes);
 }
@@ -118,7 +118,7 @@ PORTABLE const void *delta_row_at(const struct delta_args *args, const struct sp
 PORTABLE const float *delta_beta_at(const struct delta_args *args, const struct span *span,
                                     const struct delta_head *kept, int32_t head, int32_t position) {
     if (position < span->position)
-        return &kept->betas[position % RING_ROWS];
+        return &kept->betas[position % TAIL_ROWS];
     return &args->betas[(size_t)(span->first_row + position - span->position) * args->beta_stride +
                         head];
 }

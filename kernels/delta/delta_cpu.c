@@ -98,9 +98,9 @@ static void keep_rows(const struct delta_args *args, const struct span *span, in
     for (int32_t position = max_i32(span->position, delta_first_kept(span));
          position < span_end(span); position++) {
         for (enum delta_input input = DELTA_Q; input < DELTA_INPUTS; input++)
-            memcpy(ring[position % RING_ROWS][input], input_at(args, span, position, input, head),
+            memcpy(ring[position % TAIL_ROWS][input], input_at(args, span, position, input, head),
                    (args->rule == RULE_KDA || input != DELTA_FORGET ? KDA_DIM : 1) * sizeof(float));
-        kept.betas[position % RING_ROWS] = *delta_beta_at(args, span, &kept, head, position);
+        kept.betas[position % TAIL_ROWS] = *delta_beta_at(args, span, &kept, head, position);
     }
 }
 

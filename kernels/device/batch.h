@@ -5,15 +5,15 @@
 #include "kernels/device/numeric.h"
 #include "proto/model/limits.h"
 
-/* A slot remembers its latest rows in rings, at position mod RING_ROWS. A ring holds an open delta
+/* A slot remembers its latest rows in rings, at position mod TAIL_ROWS. A ring holds an open delta
  * chunk, the convolution's reach before it, and a window of 32 rows that may yet be rejected. */
-enum { RING_ROWS = 64 };
+enum { TAIL_ROWS = 64 };
 
 /* Consecutive rows of one sequence.
  *
  * The slot's recurrent state stands at `state_from` before the step and at `state_to` after it.
  * Both are multiples of DELTA_CHUNK, and 0 means the zero state. The next span of the slot may
- * begin anywhere from `state_to` to this span's end, which must be less than RING_ROWS - CONV_TAPS
+ * begin anywhere from `state_to` to this span's end, which must be less than TAIL_ROWS - CONV_TAPS
  * apart: rows past `state_to` are undone by running others in their place. */
 struct span {
     int32_t slot, position, first_row, rows;

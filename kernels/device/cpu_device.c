@@ -39,11 +39,11 @@ static void cpu_close(struct device *device) {
 }
 
 /* An aside runs at once, as all else does. */
-static void cpu_begin_aside(struct device *device) {
+static void cpu_begin_side_stream(struct device *device) {
     (void)device;
 }
 
-static void cpu_pass_aside(struct device *device, int32_t number) {
+static void cpu_pass_side_stream(struct device *device, int32_t number) {
     (void)device;
     (void)number;
 }
@@ -59,18 +59,18 @@ static const struct device_ops CPU_OPS = {
     .download = cpu_copy,
     .poll = cpu_poll,
     .close = cpu_close,
-    .begin_aside = cpu_begin_aside,
-    .end_aside = cpu_pass_aside,
-    .await_aside = cpu_pass_aside,
+    .begin_side_stream = cpu_begin_side_stream,
+    .end_side_stream = cpu_pass_side_stream,
+    .await_side_stream = cpu_pass_side_stream,
     .matrix_bytes = matrix_bytes_cpu,
 
     .assemble = assemble_cpu,
     .attention = attention_cpu,
     .combine = combine_cpu,
     .delta = delta_cpu,
-    .hyper = hyper_cpu,
-    .latent = latent_cpu,
-    .linear = linear_cpu,
+    .mhc = mhc_cpu,
+    .kv_append = kv_append_cpu,
+    .gemm = gemm_cpu,
     .lookup = lookup_cpu,
     .matrix_store = matrix_store_cpu,
     .merge = merge_cpu,

@@ -27,7 +27,7 @@
 /* Bad data that an operation met and worked around. The next poll() reports it, once. */
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
-enum { MAX_ASIDES = 4 };
+enum { SIDE_STREAM_EVENTS = 4 };
 
 struct device_ops {
     /* Zeroed device memory. */
@@ -49,10 +49,10 @@ struct device_ops {
 
     /* What is issued between the first two follows all earlier work and earlier asides, but runs
      * beside later work, until that is made to wait for it by its number, which is below
-     * MAX_ASIDES. */
-    void (*begin_aside)(struct device *);
-    void (*end_aside)(struct device *, int32_t number);
-    void (*await_aside)(struct device *, int32_t number);
+     * SIDE_STREAM_EVENTS. */
+    void (*begin_side_stream)(struct device *);
+    void (*end_side_stream)(struct device *, int32_t number);
+    void (*await_side_stream)(struct device *, int32_t number);
 
     /* CUDA alone. Operations between the first two are recorded as a graph instead of being run. */
     void (*begin_graph)(struct device *);
@@ -66,9 +66,9 @@ struct device_ops {
     void (*attention)(struct device *, const struct attention_args *);
     void (*combine)(struct device *, const struct combine_args *);
     void (*delta)(struct device *, const struct delta_args *);
-    void (*hyper)(struct device *, const struct hyper_args *);
-    void (*latent)(struct device *, const struct latent_args *);
-    void (*linear)(struct device *, const struct linear_args *);
+    void (*mhc)(struct device *, const struct mhc_args *);
+    void (*kv_append)(struct device *, const struct kv_append_args *);
+    void (*gemm)(struct device *, const struct gemm_args *);
     void (*lookup)(struct device *, const struct lookup_args *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
     void (*merge)(struct device *, const struct merge_args *);
@@ -90,9 +90,9 @@ struct device {
     enum device_fault *fault;   /* host memory that operations can write */
     /* CUDA alone: */
     int32_t ordinal, multiprocessors, l2_bytes;
-    int32_t shared_bytes;           /* of a multiprocessor */
-    void *stream, *other_stream;    /* they trade places during an aside */
-    void *fork, *joins[MAX_ASIDES]; /* events */
+    int32_t shared_bytes;                   /* of a multiprocessor */
+    void *stream, *other_stream;            /* they trade places during an aside */
+    void *fork, *joins[SIDE_STREAM_EVENTS]; /* events */
     void *prefetch_stream;
     float bytes_a_cycle; /* that memory can deliver, for each of a multiprocessor's */
     int32_t open_asides;

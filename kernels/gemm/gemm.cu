@@ -4,7 +4,7 @@
 
 namespace {
 
-linear_part describe(const product &p) {
+gemm_operands describe(const gemm_problem &p) {
     const matrix &m = *p.matrix;
     INVARIANT(p.float_output ? !m.gated : m.outputs % 8 == 0);
     return {.weights = static_cast<const uint8_t *>(m.data),
@@ -24,17 +24,17 @@ linear_part describe(const product &p) {
 }
 
 template <class Packing>
-void launch_format(device *gpu, const linear_args &args) {
-    linear_job job = {.first_row = args.first_row,
-                      .rows = args.rows,
-                      .picks_per_input = max_i32(args.picks_per_input, 1),
-                      .beside = args.beside,
-                      .brief = args.brief,
-                      .swiglu_limit = args.swiglu_limit,
-                      .row_map = args.row_map,
-                      .tiles = args.tiles};
-    for (int p = 0; p < MAX_PRODUCTS && args.products[p].matrix; p++) {
-        const product &one = args.products[p];
+void launch_format(device *gpu, const gemm_args &args) {
+    gemm_job job = {.first_row = args.first_row,
+                    .rows = args.rows,
+                    .picks_per_input = max_i32(args.picks_per_input, 1),
+                    .beside = args.beside,
+                    .brief = args.brief,
+                    .swiglu_limit = args.swiglu_limit,
+                    .row_map = args.row_map,
+                    .tiles = args.tiles};
+    for (int p = 0; p < MAX_GEMM_PROBLEMS && args.problems[p].matrix; p++) {
+        const gemm_problem &one = args.problems[p];
         INVARIANT(!(args.tiles && one.float_output));
         if (block_bytes(one.matrix->format) == Packing::BYTES && one.matrix->outputs > 0)
             job.parts[job.part_count++] = describe(one);
@@ -43,7 +43,7 @@ void launch_format(device *gpu, const linear_args &args) {
         return;
     if (job.tiles) {
         job.row_tiles =
-            expert_tile_count(args.picks, args.products[0].matrix->count, args.tile_rows);
+            expert_tile_count(args.picks, args.problems[0].matrix->count, args.tile_rows);
         job.tile_rows = args.tile_rows;
     }
     launch_tiles<Packing>(gpu, job);
@@ -51,10 +51,10 @@ void launch_format(device *gpu, const linear_args &args) {
 
 } // namespace
 
-void linear_cuda(device *gpu, const linear_args *args) {
+void gemm_cuda(device *gpu, const gemm_args *args) {
     launch_format<packed_bf16>(gpu, *args);
     launch_format<packed_fp8>(gpu, *args);
     launch_format<packed_mxfp8>(gpu, *args);
     launch_format<packed_nvfp4>(gpu, *args);
-    exl3_linear_cuda(gpu, args);
+    exl3_gemm_cuda(gpu, args);
 }

@@ -5,10 +5,10 @@
 #include "kernels/gemm/matrix.h"
 #include "kernels/moe/sort.h"
 
-enum { MAX_PRODUCTS = 6 };
+enum { MAX_GEMM_PROBLEMS = 6 };
 
 /* A gated matrix gives silu(min(gate, limit)) * clamp(up, -limit, limit). */
-struct product {
+struct gemm_problem {
     const struct matrix *matrix; /* the struct is the host's; NULL ends the list */
     const void *input;
     int32_t input_stride;
@@ -28,8 +28,8 @@ struct product {
  * `picks_per_input` if that is set. With `tiles`, which `sort` made of `picks` picks, the rows are
  * those from `first_row` on in its order, and each takes the matrix of its tile's expert.
  * Without `row_map` the tiles are read early, so another `linear` must have followed the sort. */
-struct linear_args {
-    struct product products[MAX_PRODUCTS];
+struct gemm_args {
+    struct gemm_problem problems[MAX_GEMM_PROBLEMS];
     int32_t rows;
     float swiglu_limit;
     const int32_t *row_map;
@@ -43,6 +43,6 @@ struct linear_args {
     bool brief;
 };
 
-DECLARE_OPERATION(linear);
+DECLARE_OPERATION(gemm);
 
 #endif

@@ -58,7 +58,7 @@ struct row_set {
     float *outputs[ROWS_AT_ONCE];
 };
 
-static void multiply(const struct product *product, const struct row_set *rows,
+static void multiply(const struct gemm_problem *product, const struct row_set *rows,
                      enum matrix_half half, struct slice outputs, float (*sums)[OUTPUTS_AT_ONCE]) {
     const struct matrix *matrix = product->matrix;
     size_t first_input = product->group_outputs
@@ -96,7 +96,7 @@ static float swiglu(float gate, float up, float limit) {
     return silu(clamp(gate, -INFINITY, limit)) * clamp(up, -limit, limit);
 }
 
-static void apply(const struct product *product, const struct row_set *rows, float limit) {
+static void apply(const struct gemm_problem *product, const struct row_set *rows, float limit) {
     const struct matrix *matrix = product->matrix;
     for (int32_t first = 0; first < matrix->outputs; first += OUTPUTS_AT_ONCE) {
         struct slice outputs = {first, min_i32(OUTPUTS_AT_ONCE, matrix->outputs - first)};
@@ -111,7 +111,7 @@ static void apply(const struct product *product, const struct row_set *rows, flo
     }
 }
 
-static void apply_to_tile(const struct linear_args *args, const struct product *product,
+static void apply_to_tile(const struct gemm_args *args, const struct gemm_problem *product,
                           struct expert_tile tile) {
     struct row_set rows = {.index = tile.expert, .count = tile.count};
     for (int32_t r = 0; r < tile.count; r++) {
@@ -125,16 +125,16 @@ static void apply_to_tile(const struct linear_args *args, const struct product *
         apply(product, &rows, args->swiglu_limit);
 }
 
-static struct expert_tile clipped(const struct linear_args *args, struct expert_tile tile) {
+static struct expert_tile clipped(const struct gemm_args *args, struct expert_tile tile) {
     int32_t first = max_i32(tile.first - args->first_row, 0);
     return (struct expert_tile){
         tile.expert, first, min_i32(tile.first + tile.count - args->first_row, args->rows) - first};
 }
 
-void linear_cpu(struct device *device, const struct linear_args *args) {
+void gemm_cpu(struct device *device, const struct gemm_args *args) {
     (void)device;
-    for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
-        const struct product *product = &args->products[p];
+    for (int32_t p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
+        const struct gemm_problem *product = &args->problems[p];
         if (args->tiles) {
             for (int32_t t = 0;
                  t < expert_tile_count(args->picks, product->matrix->count, args->tile_rows); t++)

@@ -29,7 +29,7 @@ static float *multiply(struct rig *rig, struct problem problem, struct slice row
         problem.float_output ? poisoned(rig, count * sizeof(float)) : poisoned_elements(rig, count);
     void *elements = put_elements(rig, input + (size_t)rows.first * problem.inputs,
                                   (size_t)rows.count * problem.inputs);
-    PERFORM(rig, linear,
+    PERFORM(rig, gemm,
             {{&matrix, elements, problem.inputs, output, outputs.count, problem.float_output, 0}},
             .rows = rows.count, .swiglu_limit = LIMIT);
     return problem.float_output ? get_bytes(rig, output, count * sizeof(float))
@@ -50,7 +50,7 @@ static double exact_product(const struct matrix_rows *source, int32_t output, co
     return sum;
 }
 
-KERNEL_TEST(linear_clamps_the_gate_above_and_up_on_both_sides, ON_CPU) {
+KERNEL_TEST(gemm_clamps_the_gate_above_and_up_on_both_sides, ON_CPU) {
     enum { OUTPUTS = 200, INPUTS = 256 };
     float *actual =
         multiply_all(rig, (struct problem){FORMAT_NVFP4, 1, OUTPUTS, INPUTS, true, false});
@@ -76,7 +76,7 @@ static double tolerance(struct problem problem) {
     return problem.format == FORMAT_EXL3 ? 0x1p-11 : 1e-5;
 }
 
-KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
+KERNEL_TEST(gemm_matches_the_reference, ON_CUDA) {
     static const struct problem PROBLEMS[] = {
         {0, 1, 40, 128, false, false},      {0, 8, 37, 1152, false, true},
         {0, 5, 72, 640, true, false},       {0, 9, 200, 384, false, false},
@@ -95,7 +95,7 @@ KERNEL_TEST(linear_matches_the_reference, ON_CUDA) {
 }
 
 /* The slices reach every tiling. Float32 outputs show differences that rounding would hide. */
-KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
+KERNEL_TEST(gemm_gives_any_slice_the_same_bits, ON_BOTH) {
     static const struct slice ROWS[] = {{7, 1}, {3, 8}, {100, 16}, {64, 31}, {1, 130}};
     for (size_t i = 0; i < 2 * (size_t)PACKED_FORMATS; i++) {
         enum matrix_format format = FORMATS[i / 2];
@@ -119,7 +119,7 @@ KERNEL_TEST(linear_gives_any_slice_the_same_bits, ON_BOTH) {
 }
 
 /* The first product is long, and the third reads what the second wrote beside it. */
-KERNEL_TEST(linear_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
+KERNEL_TEST(gemm_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
     enum { DEEP = 8192, WIDTH = 512, ROWS = 3 };
     struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH / 2, DEEP),
                        shallow = random_rows(rig, FORMAT_BF16, WIDTH / 2, WIDTH);
@@ -130,22 +130,22 @@ KERNEL_TEST(linear_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
     for (int beside = 0; beside < 2; beside++) {
         void *halves = poisoned_elements(rig, (size_t)ROWS * WIDTH),
              *output = poisoned_elements(rig, ROWS * WIDTH / 2);
-        const struct product products[] = {
+        const struct gemm_problem products[] = {
             {&slow, input, DEEP, halves, WIDTH, false, 0},
             {&quick, input, DEEP, element_at(&rig->device, halves, WIDTH / 2), WIDTH, false, 0},
             {&quick, halves, WIDTH, output, WIDTH / 2, false, 0}};
         assert_ok(device_finish(&rig->device));
         for (int i = 0; i < 3; i++)
-            rig->device.ops->linear(
+            rig->device.ops->gemm(
                 &rig->device,
-                &(struct linear_args){{products[i]}, .rows = ROWS, .beside = beside && i == 1});
+                &(struct gemm_args){{products[i]}, .rows = ROWS, .beside = beside && i == 1});
         results[beside] = get_elements(rig, output, ROWS * WIDTH / 2);
     }
     assert_same_floats(results[1], results[0], ROWS * WIDTH / 2);
 }
 
 /* The first wave of tiles lies before the call's rows, and a slow product writes its input. */
-KERNEL_TEST(linear_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
+KERNEL_TEST(gemm_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
     enum { DEEP = 16384, WIDTH = 128, TILES = 16, SKIPPED = 8, ROWS = TILES - SKIPPED };
     struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH, DEEP), sources[TILES];
     struct expert_tile tiles[TILES];
@@ -163,26 +163,26 @@ KERNEL_TEST(linear_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
         void *middle = poisoned_elements(rig, (size_t)ROWS * WIDTH),
              *output = poisoned_elements(rig, (size_t)ROWS * WIDTH);
         assert_ok(device_finish(&rig->device));
-        rig->device.ops->linear(
-            &rig->device, &(struct linear_args){{{&slow, input, DEEP, middle, WIDTH, false, 0}},
-                                                .rows = ROWS,
-                                                .brief = brief});
+        rig->device.ops->gemm(&rig->device,
+                              &(struct gemm_args){{{&slow, input, DEEP, middle, WIDTH, false, 0}},
+                                                  .rows = ROWS,
+                                                  .brief = brief});
         if (!brief)
             assert_ok(device_finish(&rig->device));
-        rig->device.ops->linear(&rig->device, &(struct linear_args){{{&experts, middle, WIDTH,
-                                                                      output, WIDTH, false, 0}},
-                                                                    .rows = ROWS,
-                                                                    .tiles = sorted,
-                                                                    .picks = TILES,
-                                                                    .tile_rows = WIDE_TILE_ROWS,
-                                                                    .first_row = SKIPPED});
+        rig->device.ops->gemm(
+            &rig->device, &(struct gemm_args){{{&experts, middle, WIDTH, output, WIDTH, false, 0}},
+                                              .rows = ROWS,
+                                              .tiles = sorted,
+                                              .picks = TILES,
+                                              .tile_rows = WIDE_TILE_ROWS,
+                                              .first_row = SKIPPED});
         results[brief] = get_elements(rig, output, (size_t)ROWS * WIDTH);
     }
     assert_same_floats(results[1], results[0], (size_t)ROWS * WIDTH);
 }
 
 /* A few rows take a relay, with long legs or short, and many take tiles. */
-KERNEL_TEST(linear_relays_with_the_bits_of_tiles, ON_CUDA) {
+KERNEL_TEST(gemm_relays_with_the_bits_of_tiles, ON_CUDA) {
     static const struct slice ROWS[] = {{7, 1}, {20, 11}}, OUTPUTS[] = {{16, 40}, {0, 264}};
     for (size_t i = 0; FORMATS[i / 2] != FORMAT_EXL3; i++) {
         struct problem problem = {FORMATS[i / 2], 40, 264, 4608, i % 2, !(i % 2)};
@@ -208,35 +208,35 @@ static float *multiply_together(struct rig *rig, int32_t rows, const int32_t *ro
     static const struct {
         enum matrix_format format;
         int32_t outputs, group_outputs;
-    } PARTS[MAX_PRODUCTS] = {{FORMAT_BF16, 40, 0},
-                             {FORMAT_FP8, 24, 0},
-                             {FORMAT_MXFP8, 8, 0},
-                             {FORMAT_EXL3, 128, 0},
-                             {FORMAT_NVFP4, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS},
-                             {FORMAT_EXL3, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS}};
+    } PARTS[MAX_GEMM_PROBLEMS] = {{FORMAT_BF16, 40, 0},
+                                  {FORMAT_FP8, 24, 0},
+                                  {FORMAT_MXFP8, 8, 0},
+                                  {FORMAT_EXL3, 128, 0},
+                                  {FORMAT_NVFP4, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS},
+                                  {FORMAT_EXL3, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS}};
     reseed(rig, rows);
-    struct matrix matrices[MAX_PRODUCTS];
-    struct linear_args args = {
+    struct matrix matrices[MAX_GEMM_PROBLEMS];
+    struct gemm_args args = {
         .rows = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
     void *input = random_elements(rig, (size_t)200 * STRIDE, 1),
          *output = poisoned_elements(rig, (size_t)rows * TOGETHER);
-    for (int32_t p = 0, column = 0; p < MAX_PRODUCTS; column += PARTS[p++].outputs) {
+    for (int32_t p = 0, column = 0; p < MAX_GEMM_PROBLEMS; column += PARTS[p++].outputs) {
         struct matrix_rows source = random_rows(rig, PARTS[p].format, PARTS[p].outputs, INPUTS);
         matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, source.rows});
-        args.products[p] = (struct product){&matrices[p],
-                                            input,
-                                            STRIDE,
-                                            element_at(&rig->device, output, column),
-                                            TOGETHER,
-                                            false,
-                                            PARTS[p].group_outputs};
+        args.problems[p] = (struct gemm_problem){&matrices[p],
+                                                 input,
+                                                 STRIDE,
+                                                 element_at(&rig->device, output, column),
+                                                 TOGETHER,
+                                                 false,
+                                                 PARTS[p].group_outputs};
     }
-    rig->device.ops->linear(&rig->device, &args);
+    rig->device.ops->gemm(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
     return get_elements(rig, output, (size_t)rows * TOGETHER);
 }
 
-KERNEL_TEST(linear_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
+KERNEL_TEST(gemm_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
     static const int32_t MAP[] = {199, 0, 17, 17, 64}, ROWS[] = {0, 2, 20, 200};
     for (size_t i = 0; i < COUNT_OF(ROWS); i++)
         assert_rows_near(multiply_together(rig, ROWS[i], NULL),
@@ -271,7 +271,7 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
     void *output = poisoned_elements(rig, picks * width);
     for (int32_t number = 0, parts = 1 + problem.rows % 3; number < parts; number++) {
         struct slice part = slice_of(picks, 1, parts, number);
-        PERFORM(rig, linear,
+        PERFORM(rig, gemm,
                 {{&experts, input, problem.inputs,
                   element_at(&rig->device, output, part.first * width), problem.outputs, false, 0}},
                 .rows = part.count, .swiglu_limit = LIMIT, .row_map = order + part.first,
@@ -283,7 +283,7 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
     for (int32_t expert = EXPERTS - busy; expert < EXPERTS; expert++) {
         struct matrix alone =
             put_matrix(rig, &sources[problem.gated ? 2 * expert : expert], 1, problem.gated, all);
-        PERFORM(rig, linear, {{&alone, input, problem.inputs, output, problem.outputs, false, 0}},
+        PERFORM(rig, gemm, {{&alone, input, problem.inputs, output, problem.outputs, false, 0}},
                 .rows = problem.rows, .swiglu_limit = LIMIT);
         float *dense = get_elements(rig, output, problem.rows * width);
         for (int32_t pick = 0; pick < picks; pick++)
@@ -293,7 +293,7 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
     }
 }
 
-KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
+KERNEL_TEST(gemm_gives_experts_the_bits_of_dense_products, ON_BOTH) {
     static const int32_t ROWS[] = {0, 1, 15, 40, 62, 84, 113, 300};
     size_t stride = rig->device.kind == DEVICE_CUDA && !rig->thorough ? 3 : 1;
     for (size_t i = 0; i < PACKED_FORMATS * COUNT_OF(ROWS) * DISGUISES; i += stride) {
@@ -308,7 +308,7 @@ KERNEL_TEST(linear_gives_experts_the_bits_of_dense_products, ON_BOTH) {
     }
 }
 
-KERNEL_TEST(linear_keeps_mxfp8_weights_exact, ON_BOTH) {
+KERNEL_TEST(gemm_keeps_mxfp8_weights_exact, ON_BOTH) {
     enum { OUTPUTS = 64, INPUTS = 128, GROUPS = INPUTS / MXFP8_INPUTS, COUNT = INPUTS * OUTPUTS };
     struct matrix_rows source = random_rows(rig, FORMAT_MXFP8, OUTPUTS, INPUTS);
     const uint8_t *codes = source.values;
@@ -323,7 +323,7 @@ KERNEL_TEST(linear_keeps_mxfp8_weights_exact, ON_BOTH) {
         identity[k * INPUTS + k] = 1;
     void *input = put_elements(rig, identity, (size_t)INPUTS * INPUTS);
     void *output = poisoned(rig, COUNT * sizeof(float));
-    PERFORM(rig, linear, {{&matrix, input, INPUTS, output, OUTPUTS, true, 0}}, .rows = INPUTS);
+    PERFORM(rig, gemm, {{&matrix, input, INPUTS, output, OUTPUTS, true, 0}}, .rows = INPUTS);
     const float *weights = get_bytes(rig, output, COUNT * sizeof(float));
     for (int32_t i = 0; i < COUNT; i++)
         assert_true(weights[i % INPUTS * OUTPUTS + i / INPUTS] ==
@@ -338,15 +338,15 @@ static void reach_far(struct rig *rig, enum matrix_format format) {
     void *last = element_at(&rig->device, rows, (size_t)(ROWS - 1) * STRIDE),
          *near = poisoned_elements(rig, SIZE);
     overwrite_elements(rig, last, host_normals(rig, SIZE, 1), SIZE);
-    PERFORM(rig, linear,
+    PERFORM(rig, gemm,
             {{&matrix, rows, STRIDE, element_at(&rig->device, rows, SIZE), STRIDE, false, 0}},
             .rows = ROWS);
-    PERFORM(rig, linear, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .rows = 1);
+    PERFORM(rig, gemm, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .rows = 1);
     assert_same_floats(get_elements(rig, element_at(&rig->device, last, SIZE), SIZE),
                        get_elements(rig, near, SIZE), SIZE);
 }
 
-KERNEL_TEST(linear_reaches_past_two_billion_elements, ON_CUDA) {
+KERNEL_TEST(gemm_reaches_past_two_billion_elements, ON_CUDA) {
     if (!rig->thorough)
         skip();
     reach_far(rig, FORMAT_BF16);

@@ -12,23 +12,23 @@
 template <class Packing, class Tiling>
 __global__
 __launch_bounds__(Tiling::THREADS,
-                  Tiling::RESIDENT) void linear_tiles(const __grid_constant__ linear_job job) {
-    auto &ring = shared_as<tile_ring<Packing, Tiling>>();
+                  Tiling::RESIDENT) void gemm_tiles(const __grid_constant__ gemm_job job) {
+    auto &ring = shared_as<tile_pipeline<Packing, Tiling>>();
     if (threadIdx.x < ring.STAGES) {
-        ring.filled[threadIdx.x].init(tile_loader<Packing, Tiling>::ARRIVALS);
-        ring.emptied[threadIdx.x].init(Tiling::MULTIPLIERS * WARP);
+        ring.filled[threadIdx.x].init(tile_producer<Packing, Tiling>::ARRIVALS);
+        ring.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
         fence_before_bulk();
     }
     __syncthreads();
-    constexpr bool CROWDED = Tiling::MULTIPLIERS == 8;
-    if (uniform_warp_index() >= Tiling::MULTIPLIERS) {
+    constexpr bool CROWDED = Tiling::CONSUMER_WARPS == 8;
+    if (uniform_warp_index() >= Tiling::CONSUMER_WARPS) {
         if constexpr (CROWDED)
             shrink_registers<40>();
-        tile_loader<Packing, Tiling>(job).run();
+        tile_producer<Packing, Tiling>(job).run();
     } else {
         if constexpr (CROWDED)
             grow_registers<232>();
-        tile_multiplier<Packing, Tiling>(job).run();
+        tile_consumer<Packing, Tiling>(job).run();
     }
 }
 
@@ -47,7 +47,7 @@ static_assert(expert_tiling<packed_bf16>::ROWS == WIDE_TILE_ROWS);
 template <class Packing>
 class tile_launcher {
   public:
-    tile_launcher(device *gpu, const linear_job &job) : gpu(gpu), job(job) {
+    tile_launcher(device *gpu, const gemm_job &job) : gpu(gpu), job(job) {
     }
 
     void launch_dense() {
@@ -69,7 +69,7 @@ class tile_launcher {
 
   private:
     device *gpu;
-    linear_job job;
+    gemm_job job;
     struct {
         float cycles = INFINITY;
         int tile_rows;
@@ -80,8 +80,8 @@ class tile_launcher {
     int lay_out(int strips, int tile_rows) {
         int panels = 0;
         for (int p = 0; p < job.part_count; p++) {
-            linear_part &part = job.parts[p];
-            const linear_part &last = job.parts[max_i32(p - 1, 0)];
+            gemm_operands &part = job.parts[p];
+            const gemm_operands &last = job.parts[max_i32(p - 1, 0)];
             bool apart = part.input != last.input || part.input_stride != last.input_stride ||
                          part.inputs != last.inputs || part.group_panels || last.group_panels;
             part.first_panel = apart ? round_up(panels, ceil_div(strips, PANEL_STRIPS)) : panels;
@@ -114,8 +114,9 @@ class tile_launcher {
         };
         if constexpr (STRIPS == 1)
             if (long_legs)
-                return launch_legs(linear_relay<Packing, LONG_LEG>, LONG_INPUTS, RELAY_WARPS);
-        return launch_legs(linear_relay<Packing, SHORT_LEG>, SHORT_LEG * PAIR_INPUTS,
+                return launch_legs(gemm_serial_split_k<Packing, LONG_LEG>, LONG_INPUTS,
+                                   RELAY_WARPS);
+        return launch_legs(gemm_serial_split_k<Packing, SHORT_LEG>, SHORT_LEG * PAIR_INPUTS,
                            deep / STRIPS > 3 ? 6 : RELAY_WARPS);
     }
 
@@ -128,7 +129,7 @@ class tile_launcher {
         constexpr float STRIP_BYTES =
             float(Packing::BYTES) * PAIR_INPUTS / Packing::INPUTS / PANEL_STRIPS;
         int resident =
-            min_i32(Tiling::RESIDENT, gpu->shared_bytes / sizeof(tile_ring<Packing, Tiling>));
+            min_i32(Tiling::RESIDENT, gpu->shared_bytes / sizeof(tile_pipeline<Packing, Tiling>));
         for (int octets = 1; octets <= Tiling::OCTETS; octets++) {
             if (!(Tiling::HEIGHTS >> octets & 1))
                 continue;
@@ -136,7 +137,7 @@ class tile_launcher {
                 tiles = ceil_div(lay_out(Tiling::STRIPS, tile_rows), gpu->multiprocessors);
             float warp = Tiling::WARP_STRIPS * (12 * octets + DECODE) + 2 * octets;
             float busy = std::max(
-                warp * Tiling::MULTIPLIERS / 4,
+                warp * Tiling::CONSUMER_WARPS / 4,
                 (Tiling::STRIPS * STRIP_BYTES + 2.0F * PAIR_INPUTS * min_i32(tile_rows, job.rows)) /
                     36);
             float alone = std::max(warp, 48.0F) + 100.0F * PAIR_INPUTS / Tiling::DEPTH;
@@ -165,14 +166,14 @@ class tile_launcher {
         job.reads_once = job.tiles || job.row_tiles == 1;
         bool stays = Tiling::RESIDENT == 1 && gpu->open_asides == 0;
         job.evens_last_wave = stays && job.tiles && tiles >= gpu->multiprocessors;
-        launch(gpu, linear_tiles<Packing, Tiling>,
+        launch(gpu, gemm_tiles<Packing, Tiling>,
                stays ? min_i32(tiles, gpu->multiprocessors) : tiles, Tiling::THREADS, job,
-               sizeof(tile_ring<Packing, Tiling>));
+               sizeof(tile_pipeline<Packing, Tiling>));
     }
 };
 
 template <class Packing>
-void launch_tiles(device *gpu, const linear_job &job) {
+void launch_tiles(device *gpu, const gemm_job &job) {
     if (job.tiles)
         tile_launcher<Packing>(gpu, job).launch_experts(job.tile_rows);
     else

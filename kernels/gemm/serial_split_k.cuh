@@ -22,10 +22,10 @@ class relay : tile_sums<1, 1> {
   public:
     struct storage {
         float4 batons[STRIPS][WARP];
-        signal turns[RELAY_WARPS];
+        mbarrier turns[RELAY_WARPS];
     };
 
-    __device__ explicit relay(const linear_job &job, storage &shared)
+    __device__ explicit relay(const gemm_job &job, storage &shared)
         : tile_sums(job), shared(shared) {
     }
 
@@ -114,8 +114,8 @@ class relay : tile_sums<1, 1> {
 };
 
 template <class Packing, int PAIRS>
-__global__ __launch_bounds__(RELAY_WARPS *WARP, PAIRS == LONG_LEG ? 1 : 3) void linear_relay(
-    const __grid_constant__ linear_job job) {
+__global__ __launch_bounds__(RELAY_WARPS *WARP, PAIRS == LONG_LEG ? 1 : 3) void gemm_serial_split_k(
+    const __grid_constant__ gemm_job job) {
     __shared__ typename relay<Packing, PAIRS>::storage shared;
     relay<Packing, PAIRS>(job, shared).run();
 }

@@ -5,15 +5,15 @@
 #include "kernels/gemm/tile_sums.cuh"
 
 template <class Packing, class Tiling>
-class tile_multiplier : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
+class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
     using base::job, base::sums, base::scales, base::write;
-    using ring_type = tile_ring<Packing, Tiling>;
+    using ring_type = tile_pipeline<Packing, Tiling>;
     static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
     static constexpr int STEPS = ring_type::WHOLE_LAPS ? ring_type::STAGES : 1;
 
   public:
-    __device__ explicit tile_multiplier(const linear_job &job) : base(job) {
+    __device__ explicit tile_consumer(const gemm_job &job) : base(job) {
     }
 
     __device__ void run() {
@@ -33,7 +33,7 @@ class tile_multiplier : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 
   private:
     ring_type &ring = shared_as<ring_type>();
-    ring_cursor<ring_type::STAGES> cursor;
+    pipeline_cursor<ring_type::STAGES> cursor;
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::ACROSS * STRIPS;
 
@@ -64,7 +64,7 @@ class tile_multiplier : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
     template <int HEIGHT>
-    __device__ void multiply(const linear_part &part, int first, int count) {
+    __device__ void multiply(const gemm_operands &part, int first, int count) {
         if constexpr (HEIGHT > 0) {
             constexpr int LOWER = Tiling::template NEXT_LOWER<HEIGHT>;
             if (count <= 8 * LOWER)

@@ -5,9 +5,9 @@
 #include "kernels/gemm/tiling.cuh"
 
 template <class Packing, class Tiling>
-class tile_loader {
-    using ring_type = tile_ring<Packing, Tiling>;
-    static constexpr int THREADS = WARP * Tiling::LOADERS, ROW_PIECES = Tiling::DEPTH / 8;
+class tile_producer {
+    using ring_type = tile_pipeline<Packing, Tiling>;
+    static constexpr int THREADS = WARP * Tiling::PRODUCER_WARPS, ROW_PIECES = Tiling::DEPTH / 8;
     static constexpr int ROWS_AT_ONCE = THREADS / ROW_PIECES;
     static constexpr int COPIES = (Tiling::ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
     static_assert(ROWS_AT_ONCE % 2 == 0);
@@ -15,7 +15,7 @@ class tile_loader {
   public:
     static constexpr int ARRIVALS = THREADS + Tiling::PANELS;
 
-    __device__ explicit tile_loader(const linear_job &job) : job(job) {
+    __device__ explicit tile_producer(const gemm_job &job) : job(job) {
     }
 
     __device__ void run() {
@@ -27,12 +27,12 @@ class tile_loader {
     }
 
   private:
-    const linear_job &job;
+    const gemm_job &job;
     ring_type &ring = shared_as<ring_type>();
-    ring_cursor<ring_type::STAGES> cursor;
-    const int thread = threadIdx.x - WARP * Tiling::MULTIPLIERS;
+    pipeline_cursor<ring_type::STAGES> cursor;
+    const int thread = threadIdx.x - WARP * Tiling::CONSUMER_WARPS;
     /* The panel that this thread fetches, if it is one of the tile's. */
-    const int panel = thread % WARP * Tiling::LOADERS + thread / WARP;
+    const int panel = thread % WARP * Tiling::PRODUCER_WARPS + thread / WARP;
     const uint64_t policy = l2_policy(job.reads_once);
     const uint8_t *weights;
     const bf16 *inputs[COPIES];

@@ -9,11 +9,11 @@ class tile_sums {
     static_assert(STRIPS == 1 || STRIPS == PANEL_STRIPS);
 
   protected:
-    const linear_job &job;
+    const gemm_job &job;
     float sums[STRIPS][OCTETS][4];
     float2 scales;
 
-    __device__ explicit tile_sums(const linear_job &job) : job(job) {
+    __device__ explicit tile_sums(const gemm_job &job) : job(job) {
     }
 
     /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
@@ -26,7 +26,7 @@ class tile_sums {
     /* Calls emit(a row's first output, the lane's 2 * STRIPS values) for each of the lane's rows.
      */
     template <class Output, class Emit>
-    __device__ void each_row(const linear_part &part, const expert_tile &rows, int column,
+    __device__ void each_row(const gemm_operands &part, const expert_tile &rows, int column,
                              Emit emit) {
         if (rows.count <= 0 || column >= part.outputs)
             return;
@@ -46,7 +46,7 @@ class tile_sums {
     }
 
     __device__ void write(const panel_place &place, int first_strip, const expert_tile &rows) {
-        const linear_part &part = place.part;
+        const gemm_operands &part = place.part;
         int column = (8 * place.panel + lane_g()) * PANEL_STRIPS + first_strip;
         if (part.float_output)
             each_row<float>(part, rows, 2 * column, [&](float *to, const auto &v) {

@@ -1,3 +1,3 @@
 #include "kernels/gemm/launch_tiles.cuh"
 
-template void launch_tiles<packed_bf16>(device *, const linear_job &);
+template void launch_tiles<packed_bf16>(device *, const gemm_job &);

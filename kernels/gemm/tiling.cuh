@@ -9,7 +9,7 @@
 #include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/gemm/packed.cuh"
 
-struct linear_part {
+struct gemm_operands {
     const uint8_t *weights;
     const float *scales;
     const bf16 *input;
@@ -21,21 +21,21 @@ struct linear_part {
     bool whole_octets; /* the output can be stored eight values at a time */
 };
 
-struct linear_job {
-    linear_part parts[MAX_PRODUCTS];
+struct gemm_job {
+    gemm_operands parts[MAX_GEMM_PROBLEMS];
     int part_count, first_row, rows, picks_per_input;
     int columns, row_tiles, tile_rows, band_tiles;
     bool reads_once; /* the weights, which then need not stay in L2 */
     bool late_tiles; /* the kernel before may still be writing them */
     bool evens_last_wave;
-    bool beside, brief; /* see linear_args */
+    bool beside, brief; /* see gemm_args */
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
 };
 
 /* A job that runs beside the kernel before it waits for that only at its end. */
-__device__ inline void await_job_inputs(const linear_job &job) {
+__device__ inline void await_job_inputs(const gemm_job &job) {
     if (job.beside)
         let_next_start();
     else if (job.brief)
@@ -45,29 +45,29 @@ __device__ inline void await_job_inputs(const linear_job &job) {
 }
 
 /* One thread block's wait keeps the whole kernel from ending first. */
-__device__ inline void finish_job(const linear_job &job) {
+__device__ inline void finish_job(const gemm_job &job) {
     if (job.beside && blockIdx.x == gridDim.x - 1)
         await_earlier();
 }
 
 /* Lays a job out and launches it. With `tiles`, the caller sets `row_tiles` and `tile_rows`. */
 template <class Packing>
-void launch_tiles(device *gpu, const linear_job &job);
+void launch_tiles(device *gpu, const gemm_job &job);
 
-/* ACROSS x DOWN warps multiply, each WARP_STRIPS strips by up to OCTETS times 8 rows, while LOADERS
- * more fill a ring of stages, each DEPTH inputs deep. Bit n of HEIGHTS says that there is code for
- * n octets. */
+/* ACROSS x DOWN warps multiply, each WARP_STRIPS strips by up to OCTETS times 8 rows, while
+ * PRODUCER_WARPS more fill a ring of stages, each DEPTH inputs deep. Bit n of HEIGHTS says that
+ * there is code for n octets. */
 template <int WARP_STRIPS_, int HEIGHTS_, int ACROSS_, int DOWN_, int LOADERS_, int DEPTH_,
           int RESIDENT_>
 struct tiling {
     static constexpr int WARP_STRIPS = WARP_STRIPS_, HEIGHTS = HEIGHTS_, ACROSS = ACROSS_,
                          DOWN = DOWN_;
-    static constexpr int LOADERS = LOADERS_, DEPTH = DEPTH_, RESIDENT = RESIDENT_;
+    static constexpr int PRODUCER_WARPS = LOADERS_, DEPTH = DEPTH_, RESIDENT = RESIDENT_;
     static constexpr int OCTETS = std::bit_width(unsigned(HEIGHTS)) - 1,
-                         MULTIPLIERS = ACROSS * DOWN;
+                         CONSUMER_WARPS = ACROSS * DOWN;
     static constexpr int STRIPS = WARP_STRIPS * ACROSS, ROWS = 8 * OCTETS * DOWN;
     static constexpr int PANELS = STRIPS / PANEL_STRIPS;
-    static constexpr int THREADS = WARP * (MULTIPLIERS + LOADERS);
+    static constexpr int THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
     template <int HEIGHT>
     static constexpr int NEXT_LOWER = std::bit_width(unsigned(HEIGHTS | 1) % (1 << HEIGHT)) - 1;
 };
@@ -76,7 +76,7 @@ template <int... OCTETS>
 constexpr int HEIGHTS = (... | (1 << OCTETS));
 
 template <class Packing, class Tiling>
-struct tile_ring {
+struct tile_pipeline {
     static constexpr int BLOCKS = Tiling::DEPTH / Packing::INPUTS,
                          PAIRS = Tiling::DEPTH / PAIR_INPUTS;
 
@@ -93,12 +93,12 @@ struct tile_ring {
     static constexpr bool WHOLE_LAPS = STAGES * Tiling::DEPTH == 128;
 
     stage stages[STAGES];
-    signal filled[STAGES], emptied[STAGES];
+    mbarrier filled[STAGES], emptied[STAGES];
 };
 
 /* A panel of a part. It may lie past the part's last, as padding. */
 struct panel_place {
-    const linear_part &part;
+    const gemm_operands &part;
     int panel;
 
     __device__ bool real() const {
@@ -118,13 +118,13 @@ struct panel_place {
 };
 
 /* Past L1, since it may be read before the wait. */
-__device__ inline expert_tile fresh_tile(const linear_job &job, int index) {
+__device__ inline expert_tile fresh_tile(const gemm_job &job, int index) {
     const expert_tile &tile = job.tiles[index];
     return {__ldcg(&tile.expert), __ldcg(&tile.first), __ldcg(&tile.count)};
 }
 
 /* From its number among all the parts'. */
-__device__ inline panel_place panel_at(const linear_job &job, int panel) {
+__device__ inline panel_place panel_at(const gemm_job &job, int panel) {
     int p = 0;
     while (p + 1 < job.part_count && job.parts[p + 1].first_panel <= panel)
         p++;
@@ -138,7 +138,7 @@ struct tile_place {
 
     /* The tiles that run together share a dense matrix's weights and cover a band of rows,
      * whose inputs then stay in L2; or they share an expert's rows. */
-    __device__ tile_place(const linear_job &job, int strips, int index) {
+    __device__ tile_place(const gemm_job &job, int strips, int index) {
         if (job.tiles) {
             expert_tile whole = fresh_tile(job, index / job.columns);
             int first = max(whole.first - job.first_row, 0);
@@ -156,7 +156,7 @@ struct tile_place {
         rows = {0, first, min(job.tile_rows, job.rows - first)};
     }
 
-    __device__ panel_place panel_of(const linear_job &job, int strip) const {
+    __device__ panel_place panel_of(const gemm_job &job, int strip) const {
         return panel_at(job, (first_strip + strip) / PANEL_STRIPS);
     }
 };
@@ -164,7 +164,7 @@ struct tile_place {
 /* Calls visit(tile, whether it is the first) for the calling thread block's tiles. If a last wave
  * of experts would leave half of the blocks idle, two blocks share each tile's rows. */
 template <class Tiling, class Visit>
-__device__ inline void each_tile(const linear_job &job, Visit visit) {
+__device__ inline void each_tile(const gemm_job &job, Visit visit) {
     int tiles = job.columns * job.row_tiles, half = gridDim.x / 2;
     bool first = true;
     for (int wave = 0; wave < tiles; wave += gridDim.x) {

@@ -143,7 +143,7 @@ struct row_run {
     __device__ const uint4 *page_at(int offset) const {
         if (offset >= range.count)
             return nullptr;
-        return static_cast<const uint4 *>(job.pool_cache) +
+        return static_cast<const uint4 *>(job.index_key_cache) +
                size_t(paged_pool(&job.batch, slot, range.first + offset)) * PIECES;
     }
 

@@ -19,8 +19,8 @@ struct scores_args {
     const float *head_weights; /* [rows][INDEX_HEADS] */
     /* [rows]. Within a span, `first` is one multiple of PAGE_POOLS and `count` does not fall. */
     const struct pool_range *ranges;
-    const void *pool_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
-    float *scores;          /* [rows][stride], from the range's first pool; past it, anything */
+    const void *index_key_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
+    float *scores; /* [rows][stride], from the range's first pool; past it, anything */
     /* NULL, or [rows][stride / PEAK_POOLS]: for each run of pools that begins in the range, NaN or
      * no less than any of their scores. NaN if one of those is. */
     float *peaks;

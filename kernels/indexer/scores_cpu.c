@@ -20,7 +20,7 @@ void scores_cpu(struct device *device, const struct scores_args *args) {
             float value = args->scores[at] =
                 score((const float *)args->queries + row * INDEX_HEADS * INDEX_DIM,
                       args->head_weights + row * INDEX_HEADS,
-                      (const float *)args->pool_cache + pool * INDEX_DIM);
+                      (const float *)args->index_key_cache + pool * INDEX_DIM);
             if (args->peaks &&
                 (i % PEAK_POOLS == 0 || isnan(value) || value > args->peaks[at / PEAK_POOLS]))
                 args->peaks[at / PEAK_POOLS] = value;

@@ -39,8 +39,8 @@ static struct scored scored(struct rig *rig, struct slice rows, int32_t first_po
             .queries = put_elements(rig, queries + first * QUERY, count * QUERY),
             .head_weights =
                 put_bytes(rig, weights + first * INDEX_HEADS, count * sizeof(float[INDEX_HEADS])),
-            .ranges = put_bytes(rig, ranges + first, count * sizeof *ranges), .pool_cache = keys,
-            .scores = scores, .peaks = peaks, .stride = STRIDE);
+            .ranges = put_bytes(rig, ranges + first, count * sizeof *ranges),
+            .index_key_cache = keys, .scores = scores, .peaks = peaks, .stride = STRIDE);
     scores = get_bytes(rig, scores, count * STRIDE * sizeof *scores);
     peaks = get_bytes(rig, peaks, count * STRIDE / PEAK_POOLS * sizeof *peaks);
     for (size_t row = 0; row < count; row++)

@@ -11,10 +11,9 @@ namespace {
 
 constexpr int ROWS = 8, BLOCKS = 8, SLABS = 2, SEGMENT = SLABS * packed_bf16::INPUTS;
 constexpr int MAX_SEGMENTS = MAX_HIDDEN / SEGMENT, MAX_WARPS = MAX_SEGMENTS / BLOCKS;
-constexpr int SQUARES = HYPER_LOGITS, SUMS = HYPER_LOGITS + 1,
-              MERGE_LOGITS = HYPER_LOGITS - HC_STREAMS;
+constexpr int SQUARES = MHC_LOGITS, SUMS = MHC_LOGITS + 1, MERGE_LOGITS = MHC_LOGITS - MHC_STREAMS;
 
-struct hyper_job : hyper_args {
+struct mhc_job : mhc_args {
     assemble_args output; /* a whole one is one part, with no digest */
     const uint8_t *fn;    /* NULL after the last block */
     const float *base, *scale;
@@ -22,33 +21,33 @@ struct hyper_job : hyper_args {
 };
 
 struct storage {
-    hyper_merge merges[ROWS];
+    mhc_merge merges[ROWS];
     float of_warp[MAX_WARPS][ROWS][SUMS], of_block[BLOCKS][ROWS][SUMS];
     float drawn_squares[MAX_SEGMENTS][ROWS];
     uint64_t digests[MAX_WARPS];
-    signal summed, drawn;
+    mbarrier summed, drawn;
 };
 
 /* Eight columns of a row: the streams, then the block's output. */
-using column_group = uint4[HC_STREAMS + 1];
+using column_group = uint4[MHC_STREAMS + 1];
 
-__device__ void merge_group(column_group &group, const hyper_merge &merge) {
+__device__ void merge_group(column_group &group, const mhc_merge &merge) {
 #pragma unroll
     for (int word = 0; word < 4; word++) {
         auto pair = [&](int i) -> uint32_t & { return (&group[i].x)[word]; };
-        float low[HC_STREAMS], high[HC_STREAMS];
+        float low[MHC_STREAMS], high[MHC_STREAMS];
 #pragma unroll
-        for (int j = 0; j < HC_STREAMS; j++) {
-            low[j] = merge.post[j] * low_of(pair(HC_STREAMS));
-            high[j] = merge.post[j] * high_of(pair(HC_STREAMS));
+        for (int j = 0; j < MHC_STREAMS; j++) {
+            low[j] = merge.post[j] * low_of(pair(MHC_STREAMS));
+            high[j] = merge.post[j] * high_of(pair(MHC_STREAMS));
 #pragma unroll
-            for (int i = 0; i < HC_STREAMS; i++) {
+            for (int i = 0; i < MHC_STREAMS; i++) {
                 low[j] = fmaf(merge.mix[i][j], low_of(pair(i)), low[j]);
                 high[j] = fmaf(merge.mix[i][j], high_of(pair(i)), high[j]);
             }
         }
 #pragma unroll
-        for (int j = 0; j < HC_STREAMS; j++)
+        for (int j = 0; j < MHC_STREAMS; j++)
             pair(j) = pack_pair(low[j], high[j]);
     }
 }
@@ -63,10 +62,10 @@ __device__ float sinkhorn(float logit, int rounds, float eps) {
                     __shfl_xor_sync(ALL_LANES, entry, 3 * apart);
         entry *= fast_inverse(near + far + eps);
     };
-    normalise(HC_STREAMS);
+    normalise(MHC_STREAMS);
     for (int round = 1; round < rounds; round++) {
         normalise(1);
-        normalise(HC_STREAMS);
+        normalise(MHC_STREAMS);
     }
     return entry;
 }
@@ -76,7 +75,7 @@ __device__ float sinkhorn(float logit, int rounds, float eps) {
 template <bool FEW>
 class connection {
   public:
-    __device__ explicit connection(const hyper_job &job) : job(job) {
+    __device__ explicit connection(const mhc_job &job) : job(job) {
     }
 
     __device__ void run() {
@@ -114,7 +113,7 @@ class connection {
     }
 
   private:
-    const hyper_job &job;
+    const mhc_job &job;
     storage &shared = shared_as<storage>();
     const int warp = uniform_warp_index(), warps = blockDim.x / WARP;
     const int segment = blockIdx.x * warps + warp, segments = job.hidden / SEGMENT;
@@ -123,16 +122,17 @@ class connection {
     const size_t row = blockIdx.y * ROWS + lane_g();
     const bool real = holds_columns && row < size_t(job.rows);
     const int column = segment * SEGMENT + 8 * lane_t();
-    bf16 *const streams = static_cast<bf16 *>(job.streams) + row * HC_STREAMS * job.hidden + column;
+    bf16 *const streams =
+        static_cast<bf16 *>(job.streams) + row * MHC_STREAMS * job.hidden + column;
     const float2 pre_affine = affine(lane_t()),
-                 merge_affine = affine(HC_STREAMS + lane_index() % MERGE_LOGITS);
+                 merge_affine = affine(MHC_STREAMS + lane_index() % MERGE_LOGITS);
     column_group groups[SLABS] = {};
-    step_pair held_fn[SLABS * HC_STREAMS][2];
+    step_pair held_fn[SLABS * MHC_STREAMS][2];
     octet held_norm[SLABS];
 
     /* A logit's scale and base. */
     __device__ float2 affine(int i) const {
-        return job.fn ? float2{job.scale[min(i / HC_STREAMS, 2)], job.base[i]} : float2{};
+        return job.fn ? float2{job.scale[min(i / MHC_STREAMS, 2)], job.base[i]} : float2{};
     }
 
     __device__ void open_signals() {
@@ -143,7 +143,7 @@ class connection {
         __syncthreads();
         if (threadIdx.x == 0) {
             shared.summed.arrive_expecting(
-                job.fn ? BLOCKS * (ROWS * (HC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
+                job.fn ? BLOCKS * (ROWS * (MHC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
             shared.drawn.arrive_expecting(segments * ROWS * sizeof(float));
         }
         __syncwarp();
@@ -155,8 +155,8 @@ class connection {
         int r = pair + lane_index() / 16;
         if (r >= merged_rows)
             return {};
-        const hyper_merge &logits = job.merges[blockIdx.y * ROWS + r];
-        return {__ldcg(&logits.post[lane_index() % HC_STREAMS]),
+        const mhc_merge &logits = job.merges[blockIdx.y * ROWS + r];
+        return {__ldcg(&logits.post[lane_index() % MHC_STREAMS]),
                 __ldcg(&logits.mix[0][0] + lane_index() % 16)};
     }
 
@@ -164,10 +164,10 @@ class connection {
     __device__ void find_merges(float2 logits) {
         for (int pair = 2 * warp, entry = lane_index() % 16; pair < merged_rows;
              logits = merge_logits(pair += 2 * warps)) {
-            hyper_merge &merge = shared.merges[pair + lane_index() / 16];
-            merge.mix[entry / HC_STREAMS][entry % HC_STREAMS] =
+            mhc_merge &merge = shared.merges[pair + lane_index() / 16];
+            merge.mix[entry / MHC_STREAMS][entry % MHC_STREAMS] =
                 sinkhorn(logits.y, job.sinkhorn_rounds, job.hc_eps);
-            if (entry < HC_STREAMS)
+            if (entry < MHC_STREAMS)
                 merge.post[entry] = 2 * sigmoid(logits.x);
         }
     }
@@ -178,7 +178,7 @@ class connection {
 
     __device__ void prefetch_row(size_t ahead) const {
         const assemble_args &output = job.output;
-        size_t bytes = HC_STREAMS * job.hidden * sizeof(bf16);
+        size_t bytes = MHC_STREAMS * job.hidden * sizeof(bf16);
         if (threadIdx.x != blockDim.x - 1 || ahead >= size_t(job.rows))
             return;
         for (int rank = 0; rank < output.ranks; rank++)
@@ -196,21 +196,21 @@ class connection {
     __device__ void load_output() {
 #pragma unroll
         for (int slab = 0; slab < SLABS && real; slab++)
-            groups[slab][HC_STREAMS] =
+            groups[slab][MHC_STREAMS] =
                 load16(gathered_at(job.output, row, slab_column(slab) * sizeof(bf16)));
     }
 
     __device__ void load_streams() {
 #pragma unroll
-        for (int i = 0; i < SLABS * HC_STREAMS && real && !job.first; i++)
+        for (int i = 0; i < SLABS * MHC_STREAMS && real && !job.first; i++)
             groups[i % SLABS][i / SLABS] =
                 load_fresh(streams + i / SLABS * job.hidden + i % SLABS * packed_bf16::INPUTS);
     }
 
     /* `fn` fills three eighths of a panel. Its pairs of rows are regrouped into two strips. */
     __device__ step_pair fn_steps(int at, int strip) const {
-        int pair = min(8 * strip + lane_g(), HYPER_LOGITS / 2 - 1);
-        auto *a = reinterpret_cast<const uint4 *>(fn_block(at % HC_STREAMS, at / HC_STREAMS) +
+        int pair = min(8 * strip + lane_g(), MHC_LOGITS / 2 - 1);
+        auto *a = reinterpret_cast<const uint4 *>(fn_block(at % MHC_STREAMS, at / MHC_STREAMS) +
                                                   pair % PANEL_STRIPS * packed_bf16::STRIP_BYTES) +
                   pair / PANEL_STRIPS * 4 + lane_t();
         return FEW ? step_pair{load16(a), load16(a + WARP)} : step_pair{__ldg(a), __ldg(a + WARP)};
@@ -223,7 +223,7 @@ class connection {
         for (int slab = 0; slab < SLABS; slab++)
             held_norm[slab] = load_octet(job.norm_weight + slab_column(slab));
 #pragma unroll
-        for (int i = 0; i < 2 * SLABS * HC_STREAMS && job.fn; i++)
+        for (int i = 0; i < 2 * SLABS * MHC_STREAMS && job.fn; i++)
             held_fn[i / 2][i % 2] = fn_steps(i / 2, i % 2);
     }
 
@@ -232,7 +232,7 @@ class connection {
 #pragma unroll
         for (int slab = 0; slab < SLABS && real; slab++)
             sum += piece_digest(job.output.key, (row * job.hidden + slab_column(slab)) / 8,
-                                groups[slab][HC_STREAMS]);
+                                groups[slab][MHC_STREAMS]);
         sum = warp_reduce(sum);
         if (lane_index() == 0)
             shared.digests[warp] = sum;
@@ -248,10 +248,10 @@ class connection {
     __device__ void merge() {
         if (job.first) {
 #pragma unroll
-            for (int i = 0; i < SLABS * HC_STREAMS; i++)
-                groups[i % SLABS][i / SLABS] = groups[i % SLABS][HC_STREAMS];
+            for (int i = 0; i < SLABS * MHC_STREAMS; i++)
+                groups[i % SLABS][i / SLABS] = groups[i % SLABS][MHC_STREAMS];
         } else if (real) {
-            hyper_merge merge = shared.merges[lane_g()];
+            mhc_merge merge = shared.merges[lane_g()];
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
                 merge_group(groups[slab], merge);
@@ -262,7 +262,7 @@ class connection {
         if (!real)
             return;
 #pragma unroll
-        for (int i = 0; i < HC_STREAMS; i++)
+        for (int i = 0; i < MHC_STREAMS; i++)
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
                 store16(streams + i * job.hidden + slab * packed_bf16::INPUTS, groups[slab][i]);
@@ -271,8 +271,8 @@ class connection {
     __device__ void multiply() {
         float sums[2][4] = {}, squares = 0;
 #pragma unroll
-        for (int at = 0; at < SLABS * HC_STREAMS; at++) {
-            uint4 b = groups[at / HC_STREAMS][at % HC_STREAMS];
+        for (int at = 0; at < SLABS * MHC_STREAMS; at++) {
+            uint4 b = groups[at / MHC_STREAMS][at % MHC_STREAMS];
             squares = add_squares(squares, unpack(b));
 #pragma unroll
             for (int strip = 0; strip < 2; strip++) {
@@ -283,7 +283,7 @@ class connection {
         }
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            if (int logit = i / 4 * 16 + 2 * lane_g() + i / 2 % 2; logit < HYPER_LOGITS)
+            if (int logit = i / 4 * 16 + 2 * lane_g() + i / 2 % 2; logit < MHC_LOGITS)
                 shared.of_warp[warp][2 * lane_t() + i % 2][logit] = sums[i / 4][i % 4];
         shared.of_warp[warp][lane_g()][SQUARES] = warp_reduce<4>(squares);
     }
@@ -299,7 +299,7 @@ class connection {
 #pragma unroll 8
             for (int other = 0; other < busy_warps; other++)
                 sum += shared.of_warp[other][r][i];
-            if (i >= HC_STREAMS && i != SQUARES)
+            if (i >= MHC_STREAMS && i != SQUARES)
                 shared.summed.send(r, to, sum);
             else
                 for (int block = 0; block < BLOCKS; block++)
@@ -312,14 +312,14 @@ class connection {
         if (int next = blockIdx.y * ROWS + blockIdx.x;
             next < job.rows && warp == warps - 1 && lane_index() < MERGE_LOGITS)
             reinterpret_cast<float *>(&job.merges[next])[lane_index()] =
-                logit(blockIdx.x, HC_STREAMS + lane_index(), merge_affine);
+                logit(blockIdx.x, MHC_STREAMS + lane_index(), merge_affine);
     }
 
     /* Left alone, the compiler would keep the squares' float32 values for the draw, and spill. */
     __device__ void forget_unpacked() {
 #pragma unroll
-        for (int i = 0; i < 4 * SLABS * HC_STREAMS; i++)
-            asm volatile("" : "+r"((&groups[i / 4 / HC_STREAMS][i / 4 % HC_STREAMS].x)[i % 4]));
+        for (int i = 0; i < 4 * SLABS * MHC_STREAMS; i++)
+            asm volatile("" : "+r"((&groups[i / 4 / MHC_STREAMS][i / 4 % MHC_STREAMS].x)[i % 4]));
     }
 
     __device__ float logit(int r, int i, float2 affine) const {
@@ -329,21 +329,21 @@ class connection {
             sum += shared.of_block[block][r][i];
             squares += shared.of_block[block][r][SQUARES];
         }
-        return fmaf(sum * rsqrtf(squares / float(HC_STREAMS * job.hidden) + job.norm_eps), affine.x,
-                    affine.y);
+        return fmaf(sum * rsqrtf(squares / float(MHC_STREAMS * job.hidden) + job.norm_eps),
+                    affine.x, affine.y);
     }
 
     __device__ void draw() {
         forget_unpacked();
         octet drawn[SLABS] = {};
         float pre = job.fn ? sigmoid(logit(lane_g(), lane_t(), pre_affine)) + job.hc_eps
-                           : 1.0F / HC_STREAMS;
+                           : 1.0F / MHC_STREAMS;
         float squares = 0;
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++) {
 
 #pragma unroll
-            for (int i = 0; i < HC_STREAMS; i++)
+            for (int i = 0; i < MHC_STREAMS; i++)
                 add_scaled(drawn[slab], __shfl_sync(ALL_LANES, pre, i, 4), unpack(groups[slab][i]));
             squares = add_squares(squares, drawn[slab]);
         }
@@ -381,26 +381,26 @@ static_assert(ROWS == BLOCKS);
 /* Half as many warps have registers enough to hold the weights. */
 template <bool FEW>
 __global__ __launch_bounds__(MAX_WARPS *WARP / (FEW ? 2 : 1),
-                             1) void connect_rows(const __grid_constant__ hyper_job job) {
+                             1) void connect_rows(const __grid_constant__ mhc_job job) {
     connection<FEW>(job).run();
 }
 
 } // namespace
 
-void hyper_cuda(device *gpu, const hyper_args *args) {
+void mhc_cuda(device *gpu, const mhc_args *args) {
     assemble_args whole = {.parts = {args->block_output},
                            .bounds = {0, uint32_t(args->hidden * sizeof(bf16))},
                            .ranks = 1};
-    hyper_job job = {*args, args->gathered ? *args->gathered : whole};
+    mhc_job job = {*args, args->gathered ? *args->gathered : whole};
     job.rows_ahead = gpu->multiprocessors;
-    if (const hyper_weights *weights = args->weights) {
+    if (const mhc_weights *weights = args->weights) {
         INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
         job.fn = static_cast<const uint8_t *>(weights->fn.data);
         job.base = weights->base;
         job.scale = weights->scale;
     }
     int warps = ceil_div(job.hidden / SEGMENT, BLOCKS);
-    bool few = job.rows <= WINDOW_ROWS && warps <= MAX_WARPS / 2;
+    bool few = job.rows <= MAX_DECODE_ROWS && warps <= MAX_WARPS / 2;
     launch(gpu, few ? connect_rows<true> : connect_rows<false>,
            dim3(BLOCKS, ceil_div(job.rows, ROWS)), warps * WARP, job, sizeof(storage), BLOCKS);
 }

@@ -8,32 +8,32 @@
 #include "proto/model/limits.h"
 
 enum {
-    HYPER_LOGITS = (2 + HC_STREAMS) * HC_STREAMS, /* pre, post, then the mixing matrix by rows */
+    MHC_LOGITS = (2 + MHC_STREAMS) * MHC_STREAMS, /* pre, post, then the mixing matrix by rows */
 };
 
 /* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
  * Between calls it holds their logits, before the sigmoid and the Sinkhorn rounds. */
-struct hyper_merge {
-    float post[HC_STREAMS], mix[HC_STREAMS][HC_STREAMS];
+struct mhc_merge {
+    float post[MHC_STREAMS], mix[MHC_STREAMS][MHC_STREAMS];
 };
 
-struct hyper_weights {
-    struct matrix fn;    /* [HYPER_LOGITS][HC_STREAMS * hidden], not quantised */
-    float *base, *scale; /* [HYPER_LOGITS], [3] */
+struct mhc_weights {
+    struct matrix fn;    /* [MHC_LOGITS][MHC_STREAMS * hidden], not quantised */
+    float *base, *scale; /* [MHC_LOGITS], [3] */
 };
 
-struct hyper_args {
+struct mhc_args {
     const void *block_output; /* [rows][hidden] */
     /* The host's struct, or NULL: the block's output is still in these parts, whose whole is
      * `block_output`. They are added to the digest, but the whole may be left unwritten. */
     const struct assemble_args *gathered;
     bool first;    /* it is the embedding: the streams become four copies of it */
-    void *streams; /* [rows][HC_STREAMS][hidden], in and out */
+    void *streams; /* [rows][MHC_STREAMS][hidden], in and out */
     /* [rows]: the last block's in, the next block's out. They and the streams are read early, so a
      * `linear` must have come between their writing and this. */
-    struct hyper_merge *merges;
+    struct mhc_merge *merges;
     /* The host's struct. NULL after the last block: the streams' mean is drawn. */
-    const struct hyper_weights *weights;
+    const struct mhc_weights *weights;
     const float *norm_weight; /* [hidden] */
     void *block_input;        /* [rows][hidden] */
 
@@ -41,6 +41,6 @@ struct hyper_args {
     float norm_eps, hc_eps;
 };
 
-DECLARE_OPERATION(hyper);
+DECLARE_OPERATION(mhc);
 
 #endif

@@ -5,90 +5,89 @@
 /* Divides each line of the matrix by its sum plus eps. Lines lie `across` apart and their entries
  * `along` apart. */
 static void normalise(float *mix, size_t across, size_t along, float eps) {
-    for (size_t line = 0; line < HC_STREAMS; line++) {
+    for (size_t line = 0; line < MHC_STREAMS; line++) {
         float sum = 0;
-        for (size_t i = 0; i < HC_STREAMS; i++)
+        for (size_t i = 0; i < MHC_STREAMS; i++)
             sum += mix[line * across + i * along];
-        for (size_t i = 0; i < HC_STREAMS; i++)
+        for (size_t i = 0; i < MHC_STREAMS; i++)
             mix[line * across + i * along] /= sum + eps;
     }
 }
 
 static void sinkhorn(float *mix, int32_t rounds, float eps) {
-    for (size_t i = 0; i < HC_STREAMS; i++)
-        softmax(mix + i * HC_STREAMS, HC_STREAMS);
-    for (int i = 0; i < HC_STREAMS * HC_STREAMS; i++)
+    for (size_t i = 0; i < MHC_STREAMS; i++)
+        softmax(mix + i * MHC_STREAMS, MHC_STREAMS);
+    for (int i = 0; i < MHC_STREAMS * MHC_STREAMS; i++)
         mix[i] += eps;
-    normalise(mix, 1, HC_STREAMS, eps);
+    normalise(mix, 1, MHC_STREAMS, eps);
     for (int32_t round = 1; round < rounds; round++) {
-        normalise(mix, HC_STREAMS, 1, eps);
-        normalise(mix, 1, HC_STREAMS, eps);
+        normalise(mix, MHC_STREAMS, 1, eps);
+        normalise(mix, 1, MHC_STREAMS, eps);
     }
 }
 
-static void merge_row(const struct hyper_args *args, size_t row) {
+static void merge_row(const struct mhc_args *args, size_t row) {
     size_t hidden = args->hidden;
     const float *output = (const float *)args->block_output + row * hidden;
-    float *streams = (float *)args->streams + row * HC_STREAMS * hidden;
-    struct hyper_merge merge = args->merges[row];
+    float *streams = (float *)args->streams + row * MHC_STREAMS * hidden;
+    struct mhc_merge merge = args->merges[row];
     sinkhorn((float *)merge.mix, args->sinkhorn_rounds, args->hc_eps);
-    for (int j = 0; j < HC_STREAMS; j++)
+    for (int j = 0; j < MHC_STREAMS; j++)
         merge.post[j] = 2 * sigmoid(merge.post[j]);
     for (size_t c = 0; c < hidden; c++) {
-        float merged[HC_STREAMS];
-        for (int j = 0; j < HC_STREAMS; j++) {
+        float merged[MHC_STREAMS];
+        for (int j = 0; j < MHC_STREAMS; j++) {
             merged[j] = args->first ? output[c] : merge.post[j] * output[c];
-            for (int i = 0; i < HC_STREAMS && !args->first; i++)
+            for (int i = 0; i < MHC_STREAMS && !args->first; i++)
                 merged[j] += merge.mix[i][j] * streams[i * hidden + c];
         }
-        for (int j = 0; j < HC_STREAMS; j++)
+        for (int j = 0; j < MHC_STREAMS; j++)
             streams[j * hidden + c] = merged[j];
     }
 }
 
 /* From the row's products with `fn`. */
-static void coefficients(const struct hyper_args *args, size_t row, const float *streams,
+static void coefficients(const struct mhc_args *args, size_t row, const float *streams,
                          const float *products, float *pre) {
-    float scale = inverse_rms(streams, HC_STREAMS * args->hidden, args->norm_eps);
-    float logits[HYPER_LOGITS];
-    for (int i = 0; i < HYPER_LOGITS; i++)
-        logits[i] = products[i] * scale * args->weights->scale[min_i32(i / HC_STREAMS, 2)] +
+    float scale = inverse_rms(streams, MHC_STREAMS * args->hidden, args->norm_eps);
+    float logits[MHC_LOGITS];
+    for (int i = 0; i < MHC_LOGITS; i++)
+        logits[i] = products[i] * scale * args->weights->scale[min_i32(i / MHC_STREAMS, 2)] +
                     args->weights->base[i];
-    for (int i = 0; i < HC_STREAMS; i++)
+    for (int i = 0; i < MHC_STREAMS; i++)
         pre[i] = sigmoid(logits[i]) + args->hc_eps;
-    memcpy(&args->merges[row], logits + HC_STREAMS, sizeof *args->merges);
+    memcpy(&args->merges[row], logits + MHC_STREAMS, sizeof *args->merges);
 }
 
-static void draw_row(const struct hyper_args *args, size_t row, const float *products) {
+static void draw_row(const struct mhc_args *args, size_t row, const float *products) {
     size_t hidden = args->hidden;
-    const float *streams = (const float *)args->streams + row * HC_STREAMS * hidden;
-    float pre[HC_STREAMS] = {0.25F, 0.25F, 0.25F, 0.25F};
+    const float *streams = (const float *)args->streams + row * MHC_STREAMS * hidden;
+    float pre[MHC_STREAMS] = {0.25F, 0.25F, 0.25F, 0.25F};
     if (args->weights)
         coefficients(args, row, streams, products, pre);
     float *input = (float *)args->block_input + row * hidden;
     memset(input, 0, hidden * sizeof(float));
-    for (int i = 0; i < HC_STREAMS; i++)
+    for (int i = 0; i < MHC_STREAMS; i++)
         add_scaled(input, pre[i], streams + i * hidden, args->hidden);
     rms_norm(input, input, args->norm_weight, args->hidden, args->norm_eps);
 }
 
-void hyper_cpu(struct device *device, const struct hyper_args *args) {
+void mhc_cpu(struct device *device, const struct mhc_args *args) {
     if (args->gathered)
         assemble_cpu(device, args->gathered);
     for (int32_t row = 0; row < args->rows; row++)
         merge_row(args, row);
     enum { AT_ONCE = 64 };
-    int32_t width = HC_STREAMS * args->hidden;
+    int32_t width = MHC_STREAMS * args->hidden;
     for (int32_t first = 0; first < args->rows; first += AT_ONCE) {
-        float products[AT_ONCE][HYPER_LOGITS];
+        float products[AT_ONCE][MHC_LOGITS];
         int32_t rows = min_i32(AT_ONCE, args->rows - first);
         if (args->weights)
-            linear_cpu(device,
-                       &(struct linear_args){
-                           .products = {{&args->weights->fn,
-                                         (float *)args->streams + (size_t)first * width, width,
-                                         products, HYPER_LOGITS, .float_output = true}},
-                           .rows = rows});
+            gemm_cpu(device, &(struct gemm_args){
+                                 .problems = {{&args->weights->fn,
+                                               (float *)args->streams + (size_t)first * width,
+                                               width, products, MHC_LOGITS, .float_output = true}},
+                                 .rows = rows});
         for (int32_t r = 0; r < rows; r++)
             draw_row(args, first + r, products[r]);
     }

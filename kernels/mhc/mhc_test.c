@@ -1,6 +1,6 @@
 #include "kernels/testing/matrices.h"
 
-enum { MERGE_FLOATS = sizeof(struct hyper_merge) / sizeof(float), ALL_ROWS = 150 };
+enum { MERGE_FLOATS = sizeof(struct mhc_merge) / sizeof(float), ALL_ROWS = 150 };
 enum place { FIRST, BETWEEN, LAST };
 
 /* Epsilons this large, and so few rounds, show in the results. */
@@ -16,15 +16,15 @@ struct connection {
 static struct connection random_connection(struct rig *rig, size_t hidden) {
     reseed(rig, hidden);
     struct connection c = {
-        .fn = random_rows(rig, FORMAT_F32, HYPER_LOGITS, HC_STREAMS * (int32_t)hidden)};
+        .fn = random_rows(rig, FORMAT_F32, MHC_LOGITS, MHC_STREAMS * (int32_t)hidden)};
     for (size_t i = 0; i < (size_t)c.fn.rows * c.fn.inputs; i++)
         ((float *)c.fn.values)[i] /= 32;
     c.fn.global_scale = 1;
-    c.base = host_normals(rig, HYPER_LOGITS, 1);
+    c.base = host_normals(rig, MHC_LOGITS, 1);
     c.scale = host_normals(rig, 3, 0.5F);
     c.norm = host_normals(rig, hidden, 1);
     c.output = host_normals(rig, ALL_ROWS * hidden, 1);
-    c.streams = host_normals(rig, ALL_ROWS * hidden * HC_STREAMS, 1);
+    c.streams = host_normals(rig, ALL_ROWS * hidden * MHC_STREAMS, 1);
     c.merges = host_normals(rig, (size_t)ALL_ROWS * MERGE_FLOATS, 2);
     return c;
 }
@@ -49,29 +49,28 @@ static void put_parts(struct rig *rig, const float *output, size_t hidden,
 static struct connection connected_from(struct rig *rig, size_t hidden, struct slice rows,
                                         enum place place, struct assemble_args *parts) {
     struct connection c = random_connection(rig, hidden);
-    struct hyper_weights weights = {
-        put_matrix(rig, &c.fn, 1, false, (struct slice){0, HYPER_LOGITS}),
-        put_bytes(rig, c.base, sizeof(float[HYPER_LOGITS])),
-        put_bytes(rig, c.scale, sizeof(float[3]))};
+    struct mhc_weights weights = {put_matrix(rig, &c.fn, 1, false, (struct slice){0, MHC_LOGITS}),
+                                  put_bytes(rig, c.base, sizeof(float[MHC_LOGITS])),
+                                  put_bytes(rig, c.scale, sizeof(float[3]))};
     size_t first = rows.first * hidden, count = rows.count * hidden,
-           merge_bytes = rows.count * sizeof(struct hyper_merge);
+           merge_bytes = rows.count * sizeof(struct mhc_merge);
     void *streams = place == FIRST
-                        ? poisoned_elements(rig, HC_STREAMS * count)
-                        : put_elements(rig, c.streams + HC_STREAMS * first, HC_STREAMS * count);
+                        ? poisoned_elements(rig, MHC_STREAMS * count)
+                        : put_elements(rig, c.streams + MHC_STREAMS * first, MHC_STREAMS * count);
     void *merges = place == FIRST
                        ? poisoned(rig, merge_bytes)
                        : put_bytes(rig, c.merges + (size_t)rows.first * MERGE_FLOATS, merge_bytes);
     void *input = poisoned_elements(rig, count);
     if (parts)
         put_parts(rig, c.output + first, hidden, parts);
-    PERFORM(rig, hyper,
+    PERFORM(rig, mhc,
             .block_output = parts ? parts->whole : put_elements(rig, c.output + first, count),
             .gathered = parts, .first = place == FIRST, .streams = streams, .merges = merges,
             .weights = place == LAST ? NULL : &weights,
             .norm_weight = put_bytes(rig, c.norm, hidden * sizeof(float)), .block_input = input,
             .rows = rows.count, .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS,
             .norm_eps = NORM_EPS, .hc_eps = HC_EPS);
-    c.streams = get_elements(rig, streams, HC_STREAMS * count);
+    c.streams = get_elements(rig, streams, MHC_STREAMS * count);
     c.merges = get_bytes(rig, merges, merge_bytes);
     c.input = get_elements(rig, input, count);
     return c;
@@ -83,22 +82,22 @@ static struct connection connected(struct rig *rig, size_t hidden, struct slice 
 }
 
 static void exact_sinkhorn(const float *logits, float *mix) {
-    double c[HC_STREAMS][HC_STREAMS];
-    for (int i = 0; i < HC_STREAMS * HC_STREAMS; i++)
-        c[i / HC_STREAMS][i % HC_STREAMS] = exp((double)logits[i]);
+    double c[MHC_STREAMS][MHC_STREAMS];
+    for (int i = 0; i < MHC_STREAMS * MHC_STREAMS; i++)
+        c[i / MHC_STREAMS][i % MHC_STREAMS] = exp((double)logits[i]);
     for (int turn = 0; turn < 2 * ROUNDS; turn++) {
-        for (int line = 0; line < HC_STREAMS; line++) {
+        for (int line = 0; line < MHC_STREAMS; line++) {
             double sum = turn > 0 ? HC_EPS : 0;
-            for (int i = 0; i < HC_STREAMS; i++)
+            for (int i = 0; i < MHC_STREAMS; i++)
                 sum += turn % 2 ? c[i][line] : c[line][i];
-            for (int i = 0; i < HC_STREAMS; i++) {
+            for (int i = 0; i < MHC_STREAMS; i++) {
                 double *entry = turn % 2 ? &c[i][line] : &c[line][i];
                 *entry = *entry / sum + (turn == 0 ? HC_EPS : 0);
             }
         }
     }
-    for (int i = 0; i < HC_STREAMS * HC_STREAMS; i++)
-        mix[i] = (float)c[i / HC_STREAMS][i % HC_STREAMS];
+    for (int i = 0; i < MHC_STREAMS * MHC_STREAMS; i++)
+        mix[i] = (float)c[i / MHC_STREAMS][i % MHC_STREAMS];
 }
 
 static double exact_inverse_rms(const float *x, size_t count) {
@@ -108,82 +107,82 @@ static double exact_inverse_rms(const float *x, size_t count) {
     return 1 / sqrt(squares / (double)count + NORM_EPS);
 }
 
-KERNEL_TEST(hyper_merges_as_float64_does, ON_BOTH) {
+KERNEL_TEST(mhc_merges_as_float64_does, ON_BOTH) {
     enum { HIDDEN = 256, ROWS = 5 };
     struct connection before = random_connection(rig, HIDDEN),
                       after = connected(rig, HIDDEN, (struct slice){0, ROWS}, BETWEEN);
     for (size_t row = 0; row < ROWS; row++) {
         const float *logits = before.merges + row * MERGE_FLOATS;
-        float mix[HC_STREAMS * HC_STREAMS], merged[HC_STREAMS][HIDDEN];
-        exact_sinkhorn(logits + HC_STREAMS, mix);
-        for (size_t j = 0; j < HC_STREAMS; j++)
+        float mix[MHC_STREAMS * MHC_STREAMS], merged[MHC_STREAMS][HIDDEN];
+        exact_sinkhorn(logits + MHC_STREAMS, mix);
+        for (size_t j = 0; j < MHC_STREAMS; j++)
             for (size_t c = 0; c < HIDDEN; c++) {
                 merged[j][c] = 2 / (1 + expf(-logits[j])) * before.output[row * HIDDEN + c];
-                for (size_t i = 0; i < HC_STREAMS; i++)
-                    merged[j][c] += mix[i * HC_STREAMS + j] *
-                                    before.streams[(row * HC_STREAMS + i) * HIDDEN + c];
+                for (size_t i = 0; i < MHC_STREAMS; i++)
+                    merged[j][c] += mix[i * MHC_STREAMS + j] *
+                                    before.streams[(row * MHC_STREAMS + i) * HIDDEN + c];
             }
-        assert_rows_near(after.streams + row * HC_STREAMS * HIDDEN, merged[0], HC_STREAMS, HIDDEN,
+        assert_rows_near(after.streams + row * MHC_STREAMS * HIDDEN, merged[0], MHC_STREAMS, HIDDEN,
                          rig->device.kind == DEVICE_CPU ? 1e-5 : BF16_TOLERANCE / 2);
     }
 }
 
-KERNEL_TEST(hyper_draws_from_its_streams_as_float64_does, ON_BOTH) {
-    enum { HIDDEN = 256, WIDTH = HC_STREAMS * HIDDEN };
+KERNEL_TEST(mhc_draws_from_its_streams_as_float64_does, ON_BOTH) {
+    enum { HIDDEN = 256, WIDTH = MHC_STREAMS * HIDDEN };
     struct connection c = connected(rig, HIDDEN, (struct slice){0, 1}, BETWEEN);
-    double logits[HYPER_LOGITS] = {0};
-    for (int i = 0; i < HYPER_LOGITS; i++) {
+    double logits[MHC_LOGITS] = {0};
+    for (int i = 0; i < MHC_LOGITS; i++) {
         for (int k = 0; k < WIDTH; k++)
             logits[i] += (double)((const float *)c.fn.values)[i * WIDTH + k] * c.streams[k];
         logits[i] =
-            logits[i] * exact_inverse_rms(c.streams, WIDTH) * c.scale[min_i32(i / HC_STREAMS, 2)] +
+            logits[i] * exact_inverse_rms(c.streams, WIDTH) * c.scale[min_i32(i / MHC_STREAMS, 2)] +
             c.base[i];
     }
     float merge[MERGE_FLOATS], input[HIDDEN] = {0};
-    for (int i = 0; i < HC_STREAMS; i++) {
+    for (int i = 0; i < MHC_STREAMS; i++) {
 
         for (int k = 0; k < HIDDEN; k++)
             input[k] += (float)(1 / (1 + exp(-logits[i])) + HC_EPS) * c.streams[i * HIDDEN + k];
     }
     for (int i = 0; i < MERGE_FLOATS; i++)
-        merge[i] = (float)logits[HC_STREAMS + i];
+        merge[i] = (float)logits[MHC_STREAMS + i];
     double scale = exact_inverse_rms(input, HIDDEN);
     for (int k = 0; k < HIDDEN; k++)
         input[k] *= (float)scale * c.norm[k];
-    assert_rows_near(c.merges, merge, MERGE_FLOATS / HC_STREAMS, HC_STREAMS, 1e-5);
+    assert_rows_near(c.merges, merge, MERGE_FLOATS / MHC_STREAMS, MHC_STREAMS, 1e-5);
     assert_rows_near(c.input, input, 1, HIDDEN,
                      rig->device.kind == DEVICE_CPU ? 1e-5 : BF16_TOLERANCE);
 }
 
-KERNEL_TEST(hyper_matches_the_reference, ON_CUDA) {
+KERNEL_TEST(mhc_matches_the_reference, ON_CUDA) {
     static const int32_t SHAPES[][2] = {{128, 0}, {128, 70}, {640, 9}, {4096, 3}, {MAX_HIDDEN, 2}};
     for (size_t i = 0; i < 3 * COUNT_OF(SHAPES); i++) {
         size_t hidden = SHAPES[i / 3][0];
         struct slice rows = {0, SHAPES[i / 3][1]};
         struct connection actual = connected(rig, hidden, rows, i % 3),
                           expected = connected(rig->reference, hidden, rows, i % 3);
-        assert_rows_near(actual.streams, expected.streams, (size_t)rows.count * HC_STREAMS, hidden,
+        assert_rows_near(actual.streams, expected.streams, (size_t)rows.count * MHC_STREAMS, hidden,
                          BF16_TOLERANCE);
         assert_rows_near(actual.merges, expected.merges, rows.count, MERGE_FLOATS, BF16_TOLERANCE);
         assert_rows_near(actual.input, expected.input, rows.count, hidden, BF16_TOLERANCE);
     }
 }
 
-KERNEL_TEST(hyper_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
+KERNEL_TEST(mhc_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
     static const struct slice PARTS[] = {{77, 1}, {3, 9}, {100, 32}};
     size_t hidden = rig->thorough ? 4096 : 384;
     struct connection whole = connected(rig, hidden, (struct slice){0, ALL_ROWS}, BETWEEN);
     for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
         struct connection part = connected(rig, hidden, PARTS[i], BETWEEN);
         size_t first = PARTS[i].first, count = PARTS[i].count;
-        assert_same_floats(part.streams, whole.streams + first * HC_STREAMS * hidden,
-                           count * HC_STREAMS * hidden);
+        assert_same_floats(part.streams, whole.streams + first * MHC_STREAMS * hidden,
+                           count * MHC_STREAMS * hidden);
         assert_same_floats(part.merges, whole.merges + first * MERGE_FLOATS, count * MERGE_FLOATS);
         assert_same_floats(part.input, whole.input + first * hidden, count * hidden);
     }
 }
 
-KERNEL_TEST(hyper_takes_gathered_parts_as_assemble_does, ON_BOTH) {
+KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
     enum { HIDDEN = 384 };
     static const int32_t ROWS[] = {1, 11, 70};
     uint32_t element = rig->device.element_bytes;
@@ -197,7 +196,7 @@ KERNEL_TEST(hyper_takes_gathered_parts_as_assemble_does, ON_BOTH) {
         struct connection whole = connected(rig, HIDDEN, rows, i),
                           gathered = connected_from(rig, HIDDEN, rows, i, &parts);
         assert_same_floats(gathered.streams, whole.streams,
-                           (size_t)rows.count * HC_STREAMS * HIDDEN);
+                           (size_t)rows.count * MHC_STREAMS * HIDDEN);
         assert_same_floats(gathered.input, whole.input, (size_t)rows.count * HIDDEN);
         uint64_t digest = *(uint64_t *)get_bytes(rig, parts.digest, sizeof digest);
         parts.digest = zeroed(rig, sizeof digest);

@@ -4,7 +4,7 @@
 
 /* Per-head sizes are the real model's. A config that differs is refused. */
 enum {
-    HC_STREAMS = 4,
+    MHC_STREAMS = 4,
     KDA_DIM = 128,
     CONV_TAPS = 4,
     LATENT_DIM = 512,
@@ -31,7 +31,7 @@ enum {
     MAX_STEP_ROWS = 16384,      /* rows in one step, over all its sequences */
     MAX_SNAPSHOTS = 1024,       /* states that the prefix cache keeps */
     MAX_POINTS = 2 * MAX_SLOTS, /* states that every rank holds whole, to recover from */
-    WINDOW_ROWS = 32,           /* drafts fill a decode window up to this many */
+    MAX_DECODE_ROWS = 32,       /* drafts fill a decode window up to this many */
     MAX_DRAFTS = 15,            /* of one sequence in one step */
     MAX_ALTERNATIVES = 20,      /* likeliest tokens reported for a row */
     MAX_BIASES = 512,           /* tokens whose logits a request shifts */

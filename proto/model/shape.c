@@ -132,7 +132,7 @@ static struct status read_trunk(const json_t *text, struct model_shape *shape) {
     TRY(read_size(text, "vocab_size", VOCABULARY_GRANULE, MAX_VOCABULARY, &shape->vocabulary));
     TRY(read_size(text, "max_position_embeddings", 1, MAX_CONTEXT, &shape->max_positions));
     TRY(read_positive(text, "rms_norm_eps", &shape->norm_eps));
-    TRY(check_size(text, "hc_mult", HC_STREAMS));
+    TRY(check_size(text, "hc_mult", MHC_STREAMS));
     TRY(read_size(text, "hc_sinkhorn_iters", 1, MAX_SINKHORN_ROUNDS, &shape->sinkhorn_rounds));
     return read_positive(text, "hc_eps", &shape->hc_eps);
 }

@@ -23,7 +23,7 @@ Script = Callable[[Message], Message | bytes | None]
 
 def is_window(segment: Message) -> bool:
     """A scripted worker has no drafts to offer, so it runs only a window's first row."""
-    return bool(segment["copies"] or segment["predictions"])
+    return bool(segment["ngram_drafts"] or segment["mtp_drafts"])
 
 
 def result(plan: Message, token: int = 7, logprob: float = -0.5, digest: int = 1) -> Message:

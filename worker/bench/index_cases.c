@@ -44,7 +44,7 @@ static void time_index(struct bench *bench, int32_t rows, int32_t pools) {
         .queries = case_noise(bench, NOISE_BF16, (size_t)rows * INDEX_HEADS * INDEX_DIM),
         .head_weights = case_noise(bench, NOISE_FLOAT, (size_t)rows * INDEX_HEADS),
         .ranges = work.select.ranges,
-        .pool_cache =
+        .index_key_cache =
             case_noise(bench, NOISE_BF16, (size_t)batch.table_pages * PAGE_POOLS * INDEX_DIM),
         .scores = (float *)work.select.scores,
         .stride = pools};

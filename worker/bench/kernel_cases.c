@@ -11,7 +11,7 @@ enum { CHUNK = 2048, HIDDEN = 4096, HEADS = 32 };
     }
 ISSUER(attention)
 ISSUER(delta)
-ISSUER(linear)
+ISSUER(gemm)
 ISSUER(lookup)
 ISSUER(sort)
 
@@ -101,14 +101,14 @@ static void time_dense(struct bench *bench, int32_t rows) {
                    .values = case_noise(bench, NOISE_BF16, (size_t)OUTPUTS * HIDDEN)}};
     CALL(bench, matrix_store, &store);
     must(device_finish(&bench->gpu));
-    struct linear_args args = {
-        .products = {{.matrix = &matrix,
+    struct gemm_args args = {
+        .problems = {{.matrix = &matrix,
                       .input = case_noise(bench, NOISE_BF16, (size_t)rows * HIDDEN),
                       .input_stride = HIDDEN,
                       .output = case_memory(bench, 2L * rows * OUTPUTS),
                       .output_stride = OUTPUTS}},
         .rows = rows};
-    time_and_report(bench, (struct timed_work){issue_linear, &args, COLD, 0});
+    time_and_report(bench, (struct timed_work){issue_gemm, &args, COLD, 0});
 }
 
 static void dense_prompt(struct bench *bench) {

@@ -11,16 +11,16 @@ enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 }
 static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT};
 static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CONTEXT};
 
-static void issue_step(struct bench *bench, void *engine) {
+static void issue_step(struct bench *bench, void *runner) {
     (void)bench;
-    must(engine_issue(engine));
+    must(runner_issue(runner));
 }
 
 /* Times mean little if the values have overflowed. */
-static void check_finite(struct engine *engine) {
+static void check_finite(struct runner *runner) {
     uint16_t row[MAX_HIDDEN];
-    int32_t hidden = engine->share.shape.hidden;
-    engine->device->ops->download(engine->device, row, engine->scratch.streams,
+    int32_t hidden = runner->sharding.shape.hidden;
+    runner->device->ops->download(runner->device, row, runner->scratch.streams,
                                   hidden * sizeof *row);
     for (int32_t i = 0; i < hidden; i++)
         if (!isfinite(bf16_value(row[i])))
@@ -28,13 +28,13 @@ static void check_finite(struct engine *engine) {
 }
 
 static void time_step(struct bench *bench, struct rank_spec rank, struct step_spec step) {
-    struct engine *engine = bench_rank(bench, rank);
-    prepare_step(engine, step);
-    time_and_report(bench,
-                    (struct timed_work){
-                        issue_step, engine,
-                        step_overlaps(&engine->share, step.streams * step.rows) ? EAGER : COLD, 0});
-    check_finite(engine);
+    struct runner *runner = bench_rank(bench, rank);
+    prepare_step(runner, step);
+    time_and_report(
+        bench, (struct timed_work){
+                   issue_step, runner,
+                   step_overlaps(&runner->sharding, step.streams * step.rows) ? EAGER : COLD, 0});
+    check_finite(runner);
 }
 
 static void layers_prompt(struct bench *bench) {
@@ -79,12 +79,12 @@ static void share_window(struct bench *bench) {
 
 /* A step's work grows evenly with its position, so a step in the middle gives the limit. */
 static struct workload million_workload(struct bench *bench, struct rank_spec rank) {
-    struct engine *engine = bench_rank(bench, rank);
-    prepare_step(engine,
+    struct runner *runner = bench_rank(bench, rank);
+    prepare_step(runner,
                  (struct step_spec){1, (MILLION - LONG_CHUNK) / 2, LONG_CHUNK, .split_rows = true});
     struct meter *counter = meter_create(&bench->gpu, METER_WORK);
     meter_start(counter);
-    must(engine_issue(engine));
+    must(runner_issue(runner));
     meter_stop(counter);
     struct workload step = meter_workload(counter), total = {0};
     meter_destroy(counter);
@@ -102,22 +102,22 @@ static void share_middle(struct bench *bench) {
 
 static void share_million(struct bench *bench) {
     struct workload least = million_workload(bench, LONG_SHARE);
-    struct engine *engine = bench_rank(bench, LONG_SHARE);
+    struct runner *runner = bench_rank(bench, LONG_SHARE);
     must(device_finish(&bench->gpu));
     int64_t start_us = monotonic_us();
     for (int32_t position = 0; position < MILLION; position += LONG_CHUNK) {
-        prepare_step(engine,
+        prepare_step(runner,
                      (struct step_spec){1, position, LONG_CHUNK, position + LONG_CHUNK == MILLION,
                                         .split_rows = true});
-        must(engine_issue(engine));
+        must(runner_issue(runner));
         must(device_finish(&bench->gpu));
     }
     report(bench, (double)(monotonic_us() - start_us), least);
-    check_finite(engine);
+    check_finite(runner);
 }
 
-static void issue_experts(struct bench *bench, void *engine) {
-    struct pass pass = engine_pass(engine);
+static void issue_experts(struct bench *bench, void *runner) {
+    struct pass pass = runner_pass(runner);
     struct sort_args sort = sort_of_picks(&pass);
     CALL(bench, sort, &sort);
     routed_experts(&pass, &pass.weights->layers[3].moe.experts, NULL);
@@ -127,14 +127,14 @@ static void issue_experts(struct bench *bench, void *engine) {
 
 /* Each row picks `picks` distinct experts at random among the first `among`. */
 static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool exl3) {
-    struct engine *engine = bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT});
-    struct mlp_weights *experts = &engine->weights.layers[3].moe.experts;
+    struct runner *runner = bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT});
+    struct mlp_weights *experts = &runner->weights.layers[3].moe.experts;
     if (exl3)
         *experts = synthetic_exl3(bench, experts);
-    prepare_step(engine, (struct step_spec){.streams = 1, .rows = rows});
-    const struct moe_scratch *moe = &engine->scratch.moe;
-    const struct model_shape *shape = &engine->share.shape;
-    fill_normal(&bench->gpu, engine->scratch.block_input, NOISE_BF16, (size_t)rows * shape->hidden,
+    prepare_step(runner, (struct step_spec){.streams = 1, .rows = rows});
+    const struct moe_scratch *moe = &runner->scratch.moe;
+    const struct model_shape *shape = &runner->sharding.shape;
+    fill_normal(&bench->gpu, runner->scratch.block_input, NOISE_BF16, (size_t)rows * shape->hidden,
                 4);
     CALL(bench, route,
          (&(struct route_args){.logits = case_noise(bench, NOISE_FLOAT, (size_t)rows * among),
@@ -146,7 +146,7 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool 
                                .picks = shape->experts_per_token,
                                .scale = 1,
                                .normalise = true}));
-    time_and_report(bench, (struct timed_work){issue_experts, engine, COLD, 0});
+    time_and_report(bench, (struct timed_work){issue_experts, runner, COLD, 0});
 }
 
 static void experts_prompt(struct bench *bench) {

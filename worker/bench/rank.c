@@ -6,7 +6,7 @@
 
 static struct {
     struct rank_spec spec;
-    struct engine *engine, *lender;
+    struct runner *runner, *lender;
     struct absent_ranks absent;
     struct bench *bench;
     int32_t lengths[MAX_SLOTS];
@@ -40,7 +40,7 @@ static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
     return shape;
 }
 
-static struct engine *create(struct rank_spec spec, int32_t layers) {
+static struct runner *create(struct rank_spec spec, int32_t layers) {
     struct model_shape shape = real_shape(layers, spec.layers == REAL_LAYERS ? 3 : 1);
     struct assignment assignment = {.ranks = spec.ranks,
                                     .max_rows = spec.max_rows,
@@ -48,24 +48,24 @@ static struct engine *create(struct rank_spec spec, int32_t layers) {
                                     .context = spec.context,
                                     .tokens = shape.vocabulary,
                                     .overlap_rows = max_i32(kept.bench->settings.overlap_from, 0)};
-    struct engine *engine = NULL;
-    must(engine_create(&engine, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
-    return engine;
+    struct runner *runner = NULL;
+    must(runner_create(&runner, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
+    return runner;
 }
 
 void drop_rank(void) {
-    engine_destroy(kept.engine);
-    engine_destroy(kept.lender);
+    runner_destroy(kept.runner);
+    runner_destroy(kept.lender);
     memset(&kept, 0, sizeof kept);
 }
 
 static void load_lender(struct rank_spec spec) {
     spec.max_rows = spec.streams = spec.context = 1;
     kept.lender = create(spec, spec.distinct_layers);
-    must(engine_load(kept.lender, 1, &kept.absent.transport, (struct load_watcher){0}));
+    must(runner_load(kept.lender, 1, &kept.absent.transport, (struct load_watcher){0}));
 }
 
-struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
+struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
     if (bench->settings.distinct_layers > 0)
         spec.distinct_layers = min_i32(spec.distinct_layers, bench->settings.distinct_layers);
     if (spec.ranks != kept.spec.ranks || spec.layers != kept.spec.layers ||
@@ -76,23 +76,23 @@ struct engine *bench_rank(struct bench *bench, struct rank_spec spec) {
         load_lender(spec);
     }
     kept.spec = spec;
-    engine_destroy(kept.engine);
+    runner_destroy(kept.runner);
     memset(kept.lengths, 0, sizeof kept.lengths);
-    struct engine *engine = kept.engine = create(spec, spec.layers);
+    struct runner *runner = kept.runner = create(spec, spec.layers);
     int32_t pages = spec.streams * ceil_div(spec.context, PAGE_TOKENS);
-    must(engine_take_memory(engine, pages, &kept.absent.transport));
-    engine->weights = kept.lender->weights;
+    must(runner_take_memory(runner, pages, &kept.absent.transport));
+    runner->weights = kept.lender->weights;
     for (int32_t i = spec.distinct_layers; i < spec.layers; i++)
-        engine->weights.layers[i] = engine->weights.layers[i - 4];
-    fill_normal(&bench->gpu, engine->state_memory, NOISE_BF16,
-                spec.streams * engine->costs.slot_bytes / 2, 3);
-    for (int32_t i = 0; i < 2 * engine->store.size.layers; i++)
-        fill_normal(&bench->gpu, engine->store.arrays[i].memory, NOISE_BF16,
-                    pages * engine->store.arrays[i].page_bytes / 2, 3);
-    return engine;
+        runner->weights.layers[i] = runner->weights.layers[i - 4];
+    fill_normal(&bench->gpu, runner->state_memory, NOISE_BF16,
+                spec.streams * runner->costs.slot_bytes / 2, 3);
+    for (int32_t i = 0; i < 2 * runner->store.size.layers; i++)
+        fill_normal(&bench->gpu, runner->store.arrays[i].memory, NOISE_BF16,
+                    pages * runner->store.arrays[i].page_bytes / 2, 3);
+    return runner;
 }
 
-static void add_segment(struct step_plan *plan, const struct share *share, int32_t slot,
+static void add_segment(struct step_plan *plan, const struct sharding *sharding, int32_t slot,
                         struct step_spec spec) {
     int32_t position = kept.lengths[slot], end = kept.lengths[slot] += spec.rows;
     int32_t pages = ceil_div(position, PAGE_TOKENS), new_pages = ceil_div(end, PAGE_TOKENS) - pages;
@@ -104,33 +104,33 @@ static void add_segment(struct step_plan *plan, const struct share *share, int32
                                                              .last_target = TOKEN_SAMPLED,
                                                              .sampling = spec.sampling};
     for (int32_t i = 0; i < new_pages; i++)
-        plan->pages[plan->page_count++] = (pages + i) * share->assignment.slots + slot;
+        plan->pages[plan->page_count++] = (pages + i) * sharding->assignment.slots + slot;
     for (int32_t at = position; at < end; at++)
         plan->tokens[plan->token_count++] =
-            (int32_t)(counted_bits(slot, at) % share->shape.vocabulary);
+            (int32_t)(counted_bits(slot, at) % sharding->shape.vocabulary);
 }
 
-static void prepare_slots(struct engine *engine, struct slice slots, struct step_spec spec) {
+static void prepare_slots(struct runner *runner, struct slice slots, struct step_spec spec) {
     static struct segment segments[MAX_SLOTS];
     static int32_t tokens[MAX_STEP_ROWS], pages[MAX_STEP_ROWS];
     struct step_plan plan = {.segments = segments, .tokens = tokens, .pages = pages};
     for (int32_t slot = slots.first; slot < slots.first + slots.count; slot++)
-        add_segment(&plan, &engine->share, slot, spec);
-    int32_t ranks = engine->share.assignment.ranks;
+        add_segment(&plan, &runner->sharding, slot, spec);
+    int32_t ranks = runner->sharding.assignment.ranks;
     if (spec.split_rows && ranks > 1) {
         plan.index_split = INDEX_SPLIT_ROWS;
         for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
             plan.row_bounds[rank] = plan.token_count * min_i32(rank, ranks) / ranks;
     }
-    must(engine_prepare(engine, &plan));
-    must(device_finish(engine->device));
+    must(runner_prepare(runner, &plan));
+    must(device_finish(runner->device));
 }
 
-void prepare_step(struct engine *engine, struct step_spec spec) {
+void prepare_step(struct runner *runner, struct step_spec spec) {
     for (int32_t slot = 0; slot < spec.streams; slot++)
         while (kept.lengths[slot] < spec.position)
-            prepare_slots(engine, (struct slice){slot, 1},
+            prepare_slots(runner, (struct slice){slot, 1},
                           (struct step_spec){.rows = min_i32(spec.position - kept.lengths[slot],
                                                              kept.spec.max_rows)});
-    prepare_slots(engine, (struct slice){0, spec.streams}, spec);
+    prepare_slots(runner, (struct slice){0, spec.streams}, spec);
 }

@@ -16,7 +16,7 @@ struct rank_spec {
 };
 
 /* The cache begins as noise. A rank lasts until another is asked for. */
-struct engine *bench_rank(struct bench *bench, struct rank_spec spec);
+struct runner *bench_rank(struct bench *bench, struct rank_spec spec);
 void drop_rank(void);
 
 /* Prepares a step of `rows` random tokens from `position` on in each of the first `streams` slots,
@@ -27,6 +27,6 @@ struct step_spec {
     struct sampling sampling;
 };
 
-void prepare_step(struct engine *engine, struct step_spec spec);
+void prepare_step(struct runner *runner, struct step_spec spec);
 
 #endif

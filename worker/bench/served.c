@@ -108,8 +108,8 @@ void serve_as_rank(struct bench *bench, const char *coordinator, const char *mod
         note_error(gpu, cudaEventCreate(&one->end));
     }
     must(serve_once(worker));
-    for (int32_t rows = 1; rows <= WINDOW_ROWS; rows++)
+    for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++)
         report_width(gpu, rows);
     must(device_finish(gpu));
-    engine_destroy(worker->kept);
+    runner_destroy(worker->kept);
 }

@@ -26,7 +26,6 @@ static double whole_bytes(const struct assemble_args *args) {
 
 PASSING_ONLY(assemble, 2 * (whole_bytes(args) + whole_bytes(args->also)))
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
-PASSING_ONLY(latent, 2 * ELEMENT * args->batch.rows * (args->q_rank + LATENT_DIM + INDEX_DIM))
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)
@@ -36,6 +35,13 @@ PASSING_ONLY(route, (args->experts + 2 * args->picks) * WORD * args->rows)
 PASSING_ONLY(sample, args->vocabulary *WORD * args->rows)
 PASSING_ONLY(select, (args->stride + args->k) * WORD * args->rows)
 PASSING_ONLY(sort, 3 * WORD * args->picks)
+
+/* A profile's names for operations are released, so this one, "hyper" and "linear" stay. */
+struct workload kv_append_workload(struct device *gpu, const struct kv_append_args *args) {
+    (void)gpu;
+    double values = args->q_rank + LATENT_DIM + INDEX_DIM;
+    return (struct workload){"latent", .passing_bytes = 2 * ELEMENT * args->batch.rows * values};
+}
 
 struct workload attention_workload(struct device *gpu, const struct attention_args *args) {
     const struct batch *batch = &args->batch;
@@ -64,14 +70,14 @@ struct workload delta_workload(struct device *gpu, const struct delta_args *args
                              ELEMENT * rows * (delta_width(args) + 2 * heads * KDA_DIM), 0};
 }
 
-struct workload hyper_workload(struct device *gpu, const struct hyper_args *args) {
+struct workload mhc_workload(struct device *gpu, const struct mhc_args *args) {
     (void)gpu;
-    double weights = args->weights ? (double)HYPER_LOGITS * HC_STREAMS * args->hidden : 0;
+    double weights = args->weights ? (double)MHC_LOGITS * MHC_STREAMS * args->hidden : 0;
     return (struct workload){"hyper", 2 * weights * args->rows, ELEMENT * weights,
-                             (2 * HC_STREAMS + 2) * ELEMENT * args->rows * args->hidden, 0};
+                             (2 * MHC_STREAMS + 2) * ELEMENT * args->rows * args->hidden, 0};
 }
 
-static int32_t experts_used(struct device *gpu, const struct linear_args *args, int32_t experts) {
+static int32_t experts_used(struct device *gpu, const struct gemm_args *args, int32_t experts) {
     int32_t count = expert_tile_count(args->picks, experts, args->tile_rows), used = 0;
     struct expert_tile *tiles = fetched(gpu, args->tiles, count, sizeof *tiles);
     for (int32_t i = 0; i < count; i++)
@@ -94,21 +100,21 @@ static double stored_bytes(const struct matrix *matrix) {
            halves * (double)format_scale_bytes(matrix->format, matrix->outputs, matrix->inputs);
 }
 
-struct workload linear_workload(struct device *gpu, const struct linear_args *args) {
+struct workload gemm_workload(struct device *gpu, const struct gemm_args *args) {
     struct workload work = {0};
-    const struct matrix *first = args->products[0].matrix;
+    const struct matrix *first = args->problems[0].matrix;
     INVARIANT(first != NULL);
     int32_t used = args->tiles ? experts_used(gpu, args, first->count) : 1, outputs = 0;
     double rows = args->rows;
-    for (int32_t p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
-        const struct product *product = &args->products[p];
+    for (int32_t p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
+        const struct gemm_problem *product = &args->problems[p];
         const struct matrix *matrix = product->matrix;
         int32_t height = matrix->outputs * matrix_halves(matrix);
         outputs += height;
         work.flops += 2 * rows * height * matrix->inputs;
         work.held_bytes += used * stored_bytes(matrix);
         work.passing_bytes += rows * matrix->outputs * (product->float_output ? WORD : ELEMENT);
-        if (p == 0 || product->input != args->products[0].input)
+        if (p == 0 || product->input != args->problems[0].input)
             work.passing_bytes +=
                 rows / max_i32(args->picks_per_input, 1) * product->input_stride * ELEMENT;
     }

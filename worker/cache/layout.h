@@ -22,13 +22,13 @@ struct cache {
     struct store *store;
 };
 
-size_t cache_slot_bytes(const struct share *share, const struct device *device);
-size_t cache_page_bytes(const struct share *share, const struct device *device);
+size_t cache_slot_bytes(const struct sharding *sharding, const struct device *device);
+size_t cache_page_bytes(const struct sharding *sharding, const struct device *device);
 
-size_t cache_point_bytes(const struct share *share, const struct device *device);
+size_t cache_point_bytes(const struct sharding *sharding, const struct device *device);
 
 /* `states` holds the assignment's slots, and then the snapshots. */
-void cache_lay_out(struct cache *cache, const struct share *share, const struct device *device,
-                   void *states, struct store *store);
+void cache_lay_out(struct cache *cache, const struct sharding *sharding,
+                   const struct device *device, void *states, struct store *store);
 
 #endif

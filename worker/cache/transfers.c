@@ -2,7 +2,7 @@
 
 #include "worker/parallel/broadcast.h"
 
-static void copy_item(struct device *device, char *to, const char *from, struct cache_copy copy,
+static void copy_item(struct device *device, char *to, const char *from, struct cache_op copy,
                       size_t item_bytes) {
     device->ops->copy(device, to + copy.to * item_bytes, from + copy.from * item_bytes, item_bytes);
 }
@@ -24,10 +24,10 @@ static struct state_part state_part_of(const struct pass *pass, int32_t index, i
     int32_t element_bytes = pass->device->element_bytes;
     struct state_part part = {(char *)layer->slots + slot * pass->cache->slot_bytes,
                               point_at(pass->cache, point) + layer->point_offset,
-                              latent_slot_bytes(element_bytes)};
+                              pool_tail_bytes(element_bytes)};
     if (!layer->latents) {
         struct slice heads =
-            slice_of(pass->share->shape.kda_heads, 1, pass->share->assignment.ranks, rank);
+            slice_of(pass->sharding->shape.kda_heads, 1, pass->sharding->assignment.ranks, rank);
         part.in_point += delta_slot_bytes(heads.first, element_bytes);
         part.bytes = delta_slot_bytes(heads.count, element_bytes);
     }
@@ -35,8 +35,8 @@ static struct state_part state_part_of(const struct pass *pass, int32_t index, i
 }
 
 /* A head from each rank in turn, so that all links carry at once. */
-static void gather_point(struct courier *courier, struct cache_copy copy) {
-    const struct pass *pass = courier->pass;
+static void gather_point(struct broadcast *broadcast, struct cache_op copy) {
+    const struct pass *pass = broadcast->pass;
     size_t head_bytes = delta_slot_bytes(1, pass->device->element_bytes);
     for (int32_t index = 0; index < pass->cache->layer_count; index++) {
         struct state_part widest = state_part_of(pass, index, 0, copy.from, copy.to);
@@ -45,72 +45,74 @@ static void gather_point(struct courier *courier, struct cache_copy copy) {
             continue;
         }
         for (size_t at = 0; at < widest.bytes; at += head_bytes) {
-            for (int32_t rank = 0; rank < pass->share->assignment.ranks; rank++) {
+            for (int32_t rank = 0; rank < pass->sharding->assignment.ranks; rank++) {
                 struct state_part part = state_part_of(pass, index, rank, copy.from, copy.to);
                 if (at < part.bytes)
-                    courier_send(courier, (struct parcel){rank, part.in_slot + at,
-                                                          part.in_point + at, head_bytes, false});
+                    broadcast_send(broadcast,
+                                   (struct broadcast_range){rank, part.in_slot + at,
+                                                            part.in_point + at, head_bytes, false});
             }
         }
     }
-    courier_flush(courier);
+    broadcast_flush(broadcast);
 }
 
-static void scatter_point(const struct pass *pass, struct cache_copy copy) {
+static void scatter_point(const struct pass *pass, struct cache_op copy) {
     for (int32_t index = 0; index < pass->cache->layer_count; index++) {
         struct state_part part =
-            state_part_of(pass, index, pass->share->assignment.rank, copy.to, copy.from);
+            state_part_of(pass, index, pass->sharding->assignment.rank, copy.to, copy.from);
         pass->device->ops->copy(pass->device, part.in_slot, part.in_point, part.bytes);
     }
 }
 
-static void send_item(struct courier *courier, struct cache_copy copy, void *items,
+static void send_item(struct broadcast *broadcast, struct cache_op copy, void *items,
                       size_t item_bytes, bool on_host) {
     char *item = (char *)items + copy.to * item_bytes;
-    courier_send(courier, (struct parcel){copy.from, item,
-                                          courier->pass->cache->store->is_kept ? NULL : item,
-                                          item_bytes, on_host});
+    broadcast_send(broadcast,
+                   (struct broadcast_range){copy.from, item,
+                                            broadcast->pass->cache->store->is_kept ? NULL : item,
+                                            item_bytes, on_host});
 }
 
-static void send_page(struct courier *courier, struct cache_copy copy) {
-    struct store *store = courier->pass->cache->store;
-    send_item(courier, copy, store->tokens, sizeof *store->tokens, true);
+static void send_page(struct broadcast *broadcast, struct cache_op copy) {
+    struct store *store = broadcast->pass->cache->store;
+    send_item(broadcast, copy, store->tokens, sizeof *store->tokens, true);
     for (int32_t i = 0; i < 2 * store->size.layers; i++)
-        send_item(courier, copy, store->arrays[i].memory, store->arrays[i].page_bytes, false);
+        send_item(broadcast, copy, store->arrays[i].memory, store->arrays[i].page_bytes, false);
 }
 
 struct status issue_copies(struct pass *pass, struct step_builder *builder,
                            const struct step_plan *plan) {
     const struct cache *cache = pass->cache;
-    struct courier courier = {.pass = pass};
-    for (int32_t i = 0; i < plan->copy_count && !failed(pass->status); i++) {
-        struct cache_copy copy = plan->copies[i];
+    struct broadcast broadcast = {.pass = pass};
+    for (int32_t i = 0; i < plan->cache_op_count && !failed(pass->status); i++) {
+        struct cache_op copy = plan->cache_ops[i];
         step_note_copy(builder, copy);
         switch (copy.kind) {
-        case COPY_SAVE:
+        case CACHE_SAVE:
             copy_item(pass->device, cache->snapshots, cache->slots, copy, cache->slot_bytes);
             break;
-        case COPY_RESTORE:
+        case CACHE_RESTORE:
             copy_item(pass->device, cache->slots, cache->snapshots, copy, cache->slot_bytes);
             break;
-        case COPY_PAGE:
+        case CACHE_COPY_PAGE:
             store_copy_page(cache->store, pass->device, copy.from, copy.to);
             break;
-        case COPY_GATHER:
-            gather_point(&courier, copy);
+        case CACHE_GATHER:
+            gather_point(&broadcast, copy);
             break;
-        case COPY_SCATTER:
+        case CACHE_SCATTER:
             scatter_point(pass, copy);
             break;
-        case COPY_SEND_PAGE:
-            send_page(&courier, copy);
+        case CACHE_SEND_PAGE:
+            send_page(&broadcast, copy);
             break;
-        case COPY_SEND_POINT:
-            send_item(&courier, copy, cache->store->marks, sizeof *cache->store->marks, true);
-            send_item(&courier, copy, cache->store->points, cache->point_bytes, false);
+        case CACHE_SEND_POINT:
+            send_item(&broadcast, copy, cache->store->marks, sizeof *cache->store->marks, true);
+            send_item(&broadcast, copy, cache->store->points, cache->point_bytes, false);
             break;
         }
     }
-    courier_flush(&courier);
+    broadcast_flush(&broadcast);
     return pass->status;
 }

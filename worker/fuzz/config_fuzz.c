@@ -7,14 +7,15 @@
 static void check_shares(const struct model_shape *shape, int32_t ranks, int32_t granule) {
     int32_t hidden = 0, expert = 0, vocabulary = 0;
     for (int32_t rank = 0; rank < ranks; rank++) {
-        struct share share;
-        if (failed(share_make(&share, shape, &(struct assignment){.rank = rank, .ranks = ranks})) ||
-            failed(share_coarsen(&share, granule)))
+        struct sharding sharding;
+        if (failed(sharding_make(&sharding, shape,
+                                 &(struct assignment){.rank = rank, .ranks = ranks})) ||
+            failed(sharding_coarsen(&sharding, granule)))
             return;
-        INVARIANT(share.hidden.mine.count > 0 && share.expert.mine.count > 0);
-        hidden += share.hidden.mine.count;
-        expert += share.expert.mine.count;
-        vocabulary += share.vocabulary.mine.count;
+        INVARIANT(sharding.hidden.mine.count > 0 && sharding.expert.mine.count > 0);
+        hidden += sharding.hidden.mine.count;
+        expert += sharding.expert.mine.count;
+        vocabulary += sharding.vocabulary.mine.count;
     }
     INVARIANT(hidden == shape->hidden && expert == shape->expert_width &&
               vocabulary == shape->vocabulary);

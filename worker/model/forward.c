@@ -11,11 +11,11 @@ static const uint64_t TRUNK_GATHERS = UINT64_C(1) << 32;
 
 /* The weights that a layer reads first, or past the last layer the head's. */
 static struct prefetch_args layer_opening(const struct pass *pass, int32_t index) {
-    if (index == pass->share->shape.layers)
+    if (index == pass->sharding->shape.layers)
         return (struct prefetch_args){.matrices = {&pass->weights->head}};
     const struct layer_weights *layer = &pass->weights->layers[index];
-    const struct matrix *fn = &layer->to_attention.hyper.fn;
-    if (pass->share->shape.attention[index] == ATTENTION_KDA)
+    const struct matrix *fn = &layer->to_attention.mhc.fn;
+    if (pass->sharding->shape.attention[index] == ATTENTION_KDA)
         return (struct prefetch_args){
             .matrices = {fn, &layer->kda.q, &layer->kda.k, &layer->kda.v}};
     return (struct prefetch_args){.matrices = {fn, &layer->dsa.query_a, &layer->dsa.latent,
@@ -24,8 +24,8 @@ static struct prefetch_args layer_opening(const struct pass *pass, int32_t index
 
 static struct prefetch_args mlp_opening(const struct pass *pass, int32_t index) {
     const struct layer_weights *layer = &pass->weights->layers[index];
-    const struct matrix *fn = &layer->to_mlp.hyper.fn;
-    if (pass->share->shape.mlp[index] == MLP_DENSE)
+    const struct matrix *fn = &layer->to_mlp.mhc.fn;
+    if (pass->sharding->shape.mlp[index] == MLP_DENSE)
         return (struct prefetch_args){.matrices = {fn, &layer->dense.gate_up}};
     return (struct prefetch_args){.matrices = {fn, &layer->moe.router, &layer->moe.shared.gate_up}};
 }
@@ -34,21 +34,22 @@ static void run_layer(struct pass *pass, int32_t index) {
     const struct layer_weights *layer = &pass->weights->layers[index];
 
     pass->next_weights = mlp_opening(pass, index);
-    if (pass->share->shape.attention[index] == ATTENTION_KDA)
+    if (pass->sharding->shape.attention[index] == ATTENTION_KDA)
         kda_block(pass, &layer->to_attention, &layer->kda, &pass->cache->layers[index]);
     else
         dsa_block(pass, &layer->to_attention, &layer->dsa, &pass->cache->layers[index]);
 
     pass->next_weights = layer_opening(pass, index + 1);
-    if (pass->share->shape.mlp[index] == MLP_DENSE)
+    if (pass->sharding->shape.mlp[index] == MLP_DENSE)
         dense_block(pass, &layer->to_mlp, &layer->dense);
     else
         moe_block(pass, &layer->to_mlp, &layer->moe);
 }
 
 static void run_layers(struct pass *pass) {
-    pass->overlaps = step_overlaps(pass->share, pass->rows);
-    for (int32_t index = 0; index < pass->share->shape.layers && !failed(pass->status); index++) {
+    pass->overlaps = step_overlaps(pass->sharding, pass->rows);
+    for (int32_t index = 0; index < pass->sharding->shape.layers && !failed(pass->status);
+         index++) {
         run_layer(pass, index);
         if (!failed(pass->status))
             pass->status = check_wanted(pass->transport);
@@ -65,10 +66,10 @@ static void run_trunk(struct pass *pass) {
     run_layers(pass);
     if (failed(pass->status))
         return;
-    if (step->outputs > 0 || pass->share->predicts)
+    if (step->outputs > 0 || pass->sharding->has_mtp)
         leave_trunk(pass);
     choose_tokens(pass, step->device.tokens, step->device.next_tokens);
-    if (pass->share->predicts)
+    if (pass->sharding->has_mtp)
         keep_mtp_in_step(pass);
 }
 

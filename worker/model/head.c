@@ -3,22 +3,23 @@
 #include "worker/parallel/collectives.h"
 
 void embed(struct pass *pass, const int32_t *tokens) {
-    struct gather output = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
+    struct gather output =
+        gather_columns(pass, pass->scratch->block_output, pass->sharding->hidden);
     RUN(pass, lookup, .table = pass->weights->embedding, .ids = tokens, .output = output.mine[0],
-        .rows = pass->rows, .table_rows = pass->share->shape.vocabulary,
-        .width = pass->share->hidden.mine.count);
+        .rows = pass->rows, .table_rows = pass->sharding->shape.vocabulary,
+        .width = pass->sharding->hidden.mine.count);
     all_gather(pass, &output);
 }
 
 void choose_tokens(struct pass *pass, const int32_t *row_inputs, int32_t *row_tokens) {
     const struct step *step = pass->step;
-    struct cut vocabulary = pass->share->vocabulary;
+    struct shard vocabulary = pass->sharding->vocabulary;
     float *logits = pass->scratch->logits;
     for (int32_t first = 0; first < step->outputs; first += LOGIT_ROWS) {
         int32_t rows = min_i32(LOGIT_ROWS, step->outputs - first);
         struct gather gather =
             gather_one(pass, split_columns(pass, logits, rows, vocabulary, sizeof(float)));
-        RUN(pass, linear,
+        RUN(pass, gemm,
             {float_product_of(&pass->weights->head, pass->scratch->block_input, gather.mine[0])},
             .rows = rows, .row_map = step->device.output_rows + first);
         all_gather(pass, &gather);
@@ -27,6 +28,6 @@ void choose_tokens(struct pass *pass, const int32_t *row_inputs, int32_t *row_to
             .alternatives = step->memory.alternatives + (size_t)first * MAX_ALTERNATIVES,
             .tallies = step->memory.tallies, .row_inputs = row_inputs, .row_tokens = row_tokens,
             .workspace = pass->scratch->adjusted_logits, .rows = rows,
-            .vocabulary = vocabulary.total, .candidates = pass->share->assignment.tokens);
+            .vocabulary = vocabulary.total, .candidates = pass->sharding->assignment.tokens);
     }
 }

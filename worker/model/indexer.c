@@ -7,7 +7,7 @@ _Static_assert((size_t)MAX_POOL_SPLIT_ROWS *MAX_RANKS *MAX_PICKS * sizeof(struct
                "the gathered candidates are assembled in the select's workspace");
 
 static int32_t score_stride(const struct pass *pass, struct slice rows) {
-    if (is_window_step(pass))
+    if (is_decode_step(pass))
         return pass->step->score_stride;
     int32_t most = 1;
     for (int32_t row = rows.first; row < rows.first + rows.count; row++)
@@ -27,8 +27,8 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
     if (rows.count == 0)
         return;
     const struct dsa_scratch *scratch = &pass->scratch->dsa;
-    size_t k = pass->share->k;
-    RUN(pass, linear,
+    size_t k = pass->sharding->k;
+    RUN(pass, gemm,
         {product_of(&weights->query,
                     element_at(pass->device, scratch->low_queries,
                                (size_t)rows.first * weights->query.inputs),
@@ -45,7 +45,7 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
             .queries = element_at(pass->device, scratch->index_queries,
                                   (size_t)turn.first * INDEX_HEADS * INDEX_DIM),
             .head_weights = scratch->head_weights + first_row * INDEX_HEADS, .ranges = ranges,
-            .pool_cache = cache->pools, .scores = scratch->scores, .peaks = scratch->peaks,
+            .index_key_cache = cache->pools, .scores = scratch->scores, .peaks = scratch->peaks,
             .stride = stride);
         RUN(pass, select, .scores = scratch->scores, .peaks = scratch->peaks, .ranges = ranges,
             .chosen = chosen_from(chosen, turn.first * k), .workspace = scratch->select_workspace,
@@ -56,18 +56,18 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
 /* All the picks are gathered as one long row. */
 static struct gather gather_of_picks(const struct pass *pass) {
     struct split_output picks = {.whole = pass->scratch->dsa.picks, .rows = 1};
-    for (int32_t rank = 0; rank <= pass->share->assignment.ranks; rank++)
+    for (int32_t rank = 0; rank <= pass->sharding->assignment.ranks; rank++)
         picks.bounds[rank] =
-            (size_t)pass->step->row_bounds[rank] * pass->share->k * sizeof(int32_t);
+            (size_t)pass->step->row_bounds[rank] * pass->sharding->k * sizeof(int32_t);
     return gather_one(pass, picks);
 }
 
 /* A row's candidates come out side by side in rank order, which is pool order. */
 static struct gather gather_of_candidates(const struct pass *pass) {
-    int32_t k = pass->share->k;
-    struct cut cut = {.total = pass->share->assignment.ranks * k, .granule = k};
+    int32_t k = pass->sharding->k;
+    struct shard shard = {.total = pass->sharding->assignment.ranks * k, .granule = k};
     return gather_one(pass, split_columns(pass, pass->scratch->dsa.select_workspace, pass->rows,
-                                          cut, sizeof(struct candidate)));
+                                          shard, sizeof(struct candidate)));
 }
 
 void exchange_choices(struct pass *pass) {
@@ -77,8 +77,8 @@ void exchange_choices(struct pass *pass) {
     all_gather(pass, &gather);
     if (!by_rows)
         RUN(pass, merge, .candidates = scratch->select_workspace, .chosen.picks = scratch->picks,
-            .rows = pass->rows, .k = pass->share->k,
-            .count = pass->share->assignment.ranks * pass->share->k);
+            .rows = pass->rows, .k = pass->sharding->k,
+            .count = pass->sharding->assignment.ranks * pass->sharding->k);
 }
 
 void pick_pools(struct pass *pass, const struct indexer_weights *weights,
@@ -86,7 +86,7 @@ void pick_pools(struct pass *pass, const struct indexer_weights *weights,
     if (!pass->step->selects)
         return;
     struct slice all = {0, pass->rows};
-    const int32_t *mine = &pass->step->row_bounds[pass->share->assignment.rank];
+    const int32_t *mine = &pass->step->row_bounds[pass->sharding->assignment.rank];
     switch (pass->step->index_split) {
     case INDEX_SPLIT_NONE:
         choose(pass, weights, cache, all, (struct chosen){.picks = pass->scratch->dsa.picks});

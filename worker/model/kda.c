@@ -7,33 +7,34 @@ static void project_kda_inputs(struct pass *pass, const struct kda_weights *weig
     int32_t channels = weights->q.outputs, stride = DELTA_INPUTS * channels;
     void *forget = scratch->low_ranks;
     void *gate = element_at(pass->device, forget, (size_t)pass->rows * KDA_DIM);
-    RUN(pass, linear,
+    RUN(pass, gemm,
         {product_into(pass, &weights->q, x, scratch->inputs, DELTA_Q * channels, stride),
          product_into(pass, &weights->k, x, scratch->inputs, DELTA_K * channels, stride),
          product_into(pass, &weights->v, x, scratch->inputs, DELTA_V * channels, stride),
          product_of(&weights->forget_a, x, forget), product_of(&weights->gate_a, x, gate),
          float_product_of(&weights->beta, x, scratch->betas)},
         .rows = pass->rows);
-    RUN(pass, linear,
+    RUN(pass, gemm,
         {product_into(pass, &weights->forget_b, forget, scratch->inputs, DELTA_FORGET * channels,
                       stride),
          product_of(&weights->gate_b, gate, scratch->output_gate)},
-        .rows = pass->rows, .brief = is_window_step(pass));
+        .rows = pass->rows, .brief = is_decode_step(pass));
 }
 
 static void kda_heads(struct pass *pass, const struct kda_weights *weights,
                       const struct layer_cache *cache) {
-    const struct share *share = pass->share;
+    const struct sharding *sharding = pass->sharding;
     const struct kda_scratch *scratch = &pass->scratch->kda;
     project_kda_inputs(pass, weights);
-    struct gather heads = gather_columns(pass, scratch->head_outputs, share->kda_outputs);
+    struct gather heads = gather_columns(pass, scratch->head_outputs, sharding->kda_outputs);
     RUN(pass, delta, .batch = pass->step->batch, .first_row = pass->first_row, .rows = pass->rows,
         .inputs = scratch->inputs, .output_gate = scratch->output_gate,
-        .betas = scratch->betas + share->kda_heads.first, .beta_stride = share->shape.kda_heads,
-        .heads = share->kda_heads.count, .key_heads = share->kda_heads.count,
-        .weights = weights->delta, .gate_lower_bound = share->shape.gate_lower_bound,
-        .norm_eps = share->shape.norm_eps, .slots = cache->slots,
-        .slot_stride_bytes = pass->cache->slot_bytes, .output = heads.mine[0]);
+        .betas = scratch->betas + sharding->kda_heads.first,
+        .beta_stride = sharding->shape.kda_heads, .heads = sharding->kda_heads.count,
+        .key_heads = sharding->kda_heads.count, .weights = weights->delta,
+        .gate_lower_bound = sharding->shape.gate_lower_bound, .norm_eps = sharding->shape.norm_eps,
+        .slots = cache->slots, .slot_stride_bytes = pass->cache->slot_bytes,
+        .output = heads.mine[0]);
     PREFETCH(pass, &weights->output);
     all_gather(pass, &heads);
 }

@@ -1,14 +1,14 @@
 #include "worker/model/blocks.h"
 #include "worker/parallel/collectives.h"
 
-static void connect(struct pass *pass, const struct hyper_weights *weights, const float *norm,
+static void connect(struct pass *pass, const struct mhc_weights *weights, const float *norm,
                     bool first) {
-    const struct model_shape *shape = &pass->share->shape;
+    const struct model_shape *shape = &pass->sharding->shape;
     const struct scratch *scratch = pass->scratch;
     struct assemble_args parts;
-    RUN(pass, hyper, .block_output = part_of(pass, scratch->block_output, shape->hidden),
+    RUN(pass, mhc, .block_output = part_of(pass, scratch->block_output, shape->hidden),
         .gathered = take_block_output(pass, &parts) ? &parts : NULL, .first = first,
-        .streams = part_of(pass, scratch->streams, (size_t)HC_STREAMS * shape->hidden),
+        .streams = part_of(pass, scratch->streams, (size_t)MHC_STREAMS * shape->hidden),
         .merges = scratch->merges + pass->first_row, .weights = weights, .norm_weight = norm,
         .block_input = part_input(pass), .rows = pass->rows, .hidden = shape->hidden,
         .sinkhorn_rounds = shape->sinkhorn_rounds, .norm_eps = shape->norm_eps,
@@ -17,7 +17,7 @@ static void connect(struct pass *pass, const struct hyper_weights *weights, cons
 
 void enter_block(struct pass *pass, const struct entrance *entrance) {
     if (entrance)
-        connect(pass, &entrance->hyper, entrance->norm,
+        connect(pass, &entrance->mhc, entrance->norm,
                 entrance == &pass->weights->layers[0].to_attention);
 }
 

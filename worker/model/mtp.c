@@ -8,9 +8,9 @@
 
 static void normalise(struct pass *pass, struct norm_args args) {
     args.rows = pass->rows;
-    args.width = pass->share->shape.hidden;
+    args.width = pass->sharding->shape.hidden;
     args.output_stride = max_i32(args.output_stride, args.width);
-    args.eps = pass->share->shape.norm_eps;
+    args.eps = pass->sharding->shape.norm_eps;
     pass->device->ops->norm(pass->device, &args);
 }
 
@@ -28,7 +28,7 @@ static void connect(struct pass *pass, const float *weight, bool first) {
 static void enter(struct pass *pass, const int32_t *tokens, const void *states,
                   const int32_t *state_rows) {
     const struct mtp_weights *weights = &pass->weights->mtp;
-    int32_t hidden = pass->share->shape.hidden;
+    int32_t hidden = pass->sharding->shape.hidden;
     void *halves = element_at(pass->device, pass->scratch->streams, (size_t)pass->rows * hidden);
     embed(pass, tokens);
     normalise(pass, (struct norm_args){.input = pass->scratch->block_output,
@@ -46,7 +46,7 @@ static void enter(struct pass *pass, const int32_t *tokens, const void *states,
 }
 
 static const struct layer_cache *own_cache(const struct pass *pass) {
-    return &pass->cache->layers[pass->share->shape.layers];
+    return &pass->cache->layers[pass->sharding->shape.layers];
 }
 
 void predict_drafts(struct pass *pass) {

@@ -8,7 +8,7 @@
 #include "worker/transport/transport.h"
 #include "worker/weights/weights.h"
 
-enum { MAX_GATHER_OUTPUTS = 2, STEP_PARTS = MAX_ASIDES };
+enum { MAX_GATHER_OUTPUTS = 2, STEP_PARTS = SIDE_STREAM_EVENTS };
 
 struct split_output {
     void *whole; /* NULL ends the list */
@@ -28,7 +28,7 @@ struct gather {
 struct pass {
     struct device *device;
     struct transport *transport;
-    const struct share *share;
+    const struct sharding *sharding;
     const struct weights *weights;
     const struct cache *cache;
     const struct scratch *scratch;
@@ -47,20 +47,20 @@ struct pass {
 #define RUN(pass, operation, ...)                                                                  \
     (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__})
 
-static inline bool step_overlaps(const struct share *share, int32_t rows) {
-    const struct assignment *group = &share->assignment;
+static inline bool step_overlaps(const struct sharding *sharding, int32_t rows) {
+    const struct assignment *group = &sharding->assignment;
     return group->ranks > 1 && group->overlap_rows > 0 &&
            rows >= max_i32(group->overlap_rows, STEP_PARTS);
 }
 
-static inline bool is_window_step(const struct pass *pass) {
+static inline bool is_decode_step(const struct pass *pass) {
     int32_t rows = pass->step->batch.rows;
-    return rows <= WINDOW_ROWS && !step_overlaps(pass->share, rows);
+    return rows <= MAX_DECODE_ROWS && !step_overlaps(pass->sharding, rows);
 }
 
 /* A window's time is that of reading its weights, so memory should not rest while it gathers. */
 static inline void prefetch(struct pass *pass, struct prefetch_args weights) {
-    if (weights.matrices[0] && pass->transport->is_remote && is_window_step(pass))
+    if (weights.matrices[0] && pass->transport->is_remote && is_decode_step(pass))
         pass->device->ops->prefetch(pass->device, &weights);
 }
 
@@ -72,27 +72,27 @@ static inline void *part_of(const struct pass *pass, void *rows, size_t width) {
 }
 
 static inline void *part_input(const struct pass *pass) {
-    return part_of(pass, pass->scratch->block_input, pass->share->shape.hidden);
+    return part_of(pass, pass->scratch->block_input, pass->sharding->shape.hidden);
 }
 
 /* A product whose input and output rows have no gaps. */
-static inline struct product product_of(const struct matrix *matrix, const void *input,
-                                        void *output) {
-    return (struct product){matrix, input, matrix->inputs, output, matrix->outputs, false, 0};
+static inline struct gemm_problem product_of(const struct matrix *matrix, const void *input,
+                                             void *output) {
+    return (struct gemm_problem){matrix, input, matrix->inputs, output, matrix->outputs, false, 0};
 }
 
-static inline struct product float_product_of(const struct matrix *matrix, const void *input,
-                                              void *output) {
-    struct product product = product_of(matrix, input, output);
+static inline struct gemm_problem float_product_of(const struct matrix *matrix, const void *input,
+                                                   void *output) {
+    struct gemm_problem product = product_of(matrix, input, output);
     product.float_output = true;
     return product;
 }
 
 /* The same, into some columns of rows that are `stride` wide. */
-static inline struct product product_into(const struct pass *pass, const struct matrix *matrix,
-                                          const void *input, void *rows, int32_t column,
-                                          int32_t stride) {
-    struct product product = product_of(matrix, input, element_at(pass->device, rows, column));
+static inline struct gemm_problem product_into(const struct pass *pass, const struct matrix *matrix,
+                                               const void *input, void *rows, int32_t column,
+                                               int32_t stride) {
+    struct gemm_problem product = product_of(matrix, input, element_at(pass->device, rows, column));
     product.output_stride = stride;
     return product;
 }

@@ -1,70 +1,71 @@
 #include "worker/parallel/broadcast.h"
 
 static size_t load_limit(const struct pass *pass) {
-    return pass->scratch->gather_capacity / pass->share->assignment.ranks / 16 * 16;
+    return pass->scratch->gather_capacity / pass->sharding->assignment.ranks / 16 * 16;
 }
 
 /* `assemble` of a single part is a copy that adds to the digest. */
-static void unpack(struct pass *pass, const struct parcel *parcel, void *staged) {
+static void unpack(struct pass *pass, const struct broadcast_range *range, void *staged) {
     struct device *device = pass->device;
-    bool wanted = parcel->to != NULL;
-    RUN(pass, assemble, .parts = {staged}, .bounds = {0, (uint32_t)parcel->bytes}, .ranks = 1,
-        .rows = 1, .whole = wanted && !parcel->on_host ? parcel->to : staged,
+    bool wanted = range->to != NULL;
+    RUN(pass, assemble, .parts = {staged}, .bounds = {0, (uint32_t)range->bytes}, .ranks = 1,
+        .rows = 1, .whole = wanted && !range->on_host ? range->to : staged,
         .key = scramble(++pass->gathers), .digest = pass->step->device.digest);
-    if (wanted && parcel->on_host && !failed(pass->status = await_device(pass->transport, device)))
-        device->ops->download(device, parcel->to, staged, parcel->bytes);
+    if (wanted && range->on_host && !failed(pass->status = await_device(pass->transport, device)))
+        device->ops->download(device, range->to, staged, range->bytes);
 }
 
-static void exchange(const struct courier *courier) {
-    struct pass *pass = courier->pass;
+static void exchange(const struct broadcast *broadcast) {
+    struct pass *pass = broadcast->pass;
     struct device *device = pass->device;
-    const struct parcel *end = courier->parcels + courier->count;
+    const struct broadcast_range *end = broadcast->ranges + broadcast->count;
     size_t stride = 0, unpacked[MAX_RANKS] = {0};
     for (int32_t rank = 0; rank < MAX_RANKS; rank++)
-        stride = courier->loads[rank] > stride ? courier->loads[rank] : stride;
+        stride = broadcast->loads[rank] > stride ? broadcast->loads[rank] : stride;
     char *staging = pass->scratch->gather_staging;
-    char *mine = staging + pass->share->assignment.rank * stride;
+    char *mine = staging + pass->sharding->assignment.rank * stride;
     if (failed(pass->status = await_device(pass->transport, device)))
         return;
-    for (const struct parcel *parcel = courier->parcels; parcel < end; parcel++) {
-        if (parcel->sender != pass->share->assignment.rank)
+    for (const struct broadcast_range *range = broadcast->ranges; range < end; range++) {
+        if (range->sender != pass->sharding->assignment.rank)
             continue;
-        (parcel->on_host ? device->ops->upload : device->ops->copy)(device, mine, parcel->from,
-                                                                    parcel->bytes);
-        mine += parcel->bytes;
+        (range->on_host ? device->ops->upload : device->ops->copy)(device, mine, range->from,
+                                                                   range->bytes);
+        mine += range->bytes;
     }
-    pass->status = pass->transport->all_gather(pass->transport, staging, stride, courier->loads);
-    for (const struct parcel *parcel = courier->parcels; parcel < end && !failed(pass->status);
-         parcel++) {
-        unpack(pass, parcel, staging + parcel->sender * stride + unpacked[parcel->sender]);
-        unpacked[parcel->sender] += parcel->bytes;
+    pass->status = pass->transport->all_gather(pass->transport, staging, stride, broadcast->loads);
+    for (const struct broadcast_range *range = broadcast->ranges;
+         range < end && !failed(pass->status); range++) {
+        unpack(pass, range, staging + range->sender * stride + unpacked[range->sender]);
+        unpacked[range->sender] += range->bytes;
     }
 }
 
-void courier_flush(struct courier *courier) {
-    if (courier->count > 0 && !failed(courier->pass->status))
-        exchange(courier);
-    courier->count = 0;
-    memset(courier->loads, 0, sizeof courier->loads);
+void broadcast_flush(struct broadcast *broadcast) {
+    if (broadcast->count > 0 && !failed(broadcast->pass->status))
+        exchange(broadcast);
+    broadcast->count = 0;
+    memset(broadcast->loads, 0, sizeof broadcast->loads);
 }
 
-void courier_send(struct courier *courier, struct parcel parcel) {
-    struct pass *pass = courier->pass;
-    if (pass->share->assignment.ranks == 1) {
-        if (parcel.to && parcel.to != parcel.from)
-            pass->device->ops->copy(pass->device, parcel.to, parcel.from, parcel.bytes);
+void broadcast_send(struct broadcast *broadcast, struct broadcast_range range) {
+    struct pass *pass = broadcast->pass;
+    if (pass->sharding->assignment.ranks == 1) {
+        if (range.to && range.to != range.from)
+            pass->device->ops->copy(pass->device, range.to, range.from, range.bytes);
         return;
     }
-    while (parcel.bytes > 0) {
-        if (courier->count == COURIER_PARCELS || courier->loads[parcel.sender] == load_limit(pass))
-            courier_flush(courier);
-        size_t room = load_limit(pass) - courier->loads[parcel.sender];
-        struct parcel *piece = &courier->parcels[courier->count++];
-        *piece = parcel;
-        piece->bytes = parcel.bytes < room ? parcel.bytes : room;
-        courier->loads[parcel.sender] += piece->bytes;
-        parcel.from = (const char *)parcel.from + piece->bytes;
-        parcel.to = parcel.to ? (char *)parcel.to + piece->bytes : NULL;
-        parcel.bytes -= piece->bytes;
+    while (range.bytes > 0) {
+        if (broadcast->count == MAX_BROADCAST_RANGES ||
+            broadcast->loads[range.sender] == load_limit(pass))
+            broadcast_flush(broadcast);
+        size_t room = load_limit(pass) - broadcast->loads[range.sender];
+        struct broadcast_range *piece = &broadcast->ranges[broadcast->count++];
+        *piece = range;
+        piece->bytes = range.bytes < room ? range.bytes : room;
+        broadcast->loads[range.sender] += piece->bytes;
+        range.from = (const char *)range.from + piece->bytes;
+        range.to = range.to ? (char *)range.to + piece->bytes : NULL;
+        range.bytes -= piece->bytes;
     }
 }

@@ -6,9 +6,9 @@
 
 #include "worker/model/pass.h"
 
-enum { COURIER_PARCELS = 256 };
+enum { MAX_BROADCAST_RANGES = 256 };
 
-struct parcel {
+struct broadcast_range {
     int32_t sender;
     const void *from; /* on the sender */
     void *to;         /* or NULL, on a rank that has no use for it */
@@ -17,15 +17,15 @@ struct parcel {
 };
 
 /* Start it with `.pass` alone. A failure goes into the pass's status. */
-struct courier {
+struct broadcast {
     struct pass *pass;
-    struct parcel parcels[COURIER_PARCELS];
+    struct broadcast_range ranges[MAX_BROADCAST_RANGES];
     int32_t count;
     size_t loads[MAX_RANKS];
 };
 
 /* It arrives by the next flush, and its memory must not be touched until then. */
-void courier_send(struct courier *courier, struct parcel parcel);
-void courier_flush(struct courier *courier);
+void broadcast_send(struct broadcast *broadcast, struct broadcast_range range);
+void broadcast_flush(struct broadcast *broadcast);
 
 #endif

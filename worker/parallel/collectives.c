@@ -3,12 +3,13 @@
 #include "worker/parallel/collectives.h"
 
 struct split_output split_columns(const struct pass *pass, void *whole, int32_t rows,
-                                  struct cut cut, size_t item_bytes) {
+                                  struct shard shard, size_t item_bytes) {
     struct split_output output = {whole, rows, {0}};
-    int32_t ranks = pass->share->assignment.ranks;
+    int32_t ranks = pass->sharding->assignment.ranks;
     for (int32_t rank = 0; rank < ranks; rank++)
         output.bounds[rank + 1] =
-            output.bounds[rank] + slice_of(cut.total, cut.granule, ranks, rank).count * item_bytes;
+            output.bounds[rank] +
+            slice_of(shard.total, shard.granule, ranks, rank).count * item_bytes;
     return output;
 }
 
@@ -36,7 +37,7 @@ static int32_t current_part(const struct pass *pass) {
 
 struct gather gather_both(const struct pass *pass, struct split_output first,
                           struct split_output second) {
-    const struct assignment *group = &pass->share->assignment;
+    const struct assignment *group = &pass->sharding->assignment;
     struct gather gather = {.outputs = {first, second}, .mine = {first.whole, second.whole}};
     if (group->ranks == 1)
         return gather;
@@ -56,7 +57,7 @@ struct gather gather_both(const struct pass *pass, struct split_output first,
 static struct assemble_args parts_of(struct pass *pass, const struct gather *gather,
                                      int32_t index) {
     const struct split_output *output = &gather->outputs[index];
-    struct assemble_args args = {.ranks = pass->share->assignment.ranks,
+    struct assemble_args args = {.ranks = pass->sharding->assignment.ranks,
                                  .rows = output->rows,
                                  .whole = output->whole,
                                  .key = scramble(++pass->gathers),
@@ -79,7 +80,7 @@ static void assemble(struct pass *pass, struct gather *gather) {
 }
 
 void all_gather(struct pass *pass, const struct gather *gather) {
-    if (pass->share->assignment.ranks == 1 || failed(pass->status))
+    if (pass->sharding->assignment.ranks == 1 || failed(pass->status))
         return;
     int32_t part = current_part(pass);
     struct gather *under_way = &pass->under_way[part];
@@ -87,12 +88,12 @@ void all_gather(struct pass *pass, const struct gather *gather) {
     *under_way = *gather;
     under_way->aside = in_part(pass);
     if (under_way->aside)
-        pass->device->ops->begin_aside(pass->device);
+        pass->device->ops->begin_side_stream(pass->device);
     pass->exchanges++;
     pass->status = pass->transport->all_gather(pass->transport, gather->staging,
                                                gather->stride_bytes, gather->part_bytes);
     if (under_way->aside)
-        pass->device->ops->end_aside(pass->device, part);
+        pass->device->ops->end_side_stream(pass->device, part);
     else if (!gather->ends_block)
         assemble(pass, under_way);
 }
@@ -101,7 +102,7 @@ void all_gather(struct pass *pass, const struct gather *gather) {
 static struct gather *await_gather(struct pass *pass, int32_t part) {
     struct gather *gather = &pass->under_way[part];
     if (gather->aside)
-        pass->device->ops->await_aside(pass->device, part);
+        pass->device->ops->await_side_stream(pass->device, part);
     gather->aside = false;
     return gather->staging ? gather : NULL;
 }
@@ -137,8 +138,7 @@ bool next_part(struct pass *pass) {
 void project_output(struct pass *pass, const struct matrix *matrix, void *input) {
     while (next_part(pass)) {
         struct gather output = gather_block_output(pass);
-        RUN(pass, linear,
-            {product_of(matrix, part_of(pass, input, matrix->inputs), output.mine[0])},
+        RUN(pass, gemm, {product_of(matrix, part_of(pass, input, matrix->inputs), output.mine[0])},
             .rows = pass->rows);
         prefetch(pass, pass->next_weights);
         all_gather(pass, &output);

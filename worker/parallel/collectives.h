@@ -19,7 +19,7 @@ bool next_part(struct pass *pass);
 void finish_gathers(struct pass *pass);
 
 struct split_output split_columns(const struct pass *pass, void *whole, int32_t rows,
-                                  struct cut cut, size_t item_bytes);
+                                  struct shard shard, size_t item_bytes);
 
 /* Two outputs that travel together. */
 struct gather gather_both(const struct pass *pass, struct split_output first,
@@ -30,9 +30,10 @@ static inline struct gather gather_one(const struct pass *pass, struct split_out
 }
 
 /* Of a row of elements for each of the pass's rows. `whole` has all the step's. */
-static inline struct gather gather_columns(const struct pass *pass, void *whole, struct cut cut) {
-    return gather_one(pass, split_columns(pass, part_of(pass, whole, cut.total), pass->rows, cut,
-                                          pass->device->element_bytes));
+static inline struct gather gather_columns(const struct pass *pass, void *whole,
+                                           struct shard shard) {
+    return gather_one(pass, split_columns(pass, part_of(pass, whole, shard.total), pass->rows,
+                                          shard, pass->device->element_bytes));
 }
 
 /* Also adds everything gathered to the step's digest. */
@@ -41,7 +42,8 @@ void all_gather(struct pass *pass, const struct gather *gather);
 /* Of the scratch's block_output. It is whole only after finish_gathers(): enter_block() reads it
  * from its parts instead. */
 static inline struct gather gather_block_output(const struct pass *pass) {
-    struct gather gather = gather_columns(pass, pass->scratch->block_output, pass->share->hidden);
+    struct gather gather =
+        gather_columns(pass, pass->scratch->block_output, pass->sharding->hidden);
     gather.ends_block = true;
     return gather;
 }

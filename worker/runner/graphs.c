@@ -46,7 +46,7 @@ static void record(struct window_graph *entry, struct pass *pass, void (*issue)(
 
 void issue_or_replay(struct graphs *graphs, struct pass *pass, void (*issue)(struct pass *)) {
     struct device *device = pass->device;
-    if (!device->ops->begin_graph || device->recording || !is_window_step(pass)) {
+    if (!device->ops->begin_graph || device->recording || !is_decode_step(pass)) {
         issue(pass);
         return;
     }

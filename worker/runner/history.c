@@ -8,21 +8,22 @@ enum {
     INDEX_REACH = 4 * INDEX_ENTRIES, /* older tokens would have been crowded out */
 };
 
-void history_allocate(struct history *history, const struct share *share, struct store *store) {
+void history_allocate(struct history *history, const struct sharding *sharding,
+                      struct store *store) {
     history->tokens = store->tokens;
-    history->slot_count = share->assignment.slots;
-    history->vocabulary = share->shape.vocabulary;
+    history->slot_count = sharding->assignment.slots;
+    history->vocabulary = sharding->shape.vocabulary;
     for (int32_t slot = 0; slot < history->slot_count; slot++)
         history->slots[slot] = (struct slot_history){
-            .pages = allocate(ceil_div(share->assignment.context, PAGE_TOKENS), sizeof(int32_t)),
+            .pages = allocate(ceil_div(sharding->assignment.context, PAGE_TOKENS), sizeof(int32_t)),
             .latest = allocate(INDEX_ENTRIES, sizeof(int32_t)),
             .tallies = allocate(history->vocabulary, sizeof(struct tally))};
 }
 
-size_t history_bytes(const struct share *share) {
-    size_t words = (size_t)ceil_div(share->assignment.context, PAGE_TOKENS) + INDEX_ENTRIES;
-    return share->assignment.slots *
-           (words * sizeof(int32_t) + share->shape.vocabulary * sizeof(struct tally));
+size_t history_bytes(const struct sharding *sharding) {
+    size_t words = (size_t)ceil_div(sharding->assignment.context, PAGE_TOKENS) + INDEX_ENTRIES;
+    return sharding->assignment.slots *
+           (words * sizeof(int32_t) + sharding->shape.vocabulary * sizeof(struct tally));
 }
 
 void history_free(struct history *history) {

@@ -21,11 +21,12 @@ struct history {
     struct tally *device_tallies; /* [slots][vocabulary]; the caller provides it */
 };
 
-void history_allocate(struct history *history, const struct share *share, struct store *store);
+void history_allocate(struct history *history, const struct sharding *sharding,
+                      struct store *store);
 void history_free(struct history *history);
 
 /* What history_allocate() takes. */
-size_t history_bytes(const struct share *share);
+size_t history_bytes(const struct sharding *sharding);
 
 /* The position must lie in one of the slot's pages. */
 static inline int32_t *history_token(const struct history *history, int32_t slot,

@@ -9,58 +9,58 @@ static struct status check_range(const char *what, const int32_t *values, int32_
     return status_ok();
 }
 
-static bool is_send(struct cache_copy copy) {
-    return copy.kind == COPY_SEND_PAGE || copy.kind == COPY_SEND_POINT;
+static bool is_send(struct cache_op copy) {
+    return copy.kind == CACHE_SEND_PAGE || copy.kind == CACHE_SEND_POINT;
 }
 
 static struct status check_copy(const struct step_builder *builder, const struct step_plan *plan,
-                                struct cache_copy copy) {
+                                struct cache_op copy) {
     const struct range {
         const char *name;
         int32_t count;
-    } slot = {"slot", builder->share->assignment.slots},
+    } slot = {"slot", builder->sharding->assignment.slots},
       snapshot = {"snapshot", builder->snapshots}, page = {"page", builder->pages},
       point = {"point", builder->cache->store->size.points},
-      rank = {"rank", builder->share->assignment.ranks};
+      rank = {"rank", builder->sharding->assignment.ranks};
     const struct range ends[][2] = {
-        [COPY_SAVE] = {slot, snapshot},   [COPY_RESTORE] = {snapshot, slot},
-        [COPY_PAGE] = {page, page},       [COPY_GATHER] = {slot, point},
-        [COPY_SCATTER] = {point, slot},   [COPY_SEND_PAGE] = {rank, page},
-        [COPY_SEND_POINT] = {rank, point}};
-    if (copy.kind == COPY_PAGE && copy.from == copy.to)
+        [CACHE_SAVE] = {slot, snapshot},   [CACHE_RESTORE] = {snapshot, slot},
+        [CACHE_COPY_PAGE] = {page, page},  [CACHE_GATHER] = {slot, point},
+        [CACHE_SCATTER] = {point, slot},   [CACHE_SEND_PAGE] = {rank, page},
+        [CACHE_SEND_POINT] = {rank, point}};
+    if (copy.kind == CACHE_COPY_PAGE && copy.from == copy.to)
         return status_error(STATUS_INVALID, "it copies page %d onto itself", copy.to);
-    if (is_send(copy) != is_send(plan->copies[0]) || (is_send(copy) && plan->segment_count > 0))
+    if (is_send(copy) != is_send(plan->cache_ops[0]) || (is_send(copy) && plan->segment_count > 0))
         return status_error(STATUS_INVALID, "it both sends the cache and uses it");
     TRY(check_range(ends[copy.kind][0].name, &copy.from, 1, ends[copy.kind][0].count));
     return check_range(ends[copy.kind][1].name, &copy.to, 1, ends[copy.kind][1].count);
 }
 
 struct status check_plan(const struct step_builder *builder, const struct step_plan *plan) {
-    const struct share *share = builder->share;
-    if (plan->token_count > share->assignment.max_rows)
+    const struct sharding *sharding = builder->sharding;
+    if (plan->token_count > sharding->assignment.max_rows)
         return status_error(STATUS_INVALID, "it has %d rows, and at most %d were agreed",
-                            plan->token_count, share->assignment.max_rows);
+                            plan->token_count, sharding->assignment.max_rows);
     if (plan->index_split == INDEX_SPLIT_ROWS &&
-        plan->row_bounds[share->assignment.ranks] != plan->token_count)
+        plan->row_bounds[sharding->assignment.ranks] != plan->token_count)
         return status_error(STATUS_INVALID, "it gives rows to more than the group's %d ranks",
-                            share->assignment.ranks);
-    TRY(check_range("token", plan->tokens, plan->token_count, share->shape.vocabulary));
+                            sharding->assignment.ranks);
+    TRY(check_range("token", plan->tokens, plan->token_count, sharding->shape.vocabulary));
     TRY(check_range("page", plan->pages, plan->page_count, builder->pages));
     for (int32_t i = 0; i < plan->bias_count; i++)
-        TRY(check_range("token", &plan->biases[i].token, 1, share->shape.vocabulary));
-    for (int32_t i = 0; i < plan->copy_count; i++)
-        TRY(check_copy(builder, plan, plan->copies[i]));
+        TRY(check_range("token", &plan->biases[i].token, 1, sharding->shape.vocabulary));
+    for (int32_t i = 0; i < plan->cache_op_count; i++)
+        TRY(check_copy(builder, plan, plan->cache_ops[i]));
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
-        TRY(check_range("slot", &segment->slot, 1, share->assignment.slots));
+        TRY(check_range("slot", &segment->slot, 1, sharding->assignment.slots));
         if (segment->last_target != TOKEN_SAMPLED)
-            TRY(check_range("token", &segment->last_target, 1, share->shape.vocabulary));
+            TRY(check_range("token", &segment->last_target, 1, sharding->shape.vocabulary));
     }
     return status_ok();
 }
 
 int32_t state_after(const struct segment *segment, int32_t from) {
-    int32_t final = segment->position + (is_window(segment) ? 1 : segment->rows);
+    int32_t final = segment->position + (is_speculative(segment) ? 1 : segment->rows);
     if (segment->settled != ALL_SETTLED)
         final = min_i32(final, segment->settled);
     return max_i32(from, final / DELTA_CHUNK * DELTA_CHUNK);
@@ -82,7 +82,7 @@ static struct status check_position(const struct sequence *sequence,
 }
 
 struct status check_segment(const struct step_builder *builder, const struct segment *segment) {
-    const struct share *share = builder->share;
+    const struct sharding *sharding = builder->sharding;
     struct sequence sequence = builder->sequences[segment->slot];
     TRY(check_position(&sequence, segment));
     struct segment known = *segment;
@@ -92,9 +92,9 @@ struct status check_segment(const struct step_builder *builder, const struct seg
         sequence = (struct sequence){0};
 
     int32_t end = known.position + known.rows, pages = sequence.pages + known.new_pages;
-    if (end > share->assignment.context)
+    if (end > sharding->assignment.context)
         return status_error(STATUS_INVALID, "slot %d would hold %d tokens, past the context of %d",
-                            known.slot, end, share->assignment.context);
+                            known.slot, end, sharding->assignment.context);
     if (pages < ceil_div(end, PAGE_TOKENS) || pages > builder->table_pages)
         return status_error(STATUS_INVALID, "slot %d would have %d pages for %d tokens", known.slot,
                             pages, end);
@@ -103,8 +103,8 @@ struct status check_segment(const struct step_builder *builder, const struct seg
                             known.slot, MAX_OPEN_ROWS);
     if (known.biases > 0 && sequence.begun)
         return status_error(STATUS_INVALID, "slot %d is given biases after its start", known.slot);
-    if (known.predictions > 0 &&
-        !(share->predicts && sequence.begun && sequence.state_position < known.position))
+    if (known.mtp_drafts > 0 &&
+        !(sharding->has_mtp && sequence.begun && sequence.state_position < known.position))
         return status_error(STATUS_INVALID, "slot %d has no MTP state to predict from", known.slot);
     return status_ok();
 }

@@ -5,142 +5,142 @@
 #include "worker/model/forward.h"
 
 /* Loading stages its pieces in the scratch, which has no other use yet. */
-static size_t lay_out_scratch(struct engine *engine, void *memory) {
+static size_t lay_out_scratch(struct runner *runner, void *memory) {
     struct arena arena = {memory, 0};
-    scratch_lay_out(&engine->scratch, &engine->share, engine->device, &arena);
+    scratch_lay_out(&runner->scratch, &runner->sharding, runner->device, &arena);
     if (arena.used < LOADER_STAGING_BYTES)
         arena.used = LOADER_STAGING_BYTES;
-    step_builder_lay_out(&engine->builder, &engine->share, engine->device, &arena);
+    step_builder_lay_out(&runner->builder, &runner->sharding, runner->device, &arena);
     return arena.used;
 }
 
-struct status engine_create(struct engine **created, struct device *device,
+struct status runner_create(struct runner **created, struct device *device,
                             struct weight_source *source, const struct model_shape *shape,
                             const struct assignment *assignment) {
-    struct engine *engine = *created = allocate(1, sizeof *engine);
-    engine->device = device;
-    engine->source = source;
-    TRY(share_make(&engine->share, shape, assignment));
-    TRY(share_coarsen(&engine->share, source->granule));
-    engine->share.predicts =
+    struct runner *runner = *created = allocate(1, sizeof *runner);
+    runner->device = device;
+    runner->source = source;
+    TRY(sharding_make(&runner->sharding, shape, assignment));
+    TRY(sharding_coarsen(&runner->sharding, source->granule));
+    runner->sharding.has_mtp =
         assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
     struct loader measure = {.device = device, .source = source};
-    TRY(weights_load(&engine->weights, &measure, &engine->share));
-    engine->costs = (struct offer){.weight_bytes = measure.arena.used,
-                                   .scratch_bytes = lay_out_scratch(engine, NULL),
-                                   .slot_bytes = cache_slot_bytes(&engine->share, device),
-                                   .page_bytes = cache_page_bytes(&engine->share, device),
-                                   .predicts = engine->share.predicts,
-                                   .point_bytes = cache_point_bytes(&engine->share, device)};
+    TRY(weights_load(&runner->weights, &measure, &runner->sharding));
+    runner->costs = (struct offer){.weight_bytes = measure.arena.used,
+                                   .scratch_bytes = lay_out_scratch(runner, NULL),
+                                   .slot_bytes = cache_slot_bytes(&runner->sharding, device),
+                                   .page_bytes = cache_page_bytes(&runner->sharding, device),
+                                   .has_mtp = runner->sharding.has_mtp,
+                                   .point_bytes = cache_point_bytes(&runner->sharding, device)};
     return status_ok();
 }
 
-void engine_destroy(struct engine *engine) {
-    if (!engine)
+void runner_destroy(struct runner *runner) {
+    if (!runner)
         return;
-    const struct device_ops *ops = engine->device->ops;
-    graphs_release(&engine->graphs, engine->device);
-    ops->release(engine->device, engine->weight_memory);
-    ops->release(engine->device, engine->scratch_memory);
-    ops->release(engine->device, engine->state_memory);
-    store_free(&engine->store, engine->device);
-    step_builder_close(&engine->builder);
-    free(engine);
+    const struct device_ops *ops = runner->device->ops;
+    graphs_release(&runner->graphs, runner->device);
+    ops->release(runner->device, runner->weight_memory);
+    ops->release(runner->device, runner->scratch_memory);
+    ops->release(runner->device, runner->state_memory);
+    store_free(&runner->store, runner->device);
+    step_builder_close(&runner->builder);
+    free(runner);
 }
 
-static bool same_slices(const struct share *a, const struct share *b) {
+static bool same_slices(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
-           a->assignment.dense == b->assignment.dense && a->predicts == b->predicts;
+           a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp;
 }
 
-void engine_inherit(struct engine *engine, struct engine *earlier, const struct start *start) {
-    engine->snapshots = start->snapshots;
-    engine->points = start->points;
+void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start) {
+    runner->snapshots = start->snapshots;
+    runner->points = start->points;
     if (!earlier)
         return;
-    engine->store = earlier->store;
-    engine->store.is_kept = start->keepers >> engine->share.assignment.rank & 1;
+    runner->store = earlier->store;
+    runner->store.is_kept = start->keepers >> runner->sharding.assignment.rank & 1;
     earlier->store = (struct store){0};
-    if (earlier->has_weights && same_slices(&engine->share, &earlier->share)) {
-        engine->has_weights = true;
-        engine->weights = earlier->weights;
-        engine->weight_memory = earlier->weight_memory;
+    if (earlier->has_weights && same_slices(&runner->sharding, &earlier->sharding)) {
+        runner->has_weights = true;
+        runner->weights = earlier->weights;
+        runner->weight_memory = earlier->weight_memory;
         earlier->weight_memory = NULL;
     }
-    engine_destroy(earlier);
+    runner_destroy(earlier);
     /* A store that lacks one of these pages is out of date, and will be sent another's. */
     for (const int32_t *move = start->moves; move < start->moves + 2L * start->move_count;
          move += 2)
-        if (move[0] != move[1] && max_i32(move[0], move[1]) < engine->store.size.pages)
-            store_copy_page(&engine->store, engine->device, move[0], move[1]);
+        if (move[0] != move[1] && max_i32(move[0], move[1]) < runner->store.size.pages)
+            store_copy_page(&runner->store, runner->device, move[0], move[1]);
 }
 
-static size_t state_bytes(const struct engine *engine) {
-    return (engine->share.assignment.slots + engine->snapshots) * engine->costs.slot_bytes;
+static size_t state_bytes(const struct runner *runner) {
+    return (runner->sharding.assignment.slots + runner->snapshots) * runner->costs.slot_bytes;
 }
 
-uint64_t engine_held_bytes(const struct engine *engine) {
-    return store_bytes(&engine->store) + (engine->weight_memory ? engine->costs.weight_bytes : 0) +
-           (engine->scratch_memory ? engine->costs.scratch_bytes : 0) +
-           (engine->state_memory ? state_bytes(engine) : 0);
+uint64_t runner_held_bytes(const struct runner *runner) {
+    return store_bytes(&runner->store) + (runner->weight_memory ? runner->costs.weight_bytes : 0) +
+           (runner->scratch_memory ? runner->costs.scratch_bytes : 0) +
+           (runner->state_memory ? state_bytes(runner) : 0);
 }
 
-struct status engine_take_memory(struct engine *engine, int32_t pages,
+struct status runner_take_memory(struct runner *runner, int32_t pages,
                                  struct transport *transport) {
-    struct device *device = engine->device;
-    engine->transport = transport;
-    TRY(store_fit(&engine->store, device,
-                  (struct store_size){pages, engine->points,
-                                      engine->share.dsa_layers + engine->share.predicts,
-                                      engine->costs.point_bytes}));
-    TRY(device->ops->allocate(device, engine->costs.scratch_bytes, &engine->scratch_memory));
-    TRY(device->ops->allocate(device, state_bytes(engine), &engine->state_memory));
-    lay_out_scratch(engine, engine->scratch_memory);
-    cache_lay_out(&engine->cache, &engine->share, device, engine->state_memory, &engine->store);
-    return step_builder_open(&engine->builder, &engine->cache, engine->snapshots);
+    struct device *device = runner->device;
+    runner->transport = transport;
+    TRY(store_fit(&runner->store, device,
+                  (struct store_size){pages, runner->points,
+                                      runner->sharding.dsa_layers + runner->sharding.has_mtp,
+                                      runner->costs.point_bytes}));
+    TRY(device->ops->allocate(device, runner->costs.scratch_bytes, &runner->scratch_memory));
+    TRY(device->ops->allocate(device, state_bytes(runner), &runner->state_memory));
+    lay_out_scratch(runner, runner->scratch_memory);
+    cache_lay_out(&runner->cache, &runner->sharding, device, runner->state_memory, &runner->store);
+    return step_builder_open(&runner->builder, &runner->cache, runner->snapshots);
 }
 
-struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
+struct status runner_load(struct runner *runner, int32_t pages, struct transport *transport,
                           struct load_watcher watcher) {
-    struct device *device = engine->device;
-    TRY(engine_take_memory(engine, pages, transport));
-    if (engine->has_weights)
+    struct device *device = runner->device;
+    TRY(runner_take_memory(runner, pages, transport));
+    if (runner->has_weights)
         return status_ok();
-    TRY(device->ops->allocate(device, engine->costs.weight_bytes, &engine->weight_memory));
+    TRY(device->ops->allocate(device, runner->costs.weight_bytes, &runner->weight_memory));
     struct loader loader = {.device = device,
-                            .source = engine->source,
-                            .arena = {engine->weight_memory, 0},
-                            .device_staging = engine->scratch_memory,
+                            .source = runner->source,
+                            .arena = {runner->weight_memory, 0},
+                            .device_staging = runner->scratch_memory,
                             .watcher = watcher};
-    struct status status = weights_load(&engine->weights, &loader, &engine->share);
-    engine->has_weights = !failed(status);
+    struct status status = weights_load(&runner->weights, &loader, &runner->sharding);
+    runner->has_weights = !failed(status);
     return status;
 }
 
-struct status engine_prepare(struct engine *engine, const struct step_plan *plan) {
-    TRY(step_begin(&engine->builder, plan, &engine->step));
-    struct pass pass = engine_pass(engine);
-    TRY(issue_copies(&pass, &engine->builder, plan));
-    return step_build(&engine->builder, plan, &engine->step);
+struct status runner_prepare(struct runner *runner, const struct step_plan *plan) {
+    TRY(step_begin(&runner->builder, plan, &runner->step));
+    struct pass pass = runner_pass(runner);
+    TRY(issue_copies(&pass, &runner->builder, plan));
+    return step_build(&runner->builder, plan, &runner->step);
 }
 
-struct pass engine_pass(struct engine *engine) {
-    return (struct pass){.device = engine->device,
-                         .transport = engine->transport,
-                         .share = &engine->share,
-                         .weights = &engine->weights,
-                         .cache = &engine->cache,
-                         .scratch = &engine->scratch,
-                         .step = &engine->step,
-                         .rows = engine->step.batch.rows};
+struct pass runner_pass(struct runner *runner) {
+    return (struct pass){.device = runner->device,
+                         .transport = runner->transport,
+                         .sharding = &runner->sharding,
+                         .weights = &runner->weights,
+                         .cache = &runner->cache,
+                         .scratch = &runner->scratch,
+                         .step = &runner->step,
+                         .rows = runner->step.batch.rows};
 }
 
-struct status engine_issue(struct engine *engine) {
-    struct pass pass = engine_pass(engine);
-    return pass.rows > 0 ? forward(&pass, &engine->graphs) : status_ok();
+struct status runner_issue(struct runner *runner) {
+    struct pass pass = runner_pass(runner);
+    return pass.rows > 0 ? forward(&pass, &runner->graphs) : status_ok();
 }
 
-struct status engine_collect(struct engine *engine, struct step_result *result) {
-    TRY(await_device(engine->transport, engine->device));
-    return step_settle(&engine->builder, &engine->step, result);
+struct status runner_collect(struct runner *runner, struct step_result *result) {
+    TRY(await_device(runner->transport, runner->device));
+    return step_settle(&runner->builder, &runner->step, result);
 }

@@ -4,12 +4,12 @@
 
 #include "worker/runner/graphs.h"
 
-struct engine {
+struct runner {
     struct store store;
     struct device *device;
     struct weight_source *source;
     struct transport *transport;
-    struct share share;
+    struct sharding sharding;
     struct offer costs; /* but for the available memory and the address */
     int32_t snapshots, points;
     bool has_weights;
@@ -24,33 +24,33 @@ struct engine {
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device
  * memory. The device and source must outlive the engine. Destroy it whatever the outcome. */
-struct status engine_create(struct engine **created, struct device *device,
+struct status runner_create(struct runner **created, struct device *device,
                             struct weight_source *source, const struct model_shape *shape,
                             const struct assignment *assignment);
-void engine_destroy(struct engine *engine);
+void runner_destroy(struct runner *runner);
 
 /* Takes over an earlier epoch's store, and its weights if they are the same slices, and destroys
  * the rest of it. `earlier` may be NULL. Then sets the sizes, and moves the pages, as `start` says.
  */
-void engine_inherit(struct engine *engine, struct engine *earlier, const struct start *start);
+void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start);
 
-uint64_t engine_held_bytes(const struct engine *engine);
+uint64_t runner_held_bytes(const struct runner *runner);
 
 /* Takes the scratch and cache that `costs` names. The transport must be connected before the first
  * step. */
-struct status engine_take_memory(struct engine *engine, int32_t pages, struct transport *transport);
+struct status runner_take_memory(struct runner *runner, int32_t pages, struct transport *transport);
 
 /* The same, and then takes the weights' memory and fills it, unless it has them. */
-struct status engine_load(struct engine *engine, int32_t pages, struct transport *transport,
+struct status runner_load(struct runner *runner, int32_t pages, struct transport *transport,
                           struct load_watcher watcher);
 
 /* For issuing the prepared step, or parts of it. */
-struct pass engine_pass(struct engine *engine);
+struct pass runner_pass(struct runner *runner);
 
 /* A step in three parts, so that the middle one can be timed alone. The result's arrays are
  * the engine's until the next step. */
-struct status engine_prepare(struct engine *engine, const struct step_plan *plan);
-struct status engine_issue(struct engine *engine);
-struct status engine_collect(struct engine *engine, struct step_result *result);
+struct status runner_prepare(struct runner *runner, const struct step_plan *plan);
+struct status runner_issue(struct runner *runner);
+struct status runner_collect(struct runner *runner, struct step_result *result);
 
 #endif

@@ -31,7 +31,7 @@ struct moe_scratch {
 
 struct scratch {
     void *streams, *block_input, *block_output;
-    struct hyper_merge *merges;
+    struct mhc_merge *merges;
 
     void *gather_staging;
     size_t gather_capacity; /* bytes */
@@ -42,7 +42,7 @@ struct scratch {
     float *logits, *adjusted_logits;
 };
 
-void scratch_lay_out(struct scratch *scratch, const struct share *share,
+void scratch_lay_out(struct scratch *scratch, const struct sharding *sharding,
                      const struct device *device, struct arena *arena);
 
 #endif

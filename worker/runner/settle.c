@@ -57,7 +57,7 @@ struct status step_settle(struct step_builder *builder, const struct step *step,
     for (int32_t i = 0; i < builder->running_count; i++) {
         const struct running_segment *running = &builder->running[i];
         int32_t outputs = running->segment.output_rows;
-        if (is_window(&running->segment)) {
+        if (is_speculative(&running->segment)) {
             struct drafted *drafted = &result->drafted[result->drafted_count++];
             *drafted = (struct drafted){i, outputs - 1, keep_drafts(builder, step, running),
                                         .copied = running->copied};

@@ -15,7 +15,7 @@ static const struct effort {
 } EFFORTS[] = {[DEVICE_CPU] = {16, 512, 1}, [DEVICE_CUDA] = {1024, 65536, 8}};
 
 struct trial {
-    struct engine *engine;
+    struct runner *runner;
     struct effort effort;
     int32_t layer, near_pools, far_pools;
     int32_t *tokens, *pages;
@@ -23,8 +23,8 @@ struct trial {
 
 /* Equal scores would send the select down its slowest path, so no two stretches are alike. */
 static struct status fill_with_noise(const struct trial *trial, int32_t rows) {
-    struct engine *engine = trial->engine;
-    struct device *device = engine->device;
+    struct runner *runner = trial->runner;
+    struct device *device = runner->device;
     size_t count = (size_t)2 * NOISE_VALUES;
     float *floats = allocate(count, sizeof *floats);
     void *elements = allocate(count, device->element_bytes);
@@ -36,11 +36,11 @@ static struct status fill_with_noise(const struct trial *trial, int32_t rows) {
         const void *noise;
         size_t count, item_bytes;
     } targets[] = {
-        {engine->cache.layers[trial->layer].pools, elements, (size_t)trial->far_pools * INDEX_DIM,
+        {runner->cache.layers[trial->layer].pools, elements, (size_t)trial->far_pools * INDEX_DIM,
          device->element_bytes},
-        {engine->scratch.dsa.low_queries, elements, (size_t)rows * engine->share.shape.q_rank,
+        {runner->scratch.dsa.low_queries, elements, (size_t)rows * runner->sharding.shape.q_rank,
          device->element_bytes},
-        {engine->scratch.dsa.head_weights, floats, (size_t)rows * INDEX_HEADS, sizeof(float)},
+        {runner->scratch.dsa.head_weights, floats, (size_t)rows * INDEX_HEADS, sizeof(float)},
     };
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
         size_t item_bytes = targets[i].item_bytes;
@@ -70,33 +70,33 @@ static struct status pretend(const struct trial *trial, int32_t rows, int32_t po
                              .tokens = trial->tokens,
                              .pages = trial->pages,
                              .index_split = split};
-    int32_t ranks = trial->engine->share.assignment.ranks;
+    int32_t ranks = trial->runner->sharding.assignment.ranks;
     for (int32_t rank = 0; rank < ranks; rank++)
         plan.row_bounds[rank + 1] = plan.row_bounds[rank] + slice_of(rows, 1, ranks, rank).count;
-    trial->engine->builder.sequences[0] = (struct sequence){
+    trial->runner->builder.sequences[0] = (struct sequence){
         .length = segment.position, .state_position = segment.position / DELTA_CHUNK * DELTA_CHUNK};
-    return engine_prepare(trial->engine, &plan);
+    return runner_prepare(trial->runner, &plan);
 }
 
 /* Of the indexer if it is not split, else of the exchange alone. The best sample counts: the first
  * also waits for the other ranks, and for the device to wake. */
 static struct status time_part(const struct trial *trial, int32_t rows, int32_t pools,
                                enum index_split split, float *best_us) {
-    struct engine *engine = trial->engine;
+    struct runner *runner = trial->runner;
     TRY(pretend(trial, rows, pools, split));
-    struct pass pass = engine_pass(engine);
+    struct pass pass = runner_pass(runner);
     *best_us = FLT_MAX;
     for (int32_t sample = 0; sample < SAMPLES; sample++) {
         int64_t start_us = monotonic_us();
         for (int32_t call = 0; call < trial->effort.calls; call++) {
             if (split == INDEX_SPLIT_NONE)
-                pick_pools(&pass, &engine->weights.layers[trial->layer].dsa.indexer,
-                           &engine->cache.layers[trial->layer]);
+                pick_pools(&pass, &runner->weights.layers[trial->layer].dsa.indexer,
+                           &runner->cache.layers[trial->layer]);
             else
                 exchange_choices(&pass);
         }
         TRY(pass.status);
-        TRY(await_device(engine->transport, engine->device));
+        TRY(await_device(runner->transport, runner->device));
         *best_us = fminf(*best_us, (float)(monotonic_us() - start_us) / (float)trial->effort.calls);
     }
     return status_ok();
@@ -109,7 +109,7 @@ static struct status time_split(const struct trial *trial, int32_t rows, enum in
     TRY(time_part(trial, rows, trial->near_pools, INDEX_SPLIT_NONE, &timing->near_us));
     if (split == INDEX_SPLIT_POOLS) { /* leaves real candidates for the merge */
         TRY(pretend(trial, rows, trial->far_pools, split));
-        struct pass pass = engine_pass(trial->engine);
+        struct pass pass = runner_pass(trial->runner);
         pick_pools(&pass, &pass.weights->layers[trial->layer].dsa.indexer,
                    &pass.cache->layers[trial->layer]);
         TRY(pass.status);
@@ -124,27 +124,27 @@ static struct status time_both(const struct trial *trial, int32_t rows, struct r
     return time_split(trial, 1, INDEX_SPLIT_POOLS, &timings->pools);
 }
 
-struct status time_splits(struct engine *engine, struct ready *timings) {
-    const struct share *share = &engine->share;
-    struct trial trial = {engine, EFFORTS[engine->device->kind], .near_pools = share->k + 1};
+struct status time_splits(struct runner *runner, struct ready *timings) {
+    const struct sharding *sharding = &runner->sharding;
+    struct trial trial = {runner, EFFORTS[runner->device->kind], .near_pools = sharding->k + 1};
     int32_t pools =
-        min_i32(share->assignment.context / POOL_TOKENS, engine->builder.pages * PAGE_POOLS);
+        min_i32(sharding->assignment.context / POOL_TOKENS, runner->builder.pages * PAGE_POOLS);
     trial.far_pools = min_i32(pools, trial.near_pools + trial.effort.extra_pools);
-    while (trial.layer < share->shape.layers &&
-           share->shape.attention[trial.layer] != ATTENTION_DSA)
+    while (trial.layer < sharding->shape.layers &&
+           sharding->shape.attention[trial.layer] != ATTENTION_DSA)
         trial.layer++;
-    if (trial.layer == share->shape.layers || trial.far_pools <= trial.near_pools)
+    if (trial.layer == sharding->shape.layers || trial.far_pools <= trial.near_pools)
         return status_ok();
 
-    int32_t rows = min_i32(min_i32(trial.effort.chunk_rows, share->assignment.max_rows),
-                           share->shape.index_topk);
+    int32_t rows = min_i32(min_i32(trial.effort.chunk_rows, sharding->assignment.max_rows),
+                           sharding->shape.index_topk);
     int32_t pages = ceil_div(trial.far_pools, PAGE_POOLS);
     trial.tokens = allocate(rows, sizeof *trial.tokens);
     trial.pages = allocate(pages, sizeof *trial.pages);
     for (int32_t page = 0; page < pages; page++)
         trial.pages[page] = page;
     struct status status = time_both(&trial, rows, timings);
-    engine->builder.sequences[0] = (struct sequence){0};
+    runner->builder.sequences[0] = (struct sequence){0};
     free(trial.tokens);
     free(trial.pages);
     return status;

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "worker/runner/plan_check.h"
 
-_Static_assert((int)MAX_OPEN_ROWS < RING_ROWS - CONV_TAPS, "the rings hold every open row");
+_Static_assert((int)MAX_OPEN_ROWS < TAIL_ROWS - CONV_TAPS, "the rings hold every open row");
 
 /* A repeat must be longer to be trusted over the MTP layer than over nothing. */
 enum { LEAST_REPEAT = 3, LEAST_REPEAT_OVER_MTP = 8 };
@@ -32,23 +32,23 @@ static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct ste
     return arrays;
 }
 
-void step_builder_lay_out(struct step_builder *builder, const struct share *share,
+void step_builder_lay_out(struct step_builder *builder, const struct sharding *sharding,
                           struct device *device, struct arena *arena) {
-    size_t slots = share->assignment.slots, rows = share->assignment.max_rows;
-    builder->share = share;
+    size_t slots = sharding->assignment.slots, rows = sharding->assignment.max_rows;
+    builder->sharding = sharding;
     builder->device = device;
-    builder->table_pages = ceil_div(share->assignment.context, PAGE_TOKENS);
+    builder->table_pages = ceil_div(sharding->assignment.context, PAGE_TOKENS);
     builder->array_bytes =
         lay_out_arrays(NULL, 0, (struct step_size){slots, rows, rows}).bytes +
         MAX_DRAFTS * lay_out_arrays(NULL, 0, (struct step_size){slots, slots, slots}).bytes;
     builder->device_arrays = arena_take(arena, 1, builder->array_bytes);
     builder->device_tables = arena_take(arena, slots * builder->table_pages, sizeof(int32_t));
     builder->memory.tallies = builder->history.device_tallies =
-        arena_take(arena, slots * share->shape.vocabulary, sizeof(struct tally));
+        arena_take(arena, slots * sharding->shape.vocabulary, sizeof(struct tally));
     builder->memory.alternatives =
         arena_take(arena, rows * MAX_ALTERNATIVES, sizeof(struct token_value));
     builder->memory.kept_states =
-        arena_take(arena, share->predicts ? slots * KEPT_STATES * share->shape.hidden : 0,
+        arena_take(arena, sharding->has_mtp ? slots * KEPT_STATES * sharding->shape.hidden : 0,
                    device->element_bytes);
 }
 
@@ -57,16 +57,17 @@ struct status step_builder_open(struct step_builder *builder, const struct cache
     builder->cache = cache;
     builder->snapshots = snapshots;
     builder->pages = cache->store->size.pages;
-    history_allocate(&builder->history, builder->share, cache->store);
-    builder->alternatives = allocate((size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES,
-                                     sizeof *builder->alternatives);
+    history_allocate(&builder->history, builder->sharding, cache->store);
+    builder->alternatives =
+        allocate((size_t)builder->sharding->assignment.max_rows * MAX_ALTERNATIVES,
+                 sizeof *builder->alternatives);
     return builder->device->ops->allocate_host(builder->device, builder->array_bytes,
                                                &builder->host_arrays);
 }
 
 size_t step_builder_host_bytes(const struct step_builder *builder) {
-    size_t alternatives = (size_t)builder->share->assignment.max_rows * MAX_ALTERNATIVES;
-    return history_bytes(builder->share) + alternatives * sizeof *builder->alternatives +
+    size_t alternatives = (size_t)builder->sharding->assignment.max_rows * MAX_ALTERNATIVES;
+    return history_bytes(builder->sharding) + alternatives * sizeof *builder->alternatives +
            builder->array_bytes;
 }
 
@@ -77,14 +78,14 @@ void step_builder_close(struct step_builder *builder) {
         builder->device->ops->release_host(builder->device, builder->host_arrays);
 }
 
-void step_note_copy(struct step_builder *builder, struct cache_copy copy) {
+void step_note_copy(struct step_builder *builder, struct cache_op copy) {
     struct store *store = builder->cache->store;
     struct state_marks *marks =
-        copy.kind == COPY_SAVE || copy.kind == COPY_RESTORE ? builder->saved : store->marks;
-    if (copy.kind == COPY_SAVE || copy.kind == COPY_GATHER)
+        copy.kind == CACHE_SAVE || copy.kind == CACHE_RESTORE ? builder->saved : store->marks;
+    if (copy.kind == CACHE_SAVE || copy.kind == CACHE_GATHER)
         marks[copy.to] = (struct state_marks){builder->sequences[copy.from].length,
                                               builder->sequences[copy.from].state_position};
-    if (copy.kind == COPY_RESTORE || copy.kind == COPY_SCATTER)
+    if (copy.kind == CACHE_RESTORE || copy.kind == CACHE_SCATTER)
         builder->sequences[copy.to] = (struct sequence){
             .length = marks[copy.from].length, .state_position = marks[copy.from].state_position};
 }
@@ -105,16 +106,16 @@ static void add_pages(struct step_builder *builder, const struct segment *segmen
 static void cut_window(struct history *history, struct running_segment *running) {
     struct segment *window = &running->segment;
     int32_t slot = window->slot, length = window->position + 1, source = 0;
-    if (window->copies > 0)
-        source = history_find_repeat(
-            history, slot, length, window->predictions > 0 ? LEAST_REPEAT_OVER_MTP : LEAST_REPEAT);
+    if (window->ngram_drafts > 0)
+        source = history_find_repeat(history, slot, length,
+                                     window->mtp_drafts > 0 ? LEAST_REPEAT_OVER_MTP : LEAST_REPEAT);
     running->copied = source > 0;
     if (running->copied)
-        window->predictions = 0;
+        window->mtp_drafts = 0;
     else
-        window->copies = 0;
-    window->rows = window->output_rows = 1 + window->predictions + window->copies;
-    for (int32_t i = 0; i < window->copies; i++)
+        window->ngram_drafts = 0;
+    window->rows = window->output_rows = 1 + window->mtp_drafts + window->ngram_drafts;
+    for (int32_t i = 0; i < window->ngram_drafts; i++)
         *history_token(history, slot, length + i) = *history_token(history, slot, source + i);
 }
 
@@ -145,7 +146,7 @@ static struct running_segment take_segment(struct step_builder *builder,
     if (planned->position == POSITION_NEXT)
         *history_token(history, segment->slot, segment->position) = sequence->next_token;
     sequence->state_position = state_after(segment, sequence->state_position);
-    if (is_window(segment))
+    if (is_speculative(segment))
         cut_window(history, &running);
     sequence->length = segment->position + segment->rows;
     sequence->begun = true;
@@ -172,8 +173,8 @@ static int32_t stride_for(int32_t pools, int32_t context) {
                    ceil_div(context, PAGE_TOKENS) * PAGE_POOLS);
 }
 
-static void add_rows(struct step *step, const struct share *share, struct span span) {
-    const struct assignment *group = &share->assignment;
+static void add_rows(struct step *step, const struct sharding *sharding, struct span span) {
+    const struct assignment *group = &sharding->assignment;
     struct slice own = pools_of(step, &span, group->ranks, group->rank);
     step->score_stride =
         max_i32(step->score_stride,
@@ -193,13 +194,13 @@ static void add_rows(struct step *step, const struct share *share, struct span s
                                         : NO_ROW;
     }
     step->batch.chunks += span_chunks(&span);
-    step->selects |= finished_pools(end - 1) > share->k;
+    step->selects |= finished_pools(end - 1) > sharding->k;
 }
 
 static void add_outputs(struct step_builder *builder, struct step *step,
                         const struct running_segment *running) {
     const struct segment *segment = &running->segment;
-    bool window = is_window(segment);
+    bool window = is_speculative(segment);
     bool adjusted = segment->output_rows > 0 && segment->last_target == TOKEN_SAMPLED &&
                     history_tally(&builder->history, builder->device, segment,
                                   segment->position + (window ? 1 : segment->rows));
@@ -230,7 +231,7 @@ static void add_segment(struct step_builder *builder, struct step *step,
     for (int32_t i = 0; i < segment->rows; i++)
         step->host.next_tokens[running->first_row + i] =
             i + 1 < segment->rows ? tokens[i + 1] : max_i32(segment->last_target, 0);
-    add_rows(step, builder->share,
+    add_rows(step, builder->sharding,
              (struct span){.slot = segment->slot,
                            .position = segment->position,
                            .rows = segment->rows,
@@ -253,7 +254,7 @@ static struct step empty_step(const struct step_builder *builder, size_t offset,
 static void add_prediction(const struct step_builder *builder, const struct step *step,
                            const struct running_segment *window, struct step *level) {
     int32_t row = level->outputs++, number = step->level_count;
-    add_rows(level, builder->share,
+    add_rows(level, builder->sharding,
              (struct span){.slot = window->segment.slot,
                            .position = window->segment.position - 1 + number,
                            .rows = 1,
@@ -271,7 +272,7 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
     size_t count = 0, offset = step->host.bytes;
     for (int32_t depth = MAX_DRAFTS; depth > 0; depth--)
         for (int32_t i = 0; i < builder->running_count; i++)
-            if (builder->running[i].segment.predictions == depth)
+            if (builder->running[i].segment.mtp_drafts == depth)
                 windows[count++] = &builder->running[i];
     step->levels = builder->levels;
     for (; count > 0; step->level_count++) {
@@ -283,7 +284,7 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
             step->index_split == INDEX_SPLIT_POOLS ? INDEX_SPLIT_POOLS : INDEX_SPLIT_NONE;
         for (size_t i = 0; i < count; i++)
             add_prediction(builder, step, windows[i], level);
-        while (count > 0 && windows[count - 1]->segment.predictions == step->level_count + 1)
+        while (count > 0 && windows[count - 1]->segment.mtp_drafts == step->level_count + 1)
             count--;
     }
     return offset;
@@ -314,7 +315,8 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
     }
 
     *step = empty_step(builder, 0, size);
-    step->index_split = builder->share->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
+    step->index_split =
+        builder->sharding->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
     step->expert_form = plan->expert_form;
     for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);

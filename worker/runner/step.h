@@ -69,7 +69,7 @@ struct running_segment {
 };
 
 struct step_builder {
-    const struct share *share;
+    const struct sharding *sharding;
     struct device *device;
     const struct cache *cache;
     int32_t pages, snapshots, table_pages;
@@ -88,7 +88,7 @@ struct step_builder {
 };
 
 /* Takes the device memory. */
-void step_builder_lay_out(struct step_builder *builder, const struct share *share,
+void step_builder_lay_out(struct step_builder *builder, const struct sharding *sharding,
                           struct device *device, struct arena *arena);
 
 /* Takes the host memory. Close the builder whatever the outcome, even if it was only laid out. */
@@ -104,7 +104,7 @@ size_t step_builder_host_bytes(const struct step_builder *builder);
  * device must be idle at first. */
 struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
                          struct step *step);
-void step_note_copy(struct step_builder *builder, struct cache_copy copy);
+void step_note_copy(struct step_builder *builder, struct cache_op copy);
 struct status step_build(struct step_builder *builder, const struct step_plan *plan,
                          struct step *step);
 

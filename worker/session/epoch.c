@@ -15,7 +15,7 @@ struct epoch {
     struct transport watched; /* what the engine gathers through: `transport`, observed */
     struct worker *worker;
     struct quantising_source source;
-    struct engine *engine;
+    struct runner *runner;
     struct transport *transport;
     struct faults faults;
     int64_t reported_ms;
@@ -73,7 +73,7 @@ static struct status make_offer(struct epoch *epoch, const struct message *assig
     if (worker->stand_in)
         epoch->transport = worker->stand_in(&assignment);
     quantising_source_open(&epoch->source, worker->source, assignment.dense);
-    TRY(engine_create(&epoch->engine, &worker->device, &epoch->source.source, &worker->shape,
+    TRY(runner_create(&epoch->runner, &worker->device, &epoch->source.source, &worker->shape,
                       &assignment));
     struct transport_settings settings = {&worker->device, &assignment,
                                           control_epoch_over(worker->control), assign->epoch,
@@ -81,7 +81,7 @@ static struct status make_offer(struct epoch *epoch, const struct message *assig
     if (!epoch->transport)
         TRY(transport_open(&settings, &epoch->transport));
     struct offer offer;
-    TRY(offer_make(epoch->engine, worker->kept, &offer));
+    TRY(offer_make(epoch->runner, worker->kept, &offer));
     offer.address = epoch->transport->address;
     return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
 }
@@ -94,14 +94,14 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
     epoch->reported_ms = monotonic_ms();
     return send(epoch,
                 (struct message){MESSAGE_PROGRESS,
-                                 .progress = {done_bytes, epoch->engine->costs.weight_bytes}});
+                                 .progress = {done_bytes, epoch->runner->costs.weight_bytes}});
 }
 
 static struct status get_ready(struct epoch *epoch, int32_t ranks) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
-    engine_inherit(epoch->engine, epoch->worker->kept, &message.start);
-    epoch->worker->kept = epoch->engine;
+    runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
+    epoch->worker->kept = epoch->runner;
     message_free(&message);
     if (message.start.ranks != ranks)
         return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
@@ -112,11 +112,11 @@ static struct status get_ready(struct epoch *epoch, int32_t ranks) {
     epoch->watched.all_gather = watch_gather;
     epoch->watched.check = watch_check;
     epoch->watched.replayed = enter_gathers;
-    TRY(engine_load(epoch->engine, message.start.pages, &epoch->watched,
+    TRY(runner_load(epoch->runner, message.start.pages, &epoch->watched,
                     (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
-    if (epoch->engine->share.assignment.times_splits && epoch->transport->ranks > 1)
-        TRY(time_splits(epoch->engine, &ready));
+    if (epoch->runner->sharding.assignment.times_splits && epoch->transport->ranks > 1)
+        TRY(time_splits(epoch->runner, &ready));
     ready.fell_back = epoch->transport->ranks > 1 && nccl_warn_of_tcp();
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
@@ -139,9 +139,9 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
         faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
     int64_t start_us = monotonic_us();
     struct step_result result;
-    TRY(engine_prepare(epoch->engine, plan));
-    TRY(engine_issue(epoch->engine));
-    TRY(engine_collect(epoch->engine, &result));
+    TRY(runner_prepare(epoch->runner, plan));
+    TRY(runner_issue(epoch->runner));
+    TRY(runner_collect(epoch->runner, &result));
     result.step = number;
     result.elapsed_us = monotonic_us() - start_us;
     return send(epoch, (struct message){MESSAGE_RESULT, .result = result});
@@ -169,7 +169,7 @@ static void close_transport(struct epoch *epoch) {
         transport->abandon(transport);
     /* What an abandoned step met is of no account. A broken device says so again. */
     (void)device_finish(device);
-    graphs_release(&epoch->engine->graphs, device);
+    graphs_release(&epoch->runner->graphs, device);
     transport->close(transport);
 }
 
@@ -183,7 +183,7 @@ struct status serve_epoch(struct worker *worker, const struct message *assign) {
     /* First, since a gather that is under way would keep the device's memory busy for ever. */
     close_transport(&epoch);
     faults_end(&epoch.faults);
-    if (epoch.engine != worker->kept)
-        engine_destroy(epoch.engine);
+    if (epoch.runner != worker->kept)
+        runner_destroy(epoch.runner);
     return ending;
 }

@@ -11,7 +11,7 @@ struct worker {
     struct device device;
     struct model_shape shape;
     struct weight_source *source;
-    struct engine *kept; /* the last that was started; it takes no more steps */
+    struct runner *kept; /* the last that was started; it takes no more steps */
     bool allows_faults;
     uint64_t steps; /* begun in this epoch */
     /* NULL but in lockstep-bench, where it changes the assignment and gives the transport. */

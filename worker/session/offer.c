@@ -9,36 +9,36 @@ enum memory_kind memory_kind_of(const struct device *device) {
 }
 
 /* What the host holds for an engine, where that comes out of the device's memory. */
-static struct offer host_costs(const struct engine *engine) {
-    if (memory_kind_of(engine->device) == MEMORY_GPU)
+static struct offer host_costs(const struct runner *runner) {
+    if (memory_kind_of(runner->device) == MEMORY_GPU)
         return (struct offer){0};
     /* Between CPUs, the parts of two gathers may be on their way at once. */
-    size_t frames = engine->device->kind == DEVICE_CPU ? 2 * engine->scratch.gather_capacity : 0;
+    size_t frames = runner->device->kind == DEVICE_CPU ? 2 * runner->scratch.gather_capacity : 0;
     /* The loader's threads take up to as much again as its buffers, to convert what they read. */
     size_t loading = (size_t)2 * LOADER_HOST_BYTES;
     return (struct offer){.scratch_bytes =
-                              step_builder_host_bytes(&engine->builder) + frames + loading,
-                          .page_bytes = sizeof *engine->store.tokens};
+                              step_builder_host_bytes(&runner->builder) + frames + loading,
+                          .page_bytes = sizeof *runner->store.tokens};
 }
 
-struct status offer_make(const struct engine *engine, const struct engine *kept,
+struct status offer_make(const struct runner *runner, const struct runner *kept,
                          struct offer *offer) {
-    struct offer host = host_costs(engine);
-    *offer = engine->costs;
+    struct offer host = host_costs(runner);
+    *offer = runner->costs;
     offer->scratch_bytes += host.scratch_bytes;
     offer->page_bytes += host.page_bytes;
     if (kept) {
         host = host_costs(kept);
         offer->held_pages = kept->store.size.pages;
         offer->held_points = kept->store.size.points;
-        offer->held_bytes = engine_held_bytes(kept) + offer->held_pages * host.page_bytes +
+        offer->held_bytes = runner_held_bytes(kept) + offer->held_pages * host.page_bytes +
                             (kept->scratch_memory ? host.scratch_bytes : 0);
     }
     uint64_t free_bytes = 0;
-    TRY(engine->device->ops->free_bytes(engine->device, &free_bytes));
+    TRY(runner->device->ops->free_bytes(runner->device, &free_bytes));
     /* Reckoned from the free bytes alone, the reserve would shrink with each epoch. */
     uint64_t reserve =
-        memory_reserve(memory_kind_of(engine->device), free_bytes + offer->held_bytes);
+        memory_reserve(memory_kind_of(runner->device), free_bytes + offer->held_bytes);
     offer->available_bytes = free_bytes > reserve ? free_bytes - reserve : 0;
     return status_ok();
 }

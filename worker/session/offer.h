@@ -8,10 +8,10 @@ enum memory_kind memory_kind_of(const struct device *device);
 
 /* What the engine will cost and what memory there is for it: all of an offer but the address.
  * `kept` is an earlier epoch's engine, or NULL. */
-struct status offer_make(const struct engine *engine, const struct engine *kept,
+struct status offer_make(const struct runner *runner, const struct runner *kept,
                          struct offer *offer);
 
-/* A GB10 as far as engine_create() and offer_make() look. It cannot compute. */
+/* A GB10 as far as runner_create() and offer_make() look. It cannot compute. */
 struct device sizing_gpu(void);
 
 #endif

@@ -59,14 +59,14 @@ static void prepare_nccl(const struct task_run *run) {
 static struct status offer_for(const struct task_run *run, struct device *device) {
     struct worker *worker = run->worker;
     struct quantising_source source;
-    struct engine *engine = NULL;
+    struct runner *runner = NULL;
     struct offer offer;
     quantising_source_open(&source, worker->source, run->assignment->dense);
     struct status status =
-        engine_create(&engine, device, &source.source, &worker->shape, run->assignment);
+        runner_create(&runner, device, &source.source, &worker->shape, run->assignment);
     if (!failed(status))
-        status = offer_make(engine, worker->kept, &offer);
-    engine_destroy(engine);
+        status = offer_make(runner, worker->kept, &offer);
+    runner_destroy(runner);
     return failed(status) ? status : send(run, (struct message){MESSAGE_OFFER, .offer = offer});
 }
 

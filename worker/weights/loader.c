@@ -33,7 +33,7 @@ struct piece {
 };
 
 struct load_queue {
-    struct ring *ring;
+    struct thread_pool *pool;
     const struct loader *loader;
     char *buffers; /* LOADER_STAGING_BYTES for each piece */
     struct piece pieces[LOADER_PIECES];
@@ -103,7 +103,7 @@ static bool succeeded(struct loader *loader, struct status status) {
 /* Frees a buffer, while the readers fill the others. */
 static void store_oldest(struct loader *loader) {
     struct device *device = loader->device;
-    int32_t slot = ring_await(loader->queue->ring);
+    int32_t slot = thread_pool_await(loader->queue->pool);
     struct piece *piece = &loader->queue->pieces[slot];
     if (!succeeded(loader, piece->status))
         return;
@@ -128,7 +128,7 @@ void loader_start(struct loader *loader) {
         return;
     struct load_queue *queue = loader->queue = allocate(1, sizeof *queue);
     queue->loader = loader;
-    succeeded(loader, ring_open(&queue->ring, READERS, LOADER_PIECES, read_piece, queue));
+    succeeded(loader, thread_pool_open(&queue->pool, READERS, LOADER_PIECES, read_piece, queue));
     succeeded(loader, loader->device->ops->allocate_host(loader->device, LOADER_HOST_BYTES,
                                                          (void **)&queue->buffers));
 }
@@ -137,9 +137,9 @@ struct status loader_finish(struct loader *loader) {
     struct load_queue *queue = loader->queue;
     if (!queue)
         return loader->status;
-    while (ring_pending(queue->ring) > 0 && !failed(loader->status))
+    while (thread_pool_pending(queue->pool) > 0 && !failed(loader->status))
         store_oldest(loader);
-    ring_close(queue->ring);
+    thread_pool_close(queue->pool);
     loader->device->ops->release_host(loader->device, queue->buffers);
     free(queue);
     loader->queue = NULL;
@@ -159,14 +159,14 @@ static int32_t rows_a_piece(const struct piece *piece) {
 static void submit(struct loader *loader, struct piece piece, struct slice rows) {
     struct load_queue *queue = loader->queue;
     for (int32_t done = 0; queue && done < rows.count; done += piece.rows.count) {
-        if (ring_pending(queue->ring) == LOADER_PIECES && !failed(loader->status))
+        if (thread_pool_pending(queue->pool) == LOADER_PIECES && !failed(loader->status))
             store_oldest(loader);
         if (failed(loader->status))
             return;
         piece.rows =
             (struct slice){rows.first + done, min_i32(rows.count - done, rows_a_piece(&piece))};
-        queue->pieces[ring_next(queue->ring)] = piece;
-        ring_submit(queue->ring);
+        queue->pieces[thread_pool_next(queue->pool)] = piece;
+        thread_pool_submit(queue->pool);
         piece.where.first_output += piece.rows.count;
         size_t row_bytes = piece.form == AS_ELEMENTS
                                ? (size_t)piece.columns.count * loader->device->element_bytes
@@ -216,7 +216,7 @@ float *load_floats(struct loader *loader, const struct matrix_part *parts, int32
     return memory;
 }
 
-void *load_columns(struct loader *loader, const char *name, int32_t rows, struct cut columns) {
+void *load_columns(struct loader *loader, const char *name, int32_t rows, struct shard columns) {
     struct piece piece = find(loader, whole_matrix(name, rows, columns.total), AS_ELEMENTS);
     piece.columns = columns.mine;
     piece.memory = arena_take(&loader->arena, (size_t)rows * columns.mine.count,
@@ -242,7 +242,7 @@ struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) 
 
 /* Gate and up, or else down, of every MLP. */
 static struct matrix load_projections(struct loader *loader, struct mlp_parts mlp, bool gated) {
-    struct cut outputs = gated ? mlp.width : mlp.hidden;
+    struct shard outputs = gated ? mlp.width : mlp.hidden;
     struct matrix matrix = {.count = max_i32(mlp.count, 1),
                             .outputs = outputs.mine.count,
                             .inputs = gated ? mlp.hidden.total : mlp.width.total,
@@ -258,7 +258,7 @@ static struct matrix load_projections(struct loader *loader, struct mlp_parts ml
             snprintf(name, sizeof name, "%s.%d.%s_proj.weight", mlp.name, index, projection);
         else
             snprintf(name, sizeof name, "%s.%s_proj.weight", mlp.name, projection);
-        struct matrix_part part = cut_matrix(name, outputs, matrix.inputs);
+        struct matrix_part part = matrix_shard(name, outputs, matrix.inputs);
         part.may_be_rounded = mlp.may_be_rounded;
         struct piece *piece = &pieces[member];
         *piece = find(loader, part, AS_STORED);

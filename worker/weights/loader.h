@@ -50,15 +50,16 @@ static inline struct matrix_part whole_matrix(const char *name, int32_t rows, in
     return (struct matrix_part){name, rows, inputs, {0, rows}, false};
 }
 
-static inline struct matrix_part cut_matrix(const char *name, struct cut cut, int32_t inputs) {
-    return (struct matrix_part){name, cut.total, inputs, cut.mine, false};
+static inline struct matrix_part matrix_shard(const char *name, struct shard shard,
+                                              int32_t inputs) {
+    return (struct matrix_part){name, shard.total, inputs, shard.mine, false};
 }
 
 /* As float32, one part after another. */
 float *load_floats(struct loader *loader, const struct matrix_part *parts, int32_t count);
 
 /* Some columns of every row, as the device's elements. */
-void *load_columns(struct loader *loader, const char *name, int32_t rows, struct cut columns);
+void *load_columns(struct loader *loader, const char *name, int32_t rows, struct shard columns);
 
 /* In its stored format. */
 struct matrix load_matrix(struct loader *loader, struct matrix_part part);
@@ -74,7 +75,7 @@ struct mlp_weights {
 struct mlp_parts {
     const char *name;
     int32_t count;
-    struct cut width, hidden;
+    struct shard width, hidden;
     bool may_be_rounded;
 };
 

@@ -16,31 +16,32 @@ static struct matrix load_whole(struct loader *loader, const char *name, int32_t
     return load_matrix(loader, whole_matrix(name, rows, inputs));
 }
 
-static struct matrix load_cut(struct loader *loader, const char *name, struct cut cut,
-                              int32_t inputs) {
-    return load_matrix(loader, cut_matrix(name, cut, inputs));
+static struct matrix load_shard(struct loader *loader, const char *name, struct shard shard,
+                                int32_t inputs) {
+    return load_matrix(loader, matrix_shard(name, shard, inputs));
 }
 
-static void load_kda(struct loader *loader, const struct share *share, struct kda_weights *kda) {
-    int32_t hidden = share->shape.hidden, heads = share->shape.kda_heads;
-    struct cut channels = share->kda_outputs;
-    kda->q = load_cut(loader, "self_attn.q_proj.weight", channels, hidden);
-    kda->k = load_cut(loader, "self_attn.k_proj.weight", channels, hidden);
-    kda->v = load_cut(loader, "self_attn.v_proj.weight", channels, hidden);
+static void load_kda(struct loader *loader, const struct sharding *sharding,
+                     struct kda_weights *kda) {
+    int32_t hidden = sharding->shape.hidden, heads = sharding->shape.kda_heads;
+    struct shard channels = sharding->kda_outputs;
+    kda->q = load_shard(loader, "self_attn.q_proj.weight", channels, hidden);
+    kda->k = load_shard(loader, "self_attn.k_proj.weight", channels, hidden);
+    kda->v = load_shard(loader, "self_attn.v_proj.weight", channels, hidden);
     kda->forget_a = load_whole(loader, "self_attn.f_a_proj.weight", KDA_DIM, hidden);
     kda->gate_a = load_whole(loader, "self_attn.g_a_proj.weight", KDA_DIM, hidden);
     kda->beta = load_whole(loader, "self_attn.b_proj.weight", heads, hidden);
-    kda->forget_b = load_cut(loader, "self_attn.f_b_proj.weight", channels, KDA_DIM);
-    kda->gate_b = load_cut(loader, "self_attn.g_b_proj.weight", channels, KDA_DIM);
-    struct matrix_part taps[] = {cut_matrix("self_attn.q_conv1d.weight", channels, CONV_TAPS),
-                                 cut_matrix("self_attn.k_conv1d.weight", channels, CONV_TAPS),
-                                 cut_matrix("self_attn.v_conv1d.weight", channels, CONV_TAPS)};
+    kda->forget_b = load_shard(loader, "self_attn.f_b_proj.weight", channels, KDA_DIM);
+    kda->gate_b = load_shard(loader, "self_attn.g_b_proj.weight", channels, KDA_DIM);
+    struct matrix_part taps[] = {matrix_shard("self_attn.q_conv1d.weight", channels, CONV_TAPS),
+                                 matrix_shard("self_attn.k_conv1d.weight", channels, CONV_TAPS),
+                                 matrix_shard("self_attn.v_conv1d.weight", channels, CONV_TAPS)};
     kda->delta.conv = load_floats(loader, taps, sizeof taps / sizeof *taps);
     kda->delta.a_log = load_part(
-        loader, (struct matrix_part){"self_attn.A_log", heads, 1, share->kda_heads, false});
-    kda->delta.dt_bias = load_part(loader, cut_matrix("self_attn.dt_bias", channels, 1));
+        loader, (struct matrix_part){"self_attn.A_log", heads, 1, sharding->kda_heads, false});
+    kda->delta.dt_bias = load_part(loader, matrix_shard("self_attn.dt_bias", channels, 1));
     kda->delta.norm = load_vector(loader, "self_attn.o_norm.weight", KDA_DIM);
-    kda->output = load_cut(loader, "self_attn.o_proj.weight", share->hidden, channels.total);
+    kda->output = load_shard(loader, "self_attn.o_proj.weight", sharding->hidden, channels.total);
 }
 
 #define INDEXER "self_attn.indexer."
@@ -61,65 +62,67 @@ static void load_indexer(struct loader *loader, const struct model_shape *shape,
         load_part(loader, whole_matrix(INDEXER "index_kpool_compress_ape", POOL_TOKENS, INDEX_DIM));
 }
 
-static void load_dsa(struct loader *loader, const struct share *share, struct dsa_weights *dsa) {
-    const struct model_shape *shape = &share->shape;
+static void load_dsa(struct loader *loader, const struct sharding *sharding,
+                     struct dsa_weights *dsa) {
+    const struct model_shape *shape = &sharding->shape;
     dsa->query_a = load_whole(loader, "self_attn.q_a_proj.weight", shape->q_rank, shape->hidden);
     dsa->latent =
         load_whole(loader, "self_attn.kv_a_proj_with_mqa.weight", LATENT_DIM, shape->hidden);
     dsa->norms.query_norm = load_vector(loader, "self_attn.q_a_layernorm.weight", shape->q_rank);
     dsa->norms.latent_norm = load_vector(loader, "self_attn.kv_a_layernorm.weight", LATENT_DIM);
     load_indexer(loader, shape, dsa);
-    dsa->query_b = load_matrix(
-        loader, (struct matrix_part){"self_attn.q_b_proj.weight", shape->dsa_heads * QK_DIM,
-                                     shape->q_rank, slice_times(share->dsa_heads, QK_DIM), false});
-    load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads, share->dsa_heads,
+    dsa->query_b =
+        load_matrix(loader, (struct matrix_part){"self_attn.q_b_proj.weight",
+                                                 shape->dsa_heads * QK_DIM, shape->q_rank,
+                                                 slice_times(sharding->dsa_heads, QK_DIM), false});
+    load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads, sharding->dsa_heads,
                       &dsa->keys, &dsa->values);
-    dsa->output =
-        load_cut(loader, "self_attn.o_proj.weight", share->hidden, share->dsa_outputs.total);
+    dsa->output = load_shard(loader, "self_attn.o_proj.weight", sharding->hidden,
+                             sharding->dsa_outputs.total);
 }
 
-static struct mlp_weights load_one_mlp(struct loader *loader, const char *name, struct cut width,
-                                       struct cut hidden) {
+static struct mlp_weights load_one_mlp(struct loader *loader, const char *name, struct shard width,
+                                       struct shard hidden) {
     return load_mlp(loader, (struct mlp_parts){.name = name, .width = width, .hidden = hidden});
 }
 
-static void load_moe(struct loader *loader, const struct share *share, bool may_be_rounded,
+static void load_moe(struct loader *loader, const struct sharding *sharding, bool may_be_rounded,
                      struct moe_weights *moe) {
-    int32_t experts = share->shape.experts;
-    moe->router = load_whole(loader, "mlp.gate.weight", experts, share->shape.hidden);
+    int32_t experts = sharding->shape.experts;
+    moe->router = load_whole(loader, "mlp.gate.weight", experts, sharding->shape.hidden);
     moe->router_bias = load_vector(loader, "mlp.gate.e_score_correction_bias", experts);
-    moe->shared = load_one_mlp(loader, "mlp.shared_experts", share->shared, share->hidden);
-    moe->experts = load_mlp(loader, (struct mlp_parts){"mlp.experts", experts, share->expert,
-                                                       share->hidden, may_be_rounded});
+    moe->shared = load_one_mlp(loader, "mlp.shared_experts", sharding->shared, sharding->hidden);
+    moe->experts = load_mlp(loader, (struct mlp_parts){"mlp.experts", experts, sharding->expert,
+                                                       sharding->hidden, may_be_rounded});
 }
 
 static void load_entrance(struct loader *loader, int32_t hidden, const char *site, const char *norm,
                           struct entrance *entrance) {
     char name[32];
     snprintf(name, sizeof name, "hc_%s_fn", site);
-    entrance->hyper.fn =
-        load_plain_matrix(loader, whole_matrix(name, HYPER_LOGITS, HC_STREAMS * hidden));
+    entrance->mhc.fn =
+        load_plain_matrix(loader, whole_matrix(name, MHC_LOGITS, MHC_STREAMS * hidden));
     snprintf(name, sizeof name, "hc_%s_base", site);
-    entrance->hyper.base = load_vector(loader, name, HYPER_LOGITS);
+    entrance->mhc.base = load_vector(loader, name, MHC_LOGITS);
     snprintf(name, sizeof name, "hc_%s_scale", site);
-    entrance->hyper.scale = load_vector(loader, name, 3);
+    entrance->mhc.scale = load_vector(loader, name, 3);
     entrance->norm = load_vector(loader, norm, hidden);
 }
 
-static void load_layer(struct loader *loader, const struct share *share, int32_t index,
+static void load_layer(struct loader *loader, const struct sharding *sharding, int32_t index,
                        struct layer_weights *layer) {
-    const struct model_shape *shape = &share->shape;
+    const struct model_shape *shape = &sharding->shape;
     snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, index);
     load_entrance(loader, shape->hidden, "attn", "input_layernorm.weight", &layer->to_attention);
     if (shape->attention[index] == ATTENTION_KDA)
-        load_kda(loader, share, &layer->kda);
+        load_kda(loader, sharding, &layer->kda);
     else
-        load_dsa(loader, share, &layer->dsa);
+        load_dsa(loader, sharding, &layer->dsa);
     load_entrance(loader, shape->hidden, "ffn", "post_attention_layernorm.weight", &layer->to_mlp);
     if (shape->mlp[index] == MLP_DENSE)
-        layer->dense = load_one_mlp(loader, "mlp", share->dense, share->hidden);
+        layer->dense = load_one_mlp(loader, "mlp", sharding->dense, sharding->hidden);
     else
-        load_moe(loader, share, false, &layer->moe);
+        load_moe(loader, sharding, false, &layer->moe);
     loader->prefix[0] = '\0';
 }
 
@@ -132,17 +135,18 @@ static bool has_quantised_experts(const struct weights *weights, const struct mo
 }
 
 /* Its experts need be no finer than the trunk's, since drafts cannot change a reply. */
-static void load_mtp(struct loader *loader, const struct share *share, struct weights *weights) {
+static void load_mtp(struct loader *loader, const struct sharding *sharding,
+                     struct weights *weights) {
     struct mtp_weights *mtp = &weights->mtp;
-    int32_t hidden = share->shape.hidden;
-    snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, share->shape.layers);
+    int32_t hidden = sharding->shape.hidden;
+    snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, sharding->shape.layers);
     mtp->embedding_norm = load_vector(loader, "enorm.weight", hidden);
     mtp->hidden_norm = load_vector(loader, "hnorm.weight", hidden);
-    mtp->joint = load_cut(loader, "eh_proj.weight", share->hidden, 2 * hidden);
+    mtp->joint = load_shard(loader, "eh_proj.weight", sharding->hidden, 2 * hidden);
     mtp->attention_norm = load_vector(loader, "input_layernorm.weight", hidden);
-    load_dsa(loader, share, &mtp->dsa);
+    load_dsa(loader, sharding, &mtp->dsa);
     mtp->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", hidden);
-    load_moe(loader, share, has_quantised_experts(weights, &share->shape), &mtp->moe);
+    load_moe(loader, sharding, has_quantised_experts(weights, &sharding->shape), &mtp->moe);
     mtp->final_norm = load_vector(loader, "shared_head.norm.weight", hidden);
     loader->prefix[0] = '\0';
 }
@@ -160,16 +164,16 @@ bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape
 }
 
 struct status weights_load(struct weights *weights, struct loader *loader,
-                           const struct share *share) {
-    const struct model_shape *shape = &share->shape;
+                           const struct sharding *sharding) {
+    const struct model_shape *shape = &sharding->shape;
     loader_start(loader);
     weights->embedding = load_columns(loader, "model.language_model.embed_tokens.weight",
-                                      shape->vocabulary, share->hidden);
+                                      shape->vocabulary, sharding->hidden);
     for (int32_t index = 0; index < shape->layers; index++)
-        load_layer(loader, share, index, &weights->layers[index]);
+        load_layer(loader, sharding, index, &weights->layers[index]);
     weights->final_norm = load_vector(loader, "model.language_model.norm.weight", shape->hidden);
-    weights->head = load_cut(loader, "lm_head.weight", share->vocabulary, shape->hidden);
-    if (share->predicts)
-        load_mtp(loader, share, weights);
+    weights->head = load_shard(loader, "lm_head.weight", sharding->vocabulary, shape->hidden);
+    if (sharding->has_mtp)
+        load_mtp(loader, sharding, weights);
     return loader_finish(loader);
 }

@@ -16,7 +16,7 @@ struct indexer_weights {
 struct dsa_weights {
     struct matrix query_a, query_b, latent, keys, values, output;
     struct indexer_weights indexer;
-    struct latent_weights norms;
+    struct kv_append_weights norms;
 };
 
 struct moe_weights {
@@ -27,7 +27,7 @@ struct moe_weights {
 
 /* What leads into a block. */
 struct entrance {
-    struct hyper_weights hyper;
+    struct mhc_weights mhc;
     float *norm;
 };
 
@@ -63,6 +63,6 @@ bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape
 
 /* Fills `weights` from the loader's arena, or only measures them. */
 struct status weights_load(struct weights *weights, struct loader *loader,
-                           const struct share *share);
+                           const struct sharding *sharding);
 
 #endif

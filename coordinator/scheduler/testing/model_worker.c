@@ -21,28 +21,28 @@ float model_score(const struct model_worker *worker, uint32_t hash, int32_t toke
     return -(float)(model_hash(hash, token) % 4096);
 }
 
-static void make_copy(struct model_worker *worker, struct cache_copy copy) {
+static void make_copy(struct model_worker *worker, struct cache_op copy) {
     struct model_store *store = &worker->store;
     switch (copy.kind) {
-    case COPY_SAVE:
-    case COPY_GATHER:
-        (copy.kind == COPY_SAVE ? worker->snapshots : store->points)[copy.to] =
+    case CACHE_SAVE:
+    case CACHE_GATHER:
+        (copy.kind == CACHE_SAVE ? worker->snapshots : store->points)[copy.to] =
             worker->slots[copy.from];
         break;
-    case COPY_RESTORE:
-    case COPY_SCATTER:
+    case CACHE_RESTORE:
+    case CACHE_SCATTER:
         worker->slots[copy.to] =
-            (copy.kind == COPY_RESTORE ? worker->snapshots : store->points)[copy.from];
+            (copy.kind == CACHE_RESTORE ? worker->snapshots : store->points)[copy.from];
         worker->slots[copy.to].page_count = 0;
         break;
-    case COPY_PAGE:
+    case CACHE_COPY_PAGE:
         assert_int_not_equal(copy.from, copy.to);
         memcpy(store->cache[copy.to], store->cache[copy.from], sizeof *store->cache);
         break;
-    case COPY_SEND_PAGE:
+    case CACHE_SEND_PAGE:
         memcpy(store->cache[copy.to], worker->donor.cache[copy.to], sizeof *store->cache);
         break;
-    case COPY_SEND_POINT:
+    case CACHE_SEND_POINT:
         store->points[copy.to] = worker->donor.points[copy.to];
         break;
     }
@@ -82,7 +82,7 @@ static void open_slot(struct model_worker *worker, struct segment *segment, int3
                     slot->length);
     if (slot->page_count == 0)
         slot->biases = segment->biases;
-    assert_true(segment->predictions == 0 || slot->state_position < segment->position);
+    assert_true(segment->mtp_drafts == 0 || slot->state_position < segment->position);
     for (int32_t i = 0; i < segment->new_pages; i++)
         slot->pages[slot->page_count++] = pages[i];
     assert_true(segment->position + segment->rows <= slot->page_count * PAGE_TOKENS);
@@ -93,7 +93,7 @@ static void move_state(struct model_worker *worker, struct model_slot *slot,
     assert_true(segment->settled != ALL_SETTLED);
     int32_t to = segment->settled / DELTA_CHUNK * DELTA_CHUNK;
     assert_in_range(to, slot->state_position,
-                    segment->position + (is_window(segment) ? 1 : segment->rows));
+                    segment->position + (is_speculative(segment) ? 1 : segment->rows));
     assert_true(segment->position + segment->rows - to <= MAX_OPEN_ROWS);
     while (slot->state_position < to)
         slot->state = model_hash(slot->state, row_at(worker, slot, slot->state_position++)->token);
@@ -104,9 +104,9 @@ static void run_segment(struct model_worker *worker, struct segment *segment, in
                         struct drafted *drafted, struct step_result *result) {
     struct model_slot *slot = &worker->slots[segment->slot];
     uint32_t hash = read_back(worker, slot, segment->position, tokens[0]);
-    bool window = is_window(segment), right = true;
-    drafted->copied = segment->copies > 0 && random_below(&worker->seed, 3) == 0;
-    drafted->offered = drafted->copied ? segment->copies : segment->predictions;
+    bool window = is_speculative(segment), right = true;
+    drafted->copied = segment->ngram_drafts > 0 && random_below(&worker->seed, 3) == 0;
+    drafted->offered = drafted->copied ? segment->ngram_drafts : segment->mtp_drafts;
     int32_t rows = window ? 1 + drafted->offered : segment->rows;
     for (int32_t i = 0; i < rows; i++) {
         hash = model_hash(hash, tokens[i]);
@@ -150,8 +150,8 @@ struct step_result model_step(struct model_worker *worker, const struct step_pla
                                  .drafted = allocate(MODEL_SLOTS, sizeof(struct drafted)),
                                  .alternatives =
                                      allocate(rows * MAX_ALTERNATIVES, sizeof(struct token_value))};
-    for (int32_t i = 0; i < plan->copy_count; i++)
-        make_copy(worker, plan->copies[i]);
+    for (int32_t i = 0; i < plan->cache_op_count; i++)
+        make_copy(worker, plan->cache_ops[i]);
     for (int32_t i = 0, row = 0, page = 0; i < plan->segment_count; i++) {
         struct segment *segment = &plan->segments[i];
         struct drafted drafted = {.segment = i};

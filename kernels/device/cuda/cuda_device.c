@@ -70,7 +70,7 @@ static void cuda_close(struct device *device) {
     cudaStreamDestroy(device->other_stream);
     cudaStreamDestroy(device->prefetch_stream);
     cudaEventDestroy(device->fork);
-    for (int i = 0; i < MAX_ASIDES; i++)
+    for (int i = 0; i < SIDE_STREAM_EVENTS; i++)
         cudaEventDestroy(device->joins[i]);
     cudaFreeHost(device->fault);
 }
@@ -81,19 +81,19 @@ static void trade_streams(struct device *device) {
     device->other_stream = stream;
 }
 
-static void cuda_begin_aside(struct device *device) {
+static void cuda_begin_side_stream(struct device *device) {
     note_error(device, cudaEventRecord(device->fork, device->stream));
     trade_streams(device);
     note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
 }
 
-static void cuda_end_aside(struct device *device, int32_t number) {
+static void cuda_end_side_stream(struct device *device, int32_t number) {
     note_error(device, cudaEventRecord(device->joins[number], device->stream));
     trade_streams(device);
     device->open_asides++;
 }
 
-static void cuda_await_aside(struct device *device, int32_t number) {
+static void cuda_await_side_stream(struct device *device, int32_t number) {
     note_error(device, cudaStreamWaitEvent(device->stream, device->joins[number], 0));
     device->open_asides--;
 }
@@ -137,9 +137,9 @@ static const struct device_ops CUDA_OPS = {
     .download = cuda_download,
     .poll = cuda_poll,
     .close = cuda_close,
-    .begin_aside = cuda_begin_aside,
-    .end_aside = cuda_end_aside,
-    .await_aside = cuda_await_aside,
+    .begin_side_stream = cuda_begin_side_stream,
+    .end_side_stream = cuda_end_side_stream,
+    .await_side_stream = cuda_await_side_stream,
     .begin_graph = cuda_begin_graph,
     .end_graph = cuda_end_graph,
     .replay_graph = cuda_replay_graph,
@@ -150,9 +150,9 @@ static const struct device_ops CUDA_OPS = {
     .attention = attention_cuda,
     .combine = combine_cuda,
     .delta = delta_cuda,
-    .hyper = hyper_cuda,
-    .latent = latent_cuda,
-    .linear = linear_cuda,
+    .mhc = mhc_cuda,
+    .kv_append = kv_append_cuda,
+    .gemm = gemm_cuda,
     .lookup = lookup_cuda,
     .matrix_store = matrix_store_cuda,
     .merge = merge_cuda,
@@ -195,10 +195,11 @@ static struct status create_streams(struct device *device) {
                                                     cudaStreamNonBlocking, greatest));
     note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->prefetch_stream,
                                                     cudaStreamNonBlocking, least));
-    for (int i = 0; i <= MAX_ASIDES; i++)
-        note_error(device, cudaEventCreateWithFlags(
-                               (cudaEvent_t *)(i < MAX_ASIDES ? &device->joins[i] : &device->fork),
-                               cudaEventDisableTiming));
+    for (int i = 0; i <= SIDE_STREAM_EVENTS; i++)
+        note_error(device,
+                   cudaEventCreateWithFlags(
+                       (cudaEvent_t *)(i < SIDE_STREAM_EVENTS ? &device->joins[i] : &device->fork),
+                       cudaEventDisableTiming));
     return checked(device->first_error, "to create its streams");
 }
 

@@ -50,7 +50,7 @@ __device__ inline uint64_t l2_policy(bool read_once) {
 }
 
 /* A round ends when all its arrivals, and all the bytes announced for it, are in. */
-struct alignas(8) signal {
+struct alignas(8) mbarrier {
     uint64_t state;
 
     __device__ void init(int arrivals) {
@@ -121,7 +121,7 @@ struct alignas(8) signal {
 
 /* A place in a ring of SIZE slots, and the parity of the lap. */
 template <int SIZE>
-struct ring_cursor {
+struct pipeline_cursor {
     int slot = 0, parity = 0;
 
     __device__ void advance() {

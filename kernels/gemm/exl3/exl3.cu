@@ -53,7 +53,7 @@ __launch_bounds__(Tiling::THREADS,
     exl3_tile<Tiling>(job, part, outputs, rows).run();
 }
 
-exl3_part describe(const product &p) {
+exl3_part describe(const gemm_problem &p) {
     const matrix &m = *p.matrix;
     INVARIANT(!(p.float_output && m.gated));
     exl3_layout layout = exl3_layout_of(&m);
@@ -75,20 +75,20 @@ exl3_part describe(const product &p) {
 
 /* Returns the number of tiles. */
 template <class Tiling>
-int lay_out(exl3_job &job, const linear_args &args) {
+int lay_out(exl3_job &job, const gemm_args &args) {
     job.columns = 0;
     for (int p = 0; p < job.part_count; p++) {
         job.parts[p].first_column = job.columns;
         job.columns += ceil_div(job.parts[p].outputs, Tiling::OUTPUTS);
     }
     return job.columns *
-           (job.tiles ? expert_tile_count(args.picks, args.products[0].matrix->count, Tiling::ROWS)
+           (job.tiles ? expert_tile_count(args.picks, args.problems[0].matrix->count, Tiling::ROWS)
                       : ceil_div(job.rows, Tiling::ROWS));
 }
 
 /* Estimates the busiest multiprocessor's cycles for a block of inputs, from instruction counts. */
 template <class Tiling>
-float cycles(const device *gpu, exl3_job job, const linear_args &args) {
+float cycles(const device *gpu, exl3_job job, const gemm_args &args) {
     constexpr float DECODE = 180, OCTET_MMAS = 26, OCTET_ROTATION = 55;
     for (int p = 0; p < job.part_count; p++)
         if (job.parts[p].group_outputs % Tiling::OUTPUTS != 0)
@@ -99,14 +99,14 @@ float cycles(const device *gpu, exl3_job job, const linear_args &args) {
 }
 
 template <class Tiling>
-void launch_as(device *gpu, exl3_job &job, const linear_args &args) {
+void launch_as(device *gpu, exl3_job &job, const gemm_args &args) {
     job.tile_count = lay_out<Tiling>(job, args);
     job.wave_tiles = gpu->multiprocessors;
     launch(gpu, exl3_tiles<Tiling>, round_up(job.tile_count, Tiling::RUNS > 1 ? job.wave_tiles : 1),
            Tiling::THREADS, job, sizeof(typename Tiling::shared));
 }
 
-void launch_fastest(device *gpu, exl3_job &job, const linear_args &args) {
+void launch_fastest(device *gpu, exl3_job &job, const gemm_args &args) {
     float narrow = cycles<narrow_tiling>(gpu, job, args),
           window = cycles<window_tiling>(gpu, job, args);
     if (cycles<wide_tiling>(gpu, job, args) < fminf(narrow, window))
@@ -119,15 +119,15 @@ void launch_fastest(device *gpu, exl3_job &job, const linear_args &args) {
 
 } // namespace
 
-void exl3_linear_cuda(device *gpu, const linear_args *args) {
+void exl3_gemm_cuda(device *gpu, const gemm_args *args) {
     exl3_job job = {.first_row = args->first_row,
                     .rows = args->rows,
                     .picks_per_input = max_i32(args->picks_per_input, 1),
                     .swiglu_limit = args->swiglu_limit,
                     .row_map = args->row_map,
                     .tiles = args->tiles};
-    for (int p = 0; p < MAX_PRODUCTS && args->products[p].matrix; p++) {
-        const product &one = args->products[p];
+    for (int p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
+        const gemm_problem &one = args->problems[p];
         if (one.matrix->format == FORMAT_EXL3 && one.matrix->outputs > 0)
             job.parts[job.part_count++] = describe(one);
     }

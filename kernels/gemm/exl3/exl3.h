@@ -84,6 +84,6 @@ C_LINKAGE void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, in
                                  const float *const *inputs, int32_t rows, float (*sums)[EXL3_RUN]);
 
 /* Launches those of the call's products that are EXL3. */
-C_LINKAGE void exl3_linear_cuda(struct device *device, const struct linear_args *args);
+C_LINKAGE void exl3_gemm_cuda(struct device *device, const struct gemm_args *args);
 
 #endif

@@ -70,7 +70,7 @@ KERNEL_TEST(exl3_products_follow_the_definition, ON_BOTH) {
         struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS});
         float *input = host_normals(rig, INPUTS, 1), expected[OUTPUTS];
         void *output = poisoned(rig, sizeof expected);
-        PERFORM(rig, linear,
+        PERFORM(rig, gemm,
                 {{&matrix, put_elements(rig, input, INPUTS), INPUTS, output, OUTPUTS, true, 0}},
                 .rows = 1);
         exact_product(&source, input, expected);
@@ -108,7 +108,7 @@ static float *pick_inputs(struct rig *rig, int32_t variant, int32_t rows, int32_
     size_t bytes = (size_t)EXL3_RUN * outputs * sizeof(float);
     float *output = poisoned(rig, bytes);
     for (size_t first = 0; first < EXL3_RUN; first += rows)
-        PERFORM(rig, linear,
+        PERFORM(rig, gemm,
                 {{&matrix, element_at(&rig->device, input, first * EXL3_RUN), EXL3_RUN,
                   output + first * outputs, outputs, true, 0}},
                 .rows = rows);
@@ -134,7 +134,7 @@ KERNEL_TEST(exl3_writes_floats_at_any_stride, ON_BOTH) {
     struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS});
     void *input = random_elements(rig, (size_t)ROWS * INPUTS, 1);
     float *even = poisoned(rig, COUNT * sizeof(float)), *odd = poisoned(rig, COUNT * sizeof(float));
-    PERFORM(rig, linear,
+    PERFORM(rig, gemm,
             {{&matrix, input, INPUTS, even, OUTPUTS, true, 0},
              {&matrix, input, INPUTS, odd + 1, STRIDE, true, 0}},
             .rows = ROWS);

@@ -31,7 +31,7 @@ struct exl3_part {
 };
 
 struct exl3_job {
-    exl3_part parts[MAX_PRODUCTS];
+    exl3_part parts[MAX_GEMM_PROBLEMS];
     int part_count, columns, first_row, rows, picks_per_input;
     int tile_count, wave_tiles; /* a wave is a tile for each multiprocessor */
     float swiglu_limit;

@@ -107,13 +107,14 @@ static void read_shard(void *context, int32_t number) {
 
 /* A pack's headers come to 40 MB of JSON, so several threads parse them. */
 static struct status read_shards(struct shards *shards, int32_t count) {
-    struct ring *ring = NULL;
-    struct status status = ring_open(&ring, min_i32(count, PARSERS), count, read_shard, shards);
+    struct thread_pool *pool = NULL;
+    struct status status =
+        thread_pool_open(&pool, min_i32(count, PARSERS), count, read_shard, shards);
     for (int32_t i = 0; i < count && !failed(status); i++)
-        ring_submit(ring);
-    while (ring_pending(ring) > 0 && !failed(status))
-        status = shards->items[ring_await(ring)].status;
-    ring_close(ring);
+        thread_pool_submit(pool);
+    while (thread_pool_pending(pool) > 0 && !failed(status))
+        status = shards->items[thread_pool_await(pool)].status;
+    thread_pool_close(pool);
     return status;
 }
 
