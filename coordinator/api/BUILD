@@ -8,12 +8,12 @@ cc_library(
         "completions_request.c",
         "effort_fields.c",
         "fields.c",
-        "inference.c",
         "message_fields.c",
         "messages_reply.c",
         "messages_request.c",
         "reply_fields.c",
         "reply_fields.h",
+        "request.c",
         "request_fields.h",
         "responses_reply.c",
         "responses_request.c",
@@ -25,7 +25,7 @@ cc_library(
     hdrs = [
         "api_error.h",
         "fields.h",
-        "inference.h",
+        "request.h",
     ],
     visibility = ["//coordinator:__subpackages__"],
     deps = [

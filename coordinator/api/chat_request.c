@@ -1,4 +1,4 @@
-/* The body of POST /v1/chat/completions. */
+/* This file reads the body of POST /v1/chat/completions. */
 #include "coordinator/api/request_fields.h"
 
 static const struct unbuilt_field UNBUILT[] = {
@@ -87,15 +87,14 @@ static struct status read_ending(struct fields *body, struct conversation *conve
     return status_ok();
 }
 
-struct status read_chat_request(struct fields *body, struct inference *inference) {
-    struct conversation *conversation = &inference->conversation;
+struct status read_chat_request(struct fields *body, struct api_request *request) {
+    struct conversation *conversation = &request->conversation;
     TRY(refuse_unbuilt(body, UNBUILT));
     bool newer_limit = field(body, "max_completion_tokens") != NULL;
-    TRY(read_sampling(body, newer_limit ? "max_completion_tokens" : "max_tokens", "stop",
-                      inference));
-    TRY(read_choices_form(body, inference));
-    TRY(field_switch(body, "logprobs", &inference->logprobs));
-    TRY(read_alternatives(body, "top_logprobs", inference));
+    TRY(read_sampling(body, newer_limit ? "max_completion_tokens" : "max_tokens", "stop", request));
+    TRY(read_choices_form(body, request));
+    TRY(field_switch(body, "logprobs", &request->logprobs));
+    TRY(read_alternatives(body, "top_logprobs", request));
     TRY(read_effort(body, conversation));
     TRY(for_each_object(body, "tools", read_tool, conversation));
     TRY(read_tool_choice(body, read_chosen_name, conversation));

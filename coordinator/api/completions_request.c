@@ -1,4 +1,4 @@
-/* The body of POST /v1/completions. */
+/* This file reads the body of POST /v1/completions. */
 #include "coordinator/api/request_fields.h"
 
 enum { MAX_ECHOED_TOKENS = 1 << 21 };
@@ -26,20 +26,19 @@ static struct status read_prompt(const struct model *model, struct fields *body,
     return status_ok();
 }
 
-struct status read_completions_request(struct fields *body, struct inference *inference) {
-    struct request *request = &inference->request;
+struct status read_completions_request(struct fields *body, struct api_request *request) {
+    struct request *params = &request->params;
     TRY(refuse_unbuilt(body, UNBUILT));
-    TRY(read_sampling(body, "max_tokens", "stop", inference));
-    TRY(read_choices_form(body, inference));
-    inference->logprobs = field(body, "logprobs") != NULL;
-    TRY(read_alternatives(body, "logprobs", inference));
-    TRY(read_alternatives(body, "top_logprobs", inference));
-    TRY(read_prompt(inference->model, body, &request->prompt));
-    TRY(field_switch(body, "echo", &inference->echo));
-    if (inference->echo &&
-        (int64_t)inference->choice_count * request->prompt.count > MAX_ECHOED_TOKENS)
+    TRY(read_sampling(body, "max_tokens", "stop", request));
+    TRY(read_choices_form(body, request));
+    request->logprobs = field(body, "logprobs") != NULL;
+    TRY(read_alternatives(body, "logprobs", request));
+    TRY(read_alternatives(body, "top_logprobs", request));
+    TRY(read_prompt(request->model, body, &params->prompt));
+    TRY(field_switch(body, "echo", &request->echo));
+    if (request->echo && (int64_t)request->choice_count * params->prompt.count > MAX_ECHOED_TOKENS)
         return status_error(STATUS_EXHAUSTED, "echo would repeat more than %d tokens in all",
                             MAX_ECHOED_TOKENS);
-    request->score_prompt = inference->echo && inference->logprobs;
+    params->score_prompt = request->echo && request->logprobs;
     return status_ok();
 }

@@ -1,4 +1,4 @@
-/* Reads a request's JSON object. A field that is absent or null leaves its output as it was. */
+/* These read a request's JSON object. An absent or null field leaves its output as it was. */
 #ifndef COORDINATOR_API_FIELDS_H
 #define COORDINATOR_API_FIELDS_H
 

@@ -1,5 +1,4 @@
-/* The insides of messages. The three APIs' names for parts do not clash, so one reader takes all.
- */
+/* One reader takes the insides of all three APIs' messages, as their names do not clash. */
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"

@@ -1,4 +1,4 @@
-/* The reply of POST /v1/messages: a content block for each part. */
+/* This file writes the reply of POST /v1/messages: a content block for each part. */
 #include "coordinator/api/reply_fields.h"
 #include "coordinator/api/request_fields.h"
 
@@ -11,7 +11,7 @@ static void put_input(struct buffer *out, const struct reply_part *call) {
         put_json(out, call->whole_bytes > 0 ? "}" : "{}");
 }
 
-static void put_block(struct buffer *out, const struct inference *inference,
+static void put_block(struct buffer *out, const struct api_request *request,
                       const struct part_news *news, bool whole) {
     const struct reply_part *part = news->part;
     const struct buffer *text = whole ? &part->text : &(struct buffer){0};
@@ -25,7 +25,7 @@ static void put_block(struct buffer *out, const struct inference *inference,
         break;
     case PART_CALL:
         put_json(out, "{'type':'tool_use','id':");
-        put_id(out, inference, "toolu_", part->call_index);
+        put_id(out, request, "toolu_", part->call_index);
         put_json(out, ",'name':%p,'input':", &part->name);
         if (whole)
             put_input(out, part);
@@ -34,49 +34,49 @@ static void put_block(struct buffer *out, const struct inference *inference,
     }
 }
 
-static void open_block_event(struct inference *inference, const char *type,
+static void open_block_event(struct api_request *request, const char *type,
                              const struct part_news *news) {
-    open_event(inference, type);
-    put_json(&inference->out, ",'index':%d", news->index);
+    open_event(request, type);
+    put_json(&request->out, ",'index':%d", news->index);
 }
 
-static void stream_news(struct inference *inference, const struct part_news *news) {
+static void stream_news(struct api_request *request, const struct part_news *news) {
     static const char *const deltas[][2] = {[PART_REASONING] = {"thinking_delta", "thinking"},
                                             [PART_TEXT] = {"text_delta", "text"},
                                             [PART_CALL] = {"input_json_delta", "partial_json"}};
-    struct buffer *out = &inference->out;
+    struct buffer *out = &request->out;
     enum part_kind kind = news->part->kind;
     if (news->opened) {
-        open_block_event(inference, "content_block_start", news);
+        open_block_event(request, "content_block_start", news);
         put_json(out, ",'content_block':");
-        put_block(out, inference, news, false);
-        close_event(inference);
+        put_block(out, request, news, false);
+        close_event(request);
     }
     if (news->growth.length > 0) {
-        open_block_event(inference, "content_block_delta", news);
+        open_block_event(request, "content_block_delta", news);
         put_json(out, ",'delta':{'type':%s,%s:%p}", deltas[kind][0], deltas[kind][1],
                  &news->growth);
-        close_event(inference);
+        close_event(request);
     }
     if (news->closed && kind == PART_REASONING) {
-        open_block_event(inference, "content_block_delta", news);
+        open_block_event(request, "content_block_delta", news);
         put_json(out, ",'delta':{'type':'signature_delta','signature':%s}", SIGNATURE);
-        close_event(inference);
+        close_event(request);
     }
     if (news->closed) {
-        open_block_event(inference, "content_block_stop", news);
-        close_event(inference);
+        open_block_event(request, "content_block_stop", news);
+        close_event(request);
     }
 }
 
-static void take(struct inference *inference, struct choice *choice,
+static void take(struct api_request *request, struct choice *choice,
                  const struct reply_event *event) {
     (void)event;
     for (struct part_news news; reply_parser_news(&choice->parser, &news);) {
-        if (inference->stream)
-            stream_news(inference, &news);
+        if (request->stream)
+            stream_news(request, &news);
         else if (news.closed)
-            put_block(next_item(&inference->items), inference, &news, true);
+            put_block(next_item(&request->items), request, &news, true);
     }
 }
 
@@ -95,61 +95,61 @@ static void put_stop(struct buffer *out, const struct choice *choice) {
 }
 
 /* This API counts cached tokens apart from the others, and not among them. */
-static void put_usage(struct buffer *out, const struct inference *inference) {
+static void put_usage(struct buffer *out, const struct api_request *request) {
     put_json(out,
              ",'usage':{'input_tokens':%d,'cache_creation_input_tokens':0,"
              "'cache_read_input_tokens':%d,'output_tokens':%d}",
-             inference->request.prompt.count - inference->cached_tokens, inference->cached_tokens,
-             inference->choices->tokens);
+             request->params.prompt.count - request->cached_tokens, request->cached_tokens,
+             request->choices->tokens);
 }
 
-static void put_message(struct inference *inference) {
-    struct buffer *out = &inference->out;
+static void put_message(struct api_request *request) {
+    struct buffer *out = &request->out;
     put_json(out, "{'id':");
-    put_id(out, inference, "msg_", 0);
+    put_id(out, request, "msg_", 0);
     put_json(out,
-             ",'type':'message','role':'assistant','model':%s,'content':", inference->model->name);
-    put_items(out, &inference->items);
+             ",'type':'message','role':'assistant','model':%s,'content':", request->model->name);
+    put_items(out, &request->items);
     put_json(out, ",");
-    put_stop(out, inference->choices);
-    put_usage(out, inference);
+    put_stop(out, request->choices);
+    put_usage(out, request);
     put_json(out, "}");
 }
 
-static void begin(struct inference *inference) {
-    if (!inference->stream)
+static void begin(struct api_request *request) {
+    if (!request->stream)
         return;
-    open_event(inference, "message_start");
-    put_json(&inference->out, ",'message':");
-    put_message(inference);
-    close_event(inference);
+    open_event(request, "message_start");
+    put_json(&request->out, ",'message':");
+    put_message(request);
+    close_event(request);
 }
 
-static void end(struct inference *inference) {
-    struct buffer *out = &inference->out;
-    if (!inference->stream) {
-        put_message(inference);
+static void end(struct api_request *request) {
+    struct buffer *out = &request->out;
+    if (!request->stream) {
+        put_message(request);
         return;
     }
-    open_event(inference, "message_delta");
+    open_event(request, "message_delta");
     put_json(out, ",'delta':{");
-    put_stop(out, inference->choices);
+    put_stop(out, request->choices);
     put_json(out, "}");
-    put_usage(out, inference);
-    close_event(inference);
-    open_event(inference, "message_stop");
-    close_event(inference);
+    put_usage(out, request);
+    close_event(request);
+    open_event(request, "message_stop");
+    close_event(request);
 }
 
-static void keep_alive(struct inference *inference) {
-    open_event(inference, "ping");
-    close_event(inference);
+static void keep_alive(struct api_request *request) {
+    open_event(request, "ping");
+    close_event(request);
 }
 
-static void fail(struct inference *inference, const struct api_error *error) {
-    buffer_append_text(&inference->out, "event: error\ndata: ");
-    put_error(&inference->out, ERROR_ANTHROPIC, error);
-    buffer_append_text(&inference->out, "\n\n");
+static void fail(struct api_request *request, const struct api_error *error) {
+    buffer_append_text(&request->out, "event: error\ndata: ");
+    put_error(&request->out, ERROR_ANTHROPIC, error);
+    buffer_append_text(&request->out, "\n\n");
 }
 
 const struct dialect MESSAGES_DIALECT = {.is_chat = true,

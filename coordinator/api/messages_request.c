@@ -1,4 +1,4 @@
-/* The body of POST /v1/messages. */
+/* This file reads the body of POST /v1/messages. */
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
@@ -143,11 +143,11 @@ static struct status check_output(struct fields *output, void *context) {
     return refuse_unbuilt(output, UNBUILT_OUTPUT);
 }
 
-struct status read_messages_request(struct fields *body, struct inference *inference) {
-    struct conversation *conversation = &inference->conversation;
+struct status read_messages_request(struct fields *body, struct api_request *request) {
+    struct conversation *conversation = &request->conversation;
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(with_object(body, "output_config", check_output, NULL));
-    TRY(read_sampling(body, "max_tokens", "stop_sequences", inference));
+    TRY(read_sampling(body, "max_tokens", "stop_sequences", request));
     TRY(read_effort(body, conversation));
     TRY(read_tools(body, conversation));
     TRY(with_object(body, "tool_choice", read_choice, conversation));

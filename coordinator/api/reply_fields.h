@@ -1,36 +1,36 @@
-/* The pieces that the routes' replies share. */
+/* The routes' replies share these pieces. */
 #ifndef COORDINATOR_API_REPLY_FIELDS_H
 #define COORDINATOR_API_REPLY_FIELDS_H
 
-#include "coordinator/api/inference.h"
+#include "coordinator/api/request.h"
 #include "coordinator/text/json/json_text.h"
 
 /* A JSON string that no other reply has, nor another `item` of this one. */
-void put_id(struct buffer *out, const struct inference *inference, const char *prefix,
+void put_id(struct buffer *out, const struct api_request *request, const char *prefix,
             int32_t item);
 
 /* OpenAI's record of a generated token: its text, bytes and log-probability, and its rivals'. */
-void put_token_logprob(struct buffer *out, const struct inference *inference,
+void put_token_logprob(struct buffer *out, const struct api_request *request,
                        const struct reply_event *event);
 
 /* A named server-sent event, whose object has that `type`. Its fields come between the two. In a
  * plain reply, what was written is taken back. */
-void open_event(struct inference *inference, const char *type);
-void close_event(struct inference *inference);
+void open_event(struct api_request *request, const char *type);
+void close_event(struct api_request *request);
 
 /* Completions and chat completions: objects that hold `choices`, and streams of them. */
 struct choices_style {
     const char *id_prefix, *object, *chunk_object;
     /* Writes the fields that are the route's own, each after a comma. */
-    void (*put_fields)(struct inference *inference, struct choice *choice);
+    void (*put_fields)(struct api_request *request, struct choice *choice);
     const char *(*finish_reason)(const struct choice *choice);
 };
 
 const char *plain_finish_reason(const struct choice *choice);
-void put_choice_chunk(struct inference *inference, const struct choices_style *style,
+void put_choice_chunk(struct api_request *request, const struct choices_style *style,
                       struct choice *choice);
-void end_choices(struct inference *inference, const struct choices_style *style);
-void keep_choices_alive(struct inference *inference);
-void fail_choices(struct inference *inference, const struct api_error *error);
+void end_choices(struct api_request *request, const struct choices_style *style);
+void keep_choices_alive(struct api_request *request);
+void fail_choices(struct api_request *request, const struct api_error *error);
 
 #endif

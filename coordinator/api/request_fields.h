@@ -1,23 +1,23 @@
-/* The readers of the routes' bodies, and the pieces that they share. */
+/* This file declares the readers of the routes' bodies, and the pieces that they share. */
 #ifndef COORDINATOR_API_REQUEST_FIELDS_H
 #define COORDINATOR_API_REQUEST_FIELDS_H
 
-#include "coordinator/api/inference.h"
+#include "coordinator/api/request.h"
 
-struct status read_completions_request(struct fields *body, struct inference *inference);
-struct status read_chat_request(struct fields *body, struct inference *inference);
-struct status read_messages_request(struct fields *body, struct inference *inference);
-struct status read_responses_request(struct fields *body, struct inference *inference);
+struct status read_completions_request(struct fields *body, struct api_request *request);
+struct status read_chat_request(struct fields *body, struct api_request *request);
+struct status read_messages_request(struct fields *body, struct api_request *request);
+struct status read_responses_request(struct fields *body, struct api_request *request);
 
 /* What every route spells alike, and the two fields whose names differ. */
 struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
-                            struct inference *inference);
+                            struct api_request *request);
 
 /* How many of the likeliest tokens to report. Any at all implies log-probabilities. */
-struct status read_alternatives(struct fields *body, const char *name, struct inference *inference);
+struct status read_alternatives(struct fields *body, const char *name, struct api_request *request);
 
 /* What completions and chat completions share: `n`, `stream_options` and `return_token_ids`. */
-struct status read_choices_form(struct fields *body, struct inference *inference);
+struct status read_choices_form(struct fields *body, struct api_request *request);
 
 /* Every client's way to set the effort or to turn reasoning off, on any route. */
 struct status read_effort(struct fields *body, struct conversation *conversation);

@@ -1,4 +1,4 @@
-/* The reply of POST /v1/responses: an output item for each part. */
+/* This file writes the reply of POST /v1/responses: an output item for each part. */
 #include <stdio.h>
 
 #include "coordinator/api/reply_fields.h"
@@ -30,18 +30,18 @@ static void put_logprobs(struct buffer *out, const struct reply_part *part,
     put_json(out, "]");
 }
 
-static void put_content(struct buffer *out, const struct inference *inference,
+static void put_content(struct buffer *out, const struct api_request *request,
                         const struct reply_part *part, bool whole) {
     const struct buffer *none = &(struct buffer){0};
     put_json(out, "{'type':%s,'text':%p", style_of(part)->events, whole ? &part->text : none);
-    put_logprobs(out, part, whole ? &inference->choices->part_logprobs : none);
+    put_logprobs(out, part, whole ? &request->choices->part_logprobs : none);
     put_json(out, part->kind == PART_TEXT ? ",'annotations':[]}" : "}");
 }
 
-static void put_call_fields(struct buffer *out, const struct inference *inference,
+static void put_call_fields(struct buffer *out, const struct api_request *request,
                             const struct reply_part *part, bool whole) {
     put_json(out, ",'call_id':");
-    put_id(out, inference, "call_", part->call_index);
+    put_id(out, request, "call_", part->call_index);
     if (part->tool != NULL && part->tool->group.length > 0)
         put_json(out, ",'namespace':%p,'name':%p", &part->tool->group, &part->tool->own_name);
     else
@@ -49,166 +49,166 @@ static void put_call_fields(struct buffer *out, const struct inference *inferenc
     put_json(out, ",%s:%p", style_of(part)->text_key, whole ? &part->text : &(struct buffer){0});
 }
 
-static void put_item(struct buffer *out, const struct inference *inference,
+static void put_item(struct buffer *out, const struct api_request *request,
                      const struct part_news *news, bool whole) {
     const struct reply_part *part = news->part;
     const char *status = !whole ? "in_progress" : part->cut_off ? "incomplete" : "completed";
     put_json(out, "{'type':%s,'status':%s,'id':", style_of(part)->type, status);
-    put_id(out, inference, style_of(part)->id_prefix, news->index);
+    put_id(out, request, style_of(part)->id_prefix, news->index);
     if (part->kind == PART_CALL) {
-        put_call_fields(out, inference, part, whole);
+        put_call_fields(out, request, part, whole);
         put_json(out, "}");
         return;
     }
     put_json(out, part->kind == PART_TEXT ? ",'role':'assistant','content':["
                                           : ",'summary':[],'content':[");
     if (whole)
-        put_content(out, inference, part, true);
+        put_content(out, request, part, true);
     put_json(out, "]}");
 }
 
 /* Opens the event "response.SUBJECT.STAGE", or without a `stage`, "response.SUBJECT". */
-static void open_numbered(struct inference *inference, const char *subject, const char *stage) {
+static void open_numbered(struct api_request *request, const char *subject, const char *stage) {
     char type[64];
     snprintf(type, sizeof type, "response.%s%s%s", subject, stage != NULL ? "." : "",
              stage != NULL ? stage : "");
-    open_event(inference, type);
-    put_json(&inference->out, ",'sequence_number':%d", inference->events);
+    open_event(request, type);
+    put_json(&request->out, ",'sequence_number':%d", request->events);
 }
 
-static void open_inside_item(struct inference *inference, const char *subject, const char *stage,
+static void open_inside_item(struct api_request *request, const char *subject, const char *stage,
                              const struct part_news *news) {
-    open_numbered(inference, subject, stage);
-    put_json(&inference->out, ",'output_index':%d,'item_id':", news->index);
-    put_id(&inference->out, inference, style_of(news->part)->id_prefix, news->index);
+    open_numbered(request, subject, stage);
+    put_json(&request->out, ",'output_index':%d,'item_id':", news->index);
+    put_id(&request->out, request, style_of(news->part)->id_prefix, news->index);
     if (news->part->kind != PART_CALL)
-        put_json(&inference->out, ",'content_index':0");
+        put_json(&request->out, ",'content_index':0");
 }
 
-static void send_item(struct inference *inference, const struct part_news *news, bool whole) {
-    open_numbered(inference, "output_item", whole ? "done" : "added");
-    put_json(&inference->out, ",'output_index':%d,'item':", news->index);
-    put_item(&inference->out, inference, news, whole);
-    close_event(inference);
+static void send_item(struct api_request *request, const struct part_news *news, bool whole) {
+    open_numbered(request, "output_item", whole ? "done" : "added");
+    put_json(&request->out, ",'output_index':%d,'item':", news->index);
+    put_item(&request->out, request, news, whole);
+    close_event(request);
 }
 
-static void send_content(struct inference *inference, const struct part_news *news, bool whole) {
+static void send_content(struct api_request *request, const struct part_news *news, bool whole) {
     if (news->part->kind == PART_CALL)
         return;
-    open_inside_item(inference, "content_part", whole ? "done" : "added", news);
-    put_json(&inference->out, ",'part':");
-    put_content(&inference->out, inference, news->part, whole);
-    close_event(inference);
+    open_inside_item(request, "content_part", whole ? "done" : "added", news);
+    put_json(&request->out, ",'part':");
+    put_content(&request->out, request, news->part, whole);
+    close_event(request);
 }
 
-static void send_growth(struct inference *inference, struct choice *choice,
+static void send_growth(struct api_request *request, struct choice *choice,
                         const struct part_news *news) {
-    open_inside_item(inference, style_of(news->part)->events, "delta", news);
-    put_json(&inference->out, ",'delta':%p", &news->growth);
-    put_logprobs(&inference->out, news->part, &choice->logprobs);
-    close_event(inference);
+    open_inside_item(request, style_of(news->part)->events, "delta", news);
+    put_json(&request->out, ",'delta':%p", &news->growth);
+    put_logprobs(&request->out, news->part, &choice->logprobs);
+    close_event(request);
     if (news->part->kind == PART_TEXT && choice->logprobs.length > 0) {
         buffer_append_buffer(next_item(&choice->part_logprobs), &choice->logprobs);
         buffer_free(&choice->logprobs);
     }
 }
 
-static void close_item(struct inference *inference, struct choice *choice,
+static void close_item(struct api_request *request, struct choice *choice,
                        const struct part_news *news) {
     const struct reply_part *part = news->part;
-    open_inside_item(inference, style_of(part)->events, "done", news);
-    put_json(&inference->out, ",%s:%p", style_of(part)->text_key, &part->text);
-    put_logprobs(&inference->out, part, &choice->part_logprobs);
-    close_event(inference);
-    send_content(inference, news, true);
-    send_item(inference, news, true);
-    put_item(next_item(&inference->items), inference, news, true);
+    open_inside_item(request, style_of(part)->events, "done", news);
+    put_json(&request->out, ",%s:%p", style_of(part)->text_key, &part->text);
+    put_logprobs(&request->out, part, &choice->part_logprobs);
+    close_event(request);
+    send_content(request, news, true);
+    send_item(request, news, true);
+    put_item(next_item(&request->items), request, news, true);
     buffer_free(&choice->part_logprobs);
 }
 
-static void take(struct inference *inference, struct choice *choice,
+static void take(struct api_request *request, struct choice *choice,
                  const struct reply_event *event) {
     /* Only text has log-probabilities here. A token's waits for the text that it lets out. */
-    if (event->kind == REPLY_TOKEN && inference->logprobs &&
+    if (event->kind == REPLY_TOKEN && request->logprobs &&
         choice->tokens > choice->reasoning_tokens)
-        put_token_logprob(next_item(&choice->logprobs), inference, event);
+        put_token_logprob(next_item(&choice->logprobs), request, event);
     bool in_call = choice->parser.state != IN_TEXT;
     for (struct part_news news; reply_parser_news(&choice->parser, &news);) {
         if (news.opened) {
-            send_item(inference, &news, false);
-            send_content(inference, &news, false);
+            send_item(request, &news, false);
+            send_content(request, &news, false);
         }
         if (news.growth.length > 0)
-            send_growth(inference, choice, &news);
+            send_growth(request, choice, &news);
         if (news.closed)
-            close_item(inference, choice, &news);
+            close_item(request, choice, &news);
         in_call = in_call || news.part->kind == PART_CALL;
     }
     if (in_call)
         buffer_free(&choice->logprobs);
 }
 
-static void put_usage(struct buffer *out, const struct inference *inference) {
-    int32_t prompt = inference->request.prompt.count, generated = inference->choices->tokens;
+static void put_usage(struct buffer *out, const struct api_request *request) {
+    int32_t prompt = request->params.prompt.count, generated = request->choices->tokens;
     put_json(out,
              "{'input_tokens':%d,'input_tokens_details':{'cached_tokens':%d,"
              "'cache_write_tokens':0},'output_tokens':%d,"
              "'output_tokens_details':{'reasoning_tokens':%d},'total_tokens':%d}",
-             prompt, inference->cached_tokens, generated, inference->choices->reasoning_tokens,
+             prompt, request->cached_tokens, generated, request->choices->reasoning_tokens,
              prompt + generated);
 }
 
-static void put_response(struct inference *inference, const char *status,
+static void put_response(struct api_request *request, const char *status,
                          const struct api_error *error) {
-    struct buffer *out = &inference->out;
+    struct buffer *out = &request->out;
     put_json(out, "{'id':");
-    put_id(out, inference, "resp_", 0);
+    put_id(out, request, "resp_", 0);
     put_json(out, ",'object':'response','created_at':%ld,'status':%s,'model':%s,'store':false,",
-             inference->created_s, status, inference->model->name);
-    buffer_append_buffer(out, &inference->settings);
+             request->created_s, status, request->model->name);
+    buffer_append_buffer(out, &request->settings);
     if (error != NULL)
         put_json(out, "'error':{'code':%s,'message':%s}",
                  error->code != NULL ? error->code : "server_error", error->message);
     else
         put_json(out, "'error':null");
-    put_json(out, inference->choices->finish == FINISH_LENGTH
+    put_json(out, request->choices->finish == FINISH_LENGTH
                       ? ",'incomplete_details':{'reason':'max_output_tokens'},'output':["
                       : ",'incomplete_details':null,'output':[");
-    buffer_append_buffer(out, &inference->items);
+    buffer_append_buffer(out, &request->items);
     put_json(out, "],'usage':");
-    if (inference->open_choices == 0)
-        put_usage(out, inference);
-    put_json(out, inference->open_choices == 0 ? "}" : "null}");
+    if (request->open_choices == 0)
+        put_usage(out, request);
+    put_json(out, request->open_choices == 0 ? "}" : "null}");
 }
 
-static void send_response(struct inference *inference, const char *subject, const char *status,
+static void send_response(struct api_request *request, const char *subject, const char *status,
                           const struct api_error *error) {
-    open_numbered(inference, subject, NULL);
-    put_json(&inference->out, ",'response':");
-    put_response(inference, status, error);
-    close_event(inference);
+    open_numbered(request, subject, NULL);
+    put_json(&request->out, ",'response':");
+    put_response(request, status, error);
+    close_event(request);
 }
 
 /* Codex's idle timer counts only events that it can parse. */
-static void keep_alive(struct inference *inference) {
-    send_response(inference, "in_progress", "in_progress", NULL);
+static void keep_alive(struct api_request *request) {
+    send_response(request, "in_progress", "in_progress", NULL);
 }
 
-static void begin(struct inference *inference) {
-    send_response(inference, "created", "in_progress", NULL);
-    keep_alive(inference);
+static void begin(struct api_request *request) {
+    send_response(request, "created", "in_progress", NULL);
+    keep_alive(request);
 }
 
-static void end(struct inference *inference) {
-    const char *status = inference->choices->finish == FINISH_LENGTH ? "incomplete" : "completed";
-    if (inference->stream)
-        send_response(inference, status, status, NULL);
+static void end(struct api_request *request) {
+    const char *status = request->choices->finish == FINISH_LENGTH ? "incomplete" : "completed";
+    if (request->stream)
+        send_response(request, status, status, NULL);
     else
-        put_response(inference, status, NULL);
+        put_response(request, status, NULL);
 }
 
-static void fail(struct inference *inference, const struct api_error *error) {
-    send_response(inference, "failed", "failed", error);
+static void fail(struct api_request *request, const struct api_error *error) {
+    send_response(request, "failed", "failed", error);
 }
 
 /* Codex recognises an overflow, and compacts its history, only from response.failed. */

@@ -1,4 +1,4 @@
-/* The body of POST /v1/responses. */
+/* This file reads the body of POST /v1/responses. */
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
@@ -191,19 +191,19 @@ static bool includes(struct fields *body, const char *word) {
     return false;
 }
 
-struct status read_responses_request(struct fields *body, struct inference *inference) {
-    struct conversation *conversation = &inference->conversation;
+struct status read_responses_request(struct fields *body, struct api_request *request) {
+    struct conversation *conversation = &request->conversation;
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(status_within(refuse_unbuilt(body, STORED),
                       "this server stores nothing, so input must be the whole history"));
     TRY(with_object(body, "text", check_text, NULL));
-    TRY(read_sampling(body, "max_output_tokens", "stop", inference));
-    inference->logprobs = includes(body, "message.output_text.logprobs");
-    TRY(read_alternatives(body, "top_logprobs", inference));
+    TRY(read_sampling(body, "max_output_tokens", "stop", request));
+    request->logprobs = includes(body, "message.output_text.logprobs");
+    TRY(read_alternatives(body, "top_logprobs", request));
     TRY(read_effort(body, conversation));
     TRY(read_tools(body, conversation));
     TRY(read_input(body, conversation));
     TRY(read_tool_choice(body, read_chosen_name, conversation));
-    keep_settings(body, &inference->settings);
+    keep_settings(body, &request->settings);
     return status_ok();
 }

@@ -51,20 +51,20 @@ static struct status read_stops(struct fields *body, const char *name, struct st
     return status_ok();
 }
 
-static struct status read_length(struct fields *body, const char *name, struct request *request) {
-    int64_t most = request->max_tokens, least = 0;
+static struct status read_length(struct fields *body, const char *name, struct request *params) {
+    int64_t most = params->max_tokens, least = 0;
     TRY(field_integer(body, name, 0, INT32_MAX, &most));
-    request->max_tokens = (int32_t)most;
-    TRY(field_switch(body, "ignore_eos", &request->ignore_eos));
+    params->max_tokens = (int32_t)most;
+    TRY(field_switch(body, "ignore_eos", &params->ignore_eos));
     TRY(field_integer(body, "min_tokens", 0, INT32_MAX, &least));
-    if (least > 0 && !request->ignore_eos)
+    if (least > 0 && !params->ignore_eos)
         return status_error(STATUS_UNSUPPORTED, "min_tokens is supported only with ignore_eos");
     return status_ok();
 }
 
 static struct status read_biases(struct fields *object, void *context) {
-    struct inference *inference = context;
-    struct request *request = &inference->request;
+    struct api_request *request = context;
+    struct request *params = &request->params;
     if (json_object_size(object->object) > MAX_BIASES)
         return status_error(STATUS_EXHAUSTED, "it has more than %d tokens", MAX_BIASES);
     const char *key;
@@ -73,73 +73,73 @@ static struct status read_biases(struct fields *object, void *context) {
         long id = strtol(key, NULL, 10);
         bool plain = key[0] != '\0' && key[strspn(key, "0123456789")] == '\0' &&
                      (key[0] != '0' || key[1] == '\0');
-        if (!plain || id >= inference->model->shape.vocabulary)
+        if (!plain || id >= request->model->shape.vocabulary)
             return status_error(STATUS_INVALID, "'%.40s' is not a token id from 0 to %d", key,
-                                inference->model->shape.vocabulary - 1);
+                                request->model->shape.vocabulary - 1);
         double bias = 0;
         TRY(field_number(object, key, -MAX_BIAS, MAX_BIAS, &bias));
-        request->biases[request->bias_count++] = (struct token_value){(int32_t)id, (float)bias};
+        params->biases[params->bias_count++] = (struct token_value){(int32_t)id, (float)bias};
     }
     return status_ok();
 }
 
-static struct status read_penalties(struct fields *body, struct request *request) {
+static struct status read_penalties(struct fields *body, struct request *params) {
     TRY(field_number(body, "presence_penalty", -MAX_PENALTY, MAX_PENALTY,
-                     &request->presence_penalty));
+                     &params->presence_penalty));
     TRY(field_number(body, "frequency_penalty", -MAX_PENALTY, MAX_PENALTY,
-                     &request->frequency_penalty));
+                     &params->frequency_penalty));
     /* The second is llama.cpp's and Ollama's name, which chat clients pass on. */
     const char *name =
         field(body, "repeat_penalty") == NULL ? "repetition_penalty" : "repeat_penalty";
     return field_number(body, name, LEAST_REPETITION_PENALTY, MAX_PENALTY,
-                        &request->repetition_penalty);
+                        &params->repetition_penalty);
 }
 
-static struct status read_filters(struct fields *body, struct request *request) {
+static struct status read_filters(struct fields *body, struct request *params) {
     int64_t top_k = 0;
     TRY(field_integer(body, "top_k", -1, INT32_MAX, &top_k));
-    request->top_k = top_k > 0 ? (int32_t)top_k : 0;
-    TRY(field_number(body, "temperature", 0, MAX_TEMPERATURE, &request->temperature));
-    TRY(field_number(body, "top_p", 0, 1, &request->top_p));
-    return field_number(body, "min_p", 0, 1, &request->min_p);
+    params->top_k = top_k > 0 ? (int32_t)top_k : 0;
+    TRY(field_number(body, "temperature", 0, MAX_TEMPERATURE, &params->temperature));
+    TRY(field_number(body, "top_p", 0, 1, &params->top_p));
+    return field_number(body, "min_p", 0, 1, &params->min_p);
 }
 
 struct status read_alternatives(struct fields *body, const char *name,
-                                struct inference *inference) {
-    int64_t count = inference->request.top_logprobs;
+                                struct api_request *request) {
+    int64_t count = request->params.top_logprobs;
     TRY(field_integer(body, name, 0, MAX_ALTERNATIVES, &count));
-    inference->request.top_logprobs = (int32_t)count;
-    inference->logprobs = inference->logprobs || count > 0;
+    request->params.top_logprobs = (int32_t)count;
+    request->logprobs = request->logprobs || count > 0;
     return status_ok();
 }
 
 struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
-                            struct inference *inference) {
-    struct request *request = &inference->request;
+                            struct api_request *request) {
+    struct request *params = &request->params;
     TRY(refuse_unbuilt(body, UNBUILT));
-    TRY(field_switch(body, "stream", &inference->stream));
-    TRY(read_length(body, limit_name, request));
+    TRY(field_switch(body, "stream", &request->stream));
+    TRY(read_length(body, limit_name, params));
     int64_t seed = 0;
     TRY(field_integer(body, "seed", INT64_MIN, INT64_MAX, &seed));
-    request->has_seed = field(body, "seed") != NULL;
-    request->seed = (uint64_t)seed;
+    params->has_seed = field(body, "seed") != NULL;
+    params->seed = (uint64_t)seed;
     bool cached = true;
     TRY(field_switch(body, "cache_prompt", &cached));
-    request->bypass_cache = !cached;
-    TRY(read_filters(body, request));
-    TRY(read_penalties(body, request));
-    TRY(with_object(body, "logit_bias", read_biases, inference));
-    return read_stops(body, stop_name, &request->stops);
+    params->bypass_cache = !cached;
+    TRY(read_filters(body, params));
+    TRY(read_penalties(body, params));
+    TRY(with_object(body, "logit_bias", read_biases, request));
+    return read_stops(body, stop_name, &params->stops);
 }
 
 static struct status read_stream_options(struct fields *options, void *include_usage) {
     return field_switch(options, "include_usage", include_usage);
 }
 
-struct status read_choices_form(struct fields *body, struct inference *inference) {
+struct status read_choices_form(struct fields *body, struct api_request *request) {
     int64_t count = 1;
     TRY(field_integer(body, "n", 1, MAX_CHOICES, &count));
-    inference->choice_count = (int32_t)count;
-    TRY(field_switch(body, "return_token_ids", &inference->token_ids));
-    return with_object(body, "stream_options", read_stream_options, &inference->include_usage);
+    request->choice_count = (int32_t)count;
+    TRY(field_switch(body, "return_token_ids", &request->token_ids));
+    return with_object(body, "stream_options", read_stream_options, &request->include_usage);
 }

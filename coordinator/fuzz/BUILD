@@ -1,7 +1,7 @@
 load("//base/fuzz:fuzz.bzl", "fuzz_target")
 
 TARGETS = {
-    "inference": [
+    "request": [
         "//coordinator/api",
         "//coordinator/text/json",
     ],

@@ -1,4 +1,4 @@
-/* One thread for work that would hold up the event loop, and with it every stream and heartbeat. */
+/* One thread does the work that would hold up the event loop's streams and heartbeats. */
 #ifndef COORDINATOR_HTTP_BACKGROUND_H
 #define COORDINATOR_HTTP_BACKGROUND_H
 

@@ -1,5 +1,5 @@
-/* What evhttp 2.1 lacks: a count of its connections, a bound on what they all buffer, and refusals
- * in JSON that reach a client which is still sending. */
+/* This adds what evhttp 2.1 lacks: a count of its connections, a bound on what they all buffer,
+ * and refusals in JSON that reach a client which is still sending. */
 #ifndef COORDINATOR_HTTP_CONNECTION_H
 #define COORDINATOR_HTTP_CONNECTION_H
 

@@ -16,7 +16,7 @@ static const struct route *const ROUTES[] = {
 };
 
 /* A POST on its way from its body to its route. */
-struct call {
+struct post {
     const struct api *api;
     const struct route *route;
     struct exchange *exchange;
@@ -26,53 +26,53 @@ struct call {
     void *prepared;
 };
 
-static void prepare_call(void *context) {
-    struct call *call = context;
+static void prepare_post(void *context) {
+    struct post *post = context;
     json_t *object;
-    const char *text = (const char *)evbuffer_pullup(call->body, -1);
-    call->status =
-        status_within(json_parse(text, evbuffer_get_length(call->body), &object), "the body");
-    if (!failed(call->status) && !json_is_object(object))
-        call->status = status_error(STATUS_INVALID, "the body must be a JSON object");
-    if (!failed(call->status)) {
+    const char *text = (const char *)evbuffer_pullup(post->body, -1);
+    post->status =
+        status_within(json_parse(text, evbuffer_get_length(post->body), &object), "the body");
+    if (!failed(post->status) && !json_is_object(object))
+        post->status = status_error(STATUS_INVALID, "the body must be a JSON object");
+    if (!failed(post->status)) {
         struct fields fields = {.object = object};
-        call->status =
-            call->route->prepare(call->route, call->api->model, &fields, &call->prepared);
-        call->culprit = fields.last;
+        post->status =
+            post->route->prepare(post->route, post->api->model, &fields, &post->prepared);
+        post->culprit = fields.last;
     }
     json_decref(object);
 }
 
-static void finish_call(void *context, bool prepared) {
-    struct call *call = context;
-    exchange_forget_body(call->exchange);
+static void finish_post(void *context, bool prepared) {
+    struct post *post = context;
+    exchange_forget_body(post->exchange);
     if (!prepared)
-        exchange_fail(call->exchange,
+        exchange_fail(post->exchange,
                       (struct api_error){.status = HTTP_TOO_MANY_REQUESTS,
                                          .message = "the server is busy; try again later"});
-    else if (failed(call->status))
-        exchange_fail(call->exchange, (struct api_error){.status = HTTP_BADREQUEST,
-                                                         .message = call->status.message,
-                                                         .param = call->culprit});
+    else if (failed(post->status))
+        exchange_fail(post->exchange, (struct api_error){.status = HTTP_BADREQUEST,
+                                                         .message = post->status.message,
+                                                         .param = post->culprit});
     else
-        call->route->answer(call->api, call->exchange, call->prepared);
-    evbuffer_free(call->body);
-    free(call);
+        post->route->answer(post->api, post->exchange, post->prepared);
+    evbuffer_free(post->body);
+    free(post);
 }
 
-static void start_call(struct dispatcher *dispatcher, const struct route *route,
+static void start_post(struct dispatcher *dispatcher, const struct route *route,
                        struct exchange *exchange, struct evbuffer *body) {
-    struct call *call = allocate(1, sizeof *call);
-    *call = (struct call){
+    struct post *post = allocate(1, sizeof *post);
+    *post = (struct post){
         .api = &dispatcher->api, .route = route, .exchange = exchange, .body = evbuffer_new()};
     /* The request and its buffers go when its client does. */
-    INVARIANT(call->body != NULL && evbuffer_add_buffer(call->body, body) == 0);
-    if (evbuffer_get_length(call->body) < BACKGROUND_BODY_BYTES) {
-        prepare_call(call);
-        finish_call(call, true);
+    INVARIANT(post->body != NULL && evbuffer_add_buffer(post->body, body) == 0);
+    if (evbuffer_get_length(post->body) < BACKGROUND_BODY_BYTES) {
+        prepare_post(post);
+        finish_post(post, true);
     } else if (!background_add(dispatcher->background,
-                               (struct task){prepare_call, finish_call, call})) {
-        finish_call(call, false);
+                               (struct task){prepare_post, finish_post, post})) {
+        finish_post(post, false);
     }
 }
 
@@ -133,7 +133,7 @@ static void enter_route(struct dispatcher *dispatcher, const struct route *route
     enum evhttp_cmd_type method = evhttp_request_get_command(request);
     bool posts = route->prepare != NULL;
     if (posts && method == EVHTTP_REQ_POST) {
-        start_call(dispatcher, route, exchange, evhttp_request_get_input_buffer(request));
+        start_post(dispatcher, route, exchange, evhttp_request_get_input_buffer(request));
     } else if (!posts && (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)) {
         route->answer(&dispatcher->api, exchange, NULL);
     } else {

@@ -1,4 +1,4 @@
-/* Takes a request to its route: by its path, past the API key, and with its body parsed. */
+/* The dispatcher finds a request's route by its path, checks the API key, and parses the body. */
 #ifndef COORDINATOR_HTTP_DISPATCH_H
 #define COORDINATOR_HTTP_DISPATCH_H
 
@@ -12,7 +12,7 @@ struct dispatcher {
     struct background *background;
 };
 
-/* evhttp's callback. `context` is the dispatcher. */
+/* evhttp calls this. `context` is the dispatcher. */
 void dispatch_request(struct evhttp_request *request, void *context);
 
 #endif

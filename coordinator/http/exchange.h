@@ -1,4 +1,4 @@
-/* One HTTP request, from its arrival to the end of its reply and its line in the log. Its owner
+/* An exchange lasts from an HTTP request's arrival to its reply's end and its log line. Its owner
  * always ends it, with exchange_reply(), exchange_fail() or exchange_end(). Once the client has
  * left, writes do nothing. */
 #ifndef COORDINATOR_HTTP_EXCHANGE_H
@@ -47,7 +47,7 @@ void exchange_reply(struct exchange *exchange, int status, const char *content_t
                     struct buffer *body);
 void exchange_reply_json(struct exchange *exchange, int status, struct buffer *body);
 
-/* Not for a stream that has begun. */
+/* No stream may have begun. */
 void exchange_fail(struct exchange *exchange, struct api_error error);
 
 /* Sends the headers of a stream of server-sent events. */
@@ -56,7 +56,7 @@ void exchange_begin_stream(struct exchange *exchange);
 /* Takes over the bytes of `events`, which may be none. */
 void exchange_send(struct exchange *exchange, struct buffer *events);
 
-/* For a stream, or an exchange whose client has left. */
+/* This ends a stream, or an exchange whose client has left. */
 void exchange_end(struct exchange *exchange);
 
 #endif

@@ -1,4 +1,4 @@
-/* /metrics, in Prometheus's text format. */
+/* This file answers /metrics, in Prometheus's text format. */
 #include <inttypes.h>
 
 #include "coordinator/http/route.h"

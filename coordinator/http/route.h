@@ -1,7 +1,7 @@
 #ifndef COORDINATOR_HTTP_ROUTE_H
 #define COORDINATOR_HTTP_ROUTE_H
 
-#include "coordinator/api/inference.h"
+#include "coordinator/api/request.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/http/exchange.h"
 
@@ -20,7 +20,7 @@ struct route {
                              struct fields *body, void **prepared);
     /* Takes over the exchange, and what was prepared. */
     void (*answer)(const struct api *api, struct exchange *exchange, void *prepared);
-    const struct dialect *dialect; /* of its body, if that describes an inference */
+    const struct dialect *dialect; /* of its body, if that describes a request */
 };
 
 extern const struct route COMPLETIONS_ROUTE, CHAT_ROUTE, MESSAGES_ROUTE, RESPONSES_ROUTE;

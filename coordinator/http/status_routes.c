@@ -1,4 +1,4 @@
-/* /health, /v1/models, and the status page with the /status that it polls. */
+/* This file answers /health, /v1/models, the status page and the /status that the page polls. */
 #include <time.h>
 
 #include "base/clock.h"
@@ -6,7 +6,7 @@
 #include "coordinator/http/route.h"
 #include "coordinator/text/json/json_text.h"
 
-enum { MAX_SHOWN_STREAMS = MAX_SLOTS + MAX_QUEUED_REQUESTS };
+enum { MAX_SHOWN_SEQUENCES = MAX_SLOTS + MAX_QUEUED_REQUESTS };
 
 static const unsigned char PAGE[] = {
 #include "coordinator/http/status_page.inc"
@@ -46,14 +46,14 @@ static void answer_health(const struct api *api, struct exchange *exchange, void
     exchange_reply_json(exchange, report.state == ENGINE_READY ? HTTP_OK : HTTP_SERVUNAVAIL, &body);
 }
 
-static void put_streams(struct buffer *out, const struct engine *engine) {
+static void put_sequences(struct buffer *out, const struct engine *engine) {
     static const char *const states[] = {[STREAM_QUEUED] = "queued",
                                          [STREAM_READING] = "reading",
                                          [STREAM_GENERATING] = "generating",
                                          [STREAM_PAUSED] = "paused"};
-    struct stream_report streams[MAX_SHOWN_STREAMS];
+    struct stream_report streams[MAX_SHOWN_SEQUENCES];
     struct buffer list = {0};
-    for (int32_t i = engine_streams(engine, streams, MAX_SHOWN_STREAMS); i-- > 0;)
+    for (int32_t i = engine_streams(engine, streams, MAX_SHOWN_SEQUENCES); i-- > 0;)
         put_json(next_item(&list),
                  "{'request':%ld,'state':%s,'prompt_tokens':%d,'read_tokens':%d,"
                  "'cached_tokens':%d,'generated_tokens':%d}",
@@ -89,7 +89,7 @@ static void answer_status(const struct api *api, struct exchange *exchange, void
     put_json(&body,
              ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d,'pages_cached':%d},'streams':",
              PAGE_TOKENS, report.load.pages, report.load.pages_used, report.load.pages_cached);
-    put_streams(&body, api->engine);
+    put_sequences(&body, api->engine);
     put_json(&body, ",'recoveries':");
     put_recoveries(&body, &report);
     put_json(&body, "}");

@@ -1,4 +1,4 @@
-/* /tokenize, /detokenize and /v1/messages/count_tokens. Each prepares its whole reply. */
+/* /tokenize, /detokenize and /v1/messages/count_tokens each prepare their whole reply at once. */
 #include "base/alloc.h"
 #include "coordinator/http/route.h"
 #include "coordinator/text/json/json_text.h"
@@ -6,11 +6,11 @@
 /* The prompt that the route's dialect would give the model for this body. */
 static struct status read_chat_tokens(const struct route *route, const struct model *model,
                                       struct fields *body, struct token_list *tokens) {
-    struct inference inference = {.dialect = route->dialect, .model = model};
-    struct status status = inference_read(&inference, body);
-    *tokens = inference.request.prompt;
-    inference.request.prompt = (struct token_list){0};
-    inference_free(&inference);
+    struct api_request request = {.dialect = route->dialect, .model = model};
+    struct status status = api_request_read(&request, body);
+    *tokens = request.params.prompt;
+    request.params.prompt = (struct token_list){0};
+    api_request_free(&request);
     return status;
 }
 

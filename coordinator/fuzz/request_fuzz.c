@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "base/fuzz/fuzz.h"
-#include "coordinator/api/inference.h"
+#include "coordinator/api/request.h"
 #include "coordinator/text/json/json_parse.h"
 
 /* Jansson checks the UTF-8 too. It cannot hold every number that is valid. */
@@ -31,18 +31,18 @@ static void check_events(const struct buffer *out) {
 }
 
 /* Gives one choice the events that the engine would. */
-static void play(struct inference *inference, int32_t choice, const struct token_list *said) {
+static void play(struct api_request *request, int32_t choice, const struct token_list *said) {
     static const struct token_value rivals[MAX_ALTERNATIVES] = {{200, -1}, {201, -2}, {7, -3}};
-    const struct request *request = &inference->request;
-    for (int32_t i = 1; request->score_prompt && i < request->prompt.count; i++)
-        inference_take(inference, choice,
-                       &(struct reply_event){.kind = REPLY_SCORE, .alternatives = rivals});
-    bool limited = request->max_tokens != TOKENS_UNSET && request->max_tokens <= said->count;
-    int32_t count = limited ? request->max_tokens : said->count;
+    const struct request *params = &request->params;
+    for (int32_t i = 1; params->score_prompt && i < params->prompt.count; i++)
+        api_request_take(request, choice,
+                         &(struct reply_event){.kind = REPLY_SCORE, .alternatives = rivals});
+    bool limited = params->max_tokens != TOKENS_UNSET && params->max_tokens <= said->count;
+    int32_t count = limited ? params->max_tokens : said->count;
     enum finish_reason finish = limited ? FINISH_LENGTH : FINISH_STOP;
     struct utf8_decoder decoder = {0};
     for (int32_t i = 0; i < count; i++) {
-        struct token token = model_token(inference->model, said->ids[i]);
+        struct token token = model_token(request->model, said->ids[i]);
         struct buffer text = {0};
         utf8_push(&decoder, token.bytes, token.length, &text);
         struct reply_event event = {.kind = REPLY_TOKEN,
@@ -50,32 +50,32 @@ static void play(struct inference *inference, int32_t choice, const struct token
                                     .alternatives = rivals,
                                     .text = &text,
                                     .finish = i == count - 1 ? finish : FINISH_NONE};
-        inference_take(inference, choice, &event);
+        api_request_take(request, choice, &event);
         buffer_free(&text);
     }
-    inference_take(inference, choice, &(struct reply_event){.kind = REPLY_END, .finish = finish});
+    api_request_take(request, choice, &(struct reply_event){.kind = REPLY_END, .finish = finish});
 }
 
-static void serve(struct inference *inference, const json_t *body, const struct token_list *said) {
-    struct status status = inference_read(inference, &(struct fields){.object = body});
+static void serve(struct api_request *request, const json_t *body, const struct token_list *said) {
+    struct status status = api_request_read(request, &(struct fields){.object = body});
     if (failed(status)) {
         INVARIANT(status.message[0] != '\0');
-        put_error(&inference->out, ERROR_EITHER, &(struct api_error){.message = status.message});
-        check_json(inference->out.bytes, inference->out.length);
+        put_error(&request->out, ERROR_EITHER, &(struct api_error){.message = status.message});
+        check_json(request->out.bytes, request->out.length);
         return;
     }
-    INVARIANT(inference->request.prompt.count > inference->request.cache_marks[0] ||
-              inference->conversation.ending == ENDING_BARE);
-    inference_begin(inference);
-    if (inference->stream)
-        inference->dialect->keep_alive(inference);
-    for (int32_t i = 0; i < inference->choice_count; i++)
-        play(inference, i, i < 2 ? said : &(struct token_list){0});
-    INVARIANT(inference->open_choices == 0);
-    if (inference->stream)
-        check_events(&inference->out);
+    INVARIANT(request->params.prompt.count > request->params.cache_marks[0] ||
+              request->conversation.ending == ENDING_BARE);
+    api_request_begin(request);
+    if (request->stream)
+        request->dialect->keep_alive(request);
+    for (int32_t i = 0; i < request->choice_count; i++)
+        play(request, i, i < 2 ? said : &(struct token_list){0});
+    INVARIANT(request->open_choices == 0);
+    if (request->stream)
+        check_events(&request->out);
     else
-        check_json(inference->out.bytes, inference->out.length);
+        check_json(request->out.bytes, request->out.length);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -95,9 +95,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                          &said);
     for (size_t i = 0; json_is_object(body) && i < 2 * sizeof dialects / sizeof(void *); i++) {
         json_object_set_new(body, "stream", json_boolean(i % 2));
-        struct inference inference = {.dialect = dialects[i / 2], .model = &model};
-        serve(&inference, body, &said);
-        inference_free(&inference);
+        struct api_request request = {.dialect = dialects[i / 2], .model = &model};
+        serve(&request, body, &said);
+        api_request_free(&request);
     }
     free(said.ids);
     json_decref(body);

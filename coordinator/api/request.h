@@ -1,8 +1,8 @@
-/* One request to any of the generating routes: a body in, requests for the engine out; then the
- * engine's events in, the bytes of the reply out. It does no I/O. What differs between the routes
- * is their dialect. */
-#ifndef COORDINATOR_API_INFERENCE_H
-#define COORDINATOR_API_INFERENCE_H
+/* A request is what a client sent to a generating route. Its body becomes one sequence for each
+ * choice, and the engine's events become the bytes of the reply. This code does no I/O. What
+ * differs between the routes is their dialect. */
+#ifndef COORDINATOR_API_REQUEST_H
+#define COORDINATOR_API_REQUEST_H
 
 #include "coordinator/api/api_error.h"
 #include "coordinator/api/fields.h"
@@ -12,7 +12,7 @@
 enum { MAX_CHOICES = 128 };
 
 struct choice {
-    struct request request; /* its lists are the inference's */
+    struct request params; /* its lists are the request's */
     struct reply_parser parser;
     struct utf8_decoder echo;
     int32_t echoed_tokens, tokens, reasoning_tokens;
@@ -21,13 +21,13 @@ struct choice {
     struct buffer text, token_ids, token_texts, offsets, logprobs, alternatives, part_logprobs;
 };
 
-struct inference {
+struct api_request {
     const struct dialect *dialect;
     const struct model *model;
     uint64_t id;
     int64_t created_s;
 
-    struct request request;
+    struct request params;
     struct conversation conversation; /* without its messages, once they are the prompt */
     struct stop_strings text_stops;   /* a chat's, which the engine must not apply to reasoning */
     bool stream, include_usage, echo, logprobs, token_ids;
@@ -45,31 +45,31 @@ struct dialect {
     bool is_chat; /* its reader fills the conversation, and not the prompt */
     const char *prompt_field;
     bool refuses_overflow_in_stream;
-    struct status (*read)(struct fields *body, struct inference *inference);
-    void (*begin)(struct inference *inference); /* may be NULL */
+    struct status (*read)(struct fields *body, struct api_request *request);
+    void (*begin)(struct api_request *request); /* may be NULL */
     /* Takes any event but an error. The choice has its `finish` by its last. */
-    void (*take)(struct inference *inference, struct choice *choice,
+    void (*take)(struct api_request *request, struct choice *choice,
                  const struct reply_event *event);
-    void (*end)(struct inference *inference); /* after the last event of the last choice */
-    /* For streams alone. */
-    void (*keep_alive)(struct inference *inference);
-    void (*fail)(struct inference *inference, const struct api_error *error);
+    void (*end)(struct api_request *request); /* after the last event of the last choice */
+    /* Only streams use these two. */
+    void (*keep_alive)(struct api_request *request);
+    void (*fail)(struct api_request *request, const struct api_error *error);
 };
 
 extern const struct dialect COMPLETIONS_DIALECT, CHAT_DIALECT, MESSAGES_DIALECT, RESPONSES_DIALECT;
 
 /* The caller sets the first four fields and zeroes the rest, and frees it whatever the outcome. */
-struct status inference_read(struct inference *inference, struct fields *body);
+struct status api_request_read(struct api_request *request, struct fields *body);
 
-/* Before any event. For a stream, it may write an opening that holds no token. */
-void inference_begin(struct inference *inference);
+/* This comes before any event. A stream may get an opening that holds no token. */
+void api_request_begin(struct api_request *request);
 
-/* Any event but an error. A choice may finish before the engine ends it; what follows is ignored.
- * The reply is complete when no choice is open. */
-void inference_take(struct inference *inference, int32_t index, const struct reply_event *event);
+/* The event is not an error. A choice may finish before its sequence ends; later events are
+ * ignored. The reply is complete when no choice is open. */
+void api_request_take(struct api_request *request, int32_t index, const struct reply_event *event);
 
-int32_t inference_generated_tokens(const struct inference *inference);
+int32_t api_request_generated_tokens(const struct api_request *request);
 
-void inference_free(struct inference *inference);
+void api_request_free(struct api_request *request);
 
 #endif
