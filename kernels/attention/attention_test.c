@@ -15,9 +15,9 @@ static void *random_cache(struct rig *rig, int32_t tokens) {
     reseed(rig, 1);
     for (int32_t page = 0; page * PAGE_TOKENS < tokens; page++) {
         size_t count = (size_t)min_i32(PAGE_TOKENS, tokens - page * PAGE_TOKENS) * LATENT_DIM;
-        overwrite_elements(
-            rig, element_at(&rig->device, cache, test_page(SLOT, page, TABLE_PAGES) * page_values),
-            host_normals(rig, count, 1), count);
+        overwrite_elements(rig,
+                           element_at(rig, cache, test_page(SLOT, page, TABLE_PAGES) * page_values),
+                           host_normals(rig, count, 1), count);
     }
     return cache;
 }

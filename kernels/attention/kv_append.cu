@@ -8,10 +8,14 @@ namespace {
 
 enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_RING, JOBS };
 
+struct kv_append_job : kv_append_args {
+    bool releases_early;
+};
+
 /* A row's loads are all in flight at once, and its weights' before the wait, up to the real model's
  * query rank. */
 __device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weight, int length,
-                                    float eps) {
+                                    float eps, bool releases_early) {
     constexpr int HELD = 6, STRIDE = 8 * WARP;
     int first = 8 * lane_index();
     octet weights[HELD];
@@ -19,7 +23,7 @@ __device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weigh
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         weights[i] = load_octet(weight + min(first + i * STRIDE, length - 8));
-    await_inputs_briefly();
+    await_inputs(releases_early);
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < HELD; i++)
@@ -95,7 +99,7 @@ __device__ void keep_rows(const kv_append_args &args, const span &s) {
 }
 
 __global__
-__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append_args args) {
+__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append_job args) {
     size_t row = blockIdx.x;
     row_place place = args.batch.places[row]; /* the batch is the host's work */
     if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
@@ -107,10 +111,10 @@ __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append
                         paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
             query ? low_query : static_cast<const bf16 *>(args.latents) + row * LATENT_DIM,
             query ? args.weights.query_norm : args.weights.latent_norm,
-            query ? args.q_rank : LATENT_DIM, args.norm_eps);
+            query ? args.q_rank : LATENT_DIM, args.norm_eps, args.releases_early);
     }
     const span s = args.batch.spans[place.span];
-    await_inputs_briefly();
+    await_inputs(args.releases_early);
     int pool = place.position / POOL_TOKENS;
     bool tends = warp_index() == TEND_RING, begun_before = pool * POOL_TOKENS < s.position;
     if (tends && place.position != s.position)
@@ -125,5 +129,6 @@ __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append
 } // namespace
 
 void kv_append_cuda(device *gpu, const kv_append_args *args) {
-    launch(gpu, append_rows, args->batch.rows, JOBS * WARP, *args);
+    launch(gpu, append_rows, args->batch.rows, JOBS * WARP,
+           kv_append_job{*args, gpu->launch_order.releases_early});
 }

@@ -31,10 +31,9 @@ static float *read_pages(struct rig *rig, void *cache, size_t page_values) {
     float *values = host_zeros(rig, TABLE_PAGES * page_values, sizeof *values);
     for (int32_t i = 0; i < TABLE_PAGES; i++)
         memcpy(values + i * page_values,
-               get_elements(
-                   rig,
-                   element_at(&rig->device, cache, test_page(SLOT, i, TABLE_PAGES) * page_values),
-                   page_values),
+               get_elements(rig,
+                            element_at(rig, cache, test_page(SLOT, i, TABLE_PAGES) * page_values),
+                            page_values),
                page_values * sizeof *values);
     return values;
 }
@@ -42,7 +41,7 @@ static float *read_pages(struct rig *rig, void *cache, size_t page_values) {
 static struct kv_append_args empty_caches(struct rig *rig,
                                           const struct kv_append_weights *weights) {
     size_t pages = (size_t)TEST_SLOTS * TABLE_PAGES,
-           slot_bytes = pool_tail_bytes(rig->device.element_bytes);
+           slot_bytes = pool_tail_bytes(element_bytes(rig));
     return (struct kv_append_args){
         .q_rank = Q_RANK,
         .norm_eps = NORM_EPS,
@@ -75,13 +74,11 @@ static struct sequence appended(struct rig *rig, int32_t most, bool rejecting) {
                                 .state_to = (position + (rejecting ? 0 : rows)) / DELTA_CHUNK *
                                             DELTA_CHUNK};
             args.batch = make_batch(rig, &span, 1, TABLE_PAGES);
-            args.low_queries = real ? element_at(&rig->device, queries, (size_t)position * Q_RANK)
+            args.low_queries = real ? element_at(rig, queries, (size_t)position * Q_RANK)
                                     : poisoned_elements(rig, (size_t)most * Q_RANK);
-            args.latents =
-                real ? element_at(&rig->device, latents, (size_t)position * LATENT_DIM) : wrong;
+            args.latents = real ? element_at(rig, latents, (size_t)position * LATENT_DIM) : wrong;
             args.pool_inputs =
-                real ? element_at(&rig->device, pool_inputs, (size_t)position * POOL_INPUT_WIDTH)
-                     : wrong;
+                real ? element_at(rig, pool_inputs, (size_t)position * POOL_INPUT_WIDTH) : wrong;
             rig->device.ops->kv_append(&rig->device, &args);
         }
     }

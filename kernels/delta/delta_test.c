@@ -52,7 +52,7 @@ static struct sequence random_sequence(struct rig *rig, struct problem problem) 
                                put_bytes(rig, s.weights.a_log, problem.heads * sizeof(float)),
                                put_bytes(rig, s.weights.dt_bias, s.channels * sizeof(float)),
                                put_bytes(rig, s.weights.norm, sizeof(float[KDA_DIM]))};
-    s.args.slot_stride_bytes = delta_slot_bytes(problem.heads, rig->device.element_bytes);
+    s.args.slot_stride_bytes = delta_slot_bytes(problem.heads, element_bytes(rig));
     s.args.slots = poisoned(rig, TEST_SLOTS * s.args.slot_stride_bytes);
     return s;
 }
@@ -68,9 +68,9 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
     float *betas = host_zeros(rig, rows * heads, sizeof *betas);
     for (const struct span *span = spans; span < spans + count; span++) {
         size_t from = span->position + shift, to = span->first_row;
-        overwrite_elements(rig, element_at(&rig->device, inputs, to * s->width),
-                           s->inputs + from * s->width, span->rows * s->width);
-        overwrite_elements(rig, element_at(&rig->device, gate, to * s->channels),
+        overwrite_elements(rig, element_at(rig, inputs, to * s->width), s->inputs + from * s->width,
+                           span->rows * s->width);
+        overwrite_elements(rig, element_at(rig, gate, to * s->channels),
                            s->output_gate + from * s->channels, span->rows * s->channels);
         memcpy(betas + to * heads, s->betas + from * heads, span->rows * heads * sizeof *betas);
     }
@@ -84,10 +84,10 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
         struct delta_args part = args;
         size_t first = part.first_row = call ? cut : 0;
         part.rows = call ? args.batch.rows - cut : cut;
-        part.inputs = element_at(&rig->device, inputs, first * s->width);
-        part.output_gate = element_at(&rig->device, gate, first * s->channels);
+        part.inputs = element_at(rig, inputs, first * s->width);
+        part.output_gate = element_at(rig, gate, first * s->channels);
         part.betas += first * heads;
-        part.output = element_at(&rig->device, args.output, first * s->channels);
+        part.output = element_at(rig, args.output, first * s->channels);
         rig->device.ops->delta(&rig->device, &part);
     }
     assert_ok(device_finish(&rig->device));

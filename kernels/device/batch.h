@@ -29,6 +29,7 @@ struct pool_range {
     int32_t first, count;
 };
 
+/* Early: kernels read all three arrays before they wait, so only the host may write them. */
 struct batch {
     const struct span *spans;
     const struct row_place *places;

@@ -48,43 +48,27 @@ static void cpu_pass_side_stream(struct device *device, int32_t number) {
     (void)number;
 }
 
-static const struct device_ops CPU_OPS = {
-    .allocate = cpu_allocate,
-    .release = cpu_release,
-    .allocate_host = cpu_allocate,
-    .release_host = cpu_release,
-    .free_bytes = cpu_free_bytes,
-    .upload = cpu_copy,
-    .copy = cpu_copy,
-    .download = cpu_copy,
-    .poll = cpu_poll,
-    .close = cpu_close,
-    .begin_side_stream = cpu_begin_side_stream,
-    .end_side_stream = cpu_pass_side_stream,
-    .await_side_stream = cpu_pass_side_stream,
-    .matrix_bytes = matrix_bytes_cpu,
+#define CPU_OPERATION(name) .name = name##_cpu,
 
-    .assemble = assemble_cpu,
-    .attention = attention_cpu,
-    .combine = combine_cpu,
-    .delta = delta_cpu,
-    .mhc = mhc_cpu,
-    .kv_append = kv_append_cpu,
-    .gemm = gemm_cpu,
-    .lookup = lookup_cpu,
-    .matrix_store = matrix_store_cpu,
-    .merge = merge_cpu,
-    .norm = norm_cpu,
-    .prefetch = prefetch_cpu,
-    .route = route_cpu,
-    .sample = sample_cpu,
-    .scores = scores_cpu,
-    .select = select_cpu,
-    .sort = sort_cpu,
-};
+static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
+                                          .release = cpu_release,
+                                          .allocate_host = cpu_allocate,
+                                          .release_host = cpu_release,
+                                          .free_bytes = cpu_free_bytes,
+                                          .upload = cpu_copy,
+                                          .copy = cpu_copy,
+                                          .download = cpu_copy,
+                                          .poll = cpu_poll,
+                                          .close = cpu_close,
+                                          .begin_side_stream = cpu_begin_side_stream,
+                                          .end_side_stream = cpu_pass_side_stream,
+                                          .await_side_stream = cpu_pass_side_stream,
+                                          .matrix_bytes = matrix_bytes_cpu,
+                                          .matrix_store = matrix_store_cpu,
+                                          DEVICE_OPERATIONS(CPU_OPERATION)};
 
 void device_open_cpu(struct device *device) {
-    *device = (struct device){.ops = &CPU_OPS, .kind = DEVICE_CPU, .element_bytes = sizeof(float)};
+    *device = (struct device){.ops = &CPU_OPS, .kind = DEVICE_CPU, .activation_type = DTYPE_F32};
     device->fault = allocate(1, sizeof *device->fault);
     snprintf(device->name, sizeof device->name, "CPU");
 }

@@ -18,12 +18,3 @@ struct status device_finish(struct device *device) {
             return status_ok();
     }
 }
-
-void device_encode(const struct device *device, void *to, const float *values, size_t count) {
-    if (device->element_bytes == sizeof(float)) {
-        memcpy(to, values, count * sizeof(float));
-        return;
-    }
-    for (size_t i = 0; i < count; i++)
-        ((uint16_t *)to)[i] = bf16_round(values[i]);
-}

@@ -1,7 +1,7 @@
 /* A place to compute: its memory, and its implementation of every operation.
  *
  * Operations run in the order of their calls and neither allocate nor wait. Their pointers are to
- * device memory, 16-byte aligned. A `void *` holds elements: float32 on the CPU, bf16 on CUDA.
+ * device memory, 16-byte aligned. A `void *` holds elements of the device's `activation_type`.
  * Strides count elements, and are multiples of 8. A failure surfaces in the next poll(). */
 #ifndef KERNELS_DEVICE_DEVICE_H
 #define KERNELS_DEVICE_DEVICE_H
@@ -11,6 +11,7 @@
 #include "kernels/attention/attention.h"
 #include "kernels/attention/kv_append.h"
 #include "kernels/delta/delta.h"
+#include "kernels/device/dtype.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/prefetch.h"
 #include "kernels/indexer/scores.h"
@@ -28,6 +29,38 @@
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
 enum { SIDE_STREAM_EVENTS = 4 };
+
+/* Each name has a `struct NAME_args`, a member of `struct device_ops`, and a form on each device.
+ */
+// clang-format off
+#define DEVICE_OPERATIONS(X) \
+    X(assemble) X(attention) X(combine) X(delta) X(gemm) X(kv_append) X(lookup) X(merge) X(mhc) \
+    X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
+// clang-format on
+
+/* When an operation may start, relative to those before it on its stream. */
+enum start_rule {
+    /* The operation starts when all earlier ones have ended, which is always safe. */
+    START_AFTER,
+    /* The operation is a programmatic dependent launch: it starts once the one before has released
+     * it, and then waits for all earlier ones to end. Before that wait it writes nothing, and reads
+     * only weights, what the host uploaded, and operands whose comment begins "Early:". */
+    START_EARLY,
+    /* The operation depends on nothing that may still be running, so it waits only before it ends,
+     * and releases the next at once. Kernels that cannot do this treat it as START_EARLY. */
+    START_BESIDE,
+};
+
+/* An operation with no work launches nothing, so it neither waits nor holds the next one back. The
+ * CPU ignores the order, since each of its operations has ended when the call returns. */
+struct launch_order {
+    enum start_rule start;
+    /* The operation may release the next before it has waited itself, which hides the next one's
+     * start behind a short kernel. Only assemble, combine, gemm, kv_append, route and sort do. */
+    bool releases_early;
+    /* A collective on the side stream needs multiprocessors, so no kernel should keep them all. */
+    bool beside_collective;
+};
 
 struct device_ops {
     /* Zeroed device memory. */
@@ -61,30 +94,17 @@ struct device_ops {
     void (*release_graph)(struct device *, void *graph);
 
     size_t (*matrix_bytes)(const struct matrix *);
-
-    void (*assemble)(struct device *, const struct assemble_args *);
-    void (*attention)(struct device *, const struct attention_args *);
-    void (*combine)(struct device *, const struct combine_args *);
-    void (*delta)(struct device *, const struct delta_args *);
-    void (*mhc)(struct device *, const struct mhc_args *);
-    void (*kv_append)(struct device *, const struct kv_append_args *);
-    void (*gemm)(struct device *, const struct gemm_args *);
-    void (*lookup)(struct device *, const struct lookup_args *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
-    void (*merge)(struct device *, const struct merge_args *);
-    void (*norm)(struct device *, const struct norm_args *);
-    void (*prefetch)(struct device *, const struct prefetch_args *);
-    void (*route)(struct device *, const struct route_args *);
-    void (*sample)(struct device *, const struct sample_args *);
-    void (*scores)(struct device *, const struct scores_args *);
-    void (*select)(struct device *, const struct select_args *);
-    void (*sort)(struct device *, const struct sort_args *);
+
+#define OPERATION_MEMBER(name) void (*name)(struct device *, const struct name##_args *);
+    DEVICE_OPERATIONS(OPERATION_MEMBER)
 };
 
 struct device {
     const struct device_ops *ops;
     enum device_kind kind;
-    int32_t element_bytes;
+    enum dtype activation_type;
+    struct launch_order launch_order; /* The caller sets this before each operation. */
     char name[NAME_BYTES];
     char memory_id[NAME_BYTES]; /* empty where the device uses the host's memory */
     enum device_fault *fault;   /* host memory that operations can write */
@@ -94,8 +114,7 @@ struct device {
     void *stream, *other_stream;            /* they trade places during an aside */
     void *fork, *joins[SIDE_STREAM_EVENTS]; /* events */
     void *prefetch_stream;
-    float bytes_a_cycle; /* that memory can deliver, for each of a multiprocessor's */
-    int32_t open_asides;
+    float bytes_a_cycle;         /* that memory can deliver, for each of a multiprocessor's */
     bool recording, prefetching; /* a graph; in a stream that has yet to be joined */
     int first_error;
 };
@@ -111,13 +130,5 @@ C_LINKAGE struct status device_take_fault(struct device *device);
 
 /* Waits until the device is idle. Not for work that depends on other ranks. */
 C_LINKAGE struct status device_finish(struct device *device);
-
-/* Writes `count` values to host memory in the device's element type. */
-C_LINKAGE void device_encode(const struct device *device, void *to, const float *values,
-                             size_t count);
-
-static inline void *element_at(const struct device *device, void *elements, size_t index) {
-    return (char *)elements + index * (size_t)device->element_bytes;
-}
 
 #endif

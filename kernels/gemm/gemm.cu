@@ -6,37 +6,36 @@ namespace {
 
 gemm_operands describe(const gemm_problem &p) {
     const matrix &m = *p.matrix;
-    INVARIANT(p.float_output ? !m.gated : m.outputs % 8 == 0);
+    INVARIANT(p.float_output ? !m.gated : m.n % 8 == 0);
     return {.weights = static_cast<const uint8_t *>(m.data),
             .scales = global_scales(m),
             .input = static_cast<const bf16 *>(p.input),
             .output = p.output,
             .input_stride = p.input_stride,
             .output_stride = p.output_stride,
-            .inputs = m.inputs,
-            .outputs = m.outputs,
+            .inputs = m.k,
+            .outputs = m.n,
             .panels = matrix_panels(&m),
             .group_panels = p.group_outputs / PANEL_OUTPUTS,
             .gated = m.gated,
             .float_output = p.float_output,
-            .whole_octets =
-                (m.outputs | p.output_stride) % 8 == 0 && uintptr_t(p.output) % 16 == 0};
+            .whole_octets = (m.n | p.output_stride) % 8 == 0 && uintptr_t(p.output) % 16 == 0};
 }
 
 template <class Packing>
 void launch_format(device *gpu, const gemm_args &args) {
     gemm_job job = {.first_row = args.first_row,
-                    .rows = args.rows,
+                    .rows = args.m,
                     .picks_per_input = max_i32(args.picks_per_input, 1),
-                    .beside = args.beside,
-                    .brief = args.brief,
+                    .beside = gpu->launch_order.start == START_BESIDE,
+                    .releases_early = gpu->launch_order.releases_early,
                     .swiglu_limit = args.swiglu_limit,
                     .row_map = args.row_map,
                     .tiles = args.tiles};
     for (int p = 0; p < MAX_GEMM_PROBLEMS && args.problems[p].matrix; p++) {
         const gemm_problem &one = args.problems[p];
         INVARIANT(!(args.tiles && one.float_output));
-        if (block_bytes(one.matrix->format) == Packing::BYTES && one.matrix->outputs > 0)
+        if (block_bytes(one.matrix->format) == Packing::BYTES && one.matrix->n > 0)
             job.parts[job.part_count++] = describe(one);
     }
     if (job.part_count == 0 || job.rows == 0)

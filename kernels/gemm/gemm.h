@@ -15,7 +15,7 @@ struct gemm_problem {
     void *output;
     int32_t output_stride;
     /* The output is float32, of any width and stride; not for gated matrices or experts. Otherwise
-     * `outputs` is a multiple of 8. */
+     * `n` is a multiple of 8. */
     bool float_output;
     /* If not 0, each run of this many outputs (a multiple of 256) has inputs of its own, which
      * follow the last run's in the row: one matrix a head. */
@@ -27,20 +27,14 @@ struct gemm_problem {
  * Without `row_map`, output row r is made from input row r; with it, from row_map[r], divided by
  * `picks_per_input` if that is set. With `tiles`, which `sort` made of `picks` picks, the rows are
  * those from `first_row` on in its order, and each takes the matrix of its tile's expert.
- * Without `row_map` the tiles are read early, so another `linear` must have followed the sort. */
+ */
 struct gemm_args {
     struct gemm_problem problems[MAX_GEMM_PROBLEMS];
-    int32_t rows;
+    int32_t m;
     float swiglu_limit;
     const int32_t *row_map;
-    const struct expert_tile *tiles;
+    const struct expert_tile *tiles; /* Early: unless there is a `row_map`. */
     int32_t picks, tile_rows, first_row, picks_per_input;
-    /* The operation before is a `linear` with work to do that is not brief, and neither touches
-     * what the other writes: the two may run side by side. Not with `row_map` or `tiles`. */
-    bool beside;
-    /* It is too brief to hide the next operation's start, which it therefore allows early. It does
-     * not count as the `linear` that some operations need before their early reads. */
-    bool brief;
 };
 
 DECLARE_OPERATION(gemm);

@@ -14,11 +14,11 @@ enum {
 };
 
 static size_t value_bytes(const struct matrix *matrix) {
-    return format_value_bytes(matrix->format, matrix->outputs, matrix->inputs);
+    return format_value_bytes(matrix->format, matrix->n, matrix->k);
 }
 
 static size_t half_bytes(const struct matrix *matrix) {
-    size_t scale_bytes = format_scale_bytes(matrix->format, matrix->outputs, matrix->inputs);
+    size_t scale_bytes = format_scale_bytes(matrix->format, matrix->n, matrix->k);
     return HEADER_BYTES + value_bytes(matrix) + round_up(scale_bytes, HEADER_BYTES);
 }
 
@@ -61,9 +61,8 @@ struct row_set {
 static void multiply(const struct gemm_problem *product, const struct row_set *rows,
                      enum matrix_half half, struct slice outputs, float (*sums)[OUTPUTS_AT_ONCE]) {
     const struct matrix *matrix = product->matrix;
-    size_t first_input = product->group_outputs
-                             ? (size_t)(outputs.first / product->group_outputs) * matrix->inputs
-                             : 0;
+    size_t first_input =
+        product->group_outputs ? (size_t)(outputs.first / product->group_outputs) * matrix->k : 0;
     const float *inputs[ROWS_AT_ONCE];
     for (int32_t r = 0; r < rows->count; r++)
         inputs[r] = rows->inputs[r] + first_input;
@@ -74,8 +73,8 @@ static void multiply(const struct gemm_problem *product, const struct row_set *r
     }
     const char *at = half_at(matrix, rows->index, half);
     struct matrix_rows stored = {.format = matrix->format,
-                                 .rows = matrix->outputs,
-                                 .inputs = matrix->inputs,
+                                 .rows = matrix->n,
+                                 .inputs = matrix->k,
                                  .global_scale = *(const float *)at,
                                  .values = at + HEADER_BYTES,
                                  .scales = at + HEADER_BYTES + value_bytes(matrix)};
@@ -83,7 +82,7 @@ static void multiply(const struct gemm_problem *product, const struct row_set *r
         float weights[MAX_WIDTH];
         matrix_decode_row(&stored, outputs.first + n, weights);
         for (int32_t r = 0; r < rows->count; r++)
-            sums[r][n] = dot(weights, inputs[r], matrix->inputs);
+            sums[r][n] = dot(weights, inputs[r], matrix->k);
     }
 }
 
@@ -98,8 +97,8 @@ static float swiglu(float gate, float up, float limit) {
 
 static void apply(const struct gemm_problem *product, const struct row_set *rows, float limit) {
     const struct matrix *matrix = product->matrix;
-    for (int32_t first = 0; first < matrix->outputs; first += OUTPUTS_AT_ONCE) {
-        struct slice outputs = {first, min_i32(OUTPUTS_AT_ONCE, matrix->outputs - first)};
+    for (int32_t first = 0; first < matrix->n; first += OUTPUTS_AT_ONCE) {
+        struct slice outputs = {first, min_i32(OUTPUTS_AT_ONCE, matrix->n - first)};
         float sums[ROWS_AT_ONCE][OUTPUTS_AT_ONCE], ups[ROWS_AT_ONCE][OUTPUTS_AT_ONCE];
         multiply(product, rows, HALF_GATE, outputs, sums);
         if (matrix->gated)
@@ -128,7 +127,7 @@ static void apply_to_tile(const struct gemm_args *args, const struct gemm_proble
 static struct expert_tile clipped(const struct gemm_args *args, struct expert_tile tile) {
     int32_t first = max_i32(tile.first - args->first_row, 0);
     return (struct expert_tile){
-        tile.expert, first, min_i32(tile.first + tile.count - args->first_row, args->rows) - first};
+        tile.expert, first, min_i32(tile.first + tile.count - args->first_row, args->m) - first};
 }
 
 void gemm_cpu(struct device *device, const struct gemm_args *args) {
@@ -141,9 +140,8 @@ void gemm_cpu(struct device *device, const struct gemm_args *args) {
                 apply_to_tile(args, product, clipped(args, args->tiles[t]));
             continue;
         }
-        for (int32_t first = 0; first < args->rows; first += ROWS_AT_ONCE)
-            apply_to_tile(
-                args, product,
-                (struct expert_tile){0, first, min_i32(ROWS_AT_ONCE, args->rows - first)});
+        for (int32_t first = 0; first < args->m; first += ROWS_AT_ONCE)
+            apply_to_tile(args, product,
+                          (struct expert_tile){0, first, min_i32(ROWS_AT_ONCE, args->m - first)});
     }
 }

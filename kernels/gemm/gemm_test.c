@@ -31,7 +31,7 @@ static float *multiply(struct rig *rig, struct problem problem, struct slice row
                                   (size_t)rows.count * problem.inputs);
     PERFORM(rig, gemm,
             {{&matrix, elements, problem.inputs, output, outputs.count, problem.float_output, 0}},
-            .rows = rows.count, .swiglu_limit = LIMIT);
+            .m = rows.count, .swiglu_limit = LIMIT);
     return problem.float_output ? get_bytes(rig, output, count * sizeof(float))
                                 : get_elements(rig, output, count);
 }
@@ -132,13 +132,14 @@ KERNEL_TEST(gemm_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
              *output = poisoned_elements(rig, ROWS * WIDTH / 2);
         const struct gemm_problem products[] = {
             {&slow, input, DEEP, halves, WIDTH, false, 0},
-            {&quick, input, DEEP, element_at(&rig->device, halves, WIDTH / 2), WIDTH, false, 0},
+            {&quick, input, DEEP, element_at(rig, halves, WIDTH / 2), WIDTH, false, 0},
             {&quick, halves, WIDTH, output, WIDTH / 2, false, 0}};
         assert_ok(device_finish(&rig->device));
-        for (int i = 0; i < 3; i++)
-            rig->device.ops->gemm(
-                &rig->device,
-                &(struct gemm_args){{products[i]}, .rows = ROWS, .beside = beside && i == 1});
+        for (int i = 0; i < 3; i++) {
+            rig->device.launch_order =
+                (struct launch_order){.start = beside && i == 1 ? START_BESIDE : START_EARLY};
+            rig->device.ops->gemm(&rig->device, &(struct gemm_args){{products[i]}, .m = ROWS});
+        }
         results[beside] = get_elements(rig, output, ROWS * WIDTH / 2);
     }
     assert_same_floats(results[1], results[0], ROWS * WIDTH / 2);
@@ -159,24 +160,25 @@ KERNEL_TEST(gemm_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
     const struct expert_tile *sorted = put_bytes(rig, tiles, sizeof tiles);
     disguise(rig, 2);
     float *results[2];
-    for (int brief = 0; brief < 2; brief++) {
+    for (int early = 0; early < 2; early++) {
         void *middle = poisoned_elements(rig, (size_t)ROWS * WIDTH),
              *output = poisoned_elements(rig, (size_t)ROWS * WIDTH);
         assert_ok(device_finish(&rig->device));
-        rig->device.ops->gemm(&rig->device,
-                              &(struct gemm_args){{{&slow, input, DEEP, middle, WIDTH, false, 0}},
-                                                  .rows = ROWS,
-                                                  .brief = brief});
-        if (!brief)
+        rig->device.launch_order.releases_early = early;
+        rig->device.ops->gemm(
+            &rig->device,
+            &(struct gemm_args){{{&slow, input, DEEP, middle, WIDTH, false, 0}}, .m = ROWS});
+        rig->device.launch_order.releases_early = false;
+        if (!early)
             assert_ok(device_finish(&rig->device));
         rig->device.ops->gemm(
             &rig->device, &(struct gemm_args){{{&experts, middle, WIDTH, output, WIDTH, false, 0}},
-                                              .rows = ROWS,
+                                              .m = ROWS,
                                               .tiles = sorted,
                                               .picks = TILES,
                                               .tile_rows = WIDE_TILE_ROWS,
                                               .first_row = SKIPPED});
-        results[brief] = get_elements(rig, output, (size_t)ROWS * WIDTH);
+        results[early] = get_elements(rig, output, (size_t)ROWS * WIDTH);
     }
     assert_same_floats(results[1], results[0], (size_t)ROWS * WIDTH);
 }
@@ -217,19 +219,15 @@ static float *multiply_together(struct rig *rig, int32_t rows, const int32_t *ro
     reseed(rig, rows);
     struct matrix matrices[MAX_GEMM_PROBLEMS];
     struct gemm_args args = {
-        .rows = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
+        .m = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
     void *input = random_elements(rig, (size_t)200 * STRIDE, 1),
          *output = poisoned_elements(rig, (size_t)rows * TOGETHER);
     for (int32_t p = 0, column = 0; p < MAX_GEMM_PROBLEMS; column += PARTS[p++].outputs) {
         struct matrix_rows source = random_rows(rig, PARTS[p].format, PARTS[p].outputs, INPUTS);
         matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, source.rows});
-        args.problems[p] = (struct gemm_problem){&matrices[p],
-                                                 input,
-                                                 STRIDE,
-                                                 element_at(&rig->device, output, column),
-                                                 TOGETHER,
-                                                 false,
-                                                 PARTS[p].group_outputs};
+        args.problems[p] = (struct gemm_problem){
+            &matrices[p],          input, STRIDE, element_at(rig, output, column), TOGETHER, false,
+            PARTS[p].group_outputs};
     }
     rig->device.ops->gemm(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
@@ -272,9 +270,9 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
     for (int32_t number = 0, parts = 1 + problem.rows % 3; number < parts; number++) {
         struct slice part = slice_of(picks, 1, parts, number);
         PERFORM(rig, gemm,
-                {{&experts, input, problem.inputs,
-                  element_at(&rig->device, output, part.first * width), problem.outputs, false, 0}},
-                .rows = part.count, .swiglu_limit = LIMIT, .row_map = order + part.first,
+                {{&experts, input, problem.inputs, element_at(rig, output, part.first * width),
+                  problem.outputs, false, 0}},
+                .m = part.count, .swiglu_limit = LIMIT, .row_map = order + part.first,
                 .tiles = tiles, .picks = picks, .tile_rows = tile_rows, .first_row = part.first,
                 .picks_per_input = PICKS);
     }
@@ -284,7 +282,7 @@ static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
         struct matrix alone =
             put_matrix(rig, &sources[problem.gated ? 2 * expert : expert], 1, problem.gated, all);
         PERFORM(rig, gemm, {{&alone, input, problem.inputs, output, problem.outputs, false, 0}},
-                .rows = problem.rows, .swiglu_limit = LIMIT);
+                .m = problem.rows, .swiglu_limit = LIMIT);
         float *dense = get_elements(rig, output, problem.rows * width);
         for (int32_t pick = 0; pick < picks; pick++)
             if (ids[pick] == expert)
@@ -323,7 +321,7 @@ KERNEL_TEST(gemm_keeps_mxfp8_weights_exact, ON_BOTH) {
         identity[k * INPUTS + k] = 1;
     void *input = put_elements(rig, identity, (size_t)INPUTS * INPUTS);
     void *output = poisoned(rig, COUNT * sizeof(float));
-    PERFORM(rig, gemm, {{&matrix, input, INPUTS, output, OUTPUTS, true, 0}}, .rows = INPUTS);
+    PERFORM(rig, gemm, {{&matrix, input, INPUTS, output, OUTPUTS, true, 0}}, .m = INPUTS);
     const float *weights = get_bytes(rig, output, COUNT * sizeof(float));
     for (int32_t i = 0; i < COUNT; i++)
         assert_true(weights[i % INPUTS * OUTPUTS + i / INPUTS] ==
@@ -334,15 +332,14 @@ static void reach_far(struct rig *rig, enum matrix_format format) {
     enum { ROWS = 40, SIZE = 128, STRIDE = (1 << 26) - 8 };
     struct matrix_rows source = random_rows(rig, format, SIZE, SIZE);
     struct matrix matrix = put_matrix(rig, &source, 1, false, (struct slice){0, SIZE});
-    void *rows = zeroed(rig, (size_t)ROWS * STRIDE * rig->device.element_bytes);
-    void *last = element_at(&rig->device, rows, (size_t)(ROWS - 1) * STRIDE),
+    void *rows = zeroed(rig, (size_t)ROWS * STRIDE * element_bytes(rig));
+    void *last = element_at(rig, rows, (size_t)(ROWS - 1) * STRIDE),
          *near = poisoned_elements(rig, SIZE);
     overwrite_elements(rig, last, host_normals(rig, SIZE, 1), SIZE);
-    PERFORM(rig, gemm,
-            {{&matrix, rows, STRIDE, element_at(&rig->device, rows, SIZE), STRIDE, false, 0}},
-            .rows = ROWS);
-    PERFORM(rig, gemm, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .rows = 1);
-    assert_same_floats(get_elements(rig, element_at(&rig->device, last, SIZE), SIZE),
+    PERFORM(rig, gemm, {{&matrix, rows, STRIDE, element_at(rig, rows, SIZE), STRIDE, false, 0}},
+            .m = ROWS);
+    PERFORM(rig, gemm, {{&matrix, last, SIZE, near, SIZE, false, 0}}, .m = 1);
+    assert_same_floats(get_elements(rig, element_at(rig, last, SIZE), SIZE),
                        get_elements(rig, near, SIZE), SIZE);
 }
 

@@ -164,7 +164,7 @@ class tile_launcher {
         job.band_tiles = even_band();
         job.late_tiles = job.tiles && job.row_map;
         job.reads_once = job.tiles || job.row_tiles == 1;
-        bool stays = Tiling::RESIDENT == 1 && gpu->open_asides == 0;
+        bool stays = Tiling::RESIDENT == 1 && !gpu->launch_order.beside_collective;
         job.evens_last_wave = stays && job.tiles && tiles >= gpu->multiprocessors;
         launch(gpu, gemm_tiles<Packing, Tiling>,
                stays ? min_i32(tiles, gpu->multiprocessors) : tiles, Tiling::THREADS, job,

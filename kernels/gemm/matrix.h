@@ -55,12 +55,12 @@ C_LINKAGE void matrix_decode_row(const struct matrix_rows *source, int32_t row, 
 C_LINKAGE void matrix_decode(const struct matrix_rows *source, float *weights);
 
 /* `count` matrices of one format and shape, in a layout of the device's own. A gated matrix is a
- * gate and an up projection, each of `outputs` rows. Each of these halves is a member, as is a
+ * gate and an up projection, each of `n` rows. Each of these halves is a member, as is a
  * matrix that is not gated. EXL3 members may differ in width and codebook. */
 struct matrix {
     enum matrix_format format;
-    int32_t count, outputs;
-    int32_t inputs;     /* a multiple of 128 */
+    int32_t count, n;
+    int32_t k;          /* a multiple of 128 */
     int32_t total_bits; /* EXL3: the sum of the members' `bits` */
     bool gated;
     void *data; /* matrix_bytes() of zeroed memory, then filled by matrix_store */

@@ -47,7 +47,7 @@ void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
                      args->half,
                      m.gated};
     with_packing(m.format, [&](auto packing) {
-        size_t threads = size_t(args->source.rows) * (4 * m.inputs / packing.INPUTS);
+        size_t threads = size_t(args->source.rows) * (4 * m.k / packing.INPUTS);
         launch(gpu, store_rows<decltype(packing)>, round_up(threads, THREADS) / THREADS, THREADS,
                job);
     });

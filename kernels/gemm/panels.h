@@ -31,14 +31,14 @@ static inline int32_t block_bytes(enum matrix_format format) {
 }
 
 static inline int32_t matrix_panels(const struct matrix *matrix) {
-    return ceil_div(matrix->outputs * matrix_halves(matrix), PANEL_OUTPUTS);
+    return ceil_div(matrix->n * matrix_halves(matrix), PANEL_OUTPUTS);
 }
 
 /* Of one of the `count` matrices. */
 static inline size_t packed_bytes(const struct matrix *matrix) {
     size_t bytes = block_bytes(matrix->format);
     int32_t inputs = bytes == BF16_BLOCK_BYTES ? BF16_BLOCK_INPUTS : CODED_BLOCK_INPUTS;
-    return bytes * matrix_panels(matrix) * (matrix->inputs / inputs);
+    return bytes * matrix_panels(matrix) * (matrix->k / inputs);
 }
 
 #endif

@@ -62,6 +62,7 @@ void prefetch_cuda(device *gpu, const prefetch_args *args) {
 
     device beside = *gpu;
     beside.stream = gpu->prefetch_stream;
+    beside.launch_order = {START_EARLY};
     note_error(&beside, cudaEventRecord(cudaEvent_t(gpu->fork), cudaStream_t(gpu->stream)));
     note_error(&beside, cudaStreamWaitEvent(cudaStream_t(beside.stream), cudaEvent_t(gpu->fork)));
     launch(&beside, fetch_pieces, gpu->multiprocessors, 1, job);

@@ -28,7 +28,7 @@ struct gemm_job {
     bool reads_once; /* the weights, which then need not stay in L2 */
     bool late_tiles; /* the kernel before may still be writing them */
     bool evens_last_wave;
-    bool beside, brief; /* see gemm_args */
+    bool beside, releases_early; /* These come from the launch order. */
     float swiglu_limit;
     const int32_t *row_map;
     const expert_tile *tiles;
@@ -38,8 +38,8 @@ struct gemm_job {
 __device__ inline void await_job_inputs(const gemm_job &job) {
     if (job.beside)
         let_next_start();
-    else if (job.brief)
-        await_inputs_briefly();
+    else if (job.releases_early)
+        await_inputs(true);
     else
         await_inputs();
 }

@@ -256,15 +256,11 @@ struct replayed {
 /* Adds the result to the digest, and overwrites it so that the next replay must write it again. */
 static void digest_and_spoil(struct device *device, const struct replayed *work,
                              struct candidate *result, int32_t count) {
-    struct assemble_args args = {.parts = {result},
-                                 .bounds = {0, count * sizeof *result},
-                                 .ranks = 1,
-                                 .rows = 1,
-                                 .whole = work->copy,
-                                 .digest = work->digest};
+    struct gathered input = {{result}, {0, count * sizeof *result}, 1, .digest = work->digest};
+    struct assemble_args args = {{{input, work->copy, 1}}};
     device->ops->assemble(device, &args);
-    args.parts[0] = work->selects[0].args.scores;
-    args.whole = result;
+    args.outputs[0].input.shards[0] = work->selects[0].args.scores;
+    args.outputs[0].whole = result;
     device->ops->assemble(device, &args);
 }
 

@@ -14,8 +14,8 @@ constexpr int MAX_SEGMENTS = MAX_HIDDEN / SEGMENT, MAX_WARPS = MAX_SEGMENTS / BL
 constexpr int SQUARES = MHC_LOGITS, SUMS = MHC_LOGITS + 1, MERGE_LOGITS = MHC_LOGITS - MHC_STREAMS;
 
 struct mhc_job : mhc_args {
-    assemble_args output; /* a whole one is one part, with no digest */
-    const uint8_t *fn;    /* NULL after the last block */
+    uint64_t key;      /* This keys the digest. */
+    const uint8_t *fn; /* NULL after the last block */
     const float *base, *scale;
     int rows_ahead; /* how far L2 is filled ahead: half of what the GPU holds at once */
 };
@@ -93,10 +93,10 @@ class connection {
             prefetch_row(blockIdx.y * ROWS + blockIdx.x + job.rows_ahead);
             find_merges(logits);
         }
-        if (job.output.digest)
+        if (job.block_output.digest)
             digest_output();
         __syncthreads();
-        if (job.output.digest && warp == warps - 1)
+        if (job.block_output.digest && warp == warps - 1)
             send_digest();
         merge();
         if (job.fn && holds_columns)
@@ -177,13 +177,13 @@ class connection {
     }
 
     __device__ void prefetch_row(size_t ahead) const {
-        const assemble_args &output = job.output;
+        const gathered &output = job.block_output;
         size_t bytes = MHC_STREAMS * job.hidden * sizeof(bf16);
         if (threadIdx.x != blockDim.x - 1 || ahead >= size_t(job.rows))
             return;
         for (int rank = 0; rank < output.ranks; rank++)
             if (uint32_t width = output.bounds[rank + 1] - output.bounds[rank])
-                prefetch_to_l2(static_cast<const char *>(output.parts[rank]) + ahead * width,
+                prefetch_to_l2(static_cast<const char *>(output.shards[rank]) + ahead * width,
                                width);
         if (!job.first)
             prefetch_to_l2(static_cast<const char *>(job.streams) + ahead * bytes, bytes);
@@ -197,7 +197,7 @@ class connection {
 #pragma unroll
         for (int slab = 0; slab < SLABS && real; slab++)
             groups[slab][MHC_STREAMS] =
-                load16(gathered_at(job.output, row, slab_column(slab) * sizeof(bf16)));
+                load16(gathered_at(&job.block_output, row, slab_column(slab) * sizeof(bf16)));
     }
 
     __device__ void load_streams() {
@@ -231,7 +231,7 @@ class connection {
         uint64_t sum = 0;
 #pragma unroll
         for (int slab = 0; slab < SLABS && real; slab++)
-            sum += piece_digest(job.output.key, (row * job.hidden + slab_column(slab)) / 8,
+            sum += piece_digest(job.key, (row * job.hidden + slab_column(slab)) / 8,
                                 groups[slab][MHC_STREAMS]);
         sum = warp_reduce(sum);
         if (lane_index() == 0)
@@ -242,7 +242,7 @@ class connection {
         uint64_t sum =
             warp_reduce<MAX_WARPS>(lane_index() < warps ? shared.digests[lane_index()] : 0);
         if (lane_index() == 0)
-            add_to_digest(job.output.digest, sum);
+            add_to_digest(job.block_output.digest, sum);
     }
 
     __device__ void merge() {
@@ -388,10 +388,7 @@ __global__ __launch_bounds__(MAX_WARPS *WARP / (FEW ? 2 : 1),
 } // namespace
 
 void mhc_cuda(device *gpu, const mhc_args *args) {
-    assemble_args whole = {.parts = {args->block_output},
-                           .bounds = {0, uint32_t(args->hidden * sizeof(bf16))},
-                           .ranks = 1};
-    mhc_job job = {*args, args->gathered ? *args->gathered : whole};
+    mhc_job job = {*args, digest_key(&args->block_output)};
     job.rows_ahead = gpu->multiprocessors;
     if (const mhc_weights *weights = args->weights) {
         INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);

@@ -23,15 +23,10 @@ struct mhc_weights {
 };
 
 struct mhc_args {
-    const void *block_output; /* [rows][hidden] */
-    /* The host's struct, or NULL: the block's output is still in these parts, whose whole is
-     * `block_output`. They are added to the digest, but the whole may be left unwritten. */
-    const struct assemble_args *gathered;
-    bool first;    /* it is the embedding: the streams become four copies of it */
-    void *streams; /* [rows][MHC_STREAMS][hidden], in and out */
-    /* [rows]: the last block's in, the next block's out. They and the streams are read early, so a
-     * `linear` must have come between their writing and this. */
-    struct mhc_merge *merges;
+    struct gathered block_output; /* [rows][hidden], which is added to its digest if it has one */
+    bool first;    /* The output is the embedding, and the streams become four copies of it. */
+    void *streams; /* Early: [rows][MHC_STREAMS][hidden], in and out */
+    struct mhc_merge *merges; /* Early: [rows], the last block's in and the next block's out */
     /* The host's struct. NULL after the last block: the streams' mean is drawn. */
     const struct mhc_weights *weights;
     const float *norm_weight; /* [hidden] */

@@ -28,7 +28,6 @@ static void sinkhorn(float *mix, int32_t rounds, float eps) {
 
 static void merge_row(const struct mhc_args *args, size_t row) {
     size_t hidden = args->hidden;
-    const float *output = (const float *)args->block_output + row * hidden;
     float *streams = (float *)args->streams + row * MHC_STREAMS * hidden;
     struct mhc_merge merge = args->merges[row];
     sinkhorn((float *)merge.mix, args->sinkhorn_rounds, args->hc_eps);
@@ -36,8 +35,9 @@ static void merge_row(const struct mhc_args *args, size_t row) {
         merge.post[j] = 2 * sigmoid(merge.post[j]);
     for (size_t c = 0; c < hidden; c++) {
         float merged[MHC_STREAMS];
+        float output = *(const float *)gathered_at(&args->block_output, row, c * sizeof(float));
         for (int j = 0; j < MHC_STREAMS; j++) {
-            merged[j] = args->first ? output[c] : merge.post[j] * output[c];
+            merged[j] = args->first ? output : merge.post[j] * output;
             for (int i = 0; i < MHC_STREAMS && !args->first; i++)
                 merged[j] += merge.mix[i][j] * streams[i * hidden + c];
         }
@@ -73,8 +73,8 @@ static void draw_row(const struct mhc_args *args, size_t row, const float *produ
 }
 
 void mhc_cpu(struct device *device, const struct mhc_args *args) {
-    if (args->gathered)
-        assemble_cpu(device, args->gathered);
+    if (args->block_output.digest)
+        assemble_cpu(device, &(struct assemble_args){{{args->block_output, NULL, args->rows}}});
     for (int32_t row = 0; row < args->rows; row++)
         merge_row(args, row);
     enum { AT_ONCE = 64 };
@@ -87,7 +87,7 @@ void mhc_cpu(struct device *device, const struct mhc_args *args) {
                                  .problems = {{&args->weights->fn,
                                                (float *)args->streams + (size_t)first * width,
                                                width, products, MHC_LOGITS, .float_output = true}},
-                                 .rows = rows});
+                                 .m = rows});
         for (int32_t r = 0; r < rows; r++)
             draw_row(args, first + r, products[r]);
     }

@@ -30,24 +30,23 @@ static struct connection random_connection(struct rig *rig, size_t hidden) {
 }
 
 /* The rows of a block's output, as ranks with these bounds would have gathered them. */
-static void put_parts(struct rig *rig, const float *output, size_t hidden,
-                      struct assemble_args *parts) {
-    size_t element = rig->device.element_bytes;
+static void put_parts(struct rig *rig, const float *output, size_t rows, size_t hidden,
+                      struct gathered *parts) {
+    size_t element = element_bytes(rig);
     for (int32_t rank = 0; rank < parts->ranks; rank++) {
         size_t first = parts->bounds[rank] / element,
                width = parts->bounds[rank + 1] / element - first;
-        float *part = host_zeros(rig, parts->rows * width, sizeof *part);
-        for (size_t row = 0; row < (size_t)parts->rows; row++)
+        float *part = host_zeros(rig, rows * width, sizeof *part);
+        for (size_t row = 0; row < rows; row++)
             memcpy(part + row * width, output + row * hidden + first, width * sizeof *part);
-        parts->parts[rank] = put_elements(rig, part, parts->rows * width);
+        parts->shards[rank] = put_elements(rig, part, rows * width);
     }
-    parts->whole = poisoned_elements(rig, parts->rows * hidden);
     parts->digest = zeroed(rig, sizeof *parts->digest);
 }
 
 /* With `parts`, of which it fills in the memory, the block's output comes in those. */
 static struct connection connected_from(struct rig *rig, size_t hidden, struct slice rows,
-                                        enum place place, struct assemble_args *parts) {
+                                        enum place place, struct gathered *parts) {
     struct connection c = random_connection(rig, hidden);
     struct mhc_weights weights = {put_matrix(rig, &c.fn, 1, false, (struct slice){0, MHC_LOGITS}),
                                   put_bytes(rig, c.base, sizeof(float[MHC_LOGITS])),
@@ -62,11 +61,11 @@ static struct connection connected_from(struct rig *rig, size_t hidden, struct s
                        : put_bytes(rig, c.merges + (size_t)rows.first * MERGE_FLOATS, merge_bytes);
     void *input = poisoned_elements(rig, count);
     if (parts)
-        put_parts(rig, c.output + first, hidden, parts);
-    PERFORM(rig, mhc,
-            .block_output = parts ? parts->whole : put_elements(rig, c.output + first, count),
-            .gathered = parts, .first = place == FIRST, .streams = streams, .merges = merges,
-            .weights = place == LAST ? NULL : &weights,
+        put_parts(rig, c.output + first, rows.count, hidden, parts);
+    struct gathered whole = {
+        {put_elements(rig, c.output + first, count)}, {0, hidden * element_bytes(rig)}, .ranks = 1};
+    PERFORM(rig, mhc, .block_output = parts ? *parts : whole, .first = place == FIRST,
+            .streams = streams, .merges = merges, .weights = place == LAST ? NULL : &weights,
             .norm_weight = put_bytes(rig, c.norm, hidden * sizeof(float)), .block_input = input,
             .rows = rows.count, .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS,
             .norm_eps = NORM_EPS, .hc_eps = HC_EPS);
@@ -185,14 +184,14 @@ KERNEL_TEST(mhc_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
 KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
     enum { HIDDEN = 384 };
     static const int32_t ROWS[] = {1, 11, 70};
-    uint32_t element = rig->device.element_bytes;
+    uint32_t element = element_bytes(rig);
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         struct slice rows = {0, ROWS[i]};
-        struct assemble_args parts = {
+        struct gathered parts = {
             .bounds = {0, 112 * element, 112 * element, 208 * element, HIDDEN * element},
             .ranks = 4,
-            .rows = rows.count,
-            .key = 7};
+            .number = 7,
+            .first_row = 3};
         struct connection whole = connected(rig, HIDDEN, rows, i),
                           gathered = connected_from(rig, HIDDEN, rows, i, &parts);
         assert_same_floats(gathered.streams, whole.streams,
@@ -200,7 +199,8 @@ KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
         assert_same_floats(gathered.input, whole.input, (size_t)rows.count * HIDDEN);
         uint64_t digest = *(uint64_t *)get_bytes(rig, parts.digest, sizeof digest);
         parts.digest = zeroed(rig, sizeof digest);
-        rig->device.ops->assemble(&rig->device, &parts);
+        rig->device.ops->assemble(&rig->device,
+                                  &(struct assemble_args){{{parts, NULL, rows.count}}});
         assert_int_equal(*(uint64_t *)get_bytes(rig, parts.digest, sizeof digest), digest);
     }
 }

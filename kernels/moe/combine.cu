@@ -7,11 +7,15 @@ namespace {
 
 constexpr int THREADS = 128, AT_ONCE = 8;
 
-__global__ __launch_bounds__(THREADS) void combine_rows(combine_args args) {
+struct combine_job : combine_args {
+    bool releases_early;
+};
+
+__global__ __launch_bounds__(THREADS) void combine_rows(combine_job args) {
     size_t row = blockIdx.x, mine = row * args.picks + min(lane_index(), args.picks - 1);
     int place = __ldcg(args.places + mine);
     float weight = __ldcg(args.weights + mine);
-    await_inputs_briefly();
+    await_inputs(args.releases_early);
     int column = (blockIdx.y * THREADS + threadIdx.x) * 8;
     bool real = column < args.width;
     bf16 *sums = static_cast<bf16 *>(args.sums) + row * args.width + column;
@@ -40,5 +44,6 @@ __global__ __launch_bounds__(THREADS) void combine_rows(combine_args args) {
 } // namespace
 
 void combine_cuda(device *gpu, const combine_args *args) {
-    launch(gpu, combine_rows, dim3(args->rows, ceil_div(args->width, 8 * THREADS)), THREADS, *args);
+    launch(gpu, combine_rows, dim3(args->rows, ceil_div(args->width, 8 * THREADS)), THREADS,
+           combine_job{*args, gpu->launch_order.releases_early});
 }

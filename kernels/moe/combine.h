@@ -6,10 +6,9 @@
 
 struct combine_args {
     const void *expert_outputs; /* [rows * picks][width], in the order that `sort` gave */
-    /* These two are read early, so a `linear` must have come between their writing and this. */
-    const int32_t *places; /* [rows][picks] */
-    const float *weights;  /* [rows][picks] */
-    void *sums;            /* [rows][width], in and out */
+    const int32_t *places;      /* Early: [rows][picks] */
+    const float *weights;       /* Early: [rows][picks] */
+    void *sums;                 /* [rows][width], in and out */
     int32_t rows, picks;
     int32_t width; /* a multiple of 16 */
 };

@@ -8,7 +8,7 @@ namespace {
 constexpr int WARPS = FEW_PICKS / WARP;
 
 struct route_job : route_args {
-    sort_args sort; /* of no picks, unless this kernel is to do it */
+    bool releases_early;
 };
 
 /* The approximate sigmoid of vectors.cuh would reorder close experts. */
@@ -18,7 +18,7 @@ __device__ float exact_sigmoid(float x) {
 
 /* It waits for the kernel before. `ids` gets the block's picks too. */
 template <int HELD>
-__device__ void route_row(const route_args &args, int *ids) {
+__device__ void route_row(const route_job &args, int *ids) {
     __shared__ float all_shares[WARPS][HELD * WARP];
     __shared__ int winners[WARPS][MAX_EXPERTS_PER_TOKEN];
     float biases[HELD];
@@ -26,7 +26,7 @@ __device__ void route_row(const route_args &args, int *ids) {
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         biases[i] = args.bias[min(expert_at(i), args.experts - 1)];
-    await_inputs_briefly();
+    await_inputs(args.releases_early);
     size_t row = blockIdx.x * WARPS + warp_index();
     if (row >= size_t(args.rows))
         return;
@@ -91,10 +91,11 @@ __global__ __launch_bounds__(WARPS *WARP) void route_rows(const __grid_constant_
 } // namespace
 
 void route_cuda(device *gpu, const route_args *args) {
-    bool sorts = args->then && args->rows <= WARPS;
+    route_job job = {*args, gpu->launch_order.releases_early};
+    if (args->rows > WARPS)
+        job.sort.picks = 0;
     launch(gpu, args->experts <= 9 * WARP ? route_rows<9> : route_rows<MAX_EXPERTS / WARP>,
-           ceil_div(args->rows, WARPS), WARPS * WARP,
-           route_job{*args, sorts ? *args->then : sort_args{}});
-    if (args->then && !sorts)
-        sort_cuda(gpu, args->then);
+           ceil_div(args->rows, WARPS), WARPS * WARP, job);
+    if (args->rows > WARPS)
+        sort_cuda(gpu, &args->sort);
 }

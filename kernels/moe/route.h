@@ -18,7 +18,7 @@ struct route_args {
     int32_t rows, experts, picks;
     float scale;
     bool normalise;
-    const struct sort_args *then; /* the host's struct, or NULL: a sort of just these picks */
+    struct sort_args sort; /* This sorts just these picks afterwards, unless it has 0 picks. */
 };
 
 DECLARE_OPERATION(route);

@@ -29,6 +29,6 @@ void route_cpu(struct device *device, const struct route_args *args) {
     for (size_t row = 0; row < (size_t)args->rows; row++)
         route_row(args, args->logits + row * args->experts, args->expert_ids + row * args->picks,
                   args->weights + row * args->picks);
-    if (args->then)
-        sort_cpu(device, args->then);
+    if (args->sort.picks > 0)
+        sort_cpu(device, &args->sort);
 }

@@ -74,7 +74,7 @@ KERNEL_TEST(route_sorts_its_picks_as_sort_does, ON_BOTH) {
                          after = sort_into_poison(rig, ids, picks, experts);
         PERFORM(rig, route, random_floats(rig, (size_t)rows * experts, 1),
                 random_floats(rig, experts, 0.1F), ids, poisoned(rig, bytes), rows, experts,
-                SHAPES[i][2], .then = &with);
+                SHAPES[i][2], .sort = with);
         rig->device.ops->sort(&rig->device, &after);
         assert_memory_equal(get_bytes(rig, with.order, bytes), get_bytes(rig, after.order, bytes),
                             bytes);

@@ -15,6 +15,7 @@ constexpr int MOST_IN_ONE_SLICE = 32768;
 struct sort_job : sort_args {
     device_fault *fault;
     int slices, slice_picks;
+    bool releases_early;
 };
 
 __device__ int expert_of(const sort_job &job, int pick) {
@@ -134,7 +135,7 @@ __global__ __launch_bounds__(THREADS, RESIDENT_THREADS / THREADS) void sort_pick
 
 __global__ __launch_bounds__(FEW_PICKS) void sort_in_block(sort_job job) {
     int pick = threadIdx.x;
-    await_inputs_briefly();
+    await_inputs(job.releases_early);
     int expert = pick < job.picks ? expert_of(job, pick) : MAX_EXPERTS;
     if (expert == 0 && job.expert_ids[pick] != 0)
         *job.fault = FAULT_EXPERT_ID;
@@ -144,7 +145,7 @@ __global__ __launch_bounds__(FEW_PICKS) void sort_in_block(sort_job job) {
 } // namespace
 
 void sort_cuda(device *gpu, const sort_args *args) {
-    sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE};
+    sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE, gpu->launch_order.releases_early};
     if (job.picks <= FEW_PICKS)
         return launch(gpu, sort_in_block, job.picks > 0, FEW_PICKS, job);
     if (job.picks > MOST_IN_ONE_SLICE) {

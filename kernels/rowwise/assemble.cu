@@ -8,16 +8,21 @@ namespace {
 constexpr int THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 8;
 
 struct assemble_job {
-    assemble_args outputs[2];
+    struct keyed_output : gathered {
+        uint4 *whole;
+        int rows;
+        uint64_t key;
+    } outputs[2];
+    bool releases_early;
 };
 
 __global__
 __launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_job job) {
-    const assemble_args &args = job.outputs[blockIdx.z];
+    const auto &args = job.outputs[blockIdx.z];
     uint32_t first = args.bounds[blockIdx.y] / 16, width = args.bounds[blockIdx.y + 1] / 16 - first;
     size_t whole_width = args.bounds[args.ranks] / 16;
-    auto *part = static_cast<const uint4 *>(args.parts[blockIdx.y]);
-    await_inputs_briefly();
+    auto *part = static_cast<const uint4 *>(args.shards[blockIdx.y]);
+    await_inputs(job.releases_early);
     if (blockIdx.x * THREADS >= args.rows * width)
         return;
     uint64_t sum = 0;
@@ -26,24 +31,33 @@ __launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_
          at += gridDim.x * THREADS) {
         size_t place = at / width * whole_width + first + at % width;
         uint4 piece = __ldcs(part + at);
-        static_cast<uint4 *>(args.whole)[place] = piece;
+        if (args.whole)
+            args.whole[place] = piece;
         sum += piece_digest(args.key, place, piece);
     }
     sum = block_reduce<THREADS>(sum);
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0 && args.digest)
         add_to_digest(args.digest, sum);
 }
 
 } // namespace
 
 void assemble_cuda(device *gpu, const assemble_args *args) {
-    assemble_job job = {{*args, args->also ? *args->also : assemble_args{}}};
+    assemble_job job = {.releases_early = gpu->launch_order.releases_early};
+    int ranks = max_i32(args->outputs[0].input.ranks, args->outputs[1].input.ranks);
     size_t pieces = 0;
-    for (const assemble_args &output : job.outputs)
-        pieces += size_t(output.rows) * (output.bounds[output.ranks] / 16);
+    for (int i = 0; i < 2; i++) {
+        const auto &[input, whole, rows] = args->outputs[i];
+        job.outputs[i] = {input, static_cast<uint4 *>(whole), rows, digest_key(&input)};
+        /* The output with fewer ranks gets empty shards, so that one grid fits both. */
+        for (int rank = input.ranks; rank <= ranks; rank++)
+            job.outputs[i].bounds[rank] = input.bounds[input.ranks];
+        pieces += size_t(rows) * (input.bounds[input.ranks] / 16);
+    }
     INVARIANT(pieces <= INT32_MAX);
     int blocks = min_i32(int(round_up(pieces, THREADS) / THREADS),
                          BLOCKS_PER_MULTIPROCESSOR * gpu->multiprocessors);
     launch(gpu, assemble_parts,
-           dim3(ceil_div(blocks, args->ranks), args->ranks, args->also ? 2 : 1), THREADS, job);
+           dim3(ceil_div(blocks, max_i32(ranks, 1)), ranks, args->outputs[1].rows ? 2 : 1), THREADS,
+           job);
 }

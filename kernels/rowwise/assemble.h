@@ -1,6 +1,6 @@
-/* Joins the ranks' gathered parts side by side into whole rows, and adds the result to a digest.
+/* Joins the shards that an all-gather brought into whole rows, and adds the result to a digest.
  *
- * The digest sums, modulo 2^64, a hash of each 8-byte word with its place and `key`. The sum has no
+ * The digest sums, modulo 2^64, a hash of each 8-byte word with its place and a key. The sum has no
  * order, and a change to any one word changes it. */
 #ifndef KERNELS_ROWWISE_ASSEMBLE_H
 #define KERNELS_ROWWISE_ASSEMBLE_H
@@ -8,21 +8,40 @@
 #include "kernels/device/operation.h"
 #include "proto/model/limits.h"
 
-/* Rank r's part is `rows` rows of bytes [bounds[r], bounds[r + 1]) of the whole, without gaps, at
- * parts[r]. Bounds are multiples of 16, from 0. */
-struct assemble_args {
-    const void *parts[MAX_RANKS];
+/* Rows that are still cut by columns. Rank r's shard holds bytes [bounds[r], bounds[r + 1]) of each
+ * row, without gaps. Bounds are multiples of 16, from 0. A whole tensor is one shard. */
+struct gathered {
+    const void *shards[MAX_RANKS];
     uint32_t bounds[MAX_RANKS + 1];
-    int32_t ranks, rows;
-    void *whole; /* [rows][bounds[ranks]] bytes */
-    uint64_t key;
-    uint64_t *digest;
-    /* The host's struct, or NULL: a second output, with the same ranks and digest. */
-    const struct assemble_args *also;
+    int32_t ranks;
+    int32_t number, first_row; /* These key the digest, and do not move the rows. */
+    uint64_t *digest;          /* NULL means that nothing is digested. */
 };
+
+/* One launch serves both outputs. An unused one has 0 rows and 0 ranks. */
+struct assemble_args {
+    struct assemble_output {
+        struct gathered input;
+        void *whole; /* [rows][bounds[ranks]] bytes, or NULL if only the digest is wanted */
+        int32_t rows;
+    } outputs[2];
+};
+
+static inline uint64_t digest_key(const struct gathered *input) {
+    return scramble((uint64_t)input->number << 32 | (uint32_t)input->first_row);
+}
 
 PORTABLE uint64_t digest_term(uint64_t key, size_t place, uint64_t word) {
     return counted_bits(key ^ word, place);
+}
+
+/* Returns where a byte of a whole row lies among the shards. */
+PORTABLE const char *gathered_at(const struct gathered *input, size_t row, uint32_t byte) {
+    int rank = 0;
+    for (int other = 1; other < MAX_RANKS; other++)
+        rank += other < input->ranks && byte >= input->bounds[other];
+    return (const char *)input->shards[rank] +
+           row * (input->bounds[rank + 1] - input->bounds[rank]) + (byte - input->bounds[rank]);
 }
 
 DECLARE_OPERATION(assemble);

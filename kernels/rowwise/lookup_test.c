@@ -11,10 +11,9 @@ static void check(struct rig *rig, struct lookup_args args, size_t skew) {
         ids[row] = random_int(rig, TABLE_ROWS);
     args.table = args.float_table
                      ? (float *)put_bytes(rig, table, table_count * sizeof *table) + skew
-                     : element_at(&rig->device, put_elements(rig, table, table_count), skew);
-    args.output = args.float_output
-                      ? (float *)poisoned(rig, (skew + count) * sizeof(float)) + skew
-                      : element_at(&rig->device, poisoned_elements(rig, skew + count), skew);
+                     : element_at(rig, put_elements(rig, table, table_count), skew);
+    args.output = args.float_output ? (float *)poisoned(rig, (skew + count) * sizeof(float)) + skew
+                                    : element_at(rig, poisoned_elements(rig, skew + count), skew);
     args.ids = put_bytes(rig, ids, args.rows * sizeof *ids);
     args.table_rows = TABLE_ROWS;
     rig->device.ops->lookup(&rig->device, &args);
@@ -55,14 +54,13 @@ KERNEL_TEST(lookup_reaches_past_two_billion_elements, ON_CUDA) {
     enum { WIDTH = 4096, ROWS = (1 << 19) + 3 };
     if (!rig->thorough)
         skip();
-    size_t last = (size_t)(ROWS - 1) * WIDTH, bytes = (last + WIDTH) * rig->device.element_bytes;
+    size_t last = (size_t)(ROWS - 1) * WIDTH, bytes = (last + WIDTH) * element_bytes(rig);
     void *table = zeroed(rig, bytes), *output = zeroed(rig, bytes);
     float *row = host_normals(rig, WIDTH, 1);
-    overwrite_elements(rig, element_at(&rig->device, table, last), row, WIDTH);
+    overwrite_elements(rig, element_at(rig, table, last), row, WIDTH);
     int32_t *ids = host_zeros(rig, ROWS, sizeof *ids);
     ids[ROWS - 1] = ROWS - 1;
     PERFORM(rig, lookup, table, put_bytes(rig, ids, ROWS * sizeof *ids), output, .rows = ROWS,
             .table_rows = ROWS, .width = WIDTH);
-    assert_same_floats(get_elements(rig, element_at(&rig->device, output, last), WIDTH), row,
-                       WIDTH);
+    assert_same_floats(get_elements(rig, element_at(rig, output, last), WIDTH), row, WIDTH);
 }

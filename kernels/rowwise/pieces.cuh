@@ -14,14 +14,4 @@ __device__ inline void add_to_digest(uint64_t *digest, uint64_t sum) {
     atomicAdd(reinterpret_cast<unsigned long long *>(digest), sum);
 }
 
-/* Where a byte of the whole lies among the parts. */
-__device__ inline const char *gathered_at(const assemble_args &args, size_t row, uint32_t byte) {
-    int rank = 0;
-#pragma unroll
-    for (int other = 1; other < MAX_RANKS; other++)
-        rank += other < args.ranks && byte >= args.bounds[other];
-    return static_cast<const char *>(args.parts[rank]) +
-           row * (args.bounds[rank + 1] - args.bounds[rank]) + (byte - args.bounds[rank]);
-}
-
 #endif

@@ -45,6 +45,7 @@ struct status run_kernel_case(const struct kernel_case *test, const struct devic
                               bool thorough) {
     struct rig cpu = {.reference = &cpu};
     struct rig own = {*device, *device, &cpu, .thorough = thorough && device->kind == DEVICE_CUDA};
+    own.device.launch_order = (struct launch_order){START_EARLY, .releases_early = true};
     device_open_cpu(&cpu.device);
     reseed(&own, 0);
     struct status status = attempt(test, &own);

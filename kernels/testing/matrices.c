@@ -122,8 +122,8 @@ struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int
                          bool gated, struct slice outputs) {
     struct matrix matrix = {.format = sources->format,
                             .count = count,
-                            .outputs = outputs.count,
-                            .inputs = sources->inputs,
+                            .n = outputs.count,
+                            .k = sources->inputs,
                             .gated = gated};
     int32_t halves = matrix_halves(&matrix);
     for (int32_t i = 0; i < count * halves; i++)

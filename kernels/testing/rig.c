@@ -15,7 +15,7 @@ void disguise(struct rig *rig, size_t number) {
         number == 1 ? 48 : (number == 2 ? 5 : rig->undisguised.multiprocessors);
     device->l2_bytes = number == 1 || number == 2 ? 24 << 20 : rig->undisguised.l2_bytes;
     device->shared_bytes = number == 1 ? 100 << 10 : rig->undisguised.shared_bytes;
-    device->open_asides = number == 3;
+    device->launch_order.beside_collective = number == 3;
 }
 
 void reseed(struct rig *rig, uint64_t seed) {
@@ -86,17 +86,17 @@ void *poisoned(struct rig *rig, size_t bytes) {
 }
 
 void *poisoned_elements(struct rig *rig, size_t count) {
-    return poisoned(rig, count * rig->device.element_bytes);
+    return poisoned(rig, count * element_bytes(rig));
 }
 
 void overwrite_elements(struct rig *rig, void *to, const float *values, size_t count) {
-    void *encoded = host_zeros(rig, count, rig->device.element_bytes);
-    device_encode(&rig->device, encoded, values, count);
-    overwrite(rig, to, encoded, count * rig->device.element_bytes);
+    void *encoded = host_zeros(rig, count, element_bytes(rig));
+    dtype_encode(rig->device.activation_type, encoded, values, count);
+    overwrite(rig, to, encoded, count * element_bytes(rig));
 }
 
 void *put_elements(struct rig *rig, const float *values, size_t count) {
-    void *memory = zeroed(rig, count * rig->device.element_bytes);
+    void *memory = zeroed(rig, count * element_bytes(rig));
     overwrite_elements(rig, memory, values, count);
     return memory;
 }
@@ -116,8 +116,8 @@ void *get_bytes(struct rig *rig, const void *from, size_t bytes) {
 }
 
 float *get_elements(struct rig *rig, const void *from, size_t count) {
-    void *copy = get_bytes(rig, from, count * rig->device.element_bytes);
-    if (rig->device.element_bytes == sizeof(float))
+    void *copy = get_bytes(rig, from, count * element_bytes(rig));
+    if (element_bytes(rig) == sizeof(float))
         return copy;
     float *values = host_zeros(rig, count, sizeof *values);
     for (size_t i = 0; i < count; i++)

@@ -6,6 +6,7 @@
 #include "kernels/testing/cases.h"
 #include "kernels/testing/expect.h"
 
+/* The device starts every operation early, and lets it release the next early. */
 struct rig {
     struct device device, undisguised;
     struct rig *reference; /* the CPU's */
@@ -21,6 +22,14 @@ struct rig {
         add_kernel_case(&test);                                                                    \
     }                                                                                              \
     static void name(struct rig *rig)
+
+static inline size_t element_bytes(const struct rig *rig) {
+    return dtype_bytes(rig->device.activation_type);
+}
+
+static inline void *element_at(const struct rig *rig, void *elements, size_t index) {
+    return (char *)elements + index * element_bytes(rig);
+}
 
 /* Runs an operation and waits for it: PERFORM(rig, lookup, .table = ..., .rows = ...). */
 #define PERFORM(rig, operation, ...)                                                               \

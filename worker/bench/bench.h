@@ -39,7 +39,10 @@ void *case_copy(struct bench *bench, const void *from, size_t bytes);
 void *case_noise(struct bench *bench, enum noise type, size_t count);
 void end_case(struct bench *bench);
 
-/* Runs an operation, as RUN does in a pass. */
-#define CALL(bench, operation, arguments) (bench)->gpu.ops->operation(&(bench)->gpu, arguments)
+/* Runs an operation as a dependent launch. All but a GEMM may release the next one early. */
+#define CALL(bench, operation, arguments)                                                          \
+    ((bench)->gpu.launch_order =                                                                   \
+         (struct launch_order){START_EARLY, .releases_early = strcmp(#operation, "gemm") != 0},    \
+     (bench)->gpu.ops->operation(&(bench)->gpu, arguments))
 
 #endif

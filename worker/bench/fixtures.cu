@@ -16,13 +16,14 @@ __device__ void each_index(size_t count, Visit visit) {
 
 template <class Body>
 __global__ __launch_bounds__(THREADS) void run_body(Body body) {
-    await_inputs_briefly();
+    await_inputs(true);
     body();
 }
 
 template <class Body>
 void launch_body(device *gpu, size_t threads, Body body) {
     size_t blocks = round_up(threads, THREADS) / THREADS, most = 1 << 16;
+    gpu->launch_order.start = START_EARLY;
     launch(gpu, run_body<Body>, blocks < most ? blocks : most, THREADS, body);
 }
 
@@ -130,5 +131,6 @@ void echo_part(device *gpu, void *buffer, size_t stride_bytes, int32_t ranks) {
 }
 
 void occupy_link(device *gpu, double us) {
+    gpu->launch_order.start = START_EARLY;
     launch(gpu, wait_on_link, 4, 512, uint64_t(1e3 * us));
 }

@@ -89,8 +89,7 @@ static void rows_short(struct bench *bench) {
 
 static void time_dense(struct bench *bench, int32_t rows) {
     enum { OUTPUTS = 12288 };
-    struct matrix matrix = {
-        .format = FORMAT_BF16, .count = 1, .outputs = OUTPUTS, .inputs = HIDDEN};
+    struct matrix matrix = {.format = FORMAT_BF16, .count = 1, .n = OUTPUTS, .k = HIDDEN};
     matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
     struct matrix_store_args store = {
         .matrix = &matrix,
@@ -107,7 +106,7 @@ static void time_dense(struct bench *bench, int32_t rows) {
                       .input_stride = HIDDEN,
                       .output = case_memory(bench, 2L * rows * OUTPUTS),
                       .output_stride = OUTPUTS}},
-        .rows = rows};
+        .m = rows};
     time_and_report(bench, (struct timed_work){issue_gemm, &args, COLD, 0});
 }
 

@@ -72,7 +72,7 @@ struct weight_source *synthetic_source(void) {
 
 static struct matrix as_exl3(struct bench *bench, struct matrix matrix) {
     enum { BITS = 4, F16_EIGHTH = 0x3000 };
-    int32_t halves = matrix_halves(&matrix), scale_count = matrix.inputs + matrix.outputs;
+    int32_t halves = matrix_halves(&matrix), scale_count = matrix.k + matrix.n;
     matrix.format = FORMAT_EXL3;
     matrix.total_bits = BITS * matrix.count * halves;
     matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
@@ -80,8 +80,8 @@ static struct matrix as_exl3(struct bench *bench, struct matrix matrix) {
     for (int32_t i = 0; i < scale_count; i++)
         scales[i] = F16_EIGHTH | (counted_bits(3, i) & 0x80FF);
     struct matrix_rows rows = {.format = FORMAT_EXL3,
-                               .rows = matrix.outputs,
-                               .inputs = matrix.inputs,
+                               .rows = matrix.n,
+                               .inputs = matrix.k,
                                .global_scale = 1,
                                .scales = case_copy(bench, scales, scale_count * sizeof *scales),
                                .bits = BITS,

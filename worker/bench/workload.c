@@ -20,11 +20,11 @@ static void *fetched(struct device *gpu, const void *from, size_t count, size_t 
         return (struct workload){#name, .passing_bytes = (bytes)};                                 \
     }
 
-static double whole_bytes(const struct assemble_args *args) {
-    return args ? (double)args->rows * args->bounds[args->ranks] : 0;
+static double whole_bytes(const struct assemble_output *output) {
+    return (double)output->rows * output->input.bounds[output->input.ranks];
 }
 
-PASSING_ONLY(assemble, 2 * (whole_bytes(args) + whole_bytes(args->also)))
+PASSING_ONLY(assemble, 2 * (whole_bytes(&args->outputs[0]) + whole_bytes(&args->outputs[1])))
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
@@ -82,7 +82,7 @@ static int32_t experts_used(struct device *gpu, const struct gemm_args *args, in
     struct expert_tile *tiles = fetched(gpu, args->tiles, count, sizeof *tiles);
     for (int32_t i = 0; i < count; i++)
         used += tiles[i].count > 0 && tiles[i].first >= args->first_row &&
-                tiles[i].first < args->first_row + args->rows &&
+                tiles[i].first < args->first_row + args->m &&
                 (i == 0 || tiles[i].expert != tiles[i - 1].expert);
     free(tiles);
     return used;
@@ -93,11 +93,9 @@ static double stored_bytes(const struct matrix *matrix) {
     double halves = matrix_halves(matrix);
     double values =
         matrix->format == FORMAT_EXL3
-            ? (double)trellis_bytes(matrix->total_bits, matrix->outputs, matrix->inputs) /
-                  matrix->count
-            : halves * (double)format_value_bytes(matrix->format, matrix->outputs, matrix->inputs);
-    return values +
-           halves * (double)format_scale_bytes(matrix->format, matrix->outputs, matrix->inputs);
+            ? (double)trellis_bytes(matrix->total_bits, matrix->n, matrix->k) / matrix->count
+            : halves * (double)format_value_bytes(matrix->format, matrix->n, matrix->k);
+    return values + halves * (double)format_scale_bytes(matrix->format, matrix->n, matrix->k);
 }
 
 struct workload gemm_workload(struct device *gpu, const struct gemm_args *args) {
@@ -105,21 +103,21 @@ struct workload gemm_workload(struct device *gpu, const struct gemm_args *args) 
     const struct matrix *first = args->problems[0].matrix;
     INVARIANT(first != NULL);
     int32_t used = args->tiles ? experts_used(gpu, args, first->count) : 1, outputs = 0;
-    double rows = args->rows;
+    double rows = args->m;
     for (int32_t p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
         const struct gemm_problem *product = &args->problems[p];
         const struct matrix *matrix = product->matrix;
-        int32_t height = matrix->outputs * matrix_halves(matrix);
+        int32_t height = matrix->n * matrix_halves(matrix);
         outputs += height;
-        work.flops += 2 * rows * height * matrix->inputs;
+        work.flops += 2 * rows * height * matrix->k;
         work.held_bytes += used * stored_bytes(matrix);
-        work.passing_bytes += rows * matrix->outputs * (product->float_output ? WORD : ELEMENT);
+        work.passing_bytes += rows * matrix->n * (product->float_output ? WORD : ELEMENT);
         if (p == 0 || product->input != args->problems[0].input)
             work.passing_bytes +=
                 rows / max_i32(args->picks_per_input, 1) * product->input_stride * ELEMENT;
     }
     snprintf(work.kind, sizeof work.kind, "%s %d x %d", args->tiles ? "experts" : "linear",
-             first->inputs, outputs);
+             first->k, outputs);
     return work;
 }
 

@@ -2,8 +2,9 @@
 
 static size_t state_bytes(const struct sharding *sharding, const struct device *device,
                           int32_t heads) {
-    return sharding->kda_layers * delta_slot_bytes(heads, device->element_bytes) +
-           (sharding->dsa_layers + sharding->has_mtp) * pool_tail_bytes(device->element_bytes);
+    return sharding->kda_layers * delta_slot_bytes(heads, dtype_bytes(device->activation_type)) +
+           (sharding->dsa_layers + sharding->has_mtp) *
+               pool_tail_bytes(dtype_bytes(device->activation_type));
 }
 
 size_t cache_slot_bytes(const struct sharding *sharding, const struct device *device) {
@@ -16,7 +17,7 @@ size_t cache_point_bytes(const struct sharding *sharding, const struct device *d
 
 size_t cache_page_bytes(const struct sharding *sharding, const struct device *device) {
     return (size_t)(sharding->dsa_layers + sharding->has_mtp) * (PAGE_LATENTS + PAGE_KEYS) *
-           device->element_bytes;
+           dtype_bytes(device->activation_type);
 }
 
 void cache_lay_out(struct cache *cache, const struct sharding *sharding,
@@ -33,12 +34,14 @@ void cache_lay_out(struct cache *cache, const struct sharding *sharding,
         struct layer_cache *layer = &cache->layers[index];
         *layer = (struct layer_cache){.slots = slot, .point_offset = point_offset};
         if (index < sharding->shape.layers && sharding->shape.attention[index] == ATTENTION_KDA) {
-            slot += delta_slot_bytes(sharding->kda_heads.count, device->element_bytes);
-            point_offset += delta_slot_bytes(sharding->shape.kda_heads, device->element_bytes);
+            slot +=
+                delta_slot_bytes(sharding->kda_heads.count, dtype_bytes(device->activation_type));
+            point_offset +=
+                delta_slot_bytes(sharding->shape.kda_heads, dtype_bytes(device->activation_type));
             continue;
         }
-        slot += pool_tail_bytes(device->element_bytes);
-        point_offset += pool_tail_bytes(device->element_bytes);
+        slot += pool_tail_bytes(dtype_bytes(device->activation_type));
+        point_offset += pool_tail_bytes(dtype_bytes(device->activation_type));
         layer->latents = array++->memory;
         layer->pools = array++->memory;
     }

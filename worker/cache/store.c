@@ -28,7 +28,7 @@ static struct status resize(struct store *store, struct device *device, struct s
     store->tokens = tokens;
     for (int32_t i = 0; i < 2 * size.layers; i++) {
         store->arrays[i].page_bytes =
-            (size_t)(i % 2 ? PAGE_KEYS : PAGE_LATENTS) * device->element_bytes;
+            (size_t)(i % 2 ? PAGE_KEYS : PAGE_LATENTS) * dtype_bytes(device->activation_type);
         TRY(resize_array(&store->arrays[i], device, pages, size.pages));
     }
     return status_ok();

@@ -21,7 +21,7 @@ struct state_part {
 static struct state_part state_part_of(const struct pass *pass, int32_t index, int32_t rank,
                                        int32_t slot, int32_t point) {
     const struct layer_cache *layer = &pass->cache->layers[index];
-    int32_t element_bytes = pass->device->element_bytes;
+    int32_t element_bytes = dtype_bytes(pass->device->activation_type);
     struct state_part part = {(char *)layer->slots + slot * pass->cache->slot_bytes,
                               point_at(pass->cache, point) + layer->point_offset,
                               pool_tail_bytes(element_bytes)};
@@ -37,7 +37,7 @@ static struct state_part state_part_of(const struct pass *pass, int32_t index, i
 /* A head from each rank in turn, so that all links carry at once. */
 static void gather_point(struct broadcast *broadcast, struct cache_op copy) {
     const struct pass *pass = broadcast->pass;
-    size_t head_bytes = delta_slot_bytes(1, pass->device->element_bytes);
+    size_t head_bytes = delta_slot_bytes(1, dtype_bytes(pass->device->activation_type));
     for (int32_t index = 0; index < pass->cache->layer_count; index++) {
         struct state_part widest = state_part_of(pass, index, 0, copy.from, copy.to);
         if (pass->cache->layers[index].latents) {

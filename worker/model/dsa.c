@@ -13,7 +13,7 @@ void append_latents(struct pass *pass, const struct dsa_weights *weights,
          product_into(pass, &indexer->key, x, scratch->pool_inputs, 0, POOL_INPUT_WIDTH),
          product_into(pass, &indexer->gate, x, scratch->pool_inputs, INDEX_DIM, POOL_INPUT_WIDTH),
          float_product_of(&indexer->head_weights, x, scratch->head_weights)},
-        .rows = pass->rows);
+        .m = pass->rows);
     RUN(pass, kv_append, .batch = pass->step->batch, .low_queries = scratch->low_queries,
         .latents = scratch->latents, .pool_inputs = scratch->pool_inputs,
         .q_rank = pass->sharding->shape.q_rank, .weights = weights->norms,
@@ -27,8 +27,8 @@ static void project_each_head(struct pass *pass, const struct matrix *matrix, co
     int32_t heads = pass->sharding->dsa_heads.count;
     struct gemm_problem product = product_of(matrix, input, output);
     product.input_stride *= heads;
-    product.group_outputs = matrix->outputs / heads;
-    RUN(pass, gemm, {product}, .rows = pass->rows, .brief = is_decode_step(pass));
+    product.group_outputs = matrix->n / heads;
+    RUN_ORDERED(pass, START_EARLY, is_decode_step(pass), gemm, {product}, .m = pass->rows);
 }
 
 static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
@@ -38,7 +38,7 @@ static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
     RUN(pass, gemm,
         {product_of(&weights->query_b, part_of(pass, scratch->low_queries, sharding->shape.q_rank),
                     scratch->queries)},
-        .rows = pass->rows);
+        .m = pass->rows);
     project_each_head(pass, &weights->keys, scratch->queries, scratch->attended);
     struct batch part = pass->step->batch;
     part.places += pass->first_row;

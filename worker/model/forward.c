@@ -7,7 +7,7 @@
 
 /* The trunk counts its gathers from here, so that its digest does not depend on what came before.
  */
-static const uint64_t TRUNK_GATHERS = UINT64_C(1) << 32;
+enum { TRUNK_GATHERS = 1 << 30 };
 
 /* The weights that a layer reads first, or past the last layer the head's. */
 static struct prefetch_args layer_opening(const struct pass *pass, int32_t index) {

@@ -21,7 +21,7 @@ void choose_tokens(struct pass *pass, const int32_t *row_inputs, int32_t *row_to
             gather_one(pass, split_columns(pass, logits, rows, vocabulary, sizeof(float)));
         RUN(pass, gemm,
             {float_product_of(&pass->weights->head, pass->scratch->block_input, gather.mine[0])},
-            .rows = rows, .row_map = step->device.output_rows + first);
+            .m = rows, .row_map = step->device.output_rows + first);
         all_gather(pass, &gather);
         RUN(pass, sample, .logits = logits, .draws = step->device.draws + first,
             .tokens = step->device.output_tokens + first, .logprobs = step->device.logprobs + first,

@@ -29,11 +29,11 @@ static void choose(struct pass *pass, const struct indexer_weights *weights,
     const struct dsa_scratch *scratch = &pass->scratch->dsa;
     size_t k = pass->sharding->k;
     RUN(pass, gemm,
-        {product_of(&weights->query,
-                    element_at(pass->device, scratch->low_queries,
-                               (size_t)rows.first * weights->query.inputs),
-                    scratch->index_queries)},
-        .rows = rows.count);
+        {product_of(
+            &weights->query,
+            element_at(pass->device, scratch->low_queries, (size_t)rows.first * weights->query.k),
+            scratch->index_queries)},
+        .m = rows.count);
     int32_t stride = score_stride(pass, rows);
     int32_t turns = ceil_div(rows.count, (int32_t)(scratch->score_capacity / stride));
     for (int32_t number = 0; number < turns; number++) {

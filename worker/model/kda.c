@@ -4,7 +4,7 @@
 static void project_kda_inputs(struct pass *pass, const struct kda_weights *weights) {
     const struct kda_scratch *scratch = &pass->scratch->kda;
     const void *x = part_input(pass);
-    int32_t channels = weights->q.outputs, stride = DELTA_INPUTS * channels;
+    int32_t channels = weights->q.n, stride = DELTA_INPUTS * channels;
     void *forget = scratch->low_ranks;
     void *gate = element_at(pass->device, forget, (size_t)pass->rows * KDA_DIM);
     RUN(pass, gemm,
@@ -13,12 +13,12 @@ static void project_kda_inputs(struct pass *pass, const struct kda_weights *weig
          product_into(pass, &weights->v, x, scratch->inputs, DELTA_V * channels, stride),
          product_of(&weights->forget_a, x, forget), product_of(&weights->gate_a, x, gate),
          float_product_of(&weights->beta, x, scratch->betas)},
-        .rows = pass->rows);
-    RUN(pass, gemm,
-        {product_into(pass, &weights->forget_b, forget, scratch->inputs, DELTA_FORGET * channels,
-                      stride),
-         product_of(&weights->gate_b, gate, scratch->output_gate)},
-        .rows = pass->rows, .brief = is_decode_step(pass));
+        .m = pass->rows);
+    RUN_ORDERED(pass, START_EARLY, is_decode_step(pass), gemm,
+                {product_into(pass, &weights->forget_b, forget, scratch->inputs,
+                              DELTA_FORGET * channels, stride),
+                 product_of(&weights->gate_b, gate, scratch->output_gate)},
+                .m = pass->rows);
 }
 
 static void kda_heads(struct pass *pass, const struct kda_weights *weights,

@@ -5,9 +5,11 @@ static void connect(struct pass *pass, const struct mhc_weights *weights, const 
                     bool first) {
     const struct model_shape *shape = &pass->sharding->shape;
     const struct scratch *scratch = pass->scratch;
-    struct assemble_args parts;
-    RUN(pass, mhc, .block_output = part_of(pass, scratch->block_output, shape->hidden),
-        .gathered = take_block_output(pass, &parts) ? &parts : NULL, .first = first,
+    struct gathered output = {{part_of(pass, scratch->block_output, shape->hidden)},
+                              {0, shape->hidden * dtype_bytes(pass->device->activation_type)},
+                              .ranks = 1};
+    take_block_output(pass, &output);
+    RUN(pass, mhc, .block_output = output, .first = first,
         .streams = part_of(pass, scratch->streams, (size_t)MHC_STREAMS * shape->hidden),
         .merges = scratch->merges + pass->first_row, .weights = weights, .norm_weight = norm,
         .block_input = part_input(pass), .rows = pass->rows, .hidden = shape->hidden,

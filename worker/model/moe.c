@@ -8,7 +8,7 @@ void dense_block(struct pass *pass, const struct entrance *entrance,
         enter_block(pass, entrance);
         struct gather gather = gather_columns(pass, activations, pass->sharding->dense);
         RUN(pass, gemm, {product_of(&weights->gate_up, part_input(pass), gather.mine[0])},
-            .rows = pass->rows, .swiglu_limit = pass->sharding->shape.swiglu_limit);
+            .m = pass->rows, .swiglu_limit = pass->sharding->shape.swiglu_limit);
         PREFETCH(pass, &weights->down);
         all_gather(pass, &gather);
     }
@@ -36,8 +36,7 @@ static int32_t tile_rows(const struct pass *pass) {
 static void run_experts(struct pass *pass, struct gemm_problem product, int32_t picks_per_input) {
     const struct moe_scratch *scratch = &pass->scratch->moe;
     struct slice picks = part_picks(pass);
-    RUN(pass, gemm, {product}, .rows = picks.count,
-        .swiglu_limit = pass->sharding->shape.swiglu_limit,
+    RUN(pass, gemm, {product}, .m = picks.count, .swiglu_limit = pass->sharding->shape.swiglu_limit,
         .row_map = picks_per_input ? scratch->order + picks.first : NULL, .tiles = scratch->tiles,
         .picks = step_picks(pass), .tile_rows = tile_rows(pass), .first_row = picks.first,
         .picks_per_input = picks_per_input);
@@ -50,7 +49,7 @@ static void *part_of_picks(const struct pass *pass, void *picks, size_t width) {
 static struct gather gather_activations(const struct pass *pass, bool with_shared) {
     const struct sharding *sharding = pass->sharding;
     const struct moe_scratch *scratch = &pass->scratch->moe;
-    size_t bytes = pass->device->element_bytes;
+    size_t bytes = dtype_bytes(pass->device->activation_type);
     struct split_output routed =
         split_columns(pass, part_of_picks(pass, scratch->activations, sharding->expert.total),
                       part_picks(pass).count, sharding->expert, bytes);
@@ -65,11 +64,11 @@ static void combine_outputs(struct pass *pass, const struct mlp_weights *shared)
     const struct moe_scratch *scratch = &pass->scratch->moe;
     struct gather output = gather_block_output(pass);
     if (shared)
-        RUN(pass, gemm,
-            {product_of(&shared->down,
-                        part_of(pass, scratch->shared_activations, sharding->shared.total),
-                        output.mine[0])},
-            .rows = pass->rows, .beside = !pass->overlaps);
+        RUN_ORDERED(pass, pass->overlaps ? START_EARLY : START_BESIDE, false, gemm,
+                    {product_of(&shared->down,
+                                part_of(pass, scratch->shared_activations, sharding->shared.total),
+                                output.mine[0])},
+                    .m = pass->rows);
     int32_t first = part_picks(pass).first;
     RUN(pass, combine, .expert_outputs = scratch->expert_outputs, .places = scratch->places + first,
         .weights = scratch->weights + first, .sums = output.mine[0], .rows = pass->rows,
@@ -128,13 +127,13 @@ void moe_block(struct pass *pass, const struct entrance *entrance,
             {float_product_of(&weights->router, part_input(pass), scratch->logits),
              product_of(&weights->shared.gate_up, part_input(pass),
                         gather_activations(pass, true).mine[1])},
-            .rows = pass->rows, .swiglu_limit = shape->swiglu_limit);
+            .m = pass->rows, .swiglu_limit = shape->swiglu_limit);
         int32_t first = part_picks(pass).first;
         RUN(pass, route, .logits = scratch->logits, .bias = weights->router_bias,
             .expert_ids = scratch->expert_ids + first, .weights = scratch->weights + first,
             .rows = pass->rows, .experts = shape->experts, .picks = shape->experts_per_token,
             .scale = shape->routed_scale, .normalise = shape->normalise_routing,
-            .then = pass->overlaps ? NULL : &sort);
+            .sort = pass->overlaps ? (struct sort_args){0} : sort);
     }
     if (pass->overlaps)
         pass->device->ops->sort(pass->device, &sort);

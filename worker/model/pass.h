@@ -38,14 +38,23 @@ struct pass {
     int32_t parts_begun;
     struct gather under_way[STEP_PARTS];
     struct prefetch_args next_weights; /* what the next block reads first */
-    uint64_t gathers;                  /* outputs so far, which key the digest */
+    int32_t gathers;                   /* outputs so far, which key the digest */
     int32_t exchanges;                 /* calls of the transport so far */
     struct status status;              /* the first failure, after which nothing more is gathered */
 };
 
+#define RUN_ORDERED(pass, rule, early, operation, ...)                                             \
+    ((pass)->device->launch_order.start = (rule),                                                  \
+     (pass)->device->launch_order.releases_early = (early),                                        \
+     (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__}))
+
 /* Runs an operation: RUN(pass, lookup, .table = ..., .rows = ...). */
 #define RUN(pass, operation, ...)                                                                  \
-    (pass)->device->ops->operation((pass)->device, &(struct operation##_args){__VA_ARGS__})
+    RUN_ORDERED(pass, START_EARLY, strcmp(#operation, "gemm") != 0, operation, __VA_ARGS__)
+
+static inline void *element_at(const struct device *device, void *elements, size_t index) {
+    return (char *)elements + index * dtype_bytes(device->activation_type);
+}
 
 static inline bool step_overlaps(const struct sharding *sharding, int32_t rows) {
     const struct assignment *group = &sharding->assignment;
@@ -78,7 +87,7 @@ static inline void *part_input(const struct pass *pass) {
 /* A product whose input and output rows have no gaps. */
 static inline struct gemm_problem product_of(const struct matrix *matrix, const void *input,
                                              void *output) {
-    return (struct gemm_problem){matrix, input, matrix->inputs, output, matrix->outputs, false, 0};
+    return (struct gemm_problem){matrix, input, matrix->k, output, matrix->n, false, 0};
 }
 
 static inline struct gemm_problem float_product_of(const struct matrix *matrix, const void *input,

@@ -8,9 +8,12 @@ static size_t load_limit(const struct pass *pass) {
 static void unpack(struct pass *pass, const struct broadcast_range *range, void *staged) {
     struct device *device = pass->device;
     bool wanted = range->to != NULL;
-    RUN(pass, assemble, .parts = {staged}, .bounds = {0, (uint32_t)range->bytes}, .ranks = 1,
-        .rows = 1, .whole = wanted && !range->on_host ? range->to : staged,
-        .key = scramble(++pass->gathers), .digest = pass->step->device.digest);
+    struct gathered input = {{staged},
+                             {0, (uint32_t)range->bytes},
+                             .ranks = 1,
+                             .number = ++pass->gathers,
+                             .digest = pass->step->device.digest};
+    RUN(pass, assemble, {{input, range->on_host ? NULL : range->to, 1}});
     if (wanted && range->on_host && !failed(pass->status = await_device(pass->transport, device)))
         device->ops->download(device, range->to, staged, range->bytes);
 }

@@ -54,28 +54,30 @@ struct gather gather_both(const struct pass *pass, struct split_output first,
     return gather;
 }
 
-static struct assemble_args parts_of(struct pass *pass, const struct gather *gather,
-                                     int32_t index) {
+static struct assemble_output parts_of(struct pass *pass, const struct gather *gather,
+                                       int32_t index) {
     const struct split_output *output = &gather->outputs[index];
-    struct assemble_args args = {.ranks = pass->sharding->assignment.ranks,
-                                 .rows = output->rows,
-                                 .whole = output->whole,
-                                 .key = scramble(++pass->gathers),
-                                 .digest = pass->step->device.digest};
-    memcpy(args.bounds, output->bounds, sizeof args.bounds);
-    for (int32_t rank = 0; rank < args.ranks; rank++)
-        args.parts[rank] = staged_part(gather, rank, index);
-    return args;
+    struct gathered input = {.ranks = pass->sharding->assignment.ranks,
+                             .number = ++pass->gathers,
+                             .digest = pass->step->device.digest};
+    memcpy(input.bounds, output->bounds, sizeof input.bounds);
+    for (int32_t rank = 0; rank < input.ranks; rank++)
+        input.shards[rank] = staged_part(gather, rank, index);
+    return (struct assemble_output){input, output->whole, output->rows};
+}
+
+static void note_side_streams(struct pass *pass) {
+    pass->device->launch_order.beside_collective = false;
+    for (int32_t part = 0; part < STEP_PARTS; part++)
+        pass->device->launch_order.beside_collective |= pass->under_way[part].aside;
 }
 
 static void assemble(struct pass *pass, struct gather *gather) {
-    struct assemble_args first = parts_of(pass, gather, 0), second;
-    if (gather->outputs[1].whole) {
+    struct assemble_output first = parts_of(pass, gather, 0), second = {0};
+    if (gather->outputs[1].whole)
         second = parts_of(pass, gather, 1);
-        first.also = &second;
-    }
     if (!failed(pass->status))
-        pass->device->ops->assemble(pass->device, &first);
+        RUN(pass, assemble, {first, second});
     gather->staging = NULL;
 }
 
@@ -87,6 +89,7 @@ void all_gather(struct pass *pass, const struct gather *gather) {
     INVARIANT(!under_way->staging);
     *under_way = *gather;
     under_way->aside = in_part(pass);
+    note_side_streams(pass);
     if (under_way->aside)
         pass->device->ops->begin_side_stream(pass->device);
     pass->exchanges++;
@@ -104,6 +107,7 @@ static struct gather *await_gather(struct pass *pass, int32_t part) {
     if (gather->aside)
         pass->device->ops->await_side_stream(pass->device, part);
     gather->aside = false;
+    note_side_streams(pass);
     return gather->staging ? gather : NULL;
 }
 
@@ -113,11 +117,11 @@ void finish_gathers(struct pass *pass) {
             assemble(pass, &pass->under_way[part]);
 }
 
-bool take_block_output(struct pass *pass, struct assemble_args *parts) {
+bool take_block_output(struct pass *pass, struct gathered *parts) {
     struct gather *gather = await_gather(pass, current_part(pass));
     if (!gather)
         return false;
-    *parts = parts_of(pass, gather, 0);
+    *parts = parts_of(pass, gather, 0).input;
     gather->staging = NULL;
     return true;
 }
@@ -138,8 +142,8 @@ bool next_part(struct pass *pass) {
 void project_output(struct pass *pass, const struct matrix *matrix, void *input) {
     while (next_part(pass)) {
         struct gather output = gather_block_output(pass);
-        RUN(pass, gemm, {product_of(matrix, part_of(pass, input, matrix->inputs), output.mine[0])},
-            .rows = pass->rows);
+        RUN(pass, gemm, {product_of(matrix, part_of(pass, input, matrix->k), output.mine[0])},
+            .m = pass->rows);
         prefetch(pass, pass->next_weights);
         all_gather(pass, &output);
     }

@@ -33,7 +33,7 @@ static inline struct gather gather_one(const struct pass *pass, struct split_out
 static inline struct gather gather_columns(const struct pass *pass, void *whole,
                                            struct shard shard) {
     return gather_one(pass, split_columns(pass, part_of(pass, whole, shard.total), pass->rows,
-                                          shard, pass->device->element_bytes));
+                                          shard, dtype_bytes(pass->device->activation_type)));
 }
 
 /* Also adds everything gathered to the step's digest. */
@@ -49,7 +49,7 @@ static inline struct gather gather_block_output(const struct pass *pass) {
 }
 
 /* Takes the current part of the last block's output, if that has been left in parts. */
-bool take_block_output(struct pass *pass, struct assemble_args *parts);
+bool take_block_output(struct pass *pass, struct gathered *parts);
 
 /* Makes the scratch's block_output from a matrix that is cut by hidden columns. */
 void project_output(struct pass *pass, const struct matrix *matrix, void *input);

@@ -11,7 +11,8 @@ struct layout {
 };
 
 static void *take_rows(const struct layout *layout, size_t width) {
-    return arena_take(layout->arena, layout->rows * width, layout->device->element_bytes);
+    return arena_take(layout->arena, layout->rows * width,
+                      dtype_bytes(layout->device->activation_type));
 }
 
 static void *take_word_rows(const struct layout *layout, size_t width) {
@@ -102,8 +103,8 @@ static size_t gather_capacity(const struct layout *layout) {
                              sharding->dense};
     for (size_t i = 0; i < sizeof shards / sizeof *shards; i++)
         columns = larger(columns, widest_part(sharding, shards[i]));
-    size_t row_bytes =
-        larger(columns * layout->device->element_bytes, sharding->k * sizeof(struct candidate));
+    size_t row_bytes = larger(columns * dtype_bytes(layout->device->activation_type),
+                              sharding->k * sizeof(struct candidate));
     size_t bytes = larger(round_up(layout->rows, SIDE_STREAM_EVENTS) * row_bytes,
                           LOGIT_ROWS * widest_part(sharding, sharding->vocabulary) * sizeof(float));
     return sharding->assignment.ranks *

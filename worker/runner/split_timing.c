@@ -27,19 +27,19 @@ static struct status fill_with_noise(const struct trial *trial, int32_t rows) {
     struct device *device = runner->device;
     size_t count = (size_t)2 * NOISE_VALUES;
     float *floats = allocate(count, sizeof *floats);
-    void *elements = allocate(count, device->element_bytes);
+    void *elements = allocate(count, dtype_bytes(device->activation_type));
     for (size_t i = 0; i < count; i++)
         floats[i] = (float)(int32_t)counted_bits(0, i) * 0x1p-31F;
-    device_encode(device, elements, floats, count);
+    dtype_encode(device->activation_type, elements, floats, count);
     const struct {
         void *memory;
         const void *noise;
         size_t count, item_bytes;
     } targets[] = {
         {runner->cache.layers[trial->layer].pools, elements, (size_t)trial->far_pools * INDEX_DIM,
-         device->element_bytes},
+         dtype_bytes(device->activation_type)},
         {runner->scratch.dsa.low_queries, elements, (size_t)rows * runner->sharding.shape.q_rank,
-         device->element_bytes},
+         dtype_bytes(device->activation_type)},
         {runner->scratch.dsa.head_weights, floats, (size_t)rows * INDEX_HEADS, sizeof(float)},
     };
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {

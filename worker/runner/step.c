@@ -49,7 +49,7 @@ void step_builder_lay_out(struct step_builder *builder, const struct sharding *s
         arena_take(arena, rows * MAX_ALTERNATIVES, sizeof(struct token_value));
     builder->memory.kept_states =
         arena_take(arena, sharding->has_mtp ? slots * KEPT_STATES * sharding->shape.hidden : 0,
-                   device->element_bytes);
+                   dtype_bytes(device->activation_type));
 }
 
 struct status step_builder_open(struct step_builder *builder, const struct cache *cache,

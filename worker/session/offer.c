@@ -56,5 +56,5 @@ static struct status free_on_host(struct device *device, uint64_t *bytes) {
 struct device sizing_gpu(void) {
     static const struct device_ops OPS = {
         .release = release_nothing, .free_bytes = free_on_host, .matrix_bytes = matrix_bytes_cuda};
-    return (struct device){.ops = &OPS, .kind = DEVICE_CUDA, .element_bytes = sizeof(uint16_t)};
+    return (struct device){.ops = &OPS, .kind = DEVICE_CUDA, .activation_type = DTYPE_BF16};
 }

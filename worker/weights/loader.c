@@ -62,9 +62,10 @@ static void arrange(const struct device *device, struct piece *piece, const floa
     }
     size_t width = piece->columns.count;
     for (size_t row = 0; row < rows; row++)
-        device_encode(device, element_at(device, buffer, row * width),
-                      floats + row * inputs + piece->columns.first, width);
-    piece->bytes = rows * width * device->element_bytes;
+        dtype_encode(device->activation_type,
+                     (char *)buffer + row * width * dtype_bytes(device->activation_type),
+                     floats + row * inputs + piece->columns.first, width);
+    piece->bytes = rows * width * dtype_bytes(device->activation_type);
 }
 
 static struct status read_decoded(const struct loader *loader, struct piece *piece, char *buffer) {
@@ -168,9 +169,10 @@ static void submit(struct loader *loader, struct piece piece, struct slice rows)
         queue->pieces[thread_pool_next(queue->pool)] = piece;
         thread_pool_submit(queue->pool);
         piece.where.first_output += piece.rows.count;
-        size_t row_bytes = piece.form == AS_ELEMENTS
-                               ? (size_t)piece.columns.count * loader->device->element_bytes
-                               : piece.stored.inputs * sizeof(float);
+        size_t row_bytes =
+            piece.form == AS_ELEMENTS
+                ? (size_t)piece.columns.count * dtype_bytes(loader->device->activation_type)
+                : piece.stored.inputs * sizeof(float);
         if (piece.memory)
             piece.memory += piece.rows.count * row_bytes;
     }
@@ -200,8 +202,8 @@ static struct matrix place_alone(struct loader *loader, const struct piece *piec
     bool stored = piece->form == AS_STORED;
     return place(loader, (struct matrix){.format = stored ? piece->stored.format : FORMAT_F32,
                                          .count = 1,
-                                         .outputs = outputs,
-                                         .inputs = inputs,
+                                         .n = outputs,
+                                         .k = inputs,
                                          .total_bits = stored ? piece->stored.bits : 0});
 }
 
@@ -220,7 +222,7 @@ void *load_columns(struct loader *loader, const char *name, int32_t rows, struct
     struct piece piece = find(loader, whole_matrix(name, rows, columns.total), AS_ELEMENTS);
     piece.columns = columns.mine;
     piece.memory = arena_take(&loader->arena, (size_t)rows * columns.mine.count,
-                              loader->device->element_bytes);
+                              dtype_bytes(loader->device->activation_type));
     submit(loader, piece, (struct slice){0, rows});
     return piece.memory;
 }
@@ -244,8 +246,8 @@ struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) 
 static struct matrix load_projections(struct loader *loader, struct mlp_parts mlp, bool gated) {
     struct shard outputs = gated ? mlp.width : mlp.hidden;
     struct matrix matrix = {.count = max_i32(mlp.count, 1),
-                            .outputs = outputs.mine.count,
-                            .inputs = gated ? mlp.hidden.total : mlp.width.total,
+                            .n = outputs.mine.count,
+                            .k = gated ? mlp.hidden.total : mlp.width.total,
                             .gated = gated};
     int32_t halves = matrix_halves(&matrix), members = matrix.count * halves;
     struct piece *pieces = allocate(members, sizeof *pieces);
@@ -258,7 +260,7 @@ static struct matrix load_projections(struct loader *loader, struct mlp_parts ml
             snprintf(name, sizeof name, "%s.%d.%s_proj.weight", mlp.name, index, projection);
         else
             snprintf(name, sizeof name, "%s.%s_proj.weight", mlp.name, projection);
-        struct matrix_part part = matrix_shard(name, outputs, matrix.inputs);
+        struct matrix_part part = matrix_shard(name, outputs, matrix.k);
         part.may_be_rounded = mlp.may_be_rounded;
         struct piece *piece = &pieces[member];
         *piece = find(loader, part, AS_STORED);

@@ -90,12 +90,10 @@ static void cuda_begin_side_stream(struct device *device) {
 static void cuda_end_side_stream(struct device *device, int32_t number) {
     note_error(device, cudaEventRecord(device->joins[number], device->stream));
     trade_streams(device);
-    device->open_asides++;
 }
 
 static void cuda_await_side_stream(struct device *device, int32_t number) {
     note_error(device, cudaStreamWaitEvent(device->stream, device->joins[number], 0));
-    device->open_asides--;
 }
 
 static void cuda_begin_graph(struct device *device) {
@@ -126,44 +124,28 @@ static void cuda_release_graph(struct device *device, void *graph) {
     note_error(device, cudaGraphExecDestroy(graph));
 }
 
-static const struct device_ops CUDA_OPS = {
-    .allocate = cuda_allocate,
-    .release = cuda_release,
-    .allocate_host = cuda_allocate_host,
-    .release_host = cuda_release_host,
-    .free_bytes = cuda_free_bytes,
-    .upload = cuda_upload,
-    .copy = cuda_copy,
-    .download = cuda_download,
-    .poll = cuda_poll,
-    .close = cuda_close,
-    .begin_side_stream = cuda_begin_side_stream,
-    .end_side_stream = cuda_end_side_stream,
-    .await_side_stream = cuda_await_side_stream,
-    .begin_graph = cuda_begin_graph,
-    .end_graph = cuda_end_graph,
-    .replay_graph = cuda_replay_graph,
-    .release_graph = cuda_release_graph,
-    .matrix_bytes = matrix_bytes_cuda,
+#define CUDA_OPERATION(name) .name = name##_cuda,
 
-    .assemble = assemble_cuda,
-    .attention = attention_cuda,
-    .combine = combine_cuda,
-    .delta = delta_cuda,
-    .mhc = mhc_cuda,
-    .kv_append = kv_append_cuda,
-    .gemm = gemm_cuda,
-    .lookup = lookup_cuda,
-    .matrix_store = matrix_store_cuda,
-    .merge = merge_cuda,
-    .norm = norm_cuda,
-    .prefetch = prefetch_cuda,
-    .route = route_cuda,
-    .sample = sample_cuda,
-    .scores = scores_cuda,
-    .select = select_cuda,
-    .sort = sort_cuda,
-};
+static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
+                                           .release = cuda_release,
+                                           .allocate_host = cuda_allocate_host,
+                                           .release_host = cuda_release_host,
+                                           .free_bytes = cuda_free_bytes,
+                                           .upload = cuda_upload,
+                                           .copy = cuda_copy,
+                                           .download = cuda_download,
+                                           .poll = cuda_poll,
+                                           .close = cuda_close,
+                                           .begin_side_stream = cuda_begin_side_stream,
+                                           .end_side_stream = cuda_end_side_stream,
+                                           .await_side_stream = cuda_await_side_stream,
+                                           .begin_graph = cuda_begin_graph,
+                                           .end_graph = cuda_end_graph,
+                                           .replay_graph = cuda_replay_graph,
+                                           .release_graph = cuda_release_graph,
+                                           .matrix_bytes = matrix_bytes_cuda,
+                                           .matrix_store = matrix_store_cuda,
+                                           DEVICE_OPERATIONS(CUDA_OPERATION)};
 
 /* A GB10's where the memory is the host's, whose clock is not reported as a GPU's own is. */
 static float bytes_a_cycle(int ordinal, bool integrated) {
@@ -208,8 +190,10 @@ struct status device_open_cuda(struct device *device, int32_t index) {
     cudaError_t error = cudaGetDeviceCount(&count);
     if (error != cudaSuccess || count == 0)
         return status_error(STATUS_UNSUPPORTED, "no usable GPU: %s", cudaGetErrorString(error));
-    *device = (struct device){
-        .ops = &CUDA_OPS, .kind = DEVICE_CUDA, .element_bytes = 2, .ordinal = index % count};
+    *device = (struct device){.ops = &CUDA_OPS,
+                              .kind = DEVICE_CUDA,
+                              .activation_type = DTYPE_BF16,
+                              .ordinal = index % count};
     struct cudaDeviceProp properties;
     TRY(checked(cudaGetDeviceProperties(&properties, device->ordinal), "to describe the GPU"));
     describe(device, &properties);

@@ -1,5 +1,4 @@
-/* Every kernel is a dependent launch: it may start while the one before it is still running, and
- * must wait before it writes, or reads what that one or a brief one before it may be writing. */
+/* How kernels are launched, and how they keep the `struct launch_order` of device.h. */
 #ifndef KERNELS_DEVICE_CUDA_LAUNCH_CUH
 #define KERNELS_DEVICE_CUDA_LAUNCH_CUH
 
@@ -23,19 +22,15 @@ __device__ inline void let_next_start() {
     asm volatile("griddepcontrol.launch_dependents;");
 }
 
-/* Every block must get here, even one with nothing to do: a kernel that ended without waiting would
- * let the next one overtake the one before. A kernel that begins after one that calls this
- * therefore knows that all earlier ones have ended. */
-__device__ inline void await_inputs() {
+/* Waits for the earlier kernels to end, and releases the next. Every block must get here, even one
+ * with nothing to do: a kernel that ended without waiting would let the next one overtake the one
+ * before. Unless `releases_early`, the next kernel knows that all but this one have ended. */
+__device__ inline void await_inputs(bool releases_early = false) {
+    if (releases_early)
+        let_next_start();
     await_earlier();
-    let_next_start();
-}
-
-/* For a kernel too brief to hide the next one's start, which then gets under way while both wait.
- * What the next reads before it waits must be older than the last kernel that is not brief. */
-__device__ inline void await_inputs_briefly() {
-    let_next_start();
-    await_earlier();
+    if (!releases_early)
+        let_next_start();
 }
 
 /* nvcc ignores an alignment given to a variable template itself. */
@@ -78,7 +73,7 @@ void launch(device *gpu, void (*kernel)(Args), dim3 grid, int threads, const Arg
                                              int(shared_bytes)));
     cudaLaunchAttribute attributes[3] = {}, *next = attributes;
     next->id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    next++->val.programmaticStreamSerializationAllowed = 1;
+    next++->val.programmaticStreamSerializationAllowed = gpu->launch_order.start != START_AFTER;
     if (leaves_room(gpu, grid, shared_bytes)) {
         next->id = cudaLaunchAttributePreferredSharedMemoryCarveout;
         next++->val.sharedMemCarveout = 50;

@@ -65,8 +65,8 @@ exl3_part describe(const gemm_problem &p) {
             .output = p.output,
             .input_stride = p.input_stride,
             .output_stride = p.output_stride,
-            .inputs = m.inputs,
-            .outputs = m.outputs,
+            .inputs = m.k,
+            .outputs = m.n,
             .group_outputs = p.group_outputs,
             .halves = matrix_halves(&m),
             .float_output = p.float_output,
@@ -121,14 +121,14 @@ void launch_fastest(device *gpu, exl3_job &job, const gemm_args &args) {
 
 void exl3_gemm_cuda(device *gpu, const gemm_args *args) {
     exl3_job job = {.first_row = args->first_row,
-                    .rows = args->rows,
+                    .rows = args->m,
                     .picks_per_input = max_i32(args->picks_per_input, 1),
                     .swiglu_limit = args->swiglu_limit,
                     .row_map = args->row_map,
                     .tiles = args->tiles};
     for (int p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
         const gemm_problem &one = args->problems[p];
-        if (one.matrix->format == FORMAT_EXL3 && one.matrix->outputs > 0)
+        if (one.matrix->format == FORMAT_EXL3 && one.matrix->n > 0)
             job.parts[job.part_count++] = describe(one);
     }
     if (job.part_count == 0 || job.rows == 0)

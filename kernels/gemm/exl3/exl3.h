@@ -54,9 +54,8 @@ static inline struct exl3_layout exl3_layout_of(const struct matrix *matrix) {
     struct exl3_layout layout;
     layout.scales_offset = round_up(members * sizeof(struct exl3_member), 256);
     layout.trellis_offset =
-        layout.scales_offset + members * (matrix->inputs + matrix->outputs) * sizeof(uint16_t);
-    layout.bytes =
-        layout.trellis_offset + trellis_bytes(matrix->total_bits, matrix->outputs, matrix->inputs);
+        layout.scales_offset + members * (matrix->k + matrix->n) * sizeof(uint16_t);
+    layout.bytes = layout.trellis_offset + trellis_bytes(matrix->total_bits, matrix->n, matrix->k);
     return layout;
 }
 

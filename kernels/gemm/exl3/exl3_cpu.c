@@ -85,20 +85,20 @@ static struct exl3_places places_in(const struct matrix *matrix, int32_t number,
                                     struct exl3_member member, int32_t first_output) {
     struct exl3_layout layout = exl3_layout_of(matrix);
     char *data = matrix->data;
-    uint16_t *suh = (uint16_t *)(data + layout.scales_offset) +
-                    (size_t)number * (matrix->inputs + matrix->outputs);
+    uint16_t *suh =
+        (uint16_t *)(data + layout.scales_offset) + (size_t)number * (matrix->k + matrix->n);
     char *trellis = data + layout.trellis_offset +
-                    trellis_bytes(member.bits_before, matrix->outputs, matrix->inputs) +
-                    trellis_bytes(member.bits, first_output, matrix->inputs);
+                    trellis_bytes(member.bits_before, matrix->n, matrix->k) +
+                    trellis_bytes(member.bits, first_output, matrix->k);
     return (struct exl3_places){(struct exl3_member *)data + number, member, suh,
-                                suh + matrix->inputs + first_output, (uint32_t *)trellis};
+                                suh + matrix->k + first_output, (uint32_t *)trellis};
 }
 
 struct exl3_places exl3_places_of(const struct matrix_store_args *args) {
     const struct matrix *matrix = args->matrix;
     const struct matrix_rows *source = &args->source;
     INVARIANT(matrix->format == FORMAT_EXL3 && source->format == FORMAT_EXL3);
-    INVARIANT((matrix->outputs | args->first_output | source->rows) % EXL3_RUN == 0);
+    INVARIANT((matrix->n | args->first_output | source->rows) % EXL3_RUN == 0);
     INVARIANT(source->bits >= EXL3_MIN_BITS && source->bits <= EXL3_MAX_BITS);
     INVARIANT(args->bits_before + source->bits <= matrix->total_bits);
     return places_in(matrix, exl3_member_number(matrix, args->index, args->half),
@@ -130,7 +130,7 @@ void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, int32_t firs
                               .bits = at.member.bits,
                               .codebook = at.member.codebook};
     memset(sums, 0, rows * sizeof *sums);
-    for (int32_t k = 0; k < matrix->inputs; k += EXL3_RUN) {
+    for (int32_t k = 0; k < matrix->k; k += EXL3_RUN) {
         float square[EXL3_RUN * EXL3_RUN], x[EXL3_RUN];
         decode_square(&run, 0, k, square, EXL3_RUN);
         for (int32_t r = 0; r < rows; r++) {

@@ -72,7 +72,7 @@ KERNEL_TEST(exl3_products_follow_the_definition, ON_BOTH) {
         void *output = poisoned(rig, sizeof expected);
         PERFORM(rig, gemm,
                 {{&matrix, put_elements(rig, input, INPUTS), INPUTS, output, OUTPUTS, true, 0}},
-                .rows = 1);
+                .m = 1);
         exact_product(&source, input, expected);
         assert_rows_near(get_bytes(rig, output, sizeof expected), expected, 1, OUTPUTS,
                          rig->device.kind == DEVICE_CPU ? 1e-6 : 0x1p-11);
@@ -109,9 +109,9 @@ static float *pick_inputs(struct rig *rig, int32_t variant, int32_t rows, int32_
     float *output = poisoned(rig, bytes);
     for (size_t first = 0; first < EXL3_RUN; first += rows)
         PERFORM(rig, gemm,
-                {{&matrix, element_at(&rig->device, input, first * EXL3_RUN), EXL3_RUN,
+                {{&matrix, element_at(rig, input, first * EXL3_RUN), EXL3_RUN,
                   output + first * outputs, outputs, true, 0}},
-                .rows = rows);
+                .m = rows);
     return get_bytes(rig, output, bytes);
 }
 
@@ -137,7 +137,7 @@ KERNEL_TEST(exl3_writes_floats_at_any_stride, ON_BOTH) {
     PERFORM(rig, gemm,
             {{&matrix, input, INPUTS, even, OUTPUTS, true, 0},
              {&matrix, input, INPUTS, odd + 1, STRIDE, true, 0}},
-            .rows = ROWS);
+            .m = ROWS);
     even = get_bytes(rig, even, COUNT * sizeof(float));
     odd = get_bytes(rig, odd, COUNT * sizeof(float));
     for (size_t r = 0; r < ROWS; r++) {

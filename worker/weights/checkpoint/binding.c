@@ -93,24 +93,26 @@ static struct status wrong_type(const struct tensor *tensor, const char *wanted)
                         tensor->file->path, tensor->name, tensor->dtype_name, wanted);
 }
 
-static struct status check_type(const struct tensor *tensor, enum dtype dtype) {
+static struct status check_type(const struct tensor *tensor, enum safetensors_dtype dtype) {
     return tensor->dtype == dtype ? status_ok() : wrong_type(tensor, dtype_name(dtype));
 }
 
-static struct status require_as(struct module *module, const char *suffix, enum dtype dtype,
-                                int64_t rows, int64_t columns, const struct tensor **tensor) {
+static struct status require_as(struct module *module, const char *suffix,
+                                enum safetensors_dtype dtype, int64_t rows, int64_t columns,
+                                const struct tensor **tensor) {
     TRY(require(module, suffix, tensor));
     TRY(check_type(*tensor, dtype));
     return check_shape(*tensor, rows, columns);
 }
 
 enum matrix_format float_format(const struct tensor *tensor) {
-    return tensor->dtype == DTYPE_BF16 ? FORMAT_BF16
-                                       : (tensor->dtype == DTYPE_F16 ? FORMAT_F16 : FORMAT_F32);
+    return tensor->dtype == SAFETENSORS_BF16
+               ? FORMAT_BF16
+               : (tensor->dtype == SAFETENSORS_F16 ? FORMAT_F16 : FORMAT_F32);
 }
 
 static struct status check_floats(const struct tensor *tensor, int64_t rows, int64_t columns) {
-    if (float_format(tensor) == FORMAT_F32 && tensor->dtype != DTYPE_F32)
+    if (float_format(tensor) == FORMAT_F32 && tensor->dtype != SAFETENSORS_F32)
         return wrong_type(tensor, "BF16, F16 or F32");
     return check_shape(tensor, rows, columns);
 }
@@ -126,7 +128,7 @@ static struct status bind_fp8(struct module *module, struct binding *binding) {
     if (!(binding->scales = take(module, "weight_scale")))
         TRY(require(module, "weight_scale_inv", &binding->scales));
     const struct tensor *scales = binding->scales;
-    if (scales->dtype == DTYPE_U8 || scales->dtype == DTYPE_E8M0) {
+    if (scales->dtype == SAFETENSORS_U8 || scales->dtype == SAFETENSORS_E8M0) {
         binding->stored.format = FORMAT_MXFP8;
         return check_shape(scales, rows, inputs / MXFP8_INPUTS);
     }
@@ -141,19 +143,19 @@ static struct status bind_fp8(struct module *module, struct binding *binding) {
 static struct status bind_csf32(struct module *module, struct binding *binding) {
     int32_t rows = binding->stored.rows, columns = binding->stored.inputs / NVFP4_INPUTS;
     const struct tensor **parts = binding->csf32;
-    TRY(require_as(module, "weight_scale.csf32_bases", DTYPE_U8, 1, rows, &parts[CSF_BASES]));
+    TRY(require_as(module, "weight_scale.csf32_bases", SAFETENSORS_U8, 1, rows, &parts[CSF_BASES]));
     if (rows % CSF32_BLOCK_ROWS != 0)
         return status_error(STATUS_UNSUPPORTED, "%s: tensor %s packs %d rows, no multiple of %d",
                             parts[CSF_BASES]->file->path, parts[CSF_BASES]->name, rows,
                             CSF32_BLOCK_ROWS);
-    TRY(require_as(module, "weight_scale.csf32_codes", DTYPE_U8, 1, (int64_t)rows * columns / 2,
-                   &parts[CSF_CODES]));
-    TRY(require_as(module, "weight_scale.csf32_page_bases", DTYPE_U32, 1,
+    TRY(require_as(module, "weight_scale.csf32_codes", SAFETENSORS_U8, 1,
+                   (int64_t)rows * columns / 2, &parts[CSF_CODES]));
+    TRY(require_as(module, "weight_scale.csf32_page_bases", SAFETENSORS_U32, 1,
                    csf32_pages(rows, columns), &parts[CSF_PAGE_BASES]));
-    TRY(require_as(module, "weight_scale.csf32_offsets", DTYPE_U16, 1, csf32_offsets(rows, columns),
-                   &parts[CSF_OFFSETS]));
+    TRY(require_as(module, "weight_scale.csf32_offsets", SAFETENSORS_U16, 1,
+                   csf32_offsets(rows, columns), &parts[CSF_OFFSETS]));
     TRY(require(module, "weight_scale.csf32_exceptions", &parts[CSF_EXCEPTIONS]));
-    TRY(check_type(parts[CSF_EXCEPTIONS], DTYPE_U16));
+    TRY(check_type(parts[CSF_EXCEPTIONS], SAFETENSORS_U16));
     if (parts[CSF_EXCEPTIONS]->bytes > sizeof(uint16_t) * rows * columns)
         return wrong_shape(parts[CSF_EXCEPTIONS], "no more exceptions than scales");
     return status_ok();
@@ -170,12 +172,12 @@ static bool has_csf32(const struct module *module) {
 static struct status bind_nvfp4(struct module *module, bool divides, struct binding *binding) {
     int32_t rows = binding->stored.rows, inputs = binding->stored.inputs;
     binding->stored.format = FORMAT_NVFP4;
-    TRY(check_type(binding->values, DTYPE_U8));
+    TRY(check_type(binding->values, SAFETENSORS_U8));
     TRY(check_shape(binding->values, rows, inputs / 2));
     if (has_csf32(module))
         TRY(bind_csf32(module, binding));
     else
-        TRY(require_as(module, "weight_scale", DTYPE_E4M3, rows, inputs / NVFP4_INPUTS,
+        TRY(require_as(module, "weight_scale", SAFETENSORS_E4M3, rows, inputs / NVFP4_INPUTS,
                        &binding->scales));
     const struct tensor **scale = divides ? &binding->divisor : &binding->multiplier;
     TRY(require(module, divides ? "weight_global_scale" : "weight_scale_2", scale));
@@ -185,7 +187,7 @@ static struct status bind_nvfp4(struct module *module, bool divides, struct bind
 static struct status check_trellis(struct binding *binding) {
     const struct tensor *trellis = binding->values;
     struct stored_matrix *stored = &binding->stored;
-    TRY(check_type(trellis, DTYPE_I16));
+    TRY(check_type(trellis, SAFETENSORS_I16));
     int32_t down = stored->inputs / EXL3_TILE, across = stored->rows / EXL3_TILE;
     if (trellis->dimensions != 3 || trellis->shape[0] != down || trellis->shape[1] != across) {
         char wanted[48];
@@ -214,8 +216,8 @@ static struct status bind_exl3(struct module *module, struct binding *binding) {
                             "%s: tensor %s holds the packed signs of early EXL3; use a pack with "
                             "suh and svh",
                             signs->file->path, signs->name);
-    TRY(require_as(module, "suh", DTYPE_F16, 1, stored->inputs, &binding->suh));
-    TRY(require_as(module, "svh", DTYPE_F16, 1, stored->rows, &binding->svh));
+    TRY(require_as(module, "suh", SAFETENSORS_F16, 1, stored->inputs, &binding->suh));
+    TRY(require_as(module, "svh", SAFETENSORS_F16, 1, stored->rows, &binding->svh));
     take(module, WEIGHT); /* a pack that is laid over another may keep the original */
     if ((binding->marker = take(module, "mcg")))
         stored->codebook = CODEBOOK_MCG;
@@ -223,7 +225,7 @@ static struct status bind_exl3(struct module *module, struct binding *binding) {
         stored->codebook = CODEBOOK_MUL1;
     else
         return status_ok();
-    TRY(check_type(binding->marker, DTYPE_I32));
+    TRY(check_type(binding->marker, SAFETENSORS_I32));
     return check_shape(binding->marker, 1, 1);
 }
 
@@ -271,9 +273,9 @@ static struct status bind_format(struct module *module, struct binding *binding)
     if (strcmp(expected, WEIGHT) != 0)
         return missing(module->checkpoint, module->prefix, expected);
     TRY(require(module, WEIGHT, &binding->values));
-    if (may_be_quantised && binding->values->dtype == DTYPE_E4M3)
+    if (may_be_quantised && binding->values->dtype == SAFETENSORS_E4M3)
         return bind_fp8(module, binding);
-    if (may_be_quantised && binding->values->dtype == DTYPE_U8)
+    if (may_be_quantised && binding->values->dtype == SAFETENSORS_U8)
         return bind_nvfp4(module, false, binding);
     return bind_plain(binding);
 }

@@ -138,14 +138,15 @@ void tensor_file_close(struct tensor_file *file) {
 static const struct {
     const char *name;
     uint64_t bytes;
-} DTYPES[DTYPE_OTHER] = {
-    [DTYPE_BF16] = {"BF16", 2},    [DTYPE_F16] = {"F16", 2},      [DTYPE_F32] = {"F32", 4},
-    [DTYPE_E4M3] = {"F8_E4M3", 1}, [DTYPE_E8M0] = {"F8_E8M0", 1}, [DTYPE_U8] = {"U8", 1},
-    [DTYPE_U16] = {"U16", 2},      [DTYPE_U32] = {"U32", 4},      [DTYPE_I16] = {"I16", 2},
-    [DTYPE_I32] = {"I32", 4},
+} DTYPES[SAFETENSORS_OTHER] = {
+    [SAFETENSORS_BF16] = {"BF16", 2},    [SAFETENSORS_F16] = {"F16", 2},
+    [SAFETENSORS_F32] = {"F32", 4},      [SAFETENSORS_E4M3] = {"F8_E4M3", 1},
+    [SAFETENSORS_E8M0] = {"F8_E8M0", 1}, [SAFETENSORS_U8] = {"U8", 1},
+    [SAFETENSORS_U16] = {"U16", 2},      [SAFETENSORS_U32] = {"U32", 4},
+    [SAFETENSORS_I16] = {"I16", 2},      [SAFETENSORS_I32] = {"I32", 4},
 };
 
-const char *dtype_name(enum dtype dtype) {
+const char *dtype_name(enum safetensors_dtype dtype) {
     return DTYPES[dtype].name;
 }
 
@@ -154,7 +155,7 @@ static struct status parse_shape(json_t *shape, struct tensor *tensor) {
         return status_error(STATUS_INVALID, "its shape is not a list of at most %d sizes",
                             MAX_DIMENSIONS);
     tensor->dimensions = (int32_t)json_array_size(shape);
-    uint64_t bytes = tensor->dtype == DTYPE_OTHER ? 1 : DTYPES[tensor->dtype].bytes;
+    uint64_t bytes = tensor->dtype == SAFETENSORS_OTHER ? 1 : DTYPES[tensor->dtype].bytes;
     for (int32_t i = 0; i < tensor->dimensions; i++) {
         json_t *size = json_array_get(shape, i);
         tensor->shape[i] = json_integer_value(size);
@@ -162,7 +163,7 @@ static struct status parse_shape(json_t *shape, struct tensor *tensor) {
             __builtin_mul_overflow(bytes, (uint64_t)tensor->shape[i], &bytes))
             return status_error(STATUS_INVALID, "its shape has an impossible size");
     }
-    if (tensor->dtype != DTYPE_OTHER && bytes != tensor->bytes)
+    if (tensor->dtype != SAFETENSORS_OTHER && bytes != tensor->bytes)
         return status_error(STATUS_INVALID,
                             "its type and shape need %" PRIu64 " bytes, but its data_offsets span "
                             "%" PRIu64,
@@ -190,8 +191,8 @@ static struct status parse_entry(json_t *entry, struct tensor *tensor) {
     tensor->offset = begin;
     tensor->bytes = end - begin;
     snprintf(tensor->dtype_name, sizeof tensor->dtype_name, "%s", dtype);
-    tensor->dtype = DTYPE_BF16;
-    while (tensor->dtype < DTYPE_OTHER && strcmp(DTYPES[tensor->dtype].name, dtype) != 0)
+    tensor->dtype = SAFETENSORS_BF16;
+    while (tensor->dtype < SAFETENSORS_OTHER && strcmp(DTYPES[tensor->dtype].name, dtype) != 0)
         tensor->dtype++;
     return parse_shape(shape, tensor);
 }

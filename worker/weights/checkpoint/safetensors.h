@@ -8,22 +8,22 @@
 
 #include "base/status.h"
 
-enum dtype {
-    DTYPE_BF16,
-    DTYPE_F16,
-    DTYPE_F32,
-    DTYPE_E4M3,
-    DTYPE_E8M0,
-    DTYPE_U8,
-    DTYPE_U16,
-    DTYPE_U32,
-    DTYPE_I16,
-    DTYPE_I32,
-    DTYPE_OTHER,
+enum safetensors_dtype {
+    SAFETENSORS_BF16,
+    SAFETENSORS_F16,
+    SAFETENSORS_F32,
+    SAFETENSORS_E4M3,
+    SAFETENSORS_E8M0,
+    SAFETENSORS_U8,
+    SAFETENSORS_U16,
+    SAFETENSORS_U32,
+    SAFETENSORS_I16,
+    SAFETENSORS_I32,
+    SAFETENSORS_OTHER,
 };
 
-/* Not for DTYPE_OTHER. */
-const char *dtype_name(enum dtype dtype);
+/* Not for SAFETENSORS_OTHER. */
+const char *dtype_name(enum safetensors_dtype dtype);
 
 enum { MAX_DIMENSIONS = 8 };
 
@@ -36,7 +36,7 @@ struct tensor_file {
 struct tensor {
     char *name;
     const struct tensor_file *file;
-    enum dtype dtype;
+    enum safetensors_dtype dtype;
     char dtype_name[16];
     int32_t dimensions;
     int64_t shape[MAX_DIMENSIONS];
