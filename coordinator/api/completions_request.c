@@ -27,7 +27,7 @@ static struct status read_prompt(const struct model *model, struct fields *body,
 }
 
 struct status read_completions_request(struct fields *body, struct api_request *request) {
-    struct request *params = &request->params;
+    struct sequence_params *params = &request->params;
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(read_sampling(body, "max_tokens", "stop", request));
     TRY(read_choices_form(body, request));

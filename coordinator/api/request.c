@@ -5,7 +5,7 @@
 #include "coordinator/text/json/json_text.h"
 
 /* Calls in its history could tempt the model to make one, though the prompt lists no tools. */
-static void forbid_calls(const struct model *model, struct request *params) {
+static void forbid_calls(const struct model *model, struct sequence_params *params) {
     int32_t opening = tokenizer_find(model->tokenizer, "<tool_call>"), at = 0;
     while (at < params->bias_count && params->biases[at].token != opening)
         at++;
@@ -14,7 +14,7 @@ static void forbid_calls(const struct model *model, struct request *params) {
 }
 
 static struct status encode_chat(struct api_request *request) {
-    struct request *params = &request->params;
+    struct sequence_params *params = &request->params;
     request->text_stops = params->stops;
     params->stops.count = 0;
     if (request->conversation.tool_choice == TOOLS_NONE)
@@ -26,9 +26,9 @@ static struct status encode_chat(struct api_request *request) {
 }
 
 struct status api_request_read(struct api_request *request, struct fields *body) {
-    request->params = (struct request){.max_tokens = TOKENS_UNSET,
-                                       .temperature = request->model->temperature,
-                                       .top_p = request->model->top_p};
+    request->params = (struct sequence_params){.max_tokens = TOKENS_UNSET,
+                                               .temperature = request->model->temperature,
+                                               .top_p = request->model->top_p};
     request->choice_count = 1;
     TRY(request->dialect->read(body, request));
     body->last = NULL;

@@ -12,7 +12,7 @@
 enum { MAX_CHOICES = 128 };
 
 struct choice {
-    struct request params; /* its lists are the request's */
+    struct sequence_params params; /* its lists are the request's */
     struct reply_parser parser;
     struct utf8_decoder echo;
     int32_t echoed_tokens, tokens, reasoning_tokens;
@@ -27,7 +27,7 @@ struct api_request {
     uint64_t id;
     int64_t created_s;
 
-    struct request params;
+    struct sequence_params params;
     struct conversation conversation; /* without its messages, once they are the prompt */
     struct stop_strings text_stops;   /* a chat's, which the engine must not apply to reasoning */
     bool stream, include_usage, echo, logprobs, token_ids;

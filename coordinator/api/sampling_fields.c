@@ -51,7 +51,8 @@ static struct status read_stops(struct fields *body, const char *name, struct st
     return status_ok();
 }
 
-static struct status read_length(struct fields *body, const char *name, struct request *params) {
+static struct status read_length(struct fields *body, const char *name,
+                                 struct sequence_params *params) {
     int64_t most = params->max_tokens, least = 0;
     TRY(field_integer(body, name, 0, INT32_MAX, &most));
     params->max_tokens = (int32_t)most;
@@ -64,7 +65,7 @@ static struct status read_length(struct fields *body, const char *name, struct r
 
 static struct status read_biases(struct fields *object, void *context) {
     struct api_request *request = context;
-    struct request *params = &request->params;
+    struct sequence_params *params = &request->params;
     if (json_object_size(object->object) > MAX_BIASES)
         return status_error(STATUS_EXHAUSTED, "it has more than %d tokens", MAX_BIASES);
     const char *key;
@@ -83,7 +84,7 @@ static struct status read_biases(struct fields *object, void *context) {
     return status_ok();
 }
 
-static struct status read_penalties(struct fields *body, struct request *params) {
+static struct status read_penalties(struct fields *body, struct sequence_params *params) {
     TRY(field_number(body, "presence_penalty", -MAX_PENALTY, MAX_PENALTY,
                      &params->presence_penalty));
     TRY(field_number(body, "frequency_penalty", -MAX_PENALTY, MAX_PENALTY,
@@ -95,7 +96,7 @@ static struct status read_penalties(struct fields *body, struct request *params)
                         &params->repetition_penalty);
 }
 
-static struct status read_filters(struct fields *body, struct request *params) {
+static struct status read_filters(struct fields *body, struct sequence_params *params) {
     int64_t top_k = 0;
     TRY(field_integer(body, "top_k", -1, INT32_MAX, &top_k));
     params->top_k = top_k > 0 ? (int32_t)top_k : 0;
@@ -115,7 +116,7 @@ struct status read_alternatives(struct fields *body, const char *name,
 
 struct status read_sampling(struct fields *body, const char *limit_name, const char *stop_name,
                             struct api_request *request) {
-    struct request *params = &request->params;
+    struct sequence_params *params = &request->params;
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(field_switch(body, "stream", &request->stream));
     TRY(read_length(body, limit_name, params));

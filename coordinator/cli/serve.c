@@ -27,8 +27,8 @@ static void on_failure(void *context, const struct status *cause) {
 }
 
 static bool is_busy(const struct engine *engine) {
-    struct stream_report newest;
-    return engine_streams(engine, &newest, 1) > 0;
+    struct sequence_report newest;
+    return engine_sequences(engine, &newest, 1) > 0;
 }
 
 /* After SIGTERM the open requests may finish, unless another signal comes. */

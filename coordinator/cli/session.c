@@ -19,8 +19,8 @@ static const char *const EFFORTS[] = {[EFFORT_MAX] = "max",
 
 struct turn {
     struct session *session;
-    struct request request;
-    struct job *job; /* NULL once it has ended */
+    struct sequence_params request;
+    struct open_sequence *sequence; /* NULL once the reply has ended */
     bool is_chat;
     struct reply_parser parser;
     struct status outcome;
@@ -106,7 +106,7 @@ static void on_reply(void *context, const struct reply_event *event) {
     struct turn *turn = context;
     struct session *session = turn->session;
     if (event->kind != REPLY_TOKEN) {
-        turn->job = NULL;
+        turn->sequence = NULL;
         turn->finish = event->finish;
         turn->outcome = event->kind == REPLY_ERROR ? *event->cause : status_ok();
         event_base_loopbreak(session->runtime.loop);
@@ -149,7 +149,7 @@ static void log_speed(const struct turn *turn, bool in_reasoning) {
 
 static struct turn new_turn(struct session *session) {
     const struct model *model = &session->runtime.model;
-    struct request request = {
+    struct sequence_params request = {
         .max_tokens = TOKENS_UNSET,
         .temperature = session->temperature != UNSET ? session->temperature : model->temperature,
         .top_p = session->top_p != UNSET ? session->top_p : model->top_p,
@@ -165,12 +165,12 @@ static struct status run_turn(struct turn *turn) {
     turn->began_us = monotonic_us();
     struct status refusal;
     if (engine_submit(session->engine, &turn->request, (struct reply_listener){on_reply, turn},
-                      &turn->job, &refusal) != VERDICT_ADMITTED)
+                      &turn->sequence, &refusal) != VERDICT_ADMITTED)
         return refusal;
-    while (turn->job != NULL && session->runtime.signal == 0 && !failed(session->failure))
+    while (turn->sequence != NULL && session->runtime.signal == 0 && !failed(session->failure))
         event_base_dispatch(session->runtime.loop);
-    if (turn->job != NULL)
-        engine_cancel(turn->job);
+    if (turn->sequence != NULL)
+        engine_cancel(turn->sequence);
 
     bool in_reasoning = turn->is_chat && turn->parser.state == IN_REASONING;
     if (turn->is_chat) {

@@ -1,4 +1,5 @@
-/* Requests in, reply events out: the scheduler and the group, joined on one event loop. */
+/* The engine takes sequences and gives reply events. It joins the scheduler, which plans each step,
+ * and the group of workers, which runs it, on one event loop. */
 #ifndef COORDINATOR_ENGINE_ENGINE_H
 #define COORDINATOR_ENGINE_ENGINE_H
 
@@ -81,56 +82,60 @@ struct engine_report {
     struct engine_counters counters;
 };
 
-enum stream_state { STREAM_QUEUED, STREAM_READING, STREAM_GENERATING, STREAM_PAUSED };
+enum sequence_state { SEQUENCE_QUEUED, SEQUENCE_PREFILLING, SEQUENCE_DECODING, SEQUENCE_PREEMPTED };
 
-/* An open request, without its text. */
-struct stream_report {
+/* How far an open sequence has come. The report holds none of its text. */
+struct sequence_report {
     uint64_t number; /* as in the log */
-    enum stream_state state;
-    int32_t prompt_tokens, read_tokens, cached_tokens, generated_tokens;
+    enum sequence_state state;
+    int32_t prompt_tokens, prefilled_tokens, cached_tokens, generated_tokens;
 };
 
 enum verdict { VERDICT_ADMITTED, VERDICT_TOO_LONG, VERDICT_QUEUE_FULL, VERDICT_UNAVAILABLE };
 
 struct engine;
-struct job;
+
+/* The caller's handle on a sequence, from engine_submit() until the reply's last event or
+ * engine_cancel(). */
+struct open_sequence;
 
 /* `model` must outlive the engine. */
 struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
 
-/* The group that an engine would open. The model need not have its tokenizer. */
+/* Describes the group that an engine would open. The model need not have its tokenizer. */
 struct status engine_group_config(const struct model *model, const struct engine_config *config,
                                   struct group_config *group);
 
-/* Admits no more requests, and goes on with the open ones. */
+/* Refuses new sequences, and goes on with the open ones. */
 void engine_drain(struct engine *engine);
 
-/* Ends the open requests with an error, and admits no more. */
+/* Ends the open sequences with an error, and refuses new ones. */
 void engine_stop(struct engine *engine);
 
-/* Stops it, and ends its local workers. */
+/* Stops the engine, ends its local workers and frees it. */
 void engine_close(struct engine *engine);
 
-/* Sets `*admitted`, or else `*refusal`. The request is borrowed, and the job is good, until the
- * reply's last event or engine_cancel(). No event comes before this returns. */
-enum verdict engine_submit(struct engine *engine, const struct request *request,
-                           struct reply_listener listener, struct job **admitted,
+/* Sets `*admitted`, or else `*refusal`. The engine borrows `params` while the sequence is open. No
+ * event comes before this returns. */
+enum verdict engine_submit(struct engine *engine, const struct sequence_params *params,
+                           struct reply_listener listener, struct open_sequence **admitted,
                            struct status *refusal);
 
-/* No event follows. */
-void engine_cancel(struct job *job);
+/* Closes the sequence. No event follows. */
+void engine_cancel(struct open_sequence *open);
 
 struct engine_report engine_report(const struct engine *engine);
 
-/* Describes the newest `capacity` open requests, newest first. Returns how many it described. */
-int32_t engine_streams(const struct engine *engine, struct stream_report *streams,
-                       int32_t capacity);
+/* Describes the newest `capacity` open sequences, newest first. Returns how many it described. */
+int32_t engine_sequences(const struct engine *engine, struct sequence_report *reports,
+                         int32_t capacity);
 
 /* See membership_inject(). */
 void engine_inject(struct engine *engine, int32_t rank, struct fault fault);
 
-uint64_t engine_job_number(const struct job *job);
+/* Returns the number by which the log names the sequence. */
+uint64_t engine_sequence_number(const struct open_sequence *open);
 
 #endif

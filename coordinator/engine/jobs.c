@@ -14,10 +14,10 @@ enum { PROGRESS_NOTE_MS = 2000 };
 static const double LEAST_TEMPERATURE = 1e-5;
 
 /* An admitted request. */
-struct job {
-    LIST_ENTRY(job) link;
+struct open_sequence {
+    LIST_ENTRY(open_sequence) link;
     struct engine *engine;
-    const struct request *request;
+    const struct sequence_params *request;
     struct reply_listener listener;
     struct sequence *sequence; /* NULL once the scheduler has ended it */
     struct reply_text text;
@@ -29,7 +29,7 @@ struct job {
     int64_t admitted_us, last_token_us;
 };
 
-void engine_cancel(struct job *job) {
+void engine_cancel(struct open_sequence *job) {
     if (job->sequence != NULL)
         scheduler_cancel(job->engine->scheduler, job->sequence);
     step_soon(job->engine);
@@ -38,14 +38,14 @@ void engine_cancel(struct job *job) {
     free(job);
 }
 
-static void end_job(struct job *job, struct reply_event event) {
+static void end_job(struct open_sequence *job, struct reply_event event) {
     struct reply_listener listener = job->listener;
     event.cached_tokens = job->cached_tokens;
     engine_cancel(job);
     listener.notify(listener.context, &event);
 }
 
-static void time_token(struct job *job) {
+static void time_token(struct open_sequence *job) {
     struct engine_counters *counters = &job->engine->counters;
     int64_t now_us = monotonic_us();
     if (job->last_token_us == 0)
@@ -56,7 +56,7 @@ static void time_token(struct job *job) {
     counters->generated_tokens++;
 }
 
-static void take_token(struct job *job, const struct sequence_event *sampled) {
+static void take_token(struct open_sequence *job, const struct sequence_event *sampled) {
     int32_t id = sampled->token;
     const struct model *model = job->engine->model;
     struct token token = model_token(model, id);
@@ -81,7 +81,7 @@ static void take_token(struct job *job, const struct sequence_event *sampled) {
         end_job(job, (struct reply_event){.kind = REPLY_END, .finish = event.finish});
 }
 
-static void note_progress(struct job *job, int32_t position) {
+static void note_progress(struct open_sequence *job, int32_t position) {
     int64_t now_ms = monotonic_ms();
     if (job->noted_position == 0 || position < job->noted_position) {
         job->noted_ms = job->engine->step_began_ms;
@@ -96,7 +96,7 @@ static void note_progress(struct job *job, int32_t position) {
     job->noted_ms = now_ms;
 }
 
-static void end_broken_job(struct job *job, int32_t position) {
+static void end_broken_job(struct open_sequence *job, int32_t position) {
     struct status cause = status_error(STATUS_INVALID,
                                        "the model's logits for position %d are not finite; the "
                                        "checkpoint may be damaged",
@@ -104,14 +104,14 @@ static void end_broken_job(struct job *job, int32_t position) {
     end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
 }
 
-static void end_fatal_job(struct job *job, int32_t position) {
+static void end_fatal_job(struct open_sequence *job, int32_t position) {
     struct status cause = status_error(
         STATUS_INVALID, "the request stopped the group %d times at position %d; the last time, %s",
         MAX_CRASHES, position, group_membership(job->engine->group)->cause.message);
     end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
 }
 
-static void end_cramped_job(struct job *job) {
+static void end_cramped_job(struct open_sequence *job) {
     struct status cause =
         status_error(STATUS_ABORTED,
                      "a rank is missing, and the others have room for a context of only %d tokens",
@@ -120,7 +120,7 @@ static void end_cramped_job(struct job *job) {
 }
 
 void fit_jobs(struct engine *engine) {
-    for (struct job *job = LIST_FIRST(&engine->jobs), *next; job != NULL; job = next) {
+    for (struct open_sequence *job = LIST_FIRST(&engine->jobs), *next; job != NULL; job = next) {
         next = LIST_NEXT(job, link);
         int32_t room = engine->context - job->request->prompt.count;
         if (room < job->max_tokens && room <= job->max_tokens - job->tokens_left)
@@ -131,7 +131,7 @@ void fit_jobs(struct engine *engine) {
 }
 
 static void on_sequence_event(void *owner, const struct sequence_event *event) {
-    struct job *job = owner;
+    struct open_sequence *job = owner;
     job->cached_tokens = event->cached;
     switch (event->kind) {
     case SEQUENCE_PROGRESS:
@@ -165,7 +165,7 @@ static void on_sequence_event(void *owner, const struct sequence_event *event) {
     }
 }
 
-static struct sampling sampling_for(const struct request *request) {
+static struct sampling sampling_for(const struct sequence_params *request) {
     struct sampling sampling = {
         .temperature = (float)request->temperature,
         .top_p = (float)request->top_p,
@@ -187,8 +187,8 @@ static struct sampling sampling_for(const struct request *request) {
     return sampling;
 }
 
-static struct sequence_spec spec_for(const struct request *request, int32_t max_tokens,
-                                     struct job *job) {
+static struct sequence_spec spec_for(const struct sequence_params *request, int32_t max_tokens,
+                                     struct open_sequence *job) {
     struct sequence_spec spec = {.prompt = request->prompt.ids,
                                  .prompt_count = request->prompt.count,
                                  .max_tokens = max_tokens,
@@ -224,7 +224,7 @@ static struct status check_available(const struct engine *engine) {
     return status_ok();
 }
 
-static struct status fit_reply(const struct engine *engine, const struct request *request,
+static struct status fit_reply(const struct engine *engine, const struct sequence_params *request,
                                int32_t *max_tokens) {
     int32_t room = engine->context - request->prompt.count;
     int32_t wanted =
@@ -238,8 +238,8 @@ static struct status fit_reply(const struct engine *engine, const struct request
     return status_ok();
 }
 
-enum verdict engine_submit(struct engine *engine, const struct request *request,
-                           struct reply_listener listener, struct job **admitted,
+enum verdict engine_submit(struct engine *engine, const struct sequence_params *request,
+                           struct reply_listener listener, struct open_sequence **admitted,
                            struct status *refusal) {
     *refusal = check_available(engine);
     if (failed(*refusal))
@@ -249,7 +249,7 @@ enum verdict engine_submit(struct engine *engine, const struct request *request,
     if (failed(*refusal))
         return VERDICT_TOO_LONG;
 
-    struct job *job = allocate(1, sizeof *job);
+    struct open_sequence *job = allocate(1, sizeof *job);
     struct sequence_spec spec = spec_for(request, max_tokens, job);
     struct sequence *sequence = scheduler_submit(engine->scheduler, &spec);
     if (sequence == NULL) {
@@ -260,15 +260,15 @@ enum verdict engine_submit(struct engine *engine, const struct request *request,
                          MAX_QUEUED_REQUESTS);
         return VERDICT_QUEUE_FULL;
     }
-    *job = (struct job){.engine = engine,
-                        .request = request,
-                        .listener = listener,
-                        .sequence = sequence,
-                        .text.stops = &request->stops,
-                        .number = ++engine->jobs_admitted,
-                        .max_tokens = max_tokens,
-                        .tokens_left = max_tokens,
-                        .admitted_us = monotonic_us()};
+    *job = (struct open_sequence){.engine = engine,
+                                  .request = request,
+                                  .listener = listener,
+                                  .sequence = sequence,
+                                  .text.stops = &request->stops,
+                                  .number = ++engine->jobs_admitted,
+                                  .max_tokens = max_tokens,
+                                  .tokens_left = max_tokens,
+                                  .admitted_us = monotonic_us()};
     LIST_INSERT_HEAD(&engine->jobs, job, link);
     engine->counters.prompt_tokens += (uint64_t)request->prompt.count;
     step_soon(engine);
@@ -278,35 +278,35 @@ enum verdict engine_submit(struct engine *engine, const struct request *request,
 
 void abort_jobs(struct engine *engine) {
     struct status cause = check_available(engine);
-    for (struct job *job = LIST_FIRST(&engine->jobs), *next; job != NULL; job = next) {
+    for (struct open_sequence *job = LIST_FIRST(&engine->jobs), *next; job != NULL; job = next) {
         next = LIST_NEXT(job, link);
         end_job(job, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
     }
 }
 
-static struct stream_report describe(const struct job *job) {
+static struct sequence_report describe(const struct open_sequence *job) {
     struct sequence_progress progress = sequence_progress(job->sequence);
     int32_t prompt = job->request->prompt.count;
-    enum stream_state state = progress.length < prompt ? STREAM_READING : STREAM_GENERATING;
+    enum sequence_state state = progress.length < prompt ? SEQUENCE_PREFILLING : SEQUENCE_DECODING;
     if (!progress.running)
-        state = progress.started ? STREAM_PAUSED : STREAM_QUEUED;
-    return (struct stream_report){.number = job->number,
-                                  .state = state,
-                                  .prompt_tokens = prompt,
-                                  .read_tokens = MIN(progress.length, prompt),
-                                  .cached_tokens = progress.cached,
-                                  .generated_tokens = progress.generated};
+        state = progress.started ? SEQUENCE_PREEMPTED : SEQUENCE_QUEUED;
+    return (struct sequence_report){.number = job->number,
+                                    .state = state,
+                                    .prompt_tokens = prompt,
+                                    .prefilled_tokens = MIN(progress.length, prompt),
+                                    .cached_tokens = progress.cached,
+                                    .generated_tokens = progress.generated};
 }
 
-int32_t engine_streams(const struct engine *engine, struct stream_report *streams,
-                       int32_t capacity) {
+int32_t engine_sequences(const struct engine *engine, struct sequence_report *streams,
+                         int32_t capacity) {
     int32_t count = 0;
-    for (const struct job *job = LIST_FIRST(&engine->jobs); job != NULL && count < capacity;
-         job = LIST_NEXT(job, link))
+    for (const struct open_sequence *job = LIST_FIRST(&engine->jobs);
+         job != NULL && count < capacity; job = LIST_NEXT(job, link))
         streams[count++] = describe(job);
     return count;
 }
 
-uint64_t engine_job_number(const struct job *job) {
+uint64_t engine_sequence_number(const struct open_sequence *job) {
     return job->number;
 }

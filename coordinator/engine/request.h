@@ -1,4 +1,5 @@
-/* What every command and route asks of the engine, and the events that come back. */
+/* What commands and routes ask of the engine, and the events that come back. A request is what a
+ * client sent. Each of its choices is one sequence, and the engine knows only sequences. */
 #ifndef COORDINATOR_ENGINE_REQUEST_H
 #define COORDINATOR_ENGINE_REQUEST_H
 
@@ -14,9 +15,9 @@ enum {
     MAX_PENALTY = 2
 };
 
-struct request {
-    struct token_list prompt; /* not empty; ids below the vocabulary */
-    int32_t max_tokens;       /* or TOKENS_UNSET. It is cut to what the context leaves. */
+struct sequence_params {
+    struct token_list prompt; /* at least one id, all below the vocabulary */
+    int32_t max_tokens;       /* or TOKENS_UNSET; cut to what the context leaves */
     double temperature, top_p;
     /* Zero is neutral for all of these. kernels/sample/sample.h gives the arithmetic. */
     int32_t top_k;
@@ -28,18 +29,19 @@ struct request {
     int32_t top_logprobs; /* alternatives for each score and token, up to MAX_ALTERNATIVES */
     bool has_seed;
     uint64_t seed;
-    int32_t choice; /* from 0: requests that differ only in this sample independently */
-    /* Lengths of prefixes that other prompts are likely to share, such as the system prompt and
-     * tools, in any order. 0 is no mark. The ends of the prompt and the reply need none. */
+    int32_t choice; /* from 0; sequences that differ only in this sample independently */
+    /* A mark is the length of a prefix that other prompts are likely to share, such as the system
+     * prompt and tools. Marks come in any order, and 0 is no mark. The ends of the prompt and the
+     * reply need none. */
     int32_t cache_marks[MAX_CACHE_MARKS];
-    bool bypass_cache; /* neither reads nor fills it, as with score_prompt */
+    bool bypass_cache; /* The prefix cache is neither read nor filled, as with score_prompt. */
     bool ignore_eos, score_prompt;
     struct stop_strings stops;
 };
 
 /* A reply is any scores, then any tokens, then one REPLY_END or REPLY_ERROR. */
 enum reply_kind {
-    REPLY_SCORE, /* of each prompt token but the first */
+    REPLY_SCORE, /* the log-probability of each prompt token but the first */
     REPLY_TOKEN,
     REPLY_END,
     REPLY_ERROR,
@@ -47,23 +49,24 @@ enum reply_kind {
 
 enum finish_reason { FINISH_NONE, FINISH_STOP, FINISH_LENGTH };
 
-/* Its pointers are good only during the call that delivers it. */
+/* An event's pointers are good only during the call that delivers it. */
 struct reply_event {
     enum reply_kind kind;
     int32_t token;
     float logprob;
-    const struct token_value *alternatives; /* the request's top_logprobs, likeliest first */
+    const struct token_value *alternatives; /* the sequence's top_logprobs, likeliest first */
     /* The valid UTF-8 that this token lets out, which may be none. Special tokens, the stop token
      * and a stop string are left out. */
     const struct buffer *text;
     int64_t text_offset;        /* characters that the tokens before this one have completed */
     enum finish_reason finish;  /* in the last token too */
-    int32_t cached_tokens;      /* of the prompt, that were not read again */
-    const struct status *cause; /* STATUS_ABORTED if the fault is not the request's own */
+    int32_t cached_tokens;      /* prompt tokens that needed no prefill */
+    const struct status *cause; /* STATUS_ABORTED if the fault is not the sequence's own */
 };
 
+/* `notify` may not call engine_cancel(). */
 struct reply_listener {
-    void (*notify)(void *context, const struct reply_event *event); /* may not cancel */
+    void (*notify)(void *context, const struct reply_event *event);
     void *context;
 };
 

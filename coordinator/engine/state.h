@@ -15,7 +15,7 @@ struct engine {
     struct tuning tuning;
     struct scheduler *scheduler; /* from when the group is first ready */
     struct event *next_step;
-    LIST_HEAD(, job) jobs;
+    LIST_HEAD(, open_sequence) jobs;
     struct engine_counters counters;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
     uint64_t jobs_admitted;

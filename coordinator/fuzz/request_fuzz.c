@@ -33,7 +33,7 @@ static void check_events(const struct buffer *out) {
 /* Gives one choice the events that the engine would. */
 static void play(struct api_request *request, int32_t choice, const struct token_list *said) {
     static const struct token_value rivals[MAX_ALTERNATIVES] = {{200, -1}, {201, -2}, {7, -3}};
-    const struct request *params = &request->params;
+    const struct sequence_params *params = &request->params;
     for (int32_t i = 1; params->score_prompt && i < params->prompt.count; i++)
         api_request_take(request, choice,
                          &(struct reply_event){.kind = REPLY_SCORE, .alternatives = rivals});

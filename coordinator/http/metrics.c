@@ -41,7 +41,7 @@ static void put_steps(struct buffer *out, const struct scheduler_counters *steps
     put_labelled(out, "draft_tokens_total", "outcome", "accepted", steps->drafts_kept);
     put_labelled(out, "draft_tokens_total", "outcome", "rejected", steps->drafts_rejected);
     put_metric(out, "copied_draft_tokens_total", "counter", "Drafts taken from the context.",
-               steps->drafts_copied);
+               steps->ngram_drafts);
     put_family(out, "step_seconds", "summary", "Each rank's time for a step.");
     for (int32_t rank = 0; rank < group->count; rank++) {
         const struct member *member = &group->members[rank];
@@ -64,11 +64,11 @@ static void put_requests(struct buffer *out, const struct engine_counters *count
                counters->steps.replayed_tokens);
     put_metric(out, "requests_running", "gauge", "Requests that hold a slot.", load->running);
     put_metric(out, "requests_queued", "gauge", "Requests that have yet to start.", load->queued);
-    put_metric(out, "requests_paused", "gauge", "Requests that wait to go on.", load->paused);
+    put_metric(out, "requests_paused", "gauge", "Requests that wait to go on.", load->preempted);
     put_metric(out, "requests_refused_total", "counter", "Requests that met a full queue.",
                counters->refused);
     put_metric(out, "pauses_total", "counter", "Requests paused because pages ran out.",
-               counters->steps.pauses);
+               counters->steps.preemptions);
     put_histogram(out, "first_token_seconds", "From admission to the first token.",
                   &counters->first_token);
     put_histogram(out, "token_gap_seconds", "Between two tokens of a reply.", &counters->token_gap);

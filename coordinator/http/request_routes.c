@@ -8,7 +8,7 @@
 
 struct open_sequence {
     struct open_request *open;
-    struct job *job; /* NULL once it has ended */
+    struct open_sequence *job; /* NULL once it has ended */
 };
 
 struct open_request {
@@ -172,7 +172,7 @@ static bool submit(struct engine *engine, struct open_request *open) {
                           (struct api_error){.status = status, .message = refusal.message});
         return false;
     }
-    open->number = engine_job_number(open->sequences[0].job);
+    open->number = engine_sequence_number(open->sequences[0].job);
     return true;
 }
 

@@ -47,18 +47,19 @@ static void answer_health(const struct api *api, struct exchange *exchange, void
 }
 
 static void put_sequences(struct buffer *out, const struct engine *engine) {
-    static const char *const states[] = {[STREAM_QUEUED] = "queued",
-                                         [STREAM_READING] = "reading",
-                                         [STREAM_GENERATING] = "generating",
-                                         [STREAM_PAUSED] = "paused"};
-    struct stream_report streams[MAX_SHOWN_SEQUENCES];
+    static const char *const states[] = {[SEQUENCE_QUEUED] = "queued",
+                                         [SEQUENCE_PREFILLING] = "reading",
+                                         [SEQUENCE_DECODING] = "generating",
+                                         [SEQUENCE_PREEMPTED] = "paused"};
+    struct sequence_report streams[MAX_SHOWN_SEQUENCES];
     struct buffer list = {0};
-    for (int32_t i = engine_streams(engine, streams, MAX_SHOWN_SEQUENCES); i-- > 0;)
+    for (int32_t i = engine_sequences(engine, streams, MAX_SHOWN_SEQUENCES); i-- > 0;)
         put_json(next_item(&list),
                  "{'request':%ld,'state':%s,'prompt_tokens':%d,'read_tokens':%d,"
                  "'cached_tokens':%d,'generated_tokens':%d}",
                  (int64_t)streams[i].number, states[streams[i].state], streams[i].prompt_tokens,
-                 streams[i].read_tokens, streams[i].cached_tokens, streams[i].generated_tokens);
+                 streams[i].prefilled_tokens, streams[i].cached_tokens,
+                 streams[i].generated_tokens);
     put_items(out, &list);
 }
 

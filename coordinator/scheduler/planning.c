@@ -74,7 +74,7 @@ static bool find_pages(struct scheduler *scheduler, struct roster *streams,
             if (youngest->generating)
                 streams->count--;
             pause_sequence(scheduler, youngest);
-            scheduler->counters.pauses++;
+            scheduler->counters.preemptions++;
         }
     }
     return true;

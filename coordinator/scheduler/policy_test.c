@@ -95,7 +95,7 @@ TEST(the_youngest_stream_is_paused_when_pages_run_out) {
     struct world *world = world_create(config);
     struct client *old = ask_anew(world, 200, 600), *young = ask_anew(world, 200, 600);
     world_run(world, old);
-    assert_true(scheduler_counters(world->scheduler).pauses > 0 && young->generated > 0);
+    assert_true(scheduler_counters(world->scheduler).preemptions > 0 && young->generated > 0);
     assert_true(old->longest_gap_us <= BUDGET_US && finished(young)->spent);
     world_free(world);
 }

@@ -24,7 +24,7 @@ static void insert_by_age(struct sequence_list *list, struct sequence *sequence)
 static void stop_waiting(struct scheduler *scheduler, struct sequence *sequence) {
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     if (sequence->text != NULL)
-        scheduler->paused--;
+        scheduler->preempted--;
     else
         scheduler->queued--;
 }
@@ -217,7 +217,7 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
 void pause_sequence(struct scheduler *scheduler, struct sequence *sequence) {
     vacate(scheduler, sequence);
     insert_by_age(&scheduler->waiting, sequence);
-    scheduler->paused++;
+    scheduler->preempted++;
 }
 
 void retire(struct scheduler *scheduler, struct sequence *sequence) {

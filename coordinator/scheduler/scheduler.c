@@ -143,7 +143,7 @@ static void commit_window(struct scheduler *scheduler, struct sequence *sequence
                         drafted.kept);
     scheduler->counters.drafts_kept += (uint64_t)drafted.kept;
     scheduler->counters.drafts_rejected += (uint64_t)(drafted.offered - drafted.kept);
-    scheduler->counters.drafts_copied += (uint64_t)(drafted.copied ? drafted.offered : 0);
+    scheduler->counters.ngram_drafts += (uint64_t)(drafted.copied ? drafted.offered : 0);
     take_outputs(sequence, result, part, sequence->length + part.outputs);
     sequence->length = sequence->count - 1;
 }
@@ -210,7 +210,7 @@ struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
     const struct page_allocator *pool = &scheduler->pool;
     return (struct scheduler_load){
         .queued = scheduler->queued,
-        .paused = scheduler->paused,
+        .preempted = scheduler->preempted,
         .running = scheduler->config.slots - scheduler->free_slot_count,
         .pages = pool->total,
         .pages_used = pool->used,

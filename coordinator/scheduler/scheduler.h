@@ -54,7 +54,7 @@ struct sequence_spec {
 };
 
 struct scheduler_load {
-    int32_t queued, paused, running;
+    int32_t queued, preempted, running;
     int32_t pages, pages_used, pages_cached; /* all; held by sequences; by the cache alone */
     int32_t snapshots, snapshots_used;
 };
@@ -62,8 +62,8 @@ struct scheduler_load {
 struct scheduler_counters {
     uint64_t index_steps[INDEX_SPLITS];
     uint64_t steps_ahead; /* that were planned before the last one's result */
-    uint64_t drafts_kept, drafts_rejected, drafts_copied;
-    uint64_t cached_tokens, pauses;
+    uint64_t drafts_kept, drafts_rejected, ngram_drafts;
+    uint64_t cached_tokens, preemptions;
     uint64_t replayed_tokens; /* rows that were computed a second time */
 };
 

@@ -99,7 +99,7 @@ static void tally(const struct world *world) {
     seen.counters.steps_ahead += counters.steps_ahead;
     seen.counters.drafts_kept += counters.drafts_kept;
     seen.counters.cached_tokens += counters.cached_tokens;
-    seen.counters.pauses += counters.pauses;
+    seen.counters.preemptions += counters.preemptions;
 }
 
 static void simulate(uint64_t seed) {
@@ -129,11 +129,11 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
         simulate(seed);
     const struct scheduler_counters *counters = &seen.counters;
     print_message("%d replies ran to their end, with %d pauses\n", seen.spent,
-                  (int)counters->pauses);
+                  (int)counters->preemptions);
     assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0);
     for (size_t kind = 0; kind < COUNT_OF(seen.cache_ops); kind++)
         assert_true(seen.cache_ops[kind] > 500);
-    assert_true(counters->pauses > 50 && counters->steps_ahead > 1000);
+    assert_true(counters->preemptions > 50 && counters->steps_ahead > 1000);
     assert_true(counters->drafts_kept > 1000 && counters->cached_tokens > 100000);
     assert_true(counters->index_steps[INDEX_SPLIT_ROWS] &&
                 counters->index_steps[INDEX_SPLIT_POOLS]);

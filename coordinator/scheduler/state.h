@@ -58,7 +58,7 @@ struct planned_step {
 struct scheduler {
     struct scheduler_config config;
     struct sequence_list waiting, running; /* both oldest first */
-    int32_t queued, paused;
+    int32_t queued, preempted;
     uint64_t submitted;
     bool may_start; /* something has changed for the waiting sequences */
     int32_t free_slots[MAX_SLOTS], free_slot_count;

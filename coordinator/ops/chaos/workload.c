@@ -19,21 +19,22 @@ void workload_create(struct workload *workload, uint64_t seed, const struct mode
             ids[at] = i == 2 && at < longest - POOL_TOKENS
                           ? workload->requests[1].prompt.ids[at]
                           : (int32_t)draw(&seed, (uint32_t)tokenizer_count(model->tokenizer));
-        workload->requests[i] = (struct request){.prompt = {.ids = ids, .count = lengths[i]},
-                                                 .max_tokens = REPLY_TOKENS,
-                                                 .temperature = i > 0,
-                                                 .top_p = 0.95,
-                                                 .frequency_penalty = i == 2,
-                                                 .has_seed = true,
-                                                 .seed = seed,
-                                                 .ignore_eos = true};
+        workload->requests[i] =
+            (struct sequence_params){.prompt = {.ids = ids, .count = lengths[i]},
+                                     .max_tokens = REPLY_TOKENS,
+                                     .temperature = i > 0,
+                                     .top_p = 0.95,
+                                     .frequency_penalty = i == 2,
+                                     .has_seed = true,
+                                     .seed = seed,
+                                     .ignore_eos = true};
     }
 }
 
 void workload_free(struct workload *workload) {
     for (int32_t i = 0; i < WORKLOAD_REQUESTS; i++) {
-        if (workload->replies[i].job != NULL)
-            engine_cancel(workload->replies[i].job);
+        if (workload->replies[i].sequence != NULL)
+            engine_cancel(workload->replies[i].sequence);
         free(workload->requests[i].prompt.ids);
     }
     memset(workload, 0, sizeof *workload);
@@ -52,7 +53,7 @@ static void on_event(void *context, const struct reply_event *event) {
         reply->workload->last_token_ms = monotonic_ms();
         return;
     }
-    reply->job = NULL;
+    reply->sequence = NULL;
     if (event->kind == REPLY_ERROR)
         note_failure(reply->workload, *event->cause);
 }
@@ -64,7 +65,7 @@ void workload_submit(struct workload *workload, struct engine *engine, bool bypa
         *reply = (struct reply){.workload = workload};
         workload->requests[i].bypass_cache = bypass_cache;
         if (engine_submit(engine, &workload->requests[i], (struct reply_listener){on_event, reply},
-                          &reply->job, &refusal) != VERDICT_ADMITTED)
+                          &reply->sequence, &refusal) != VERDICT_ADMITTED)
             note_failure(workload, refusal);
     }
 }
@@ -72,7 +73,7 @@ void workload_submit(struct workload *workload, struct engine *engine, bool bypa
 bool workload_is_open(const struct workload *workload) {
     bool open = false;
     for (int32_t i = 0; i < WORKLOAD_REQUESTS; i++)
-        open |= workload->replies[i].job != NULL;
+        open |= workload->replies[i].sequence != NULL;
     return open;
 }
 

@@ -8,13 +8,13 @@ enum { WORKLOAD_REQUESTS = 3, REPLY_TOKENS = 32, LEAST_WORKLOAD_CONTEXT = 4 * RE
 
 struct reply {
     struct workload *workload;
-    struct job *job; /* while it is open */
+    struct open_sequence *sequence; /* while it is open */
     struct token_value tokens[REPLY_TOKENS];
     int32_t count;
 };
 
 struct workload {
-    struct request requests[WORKLOAD_REQUESTS];
+    struct sequence_params requests[WORKLOAD_REQUESTS];
     struct reply replies[WORKLOAD_REQUESTS];
     struct status failure; /* the first */
     int64_t last_token_ms;

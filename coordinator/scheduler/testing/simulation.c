@@ -18,7 +18,8 @@ struct world *world_create(struct scheduler_config config) {
 /* Freeing the scheduler empties its cache, and aborts unless every page is then free. */
 void world_free(struct world *world) {
     struct scheduler_load load = scheduler_load(world->scheduler);
-    assert_true(load.queued == 0 && load.paused == 0 && load.running == 0 && load.pages_used == 0);
+    assert_true(load.queued == 0 && load.preempted == 0 && load.running == 0 &&
+                load.pages_used == 0);
     scheduler_free(world->scheduler);
     free(world);
 }
