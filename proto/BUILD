@@ -3,6 +3,23 @@ package(default_visibility = [
     "//worker:__subpackages__",
 ])
 
+MESSAGE_HEADERS = ["message.h"] + glob(["messages/*.h"])
+
+[
+    genrule(
+        name = writer,
+        srcs = MESSAGE_HEADERS,
+        outs = [file],
+        cmd = "awk -f $(location generator/read_tags.awk) -f $(location generator/%s.awk) $(SRCS) >$@" % writer,
+        tools = glob(["generator/*.awk"]),
+        visibility = ["//visibility:private"],
+    )
+    for writer, file in [
+        ("write_schema", "messages.proto"),
+        ("write_codec", "codec.c"),
+    ]
+]
+
 genrule(
     name = "wire",
     srcs = ["messages.proto"],
@@ -10,23 +27,23 @@ genrule(
         "messages.pb-c.c",
         "messages.pb-c.h",
     ],
-    cmd = "protoc-c --c_out=$(GENDIR) $<",
+    cmd = "protoc-c --proto_path=$(GENDIR) --c_out=$(GENDIR) $<",
     visibility = ["//visibility:private"],
 )
 
 cc_library(
     name = "message",
     srcs = [
+        "codec.c",
+        "codec.h",
         "finding.c",
         "message.c",
-        "message_decode.c",
-        "message_encode.c",
+        "message_check.c",
+        "message_check.h",
+        "messages/result.c",
         ":wire",
     ],
-    hdrs = [
-        "finding.h",
-        "message.h",
-    ],
+    hdrs = ["finding.h"] + MESSAGE_HEADERS,
     linkopts = ["-lprotobuf-c"],
     deps = [
         "//base",

@@ -1,67 +1,50 @@
+/* The envelope holds the epoch and one body, whose field tells the message's kind. */
 #include "proto/message.h"
 
-#include "base/alloc.h"
+#include "proto/codec.h"
+#include "proto/message_check.h"
 
-struct segment_result read_segment_result(struct result_reader *reader,
-                                          const struct segment *segment) {
-    const struct step_result *result = reader->result;
-    struct segment_result part = {reader->outputs, segment->output_rows, reader->alternatives, {0}};
-    if (is_speculative(segment)) {
-        if (reader->drafted < result->drafted_count &&
-            result->drafted[reader->drafted].segment == reader->segment)
-            part.drafted = result->drafted[reader->drafted++];
-        part.outputs = 1 + part.drafted.kept;
-    }
-    reader->segment++;
-    reader->outputs += part.outputs;
-    reader->alternatives += part.outputs * segment->alternatives;
-    return part;
+struct status message_encode(const struct message *message, uint8_t **bytes, size_t *length) {
+    struct buffer blocks = {0};
+    Wire__Envelope envelope = WIRE__ENVELOPE__INIT;
+    envelope.epoch = message->epoch;
+    codec_put_body(message, &envelope, &blocks);
+
+    *length = wire__envelope__get_packed_size(&envelope);
+    *bytes = *length <= MAX_MESSAGE_BYTES ? allocate(*length, 1) : NULL;
+    if (*bytes != NULL)
+        wire__envelope__pack(&envelope, *bytes);
+    for (size_t i = 0; i < blocks.length / sizeof(void *); i++)
+        free(((void **)blocks.bytes)[i]);
+    buffer_free(&blocks);
+    if (*bytes == NULL)
+        return status_error(STATUS_EXHAUSTED, "a %s of %zu bytes is over the limit of %d",
+                            message_kind_name(message->kind), *length, MAX_MESSAGE_BYTES);
+    return status_ok();
 }
 
-struct step_result step_result_copy(const struct step_result *result) {
-    struct step_result copy = *result;
-    copy.tokens = duplicate(result->tokens, result->count, sizeof *copy.tokens);
-    copy.logprobs = duplicate(result->logprobs, result->count, sizeof *copy.logprobs);
-    copy.drafted = duplicate(result->drafted, result->drafted_count, sizeof *copy.drafted);
-    copy.alternatives =
-        duplicate(result->alternatives, result->alternative_count, sizeof *copy.alternatives);
-    return copy;
+static struct status open_envelope(const Wire__Envelope *envelope, struct message *message) {
+    struct status status;
+    if (!codec_take_body(envelope, message, &status))
+        return status_error(STATUS_INVALID, "malformed message: it is of no known kind");
+    message->epoch = envelope->epoch;
+    if (!failed(status))
+        status = message_check(message);
+    if (failed(status))
+        message_free(message);
+    return status_within(status, "malformed %s message", message_kind_name(message->kind));
 }
 
-void step_result_free(struct step_result *result) {
-    free(result->tokens);
-    free(result->logprobs);
-    free(result->drafted);
-    free(result->alternatives);
-    *result = (struct step_result){0};
-}
-
-void message_free(struct message *message) {
-    if (message->kind == MESSAGE_PLAN) {
-        free(message->plan.segments);
-        free(message->plan.tokens);
-        free(message->plan.pages);
-        free(message->plan.cache_ops);
-        free(message->plan.biases);
-        message->plan = (struct step_plan){0};
-    } else if (message->kind == MESSAGE_START) {
-        free(message->start.moves);
-        message->start.moves = NULL;
-    } else if (message->kind == MESSAGE_RESULT) {
-        step_result_free(&message->result);
-    }
-}
-
-const char *message_kind_name(enum message_kind kind) {
-    static const char *const names[] = {
-        [MESSAGE_HELLO] = "HELLO",         [MESSAGE_ASSIGN] = "ASSIGN",
-        [MESSAGE_REFUSE] = "REFUSE",       [MESSAGE_OFFER] = "OFFER",
-        [MESSAGE_START] = "START",         [MESSAGE_PROGRESS] = "PROGRESS",
-        [MESSAGE_READY] = "READY",         [MESSAGE_PLAN] = "PLAN",
-        [MESSAGE_RESULT] = "RESULT",       [MESSAGE_RELEASE] = "RELEASE",
-        [MESSAGE_HEARTBEAT] = "HEARTBEAT", [MESSAGE_FAILURE] = "FAILURE",
-        [MESSAGE_FAULT] = "FAULT",         [MESSAGE_FINDING] = "FINDING",
-    };
-    INVARIANT((size_t)kind < sizeof names / sizeof *names);
-    return names[kind];
+struct status message_decode(const uint8_t *bytes, size_t length, struct message *message) {
+    memset(message, 0, sizeof *message);
+    if (length > MAX_MESSAGE_BYTES)
+        return status_error(STATUS_INVALID, "malformed message: %zu bytes, over the limit of %d",
+                            length, MAX_MESSAGE_BYTES);
+    Wire__Envelope *envelope = wire__envelope__unpack(NULL, length, bytes);
+    if (envelope == NULL)
+        return status_error(STATUS_INVALID, "malformed message: its %zu bytes do not parse",
+                            length);
+    struct status status = open_envelope(envelope, message);
+    wire__envelope__free_unpacked(envelope, NULL);
+    return status;
 }

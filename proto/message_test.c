@@ -94,6 +94,7 @@ TEST(flat_messages_round_trip) {
     for (size_t i = 0; i < COUNT_OF(FLAT); i++) {
         struct message out;
         assert_ok(pass(&FLAT[i], &out));
+        message_free(&out); /* START has an empty array. */
         assert_memory_equal(&out, &FLAT[i], sizeof out);
     }
 }
@@ -163,10 +164,10 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), segments[0].sampling.top_p = 2, "top_p");
     ASSERT_REFUSED(good_plan(), segments[0].sampling.min_p = -1, "min_p");
     ASSERT_REFUSED(good_plan(), segments[0].mtp_drafts = 2, "mtp_drafts");
-    ASSERT_REFUSED(good_plan(), segments[1].ngram_drafts = 1, "a window's rows");
+    ASSERT_REFUSED(good_plan(), segments[1].ngram_drafts = 1, "a speculative segment's rows");
     ASSERT_REFUSED(good_plan(), segments[1].biases = 1, "1 biases");
     ASSERT_REFUSED(good_plan(), biases[0].value = INFINITY, "the biases");
-    ASSERT_REFUSED(good_plan(), cache_ops[0].to = -1, "a copy's target");
+    ASSERT_REFUSED(good_plan(), cache_ops[0].to = -1, "cache operation 0: target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
     ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
     ASSERT_REFUSED(good_plan(), in.plan.segment_count = in.plan.cache_op_count = 0, "segments");
@@ -176,9 +177,41 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(FLAT[MESSAGE_HELLO], in.hello.device = 2, "malformed HELLO message: device");
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.rank = 3, "rank is 3");
     ASSERT_REFUSED(FLAT[MESSAGE_REFUSE], in.cause.code = STATUS_OK, "code");
-    ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "a cost");
+    ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "slot_bytes");
     ASSERT_REFUSED(FLAT[MESSAGE_READY], in.ready.pools.far_us = NAN, "far_us");
     ASSERT_REFUSED(FLAT[MESSAGE_START], in.start.ranks = 0, "addresses");
+}
+
+#define ASSERT_BYTES_REFUSED(bytes, text)                                                          \
+    assert_fails_with(message_decode((const uint8_t *)(bytes), sizeof(bytes) - 1, &out), text)
+
+/* The encoder cannot make these. Each begins with its body's field and length in the envelope. */
+TEST(arrays_must_agree_and_fit) {
+    struct message out;
+    ASSERT_BYTES_REFUSED("\x52\x02\x20\x01", "0 logprobs where there must be 1");
+    ASSERT_BYTES_REFUSED("\x52\x05\x2d\0\0\0\0", "1 logprobs where there must be 0");
+    ASSERT_BYTES_REFUSED("\x52\x04\x3a\x02\x08\x01", "the alternatives: 0 values");
+    ASSERT_BYTES_REFUSED("\x4a\x08\x32\x06\0\0\0\0\0\0", "the number of row_bounds is 6");
+    ASSERT_BYTES_REFUSED("\x32\x06\x08\x01\x12\0\x28\x01", "1 moves");
+    ASSERT_BYTES_REFUSED("\x7a\x12\x12\x10sixteen letters.", "check is longer than 15 bytes");
+}
+
+TEST(another_versions_hello_is_read) {
+    struct message in = {MESSAGE_HELLO, .hello = {.protocol = 99, .device = 7}}, out;
+    assert_ok(pass(&in, &out));
+    assert_true(out.hello.protocol == 99 && out.hello.device == DEVICE_CPU);
+    assert_ok(out.hello.trouble);
+}
+
+TEST(moves_travel_in_pairs) {
+    int32_t moves[] = {7, 1, 8, 2};
+    struct message in = FLAT[MESSAGE_START], out;
+    in.start.move_count = 2;
+    in.start.moves = moves;
+    assert_ok(pass(&in, &out));
+    assert_int_equal(out.start.move_count, 2);
+    assert_memory_equal(out.start.moves, moves, sizeof moves);
+    message_free(&out);
 }
 
 TEST(an_oversized_message_is_refused_by_its_sender) {
@@ -218,6 +251,9 @@ int main(void) {
         cmocka_unit_test(a_plan_round_trips),
         cmocka_unit_test(a_result_keeps_its_bits),
         cmocka_unit_test(fields_are_checked),
+        cmocka_unit_test(arrays_must_agree_and_fit),
+        cmocka_unit_test(another_versions_hello_is_read),
+        cmocka_unit_test(moves_travel_in_pairs),
         cmocka_unit_test(an_oversized_message_is_refused_by_its_sender),
         cmocka_unit_test(damaged_bytes_are_refused_or_valid),
     };

@@ -1,4 +1,4 @@
-"""The control channel from Python: libzmq through ctypes, and a codec read from messages.proto.
+"""The control channel from Python: libzmq through ctypes, and a codec for the protobuf schema.
 
 A message is a dict such as {"epoch": 1, "offer": {"page_bytes": 4096}}.
 """
@@ -6,13 +6,20 @@ A message is a dict such as {"epoch": 1, "offer": {"page_bytes": 4096}}.
 import ctypes
 import re
 import struct
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 Message = dict[str, Any]
 
-_PROTO = (Path(__file__).resolve().parents[2] / "proto/messages.proto").read_text()
+# The schema is generated here as it is in the build, so that these tests need no Bazel.
+_SOURCE = Path(__file__).resolve().parents[2] / "proto"
+_HEADERS = [_SOURCE / "message.h", *_SOURCE.glob("messages/*.h")]
+_SCRIPTS = [f"{_SOURCE}/generator/{name}.awk" for name in ("read_tags", "write_schema")]
+_PROTO = subprocess.check_output(
+    ["awk", "-f", _SCRIPTS[0], "-f", _SCRIPTS[1], *_HEADERS], text=True
+)
 _FIELD = re.compile(r"(repeated )?(\w+) (\w+) = (\d+);")
 # Each message's fields by name, as (number, type, repeated).
 SCHEMA = {

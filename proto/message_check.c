@@ -1,0 +1,97 @@
+#include "proto/message_check.h"
+
+#include <math.h>
+
+#include "proto/codec.h"
+
+static struct status check_hello(struct hello *hello) {
+    /* Another version may know other devices, and must still be told that it differs. */
+    if (hello->protocol != PROTOCOL_VERSION && hello->device != DEVICE_CUDA)
+        hello->device = DEVICE_CPU;
+    return check_range("device", (int32_t)hello->device, DEVICE_CPU, DEVICE_CUDA);
+}
+
+static struct status check_segment(const struct segment *segment) {
+    int32_t rows = segment->rows;
+    TRY(check_range("position", segment->position, POSITION_NEXT, MAX_CONTEXT - rows));
+    TRY(check_range("output_rows", segment->output_rows, 0, rows));
+    if (segment->mtp_drafts == 0 && segment->ngram_drafts == 0)
+        return status_ok();
+    TRY(check_range("a speculative segment's rows", rows, 2, 1 + MAX_DRAFTS));
+    TRY(check_range("a speculative segment's output_rows", segment->output_rows, rows, rows));
+    TRY(check_range("a speculative segment's last_target", segment->last_target, TOKEN_SAMPLED,
+                    TOKEN_SAMPLED));
+    TRY(check_range("mtp_drafts", segment->mtp_drafts, 0, rows - 1));
+    return check_range("ngram_drafts", segment->ngram_drafts, 0, rows - 1);
+}
+
+static struct status check_index_split(const struct step_plan *plan) {
+    if (plan->index_split == INDEX_SPLIT_POOLS)
+        return check_range("the number of rows whose pools are split", plan->token_count, 1,
+                           MAX_POOL_SPLIT_ROWS);
+    bool rising = plan->row_bounds[0] == 0 && plan->row_bounds[MAX_RANKS] == plan->token_count;
+    for (int32_t rank = 0; rising && rank < MAX_RANKS; rank++)
+        rising = plan->row_bounds[rank] <= plan->row_bounds[rank + 1];
+    if (plan->index_split == INDEX_SPLIT_ROWS && !rising)
+        return status_error(STATUS_INVALID, "row_bounds must rise from 0 to %d in %d entries",
+                            plan->token_count, MAX_RANKS + 1);
+    return status_ok();
+}
+
+static struct status check_plan(const struct step_plan *plan) {
+    TRY(check_range("the number of segments", plan->segment_count, plan->cache_op_count == 0,
+                    MAX_SLOTS));
+    bool slot_seen[MAX_SLOTS] = {false};
+    int32_t rows = 0, pages = 0, biases = 0;
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        TRY(within_item(check_segment(segment), "segment", (size_t)i));
+        if (slot_seen[segment->slot])
+            return status_error(STATUS_INVALID, "slot %d appears twice", segment->slot);
+        slot_seen[segment->slot] = true;
+        rows += segment->rows;
+        pages += segment->new_pages;
+        biases += segment->biases;
+    }
+    if (biases != plan->bias_count)
+        return status_error(STATUS_INVALID, "%d biases where the segments have %d",
+                            plan->bias_count, biases);
+    if (rows != plan->token_count)
+        return status_error(STATUS_INVALID, "%d tokens for %d rows", plan->token_count, rows);
+    if (pages != plan->page_count)
+        return status_error(STATUS_INVALID, "%d pages where the segments add %d", plan->page_count,
+                            pages);
+    return check_index_split(plan);
+}
+
+static struct status check_result(const struct step_result *result) {
+    /* A row without finite logits has no token worth checking. */
+    for (int32_t i = 0; i < result->count; i++)
+        if (!isnan(result->logprobs[i]))
+            TRY(check_range("a token", result->tokens[i], 0, MAX_VOCABULARY - 1));
+    for (int32_t i = 0; i < result->drafted_count; i++)
+        TRY(check_range("kept", result->drafted[i].kept, 0, result->drafted[i].offered));
+    return status_ok();
+}
+
+static struct status check_timing(const struct split_timing *timing) {
+    return check_range("near_pools", timing->near_pools, 0, timing->far_pools);
+}
+
+struct status message_check(struct message *message) {
+    switch (message->kind) {
+    case MESSAGE_HELLO:
+        return check_hello(&message->hello);
+    case MESSAGE_ASSIGN:
+        return check_range("rank", message->assignment.rank, 0, message->assignment.ranks - 1);
+    case MESSAGE_READY:
+        TRY(check_timing(&message->ready.rows));
+        return check_timing(&message->ready.pools);
+    case MESSAGE_PLAN:
+        return check_plan(&message->plan);
+    case MESSAGE_RESULT:
+        return check_result(&message->result);
+    default:
+        return status_ok();
+    }
+}
