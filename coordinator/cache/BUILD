@@ -1,13 +1,7 @@
 cc_library(
     name = "cache",
-    srcs = [
-        "page_allocator.c",
-        "prefix_cache.c",
-    ],
-    hdrs = [
-        "page_allocator.h",
-        "prefix_cache.h",
-    ],
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
     visibility = ["//coordinator/scheduler:__pkg__"],
     deps = [
         "//base",

@@ -1,5 +1,5 @@
-/* Who holds each cache page. Sequences and prefix cache entries share pages; a page that nothing
- * holds is free. */
+/* The allocator counts who holds each page of the KV cache. Sequences and prefix cache entries
+ * share pages; a page that nothing holds is free. */
 #ifndef COORDINATOR_CACHE_PAGE_ALLOCATOR_H
 #define COORDINATOR_CACHE_PAGE_ALLOCATOR_H
 
@@ -11,10 +11,10 @@
 enum holder { BY_SEQUENCE, BY_CACHE, HOLDERS };
 
 struct page_allocator {
-    int32_t *stack;
+    int32_t *stack; /* of the free pages */
     int32_t (*holds)[HOLDERS];
     int32_t total, free;
-    int32_t used; /* by sequences; the others are free, or can be freed by eviction */
+    int32_t used; /* pages that sequences hold; the others are free, or can be freed by eviction */
 };
 
 static inline int32_t pages_for(int32_t tokens) {
@@ -24,14 +24,14 @@ static inline int32_t pages_for(int32_t tokens) {
 void page_allocator_init(struct page_allocator *pool, int32_t pages);
 void page_allocator_destroy(struct page_allocator *pool);
 
-/* The held pages must fit. Gives each old page's new number, which for a free one is its own. The
- * caller frees the array. */
+/* Resizes the pool, in which the held pages must fit. Returns each old page's new number, which for
+ * a free one is its own. The caller frees the array. */
 int32_t *page_allocator_resize(struct page_allocator *pool, int32_t pages);
 
-/* A free page, now held by one sequence. */
+/* Returns a free page, which one sequence now holds. */
 int32_t page_allocator_take(struct page_allocator *pool);
 
-/* Of pages that are not free. */
+/* These add and remove a hold on pages that are not free. */
 void page_allocator_hold(struct page_allocator *pool, enum holder holder, const int32_t *pages,
                          int32_t count);
 void page_allocator_release(struct page_allocator *pool, enum holder holder, const int32_t *pages,

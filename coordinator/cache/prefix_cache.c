@@ -84,7 +84,7 @@ static bool goes_before(const struct cache_entry *a, const struct cache_entry *b
     return a->superseded != b->superseded ? a->superseded : a->used_at < b->used_at;
 }
 
-/* The points, or the snapshots. */
+/* A shelf is the range of entries of one kind: the points, or the snapshots. */
 struct shelf {
     struct cache_entry *first, *end;
 };
@@ -96,7 +96,7 @@ static void supersede(struct shelf shelf, uint64_t origin) {
             entry->superseded = true;
 }
 
-/* Gives the entry that covers `prefix`, if there is one. */
+/* Supersedes the conversations that `prefix` continues, and returns any entry that covers it. */
 static struct cache_entry *note_ancestors(struct shelf shelf, const struct prefix *prefix) {
     struct cache_entry *cover = NULL;
     for (struct cache_entry *entry = shelf.first; entry < shelf.end; entry++) {

@@ -1,6 +1,6 @@
-/* What is remembered of earlier sequences. An entry is a snapshot of a slot, and the pages of its
- * rows. A slot's rings hold the rows since its stored state, so a sequence can resume anywhere
- * from `state_position` to `length`.
+/* The index of the prefix cache, whose data the workers hold. An entry is a snapshot of a slot's
+ * recurrent state, and the KV cache pages of its rows. A slot's tail buffers hold the rows since
+ * its stored state, so a sequence can resume anywhere from `state_position` to `length`.
  *
  * The MTP layer's row p has read token p + 1. So an entry knows one token more than it has rows,
  * and resuming at p takes p + 1 tokens in common.
@@ -28,7 +28,7 @@ struct cache_entry {
     struct prefix prefix; /* with no tokens, the snapshot is free */
     uint64_t used_at;
     bool superseded; /* its conversation has moved on, so it is evicted first */
-    uint64_t serial; /* tells it from the entries that its place has had before */
+    uint64_t serial; /* tells this entry from those that its place has had before */
     int32_t pins;    /* running sequences that would recover from this point */
     bool gathered;   /* every rank is known to have this point */
 };
@@ -56,7 +56,7 @@ void prefix_cache_destroy(struct prefix_cache *cache);
 void prefix_cache_renew(struct prefix_cache *cache, int32_t snapshots);
 
 /* Changes the size of the pool, of which no sequence holds a page, evicting what does not fit.
- * Gives the number of pages that have to move, and their pairs of source and target, which the
+ * Returns the number of pages that have to move, and their pairs of source and target, which the
  * caller frees. */
 int32_t prefix_cache_resize_pool(struct prefix_cache *cache, int32_t pages, int32_t **moves);
 
@@ -64,7 +64,8 @@ static inline bool is_live(const struct cache_entry *entry) {
     return entry->prefix.tokens != NULL;
 }
 
-/* Counts as a use of the entry that it gives, and of the shared ones on the way there. */
+/* Finds the entry from which `tokens` can resume furthest. That counts as a use of the entry, and
+ * of the shared ones on the way there. */
 struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *tokens,
                                      int32_t count);
 
@@ -77,7 +78,7 @@ struct cache_addition {
 struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
                                        bool as_point);
 
-/* Evicts until a page is free. False if sequences hold them all. */
+/* Evicts until a page is free. Returns false if sequences hold them all. */
 bool prefix_cache_free_a_page(struct prefix_cache *cache);
 
 #endif

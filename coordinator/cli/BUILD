@@ -1,8 +1,6 @@
 cc_library(
     name = "cli",
     srcs = [
-        "alternatives.c",
-        "alternatives.h",
         "chaos.c",
         "chat.c",
         "doctor.c",
@@ -29,10 +27,10 @@ cc_library(
         "//base:options",
         "//base/host",
         "//coordinator/engine",
-        "//coordinator/group",
         "//coordinator/http",
         "//coordinator/ops/chaos",
         "//coordinator/ops/doctor",
+        "//coordinator/ops/plan",
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
         "//proto:link",

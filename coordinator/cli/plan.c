@@ -3,9 +3,9 @@
 
 #include "base/host/memory.h"
 #include "base/log.h"
-#include "coordinator/cli/alternatives.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
+#include "coordinator/ops/plan/alternatives.h"
 
 struct outlook {
     const struct engine_config *config;
@@ -81,7 +81,7 @@ static void print_text(const struct outlook *outlook) {
 
 static struct status look_ahead(struct forecaster *forecaster, const struct model *model,
                                 struct outlook *outlook) {
-    const struct membership_config *group = &forecaster->config.membership;
+    const struct membership_config *group = &forecaster->config;
     const struct memory_plan *plan = &outlook->forecast.plan;
     outlook->device = forecaster->device;
     TRY(forecast_plan(forecaster, group, &outlook->forecast));

@@ -11,7 +11,6 @@ enum { MAX_FLAGS = 48 };
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
-const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
 
 static void list_flags(struct settings *settings, const struct option_spec *own,
@@ -66,7 +65,7 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          "the size of the pool of pages, if it fits (default: a context a slot)", 1,
          (double)MAX_PAGES * PAGE_TOKENS, NULL},
         {"expert-form", OPTION_CHOICE, &engine->expert_form, NULL,
-         "how decode windows run their experts (default: race)", .choices = EXPERT_FORMS},
+         "how decode steps run their experts (default: race)", .choices = EXPERT_FORMS},
         {"dense", OPTION_CHOICE, &engine->dense, NULL,
          "quantise the unquantised projections at load (default: stored)",
          .choices = DENSE_FORMATS},

@@ -1,11 +1,9 @@
-/* The flags that `serve`, `generate` and `chat` share. */
+/* The flags that every command with a model shares. */
 #ifndef COORDINATOR_CLI_SETTINGS_H
 #define COORDINATOR_CLI_SETTINGS_H
 
 #include "base/options.h"
 #include "coordinator/engine/engine.h"
-
-extern const char *const DENSE_FORMATS[]; /* their names, then NULL */
 
 struct settings {
     const char *model; /* NULL for the demo */

@@ -1,26 +1,15 @@
 cc_library(
     name = "engine",
-    srcs = [
-        "engine.c",
-        "jobs.c",
-        "model.c",
-        "state.h",
-        "//coordinator/tuning:race_record.c",
-        "//coordinator/tuning:race_record.h",
-        "//coordinator/tuning:tuning.c",
-        "//coordinator/tuning:tuning.h",
-    ],
-    hdrs = [
-        "engine.h",
-        "histogram.h",
-        "model.h",
-        "request.h",
-    ],
+    srcs = glob(["*.c"]) + ["state.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["state.h"],
+    ),
     visibility = [
         "//coordinator/api:__pkg__",
         "//coordinator/cli:__pkg__",
         "//coordinator/http:__pkg__",
-        "//coordinator/ops/chaos:__pkg__",
+        "//coordinator/ops:__subpackages__",
     ],
     deps = [
         "//base",
@@ -30,6 +19,7 @@ cc_library(
         "//coordinator/scheduler",
         "//coordinator/text:reply_text",
         "//coordinator/text/tokenizer",
+        "//coordinator/tuning",
         "//proto/model:shape",
     ],
 )

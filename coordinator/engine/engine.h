@@ -3,45 +3,12 @@
 #ifndef COORDINATOR_ENGINE_ENGINE_H
 #define COORDINATOR_ENGINE_ENGINE_H
 
+#include "coordinator/engine/config.h"
 #include "coordinator/engine/histogram.h"
-#include "coordinator/engine/model.h"
 #include "coordinator/engine/request.h"
-#include "coordinator/group/group.h"
 #include "coordinator/scheduler/scheduler.h"
 
-enum {
-    MAX_QUEUED_REQUESTS = 256,
-    CONTEXT_AUTOMATIC = 0,
-    SPLIT_AUTOMATIC = -2,
-    SNAPSHOTS_AUTOMATIC = -1,
-    EXPERTS_RACED = EXPERTS_BY_SIZE
-};
-
-enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
-extern const char *const DEVICE_CHOICES[]; /* their names, then NULL */
-
-struct engine_config {
-    int32_t ranks, slots, chunk;
-    int32_t context;                           /* or CONTEXT_AUTOMATIC */
-    int32_t max_tokens;                        /* for requests that set none; or TOKENS_UNSET */
-    int32_t split_rows_from, split_pools_from; /* or SPLIT_NEVER or SPLIT_AUTOMATIC */
-    int32_t device;                            /* enum device_choice */
-    int32_t drafts;
-    int32_t snapshots;    /* at most; or SNAPSHOTS_AUTOMATIC */
-    int32_t cache_tokens; /* at most; or 0 */
-    int32_t expert_form;  /* enum expert_form, or EXPERTS_RACED */
-    int32_t overlap_from; /* rows, or SPLIT_NEVER */
-    int32_t gather;       /* enum gather_method */
-    int32_t dense;        /* enum dense_format */
-    int32_t recovery_interval;
-    double step_deadline_s, rejoin_wait_s, token_budget_ms;
-    const char *listen;     /* NULL starts `worker_program` for each rank */
-    struct cluster_key key; /* for `listen` */
-    bool allow_faults;      /* in local workers */
-    const char *worker_program;
-};
-
-/* All but `failed` may be NULL. */
+/* Every function but `failed` may be NULL. */
 struct engine_listener {
     void (*ready)(void *context);                              /* for the first time */
     void (*failed)(void *context, const struct status *cause); /* to start; nothing follows */
@@ -53,8 +20,8 @@ enum engine_state {
     ENGINE_WAITING,
     ENGINE_LOADING,
     ENGINE_READY,
-    ENGINE_RECOVERING,  /* requests are kept, and admitted */
-    ENGINE_UNAVAILABLE, /* they have been ended, and are refused until a rank returns */
+    ENGINE_RECOVERING,  /* Sequences are kept, and new ones are queued. */
+    ENGINE_UNAVAILABLE, /* Sequences have been ended, and are refused until a rank returns. */
     ENGINE_FAILED,
     ENGINE_STOPPING,
 };
@@ -103,10 +70,6 @@ struct open_sequence;
 struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
-
-/* Describes the group that an engine would open. The model need not have its tokenizer. */
-struct status engine_group_config(const struct model *model, const struct engine_config *config,
-                                  struct group_config *group);
 
 /* Refuses new sequences, and goes on with the open ones. */
 void engine_drain(struct engine *engine);

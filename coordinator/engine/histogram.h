@@ -1,4 +1,4 @@
-/* A distribution of durations. Starts zeroed. */
+/* A distribution of durations. The struct starts zeroed. */
 #ifndef COORDINATOR_ENGINE_HISTOGRAM_H
 #define COORDINATOR_ENGINE_HISTOGRAM_H
 
@@ -10,7 +10,7 @@ static const double HISTOGRAM_SECONDS[HISTOGRAM_BOUNDS] = {
     0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 300, 900};
 
 struct histogram {
-    uint64_t within[HISTOGRAM_BOUNDS]; /* each bound */
+    uint64_t within[HISTOGRAM_BOUNDS]; /* durations up to each bound */
     uint64_t count;
     double sum_s;
 };

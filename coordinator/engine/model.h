@@ -1,5 +1,5 @@
-/* What the coordinator needs of a checkpoint: everything but the weights. It never changes once it
- * is open, so any thread may read it. */
+/* What the coordinator needs of a checkpoint: everything but the weights. A model never changes
+ * once it is open, so any thread may read it. */
 #ifndef COORDINATOR_ENGINE_MODEL_H
 #define COORDINATOR_ENGINE_MODEL_H
 
@@ -18,8 +18,8 @@ struct model {
 /* `given` is as --model takes it. After a failure there is nothing to close. */
 struct status model_open(const char *given, struct model *model);
 
-/* The same in two parts: the shape, and then the tokenizer, stop tokens and defaults. A model whose
- * second part fails is still open. */
+/* These do the same in two stages: the shape, and then the tokenizer, stop tokens and defaults. A
+ * model whose second stage fails is still open. */
 struct status model_open_shape(const char *given, struct model *model);
 struct status model_read_text(struct model *model);
 
@@ -27,7 +27,7 @@ void model_close(struct model *model);
 
 bool model_stops_at(const struct model *model, int32_t token);
 
-/* Any id below the vocabulary. The head's spare rows have no bytes. */
+/* `id` is any below the vocabulary. The head's spare rows have no bytes. */
 struct token model_token(const struct model *model, int32_t id);
 
 #endif

@@ -1,24 +1,26 @@
-/* What the engine's parts share: engine.c runs the group and its steps, and jobs.c the requests. */
+/* The engine's data. engine.c runs the group and its steps. It calls sequences.c, which turns the
+ * scheduler's events into replies, and calibration.c, which configures the scheduler. */
 #ifndef COORDINATOR_ENGINE_STATE_H
 #define COORDINATOR_ENGINE_STATE_H
 
 #include <sys/queue.h>
 
 #include "coordinator/engine/engine.h"
-#include "coordinator/tuning/tuning.h"
+#include "coordinator/tuning/expert_tuner.h"
 
 struct engine {
     const struct model *model;
     struct engine_config config;
     struct engine_listener listener;
-    struct group *group;
-    struct tuning tuning;
-    struct scheduler *scheduler; /* from when the group is first ready */
+    struct group group;
+    struct expert_tuner tuner;
+    struct ready timings[MAX_RANKS]; /* of the first group, which was whole */
+    struct scheduler *scheduler;     /* from when the group is first ready and tuned */
     struct event *next_step;
-    LIST_HEAD(, open_sequence) jobs;
+    LIST_HEAD(, open_sequence) sequences;
     struct engine_counters counters;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
-    uint64_t jobs_admitted;
+    uint64_t submitted;
     int32_t context;
     int64_t step_began_ms;
     bool stopping;
@@ -28,10 +30,36 @@ static inline void step_soon(struct engine *engine) {
     event_active(engine->next_step, EV_TIMEOUT, 0);
 }
 
-/* Ends every open request with the reason why the engine is not ready. */
-void abort_jobs(struct engine *engine);
+static inline enum engine_state state_of(const struct engine *engine) {
+    const struct membership *group = engine->group.membership;
+    if (engine->stopping)
+        return ENGINE_STOPPING;
+    if (engine->scheduler == NULL && failed(group->cause))
+        return ENGINE_FAILED;
+    if (failed(group->cause))
+        return group->unavailable ? ENGINE_UNAVAILABLE : ENGINE_RECOVERING;
+    if (engine->scheduler != NULL)
+        return ENGINE_READY;
+    return group->phase == GROUP_GATHERING ? ENGINE_WAITING : ENGINE_LOADING;
+}
 
-/* Before the scheduler resumes: holds every open request to the context as it is now. */
-void fit_jobs(struct engine *engine);
+/* These are in sequences.c. */
+
+/* Drains the scheduler's events, and tells each reply's listener. */
+void deliver_events(struct engine *engine);
+
+/* Ends every open sequence with the reason why the engine is not ready. */
+void abort_sequences(struct engine *engine);
+
+/* Holds every open sequence to the context as it is now, before the scheduler resumes. */
+void fit_sequences(struct engine *engine);
+
+/* These are in calibration.c. */
+
+/* Takes the first group's timings, and leaves the tuner racing if steps must be timed too. */
+void calibrate(struct engine *engine);
+
+/* Returns the scheduler's config for the group as it is now. */
+struct scheduler_config calibrated_config(const struct engine *engine);
 
 #endif

@@ -1,22 +1,19 @@
 cc_library(
     name = "group",
     srcs = [
-        "forecast.c",
+        "channel.c",
         "group.c",
         "local_workers.c",
-        "panel.c",
     ],
     hdrs = [
-        "forecast.h",
+        "channel.h",
         "group.h",
         "local_workers.h",
-        "panel.h",
     ],
     linkopts = ["-levent_core"],
     visibility = [
-        "//coordinator/cli:__pkg__",
         "//coordinator/engine:__pkg__",
-        "//coordinator/ops/doctor:__pkg__",
+        "//coordinator/ops:__subpackages__",
     ],
     deps = [
         ":membership",
@@ -29,18 +26,20 @@ cc_library(
 cc_library(
     name = "membership",
     srcs = [
-        "admission.c",
         "agreement.c",
+        "compatibility.c",
+        "epoch.c",
+        "epoch.h",
         "flights.c",
         "forming.c",
+        "forming.h",
         "membership.c",
         "memory_plan.c",
-        "phases.h",
         "step_deadline.c",
     ],
     hdrs = [
-        "admission.h",
         "agreement.h",
+        "compatibility.h",
         "flights.h",
         "membership.h",
         "memory_plan.h",
@@ -49,6 +48,7 @@ cc_library(
     deps = [
         "//base",
         "//base/host",
+        "//coordinator/tuning",
         "//proto:link",
         "//proto:message",
         "//proto/model:shape",

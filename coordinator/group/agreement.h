@@ -4,12 +4,13 @@
 
 #include "proto/message.h"
 
-/* That one rank's result answers the plan, of which only the number and segments are read. */
+/* Checks that one rank's result answers the plan, of which only the number and segments are read.
+ */
 struct status check_result(const struct step_result *result, const struct step_plan *plan,
                            int32_t vocabulary);
 
-/* That the ranks' checked results have the same bits. If not, `*dissenter` differs from the most
- * common one; among equally common ones, the lowest rank's counts. */
+/* Checks that the ranks' checked results have the same bits. If not, `*dissenter` differs from the
+ * most common one; among equally common ones, the lowest rank's counts. */
 struct status check_agreement(const struct step_result *results, int32_t ranks, int32_t *dissenter);
 
 #endif

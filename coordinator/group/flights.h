@@ -12,7 +12,7 @@ struct flight {
     struct step_result results[MAX_RANKS];
 };
 
-/* Starts zeroed. Steps are numbered from 1. */
+/* The struct starts zeroed. Steps are numbered from 1. */
 struct flights {
     uint64_t sent, landed, answered[MAX_RANKS];
     struct flight ring[STEPS_IN_FLIGHT];
@@ -26,7 +26,7 @@ static inline struct flight *oldest_flight(struct flights *flights) {
     return &flights->ring[flights->landed % STEPS_IN_FLIGHT];
 }
 
-/* Gives the plan's number. */
+/* Notes that the plan is in flight, and returns its number. */
 uint64_t flights_send(struct flights *flights, const struct step_plan *plan, int64_t allowance_ms);
 
 /* Checks and keeps a result from a rank that owes one. */

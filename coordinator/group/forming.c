@@ -1,32 +1,23 @@
+#include "coordinator/group/forming.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/host/memory.h"
-#include "coordinator/group/phases.h"
+#include "coordinator/group/epoch.h"
 
 enum {
     PROGRESS_NOTE_MS = 2000,
-    RETRY_MS = 1000, /* the least wait for missing ranks, after an attempt has failed */
     /* A worker that keeps failing to join a smaller group may interrupt it less and less often. */
     LEAST_GROW_WAIT_MS = 1000,
     MOST_GROW_WAIT_MS = 10 * 60 * 1000,
 };
 
-void gather_workers(struct membership *group) {
-    int64_t wait_ms = group->config.remote ? NO_DEADLINE : STALL_MS;
-    group->epoch++;
-    group->count = 0;
-    flights_reset(&group->flights);
-    if (group->was_ready)
-        wait_ms = MAX(group->config.rejoin_wait_ms, group->attempts > 1 ? RETRY_MS : 0);
-    enter_phase(group, GROUP_GATHERING, wait_ms);
-}
-
 void drop_candidate(struct membership *group, int32_t seat) {
     const struct hello *hello = &group->members[seat].hello;
     group_note(group, "the worker on %s (pid %d) has left", hello->host, hello->pid);
-    group->io.dismiss(group->io.context, hello->pid);
+    add_action(group, ACTION_DISMISS)->pid = hello->pid;
     group->members[seat] = group->members[--group->count];
 }
 
@@ -79,19 +70,12 @@ void send_assignment(struct membership *group, int32_t rank) {
 static void assign_ranks(struct membership *group) {
     order_members(group);
     enter_phase(group, GROUP_OFFERING, STALL_MS);
-    for (int32_t rank = 0; rank < group->count && group->phase == GROUP_OFFERING; rank++)
+    for (int32_t rank = 0; rank < group->count; rank++)
         send_assignment(group, rank);
 }
 
-void become_unavailable(struct membership *group) {
-    if (group->unavailable)
-        return;
-    group->unavailable = true;
-    group_note(group, "requests are refused until the group is back: %s", group->cause.message);
-    group->listener.unavailable(group->listener.context);
-}
-
-/* It holds the cache, so the group must not form without it just because others were quicker. */
+/* A survivor holds the cache, so the group must not form without it just because others were
+ * quicker. */
 static bool survivor_is_on_its_way(const struct membership *group) {
     bool due = false;
     for (int32_t i = 0; i < group->former_count; i++)
@@ -131,24 +115,30 @@ static void grow_for(struct membership *group, const struct hello *hello) {
                                  hello->host, hello->pid));
 }
 
-void consider(struct membership *group, const struct peer_id *peer, const struct hello *hello) {
+void consider_worker(struct membership *group, const struct peer_id *peer,
+                     const struct hello *hello, bool probed) {
     /* A local worker has put its trouble in this log already. */
     if (failed(hello->trouble) && !group->config.remote)
         return;
     int32_t ranks = group->config.assignment.ranks;
     const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
-    struct status status = check_admission(&group->config.admission,
-                                           group->was_ready ? &group->founder : member, hello);
-    /* It may be the replacement of a rank whose death has yet to be noticed. */
-    if (!failed(status) && group->was_ready && group->count == ranks &&
-        group->phase != GROUP_GATHERING)
+    struct status status = check_compatibility(&group->config.compatibility,
+                                               group->was_ready ? &group->founder : member, hello);
+    if (!failed(status) && !probed && group->was_ready && group->count == ranks &&
+        group->phase != GROUP_GATHERING) {
         broadcast(group, (struct message){.kind = MESSAGE_HEARTBEAT});
+        struct action *again = add_action(group, ACTION_RECONSIDER);
+        again->peer = *peer;
+        again->message.hello = *hello;
+        return;
+    }
     if (!failed(status) && group->count == ranks && group->phase != GROUP_FAILING)
         status = status_error(STATUS_EXHAUSTED,
                               "the worker is surplus: the group is full at --tp %d", ranks);
     if (failed(status)) {
-        struct message refusal = {.kind = MESSAGE_REFUSE, .cause = status};
-        group->io.send(group->io.context, peer, &refusal);
+        struct action *refusal = add_action(group, ACTION_SEND);
+        refusal->peer = *peer;
+        refusal->message = (struct message){.kind = MESSAGE_REFUSE, .cause = status};
         if (is_new_stranger(group, peer))
             group_note(group, "refused a worker on %s (pid %d): %s", hello->host, hello->pid,
                        status.message);
@@ -206,7 +196,7 @@ struct memory_demand demand_of(const struct membership_config *config, int32_t r
                                   .most_points = config->most_points};
 }
 
-/* In order of preference: the plan as it was, one that keeps the recovery points, and any. */
+/* The plan as it was is preferred, then one that keeps the recovery points, then any. */
 static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     struct memory_demand demand = demand_of(&group->config, group->count);
     for (int32_t rank = 0; rank < group->count; rank++) {
@@ -227,24 +217,22 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     return status_ok();
 }
 
-static void send_start(struct membership *group) {
-    struct message message = {.kind = MESSAGE_START,
-                              .start = {.pages = group->memory.pages,
-                                        .ranks = group->count,
-                                        .snapshots = group->memory.snapshots,
-                                        .points = group->memory.points,
-                                        .keepers = membership_keepers(group)}};
-    struct start *start = &message.start;
-    if (start->keepers != 0)
-        start->move_count =
-            group->listener.resize(group->listener.context, start->pages, &start->moves);
-    for (int32_t rank = 0; rank < group->count; rank++)
-        start->addresses[rank] = group->members[rank].offer.address;
-    for (int32_t rank = 0; rank < group->count; rank++)
+void membership_start(struct membership *group, int32_t *moves, int32_t move_count) {
+    free(group->moves);
+    group->moves = moves;
+    struct start start = {.pages = group->memory.pages,
+                          .ranks = group->count,
+                          .snapshots = group->memory.snapshots,
+                          .points = group->memory.points,
+                          .move_count = move_count,
+                          .moves = moves,
+                          .keepers = membership_keepers(group)};
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        start.addresses[rank] = group->members[rank].offer.address;
         if (group->fault_ranks >> rank & 1)
             deliver(group, rank, (struct message){MESSAGE_FAULT, .fault = group->faults[rank]});
-    broadcast(group, message);
-    free(start->moves);
+    }
+    broadcast(group, (struct message){MESSAGE_START, .start = start});
 }
 
 void take_offer(struct membership *group, int32_t rank, const struct offer *offer) {
@@ -275,7 +263,10 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
                group->count > 1 ? "ranks" : "rank");
     group->progress_noted_ms = group->now_ms;
     enter_phase(group, GROUP_LOADING, STALL_MS);
-    send_start(group);
+    if (keepers != 0)
+        add_action(group, ACTION_RESIZE);
+    else
+        membership_start(group, NULL, 0);
 }
 
 void take_progress(struct membership *group, int32_t rank, struct progress progress) {
@@ -287,8 +278,9 @@ void take_progress(struct membership *group, int32_t rank, struct progress progr
     group->progress_noted_ms = group->now_ms;
     double done = 0;
     for (int32_t other = 0; other < group->count; other++) {
-        const struct progress *part = &group->members[other].progress;
-        done += part->total_bytes > 0 ? (double)part->done_bytes / (double)part->total_bytes : 0;
+        const struct progress *loaded = &group->members[other].progress;
+        done +=
+            loaded->total_bytes > 0 ? (double)loaded->done_bytes / (double)loaded->total_bytes : 0;
     }
     group_note(group, "loading: %.0f%%", 100 * done / group->count);
 }
@@ -317,5 +309,5 @@ void take_ready(struct membership *group, int32_t rank, const struct ready *read
     group->unavailable = group->growing = false;
     group->cause = status_ok();
     enter_phase(group, GROUP_IDLE, NO_DEADLINE);
-    group->listener.ready(group->listener.context);
+    add_action(group, ACTION_READY);
 }

@@ -1,34 +1,34 @@
-/* Drives the membership from an event loop: a ZeroMQ socket, a timer and any local workers. */
+/* A serving group joins the membership to the channel. Messages, exits and time go in as events.
+ * The group carries out the actions that are I/O, and hands the others to its owner. */
 #ifndef COORDINATOR_GROUP_GROUP_H
 #define COORDINATOR_GROUP_GROUP_H
 
-#include <event2/event.h>
-
+#include "coordinator/group/channel.h"
 #include "coordinator/group/membership.h"
 
 struct group_config {
     struct membership_config membership;
-    const char *listen;                              /* for remote workers */
-    const char *worker_program, *model_dir, *device; /* for local ones */
-    bool allow_faults;                               /* likewise */
-    struct cluster_key key;
+    struct channel_config channel;
 };
 
-struct group;
+struct group {
+    struct membership *membership;
+    struct channel channel;
+    void (*handle)(void *owner, const struct action *action);
+    void *owner;
+    uint64_t whole_epoch; /* the last in which every rank was ready */
+};
 
-/* The listener is called from the loop and from group_step(). */
-struct status group_open(struct event_base *loop, const struct group_config *config,
-                         struct group_listener listener, struct group **opened);
+/* The caller sets `handle` and `owner`, and zeroes the rest. The group must not move, and must be
+ * closed whatever the outcome. */
+struct status group_open(struct group *group, struct event_base *loop,
+                         const struct group_config *config);
 
-/* Releases remote workers, and ends local ones. Accepts NULL. */
+/* Ends the local workers. Remote ones are released by membership_end(), which should come first. */
 void group_close(struct group *group);
 
-struct membership *group_membership(const struct group *group);
-
-/* See membership_step(). */
-void group_step(struct group *group, const struct step_plan *plan);
-
-/* See membership_end(). */
-void group_end(struct group *group);
+/* Drains the membership's actions. The owner calls this after each event that it gives the
+ * membership itself, such as a step. */
+void group_act(struct group *group);
 
 #endif

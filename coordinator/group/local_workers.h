@@ -13,7 +13,7 @@ struct worker_command {
     bool allow_faults;
 };
 
-/* Starts zeroed. */
+/* The struct starts zeroed. */
 struct local_workers {
     struct worker_command command;
     int32_t count;

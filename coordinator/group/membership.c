@@ -1,29 +1,17 @@
 #include "coordinator/group/membership.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
 #include "coordinator/group/agreement.h"
-#include "coordinator/group/phases.h"
+#include "coordinator/group/epoch.h"
+#include "coordinator/group/forming.h"
 #include "coordinator/group/step_deadline.h"
 
-enum {
-    NO_RANK = -1,
-    PAUSE_MS = 1000, /* a longer gap between events means that this process was not running */
-};
-
-void group_note(struct membership *group, const char *format, ...) {
-    char line[2 * STATUS_MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    group->io.note(group->io.context, line);
-}
+enum { PAUSE_MS = 1000 }; /* A longer gap between events means that this process was not running. */
 
 /* Time during which the coordinator could not listen is not held against the workers. */
 static void set_time(struct membership *group, int64_t now_ms) {
@@ -37,55 +25,6 @@ static void set_time(struct membership *group, int64_t now_ms) {
         group->former[i].heard_ms += gap_ms;
     if (group->deadline_ms != NO_DEADLINE)
         group->deadline_ms += gap_ms;
-}
-
-void enter_phase(struct membership *group, enum group_phase phase, int64_t within_ms) {
-    group->phase = phase;
-    group->phase_began_ms = group->now_ms;
-    group->deadline_ms = within_ms == NO_DEADLINE ? NO_DEADLINE : group->now_ms + within_ms;
-    for (int32_t rank = 0; rank < group->count; rank++)
-        group->members[rank].answered = false;
-}
-
-static struct status send_to(struct membership *group, int32_t rank, struct message message) {
-    message.epoch = group->epoch;
-    return group->io.send(group->io.context, &group->members[rank].peer, &message);
-}
-
-/* A worker that misses this gives up on the silence that follows. */
-static void release_all(struct membership *group) {
-    for (int32_t rank = 0; rank < group->count; rank++)
-        send_to(group, rank, (struct message){.kind = MESSAGE_RELEASE});
-}
-
-/* Local workers are about to be ended, and have no next coordinator to wait for. */
-void membership_end(struct membership *group) {
-    if (group->phase != GROUP_GATHERING && group->phase != GROUP_ENDED && group->config.remote)
-        release_all(group);
-    enter_phase(group, GROUP_ENDED, NO_DEADLINE);
-}
-
-void break_up(struct membership *group, struct status cause) {
-    bool was_serving = group->attempts++ == 0;
-    group->cause = cause;
-    if (!group->was_ready) {
-        membership_end(group);
-        group->listener.failed(group->listener.context, &group->cause);
-        return;
-    }
-    if (flights_open(&group->flights) > 0)
-        group_note(group, "recovering from step %" PRIu64 ": %s", group->flights.landed + 1,
-                   cause.message);
-    else
-        group_note(group, "recovering: %s", cause.message);
-    release_all(group);
-    memcpy(group->former, group->members, sizeof group->former);
-    group->former_count = group->count;
-    gather_workers(group);
-    if (was_serving)
-        group->listener.interrupted(group->listener.context, &group->cause);
-    if (group->attempts > PATIENT_ATTEMPTS && group->phase != GROUP_ENDED)
-        become_unavailable(group);
 }
 
 static struct status blame(struct membership *group, int32_t rank, struct status cause) {
@@ -102,12 +41,12 @@ static void lose(struct membership *group, int32_t rank, struct status cause) {
         break_up(group, blame(group, rank, cause));
 }
 
-/* For a rank that cannot be heard or reached. A remote one that has yet to offer has most likely
+/* The rank cannot be heard or reached. A remote one that has yet to offer has most likely
  * left while it waited for the others, who will say HELLO again once they are released. */
 static void miss(struct membership *group, int32_t rank, struct status cause) {
     if (group->config.remote && !group->was_ready && group->phase == GROUP_OFFERING &&
         !group->members[rank].answered) {
-        release_all(group);
+        broadcast(group, (struct message){.kind = MESSAGE_RELEASE});
         drop_candidate(group, rank);
         gather_workers(group);
     } else {
@@ -115,32 +54,28 @@ static void miss(struct membership *group, int32_t rank, struct status cause) {
     }
 }
 
-void deliver(struct membership *group, int32_t rank, struct message message) {
-    struct status status = send_to(group, rank, message);
-    if (failed(status))
-        miss(group, rank, status_within(status, "is unreachable"));
+void membership_unreachable(struct membership *group, const struct action *send,
+                            struct status cause) {
+    if (send->rank != NO_RANK)
+        miss(group, send->rank, status_within(cause, "is unreachable"));
 }
 
-void broadcast(struct membership *group, struct message message) {
-    for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
-        deliver(group, rank, message);
+/* Messages that are left over from an epoch that has ended are dropped, but for its releases. */
+const struct action *membership_next_action(struct membership *group) {
+    while (group->actions_taken < group->actions_added) {
+        const struct action *action = &group->actions[group->actions_taken++ % MAX_ACTIONS];
+        if (action->kind == ACTION_RECONSIDER)
+            consider_worker(group, &action->peer, &action->message.hello, true);
+        else if (action->kind != ACTION_SEND || action->rank == NO_RANK ||
+                 (action->message.epoch == group->epoch && group->phase != GROUP_ENDED))
+            return action;
+    }
+    return NULL;
 }
 
-bool count_answer(struct membership *group, int32_t rank) {
-    group->members[rank].answered = true;
-    for (int32_t other = 0; other < group->count; other++)
-        if (!group->members[other].answered)
-            return false;
-    return true;
-}
-
-struct membership *membership_create(const struct membership_config *config,
-                                     struct membership_io io, struct group_listener listener,
-                                     int64_t now_ms) {
+struct membership *membership_create(const struct membership_config *config, int64_t now_ms) {
     struct membership *group = allocate(1, sizeof *group);
     group->config = *config;
-    group->io = io;
-    group->listener = listener;
     group->now_ms = now_ms;
     group->awaited_ranks = config->assignment.ranks;
     gather_workers(group);
@@ -149,6 +84,8 @@ struct membership *membership_create(const struct membership_config *config,
 
 void membership_free(struct membership *group) {
     flights_reset(&group->flights);
+    step_result_free(&group->agreed);
+    free(group->moves);
     free(group);
 }
 
@@ -199,10 +136,10 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
         lose(group, rank, status);
         return;
     }
-    struct step_result agreed = flights_land(&group->flights);
+    step_result_free(&group->agreed);
+    group->agreed = flights_land(&group->flights);
     await_results(group);
-    group->listener.stepped(group->listener.context, &agreed);
-    step_result_free(&agreed);
+    add_action(group, ACTION_STEPPED);
 }
 
 static void take_failure(struct membership *group, int32_t rank, const struct status *cause) {
@@ -236,11 +173,13 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     } else if (kind == MESSAGE_FAULT) {
         if (message->fault.phase == group->faults[rank].phase)
             group->fault_ranks &= ~(1U << rank);
-        group->listener.struck(group->listener.context, rank, message->fault);
+        struct action *struck = add_action(group, ACTION_STRUCK);
+        struck->rank = rank;
+        struck->fault = message->fault;
     } else if (group->phase == GROUP_FAILING) {
         return;
     } else if (kind == MESSAGE_HELLO && group->phase == GROUP_OFFERING && awaited) {
-        /* It crossed the assignment, or that came while the worker was still in the last epoch. */
+        /* The HELLO crossed the assignment, or that came while the worker was in the last epoch. */
         send_assignment(group, rank);
     } else if (kind == MESSAGE_HELLO) {
         lose(group, rank, status_error(STATUS_ABORTED, "gave up on the coordinator"));
@@ -282,7 +221,7 @@ void membership_receive(struct membership *group, const struct peer_id *peer,
     else if (former != NO_RANK)
         group->former[former].heard_ms = now_ms;
     if (rank == NO_RANK && is_hello)
-        consider(group, peer, &message->hello);
+        consider_worker(group, peer, &message->hello, false);
     if (rank == NO_RANK || (!is_hello && message->epoch != group->epoch))
         return;
     group->members[rank].heard_ms = now_ms;
@@ -327,7 +266,7 @@ static void drop_the_silent(struct membership *group) {
     for (int32_t i = group->former_count - 1; i >= 0; i--) {
         if (!is_silent(group, &group->former[i]))
             continue;
-        group->io.dismiss(group->io.context, group->former[i].hello.pid);
+        add_action(group, ACTION_DISMISS)->pid = group->former[i].hello.pid;
         group->former[i] = group->former[--group->former_count];
     }
 }

@@ -1,9 +1,13 @@
-/* The coordinator's side of the protocol in proto/message.h, as a state machine. It does no I/O and
- * reads no clock: events come in through the functions below, and actions go out as callbacks. */
+/* The coordinator's side of the protocol in proto/message.h, as a state machine. It does no I/O,
+ * reads no clock and calls nobody back. Events come in through the functions below, and after each
+ * the caller drains membership_next_action().
+ *
+ * membership.c takes the events, forming.c brings a group together, and epoch.c has what both need:
+ * phases, sending, and breaking the group up. Each calls only those after it. */
 #ifndef COORDINATOR_GROUP_MEMBERSHIP_H
 #define COORDINATOR_GROUP_MEMBERSHIP_H
 
-#include "coordinator/group/admission.h"
+#include "coordinator/group/compatibility.h"
 #include "coordinator/group/flights.h"
 #include "coordinator/group/memory_plan.h"
 #include "proto/link.h"
@@ -16,11 +20,14 @@ enum {
     BLAME_MS = 750,
     /* Attempts at a recovery after which requests are no longer kept waiting for it. */
     PATIENT_ATTEMPTS = 5,
+    /* One event and all that follows from it give under half this many actions. */
+    MAX_ACTIONS = 64,
+    NO_RANK = -1,
 };
 
 struct membership_config {
     const struct model_shape *shape;
-    struct admission_rules admission;
+    struct compatibility_rules compatibility;
     struct assignment assignment; /* but for `rank` and `shares_device` */
     bool context_is_firm;
     int32_t most_snapshots, most_points, most_pages; /* see struct memory_demand */
@@ -29,27 +36,32 @@ struct membership_config {
     int64_t rejoin_wait_ms;
 };
 
-/* None of these may free the membership. */
-struct group_listener {
-    void (*ready)(void *context);
-    void (*stepped)(void *context, const struct step_result *result); /* every rank agrees */
-    void (*failed)(void *context, const struct status *cause); /* at the start: the last call */
-    /* The steps in flight are lost, and the group forms again. */
-    void (*interrupted)(void *context, const struct status *cause);
-    /* It will not be ready soon. */
-    void (*unavailable)(void *context);
-    /* The kept pages go into a pool of this size. See `struct start` for the moves, which the
-     * membership frees. */
-    int32_t (*resize)(void *context, int32_t pages, int32_t **moves);
-    void (*struck)(void *context, int32_t rank, struct fault fault); /* an injected fault */
-    void *context;
+enum action_kind {
+    ACTION_SEND,    /* Send `message` to `peer`, and tell membership_unreachable() if that fails. */
+    ACTION_NOTE,    /* Log `line`. */
+    ACTION_DISMISS, /* End the worker `pid` if it is local: it will not come back by itself. */
+    ACTION_RESIZE,  /* Fit the kept pages into `memory.pages`, and call membership_start(). */
+    ACTION_READY,   /* The group can take steps. */
+    ACTION_STEPPED, /* Every rank agrees on the oldest step's result, which is in `agreed`. */
+    ACTION_FAILED,  /* The group could not start, because of `cause`. Nothing follows. */
+    ACTION_INTERRUPTED, /* The steps in flight are lost to `cause`, and the group forms again. */
+    ACTION_UNAVAILABLE, /* The group will not be ready soon. */
+    ACTION_STRUCK,      /* The injected `fault` has struck `rank`. */
+    ACTION_RECONSIDER,  /* The membership keeps this kind to itself; see consider_worker(). */
 };
 
-struct membership_io {
-    struct status (*send)(void *context, const struct peer_id *peer, const struct message *message);
-    void (*note)(void *context, const char *line);
-    void (*dismiss)(void *context, int32_t pid); /* a worker that will not come back by itself */
-    void *context;
+/* What the caller is to do, or to know. A field that is named above and is not here belongs to
+ * `struct membership`. */
+struct action {
+    enum action_kind kind;
+    int32_t rank; /* For a send whose failure does not matter, this is NO_RANK. */
+    struct peer_id peer;
+    union {
+        struct message message;
+        char line[2 * STATUS_MESSAGE_BYTES];
+        int32_t pid;
+        struct fault fault;
+    };
 };
 
 enum group_phase {
@@ -78,8 +90,10 @@ struct member {
 /* Only this module writes the fields. */
 struct membership {
     struct membership_config config;
-    struct membership_io io;
-    struct group_listener listener;
+    struct action actions[MAX_ACTIONS]; /* number n is at n % MAX_ACTIONS */
+    uint64_t actions_added, actions_taken;
+    struct step_result agreed;
+    int32_t *moves; /* of the last START */
     enum group_phase phase;
     uint64_t epoch, founded_epoch;
     struct member members[MAX_RANKS]; /* by rank, once gathered */
@@ -90,15 +104,16 @@ struct membership {
     struct status cause; /* of the failure, until the group is ready again */
 
     bool was_ready, unavailable;
-    bool growing;          /* it was broken up for a worker that came back, not for a failure */
+    bool growing; /* The group was broken up for a worker that came back, not for a failure. */
     struct hello founder;  /* of the first group, which later workers must match */
     int32_t awaited_ranks; /* with which gathering ends at once */
     int32_t least_ranks;   /* with which it ends after the wait */
     int32_t attempts;      /* at this recovery */
     int64_t grow_at_ms, grow_wait_ms;
-    struct member former[MAX_RANKS]; /* who have yet to be heard from in this epoch */
+    struct member former[MAX_RANKS]; /* members of the last epoch who have yet to say HELLO */
     int32_t former_count;
-    struct peer_id keepers[MAX_RANKS]; /* who hold the pages and recovery points that count */
+    struct peer_id
+        keepers[MAX_RANKS]; /* workers that hold the pages and recovery points that count */
     int32_t keeper_count;
     struct fault faults[MAX_RANKS]; /* sent in every epoch until they have struck */
     uint32_t fault_ranks;
@@ -106,13 +121,21 @@ struct membership {
     int64_t now_ms, phase_began_ms, deadline_ms, heartbeat_ms, progress_noted_ms;
 };
 
-/* All but the hellos and offers. */
+/* Returns the demand without its hellos and offers. */
 struct memory_demand demand_of(const struct membership_config *config, int32_t ranks);
 
-struct membership *membership_create(const struct membership_config *config,
-                                     struct membership_io io, struct group_listener listener,
-                                     int64_t now_ms);
+struct membership *membership_create(const struct membership_config *config, int64_t now_ms);
 void membership_free(struct membership *group);
+
+/* Returns the next action, or NULL. The action is good until the next call. */
+const struct action *membership_next_action(struct membership *group);
+
+/* The message of an ACTION_SEND could not be sent. */
+void membership_unreachable(struct membership *group, const struct action *send,
+                            struct status cause);
+
+/* Answers ACTION_RESIZE. See `struct start` for the moves, which the membership frees. */
+void membership_start(struct membership *group, int32_t *moves, int32_t move_count);
 
 void membership_receive(struct membership *group, const struct peer_id *peer,
                         const struct message *message, int64_t now_ms);
@@ -124,32 +147,33 @@ void membership_malformed(struct membership *group, const struct peer_id *peer,
 /* A local worker, which need not have joined yet, has ended: `how` is like "exited with code 1". */
 void membership_exited(struct membership *group, int32_t pid, const char *how);
 
-/* Call it several times a heartbeat. */
+/* Call this several times a heartbeat. */
 void membership_tick(struct membership *group, int64_t now_ms);
 
 /* Whether the group is whole, and has fewer than STEPS_IN_FLIGHT steps to finish. */
 bool membership_can_step(const struct membership *group);
 
-/* Numbers the plan and sends it to every rank. */
+/* Numbers the plan and sends it to every rank. The actions borrow the plan's arrays. */
 void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms);
 
-/* Bit r is set if rank r has the pages and recovery points from before this epoch. */
+/* Returns a mask whose bit r is set if rank r has the pages and recovery points from before this
+ * epoch. */
 int32_t membership_keepers(const struct membership *group);
 
-/* Every rank now has them. Call it before an epoch's first step with rows. */
+/* Every rank now has those pages and points. Call this before an epoch's first step with rows. */
 void membership_note_shared(struct membership *group);
 
 /* Sends the fault to the rank now, or if its phase is load or recovery, in the next epoch that has
  * the rank. */
 void membership_inject(struct membership *group, int32_t rank, struct fault fault);
 
-/* Releases remote workers. The listener hears no more. */
+/* Releases remote workers, and ignores all later events. */
 void membership_end(struct membership *group);
 
 /* Whether some two ranks use one GPU. */
 bool membership_shares_device(const struct membership *group);
 
-/* "joined", "loading", "ready" or "failed". */
+/* Returns "joined", "loading", "ready" or "failed". */
 const char *membership_rank_state(const struct membership *group, int32_t rank);
 
 #endif

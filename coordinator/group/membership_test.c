@@ -30,54 +30,46 @@ static struct bench {
     int32_t readies, steps, failures;
 } bench;
 
-static struct status on_send(void *context, const struct peer_id *peer,
-                             const struct message *message) {
-    (void)context;
-    int32_t worker = peer->bytes[0] - 1;
+static void send_to_worker(const struct action *send) {
+    int32_t worker = send->peer.bytes[0] - 1;
     if (bench.unreachable[worker])
-        return status_error(STATUS_IO, "closed");
-    if (message->kind == MESSAGE_HEARTBEAT)
+        membership_unreachable(group, send, status_error(STATUS_IO, "closed"));
+    else if (send->message.kind == MESSAGE_HEARTBEAT)
         bench.heartbeats[worker]++;
     else
-        bench.last[worker] = *message;
-    return status_ok();
+        bench.last[worker] = send->message;
 }
 
-static void on_note(void *context, const char *line) {
-    (void)context, (void)line;
+static void act(void) {
+    for (const struct action *action; (action = membership_next_action(group)) != NULL;) {
+        if (action->kind == ACTION_SEND)
+            send_to_worker(action);
+        bench.readies += action->kind == ACTION_READY;
+        bench.steps += action->kind == ACTION_STEPPED;
+        bench.failures += action->kind == ACTION_FAILED || action->kind == ACTION_INTERRUPTED;
+    }
 }
 
-static void on_dismiss(void *context, int32_t pid) {
-    (void)context, (void)pid;
+static void send_step(void) {
+    membership_step(group, &PLAN, bench.now_ms);
+    act();
 }
 
-static void on_ready(void *context) {
-    (void)context;
-    bench.readies++;
-}
-
-static void on_stepped(void *context, const struct step_result *result) {
-    (void)context, (void)result;
-    bench.steps++;
-}
-
-static void on_failed(void *context, const struct status *cause) {
-    (void)context, (void)cause;
-    bench.failures++;
+static void exit_worker(int32_t worker) {
+    membership_exited(group, 100 + worker, "exited with code 1");
+    act();
 }
 
 static void create(bool remote) {
     bench = (struct bench){0};
     struct membership_config config = {
         .shape = &SHAPE,
-        .admission = {.any_device = true},
+        .compatibility = {.any_device = true},
         .assignment = {.ranks = RANKS, .max_rows = 16, .slots = 2, .context = 512, .tokens = 1000},
         .remote = remote,
         .step_deadline_ms = DEADLINE_MS,
         .rejoin_wait_ms = STALL_MS};
-    group = membership_create(
-        &config, (struct membership_io){on_send, on_note, on_dismiss, NULL},
-        (struct group_listener){on_ready, on_stepped, on_failed, .interrupted = on_failed}, 0);
+    group = membership_create(&config, 0);
 }
 
 static int destroy(void **state) {
@@ -91,6 +83,7 @@ static void say(int32_t worker, struct message message) {
         message.epoch = group->epoch;
     membership_receive(group, &(struct peer_id){1, {(uint8_t)(worker + 1)}}, &message,
                        bench.now_ms);
+    act();
 }
 
 static void say_hello(int32_t worker) {
@@ -113,6 +106,7 @@ static void pass_time(int64_t duration_ms, uint32_t alive) {
             if (alive >> worker & 1)
                 say(worker, (struct message){.kind = MESSAGE_HEARTBEAT});
         membership_tick(group, bench.now_ms);
+        act();
     }
 }
 
@@ -139,7 +133,7 @@ static void begin_step(void) {
         say(worker, (struct message){.kind = MESSAGE_READY});
     }
     assert_int_equal(bench.readies, 1);
-    membership_step(group, &PLAN, bench.now_ms);
+    send_step();
 }
 
 static void assert_failure(const char *text) {
@@ -153,7 +147,7 @@ TEST(a_step_ends_when_every_rank_agrees) {
         assert_true(bench.last[worker].plan.step == 1 && bench.steps == 0);
         say_result(worker, 5, 6, -1);
     }
-    membership_step(group, &PLAN, bench.now_ms);
+    send_step();
     assert_int_equal(bench.last[0].plan.step, 2);
     for (int32_t worker = 0; worker < RANKS; worker++)
         say_result(worker, 5, worker, worker ? NAN : -NAN);
@@ -162,7 +156,7 @@ TEST(a_step_ends_when_every_rank_agrees) {
 
 TEST(a_rank_may_be_a_step_ahead_of_the_others) {
     begin_step();
-    membership_step(group, &PLAN, bench.now_ms);
+    send_step();
     assert_false(membership_can_step(group));
     say_result(0, 5, 6, -1);
     say_result(0, 7, 8, -1);
@@ -250,7 +244,7 @@ TEST(a_dead_rank_is_blamed_and_not_its_witness) {
 TEST(a_ranks_own_account_outranks_its_exit) {
     begin_step();
     say(1, (struct message){.kind = MESSAGE_FAILURE, .cause = {STATUS_IO, "a bad disk"}});
-    membership_exited(group, 101, "exited with code 1");
+    exit_worker(1);
     pass_time(2 * BLAME_MS, 5);
     assert_failure("rank 1 (h, pid 101) failed: a bad disk");
 }
@@ -285,7 +279,7 @@ TEST(a_seat_that_was_left_goes_to_the_next_worker) {
 
 TEST(newcomers_do_not_form_a_group_without_a_survivor) {
     begin_step();
-    membership_exited(group, 100, "exited with code 1");
+    exit_worker(0);
     say_hello(2);
     pass_time(STALL_MS, 0);
     say_hello(2);
@@ -300,10 +294,33 @@ TEST(newcomers_do_not_form_a_group_without_a_survivor) {
     assert_int_equal(bench.last[2].assignment.ranks, RANKS);
 }
 
+TEST(a_full_group_takes_a_newcomer_only_in_place_of_a_dead_rank) {
+    begin_step();
+    say_hello(3);
+    assert_true(bench.last[3].kind == MESSAGE_REFUSE && bench.failures == 0);
+
+    bench.last[3] = (struct message){0};
+    bench.unreachable[1] = true;
+    say_hello(3);
+    assert_failure("rank 1 (h, pid 101) is unreachable");
+    assert_int_not_equal(bench.last[3].kind, MESSAGE_REFUSE);
+    assert_true(group->count == 1 && group->members[0].hello.pid == 103);
+}
+
+TEST(a_step_goes_no_further_than_an_unreachable_rank) {
+    begin_step();
+    bench.unreachable[0] = true;
+    membership_step(group, &PLAN, bench.now_ms);
+    send_to_worker(membership_next_action(group));
+    for (const struct action *action; (action = membership_next_action(group)) != NULL;)
+        assert_true(action->kind != ACTION_SEND || action->message.kind == MESSAGE_RELEASE);
+    assert_fails_with(group->cause, "rank 0 (h, pid 100) is unreachable");
+}
+
 TEST(local_workers_must_start) {
     create(false);
     say_hello(0);
-    membership_exited(group, 101, "exited with code 1");
+    exit_worker(1);
     assert_failure("a worker (pid 101) exited with code 1");
     membership_free(group);
 
@@ -327,6 +344,9 @@ int main(void) {
         cmocka_unit_test_teardown(loading_may_take_long_but_may_not_stall, destroy),
         cmocka_unit_test_teardown(a_seat_that_was_left_goes_to_the_next_worker, destroy),
         cmocka_unit_test_teardown(newcomers_do_not_form_a_group_without_a_survivor, destroy),
+        cmocka_unit_test_teardown(a_full_group_takes_a_newcomer_only_in_place_of_a_dead_rank,
+                                  destroy),
+        cmocka_unit_test_teardown(a_step_goes_no_further_than_an_unreachable_rank, destroy),
         cmocka_unit_test_teardown(local_workers_must_start, destroy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

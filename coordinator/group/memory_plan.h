@@ -19,7 +19,7 @@ struct memory_demand {
     int32_t most_snapshots;
     int32_t most_pages; /* or 0 */
     int32_t most_points;
-    bool points_are_firm; /* they exist already */
+    bool points_are_firm; /* The points exist already. */
 };
 
 /* Gives every slot a full context if that fits, else what fits. Recovery points and snapshots take
@@ -27,15 +27,15 @@ struct memory_demand {
  * a firm context needs. Ranks with one memory_id add up. */
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan);
 
-/* For a group that has been ready before, whose context is never firm. It keeps `*kept_points`
- * recovery points if it can; otherwise, or if that is NO_KEPT_POINTS already, it says so there. */
+/* Plans for a group that has been ready before, whose context is never firm. The plan keeps
+ * `*kept_points` recovery points if it can, and otherwise sets that to NO_KEPT_POINTS. */
 enum { NO_KEPT_POINTS = -1 };
 struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
                             struct memory_plan *plan);
 
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan);
 
-/* With no snapshots or recovery points. */
+/* Returns the pages that would fit with no snapshots or recovery points. */
 int32_t most_pages_that_fit(const struct memory_demand *demand);
 
 #endif

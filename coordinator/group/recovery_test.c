@@ -72,12 +72,13 @@ static void restart(struct worker *worker, int32_t pid) {
     worker->pid = pid;
 }
 
-static struct status on_send(void *context, const struct peer_id *peer,
-                             const struct message *message) {
-    (void)context;
-    struct worker *worker = worker_with(peer->bytes[0]);
-    if (worker == NULL)
-        return status_error(STATUS_IO, "closed");
+static void send_to_worker(const struct action *send) {
+    const struct message *message = &send->message;
+    struct worker *worker = worker_with(send->peer.bytes[0]);
+    if (worker == NULL) {
+        membership_unreachable(world.group, send, status_error(STATUS_IO, "closed"));
+        return;
+    }
     struct letter letter = {.kind = message->kind, .epoch = message->epoch};
     if (message->kind == MESSAGE_ASSIGN) {
         letter.rank = message->assignment.rank;
@@ -89,20 +90,10 @@ static struct status on_send(void *context, const struct peer_id *peer,
         letter.step = message->plan.step;
     }
     post(&worker->down, letter);
-    return status_ok();
-}
-
-static void on_note(void *context, const char *line) {
-    (void)context, (void)line;
-}
-
-static void on_dismiss(void *context, int32_t pid) {
-    (void)context, (void)pid;
 }
 
 /* Whoever is trusted with the cache has every step of it. */
-static void on_ready(void *context) {
-    (void)context;
+static void check_ready(void) {
     const struct membership *group = world.group;
     int32_t keepers = membership_keepers(group);
     assert_false(world.serving);
@@ -121,8 +112,7 @@ static void on_ready(void *context) {
 }
 
 /* Only a result that every rank of this epoch gave for this step gets through. */
-static void on_stepped(void *context, const struct step_result *result) {
-    (void)context;
+static void check_step(const struct step_result *result) {
     const struct membership *group = world.group;
     assert_true(world.serving && result->step == group->flights.landed);
     assert_int_equal(result->digest, group->epoch);
@@ -134,27 +124,28 @@ static void on_stepped(void *context, const struct step_result *result) {
     }
 }
 
-static void on_failed(void *context, const struct status *cause) {
-    (void)context;
-    fail_msg("the group gave up: %s", cause->message);
-}
-
-static void on_interrupted(void *context, const struct status *cause) {
-    (void)context;
-    assert_true(world.serving && failed(*cause));
-    world.serving = false;
-    seen.recoveries++;
-}
-
-static void on_unavailable(void *context) {
-    (void)context;
-    assert_false(world.serving);
-    seen.outages++;
-}
-
-static int32_t on_resize(void *context, int32_t pages, int32_t **moves) {
-    (void)context, (void)pages, (void)moves;
-    return 0;
+static void act(void) {
+    struct membership *group = world.group;
+    for (const struct action *action; (action = membership_next_action(group)) != NULL;) {
+        if (action->kind == ACTION_SEND) {
+            send_to_worker(action);
+        } else if (action->kind == ACTION_RESIZE) {
+            membership_start(group, NULL, 0);
+        } else if (action->kind == ACTION_READY) {
+            check_ready();
+        } else if (action->kind == ACTION_STEPPED) {
+            check_step(&group->agreed);
+        } else if (action->kind == ACTION_FAILED) {
+            fail_msg("the group gave up: %s", group->cause.message);
+        } else if (action->kind == ACTION_INTERRUPTED) {
+            assert_true(world.serving && failed(group->cause));
+            world.serving = false;
+            seen.recoveries++;
+        } else if (action->kind == ACTION_UNAVAILABLE) {
+            assert_false(world.serving);
+            seen.outages++;
+        }
+    }
 }
 
 static void obey(struct worker *worker, struct letter letter) {
@@ -212,6 +203,7 @@ static void report(const struct worker *worker, struct letter letter) {
     static struct peer_id peer = {.length = 1};
     peer.bytes[0] = (uint8_t)worker->pid;
     membership_receive(world.group, &peer, &message, world.now_ms);
+    act();
 }
 
 static void live(struct worker *worker) {
@@ -251,8 +243,10 @@ static void tick(void) {
     for (int32_t i = 0; i < world.ranks; i++)
         live(&world.workers[i]);
     membership_tick(world.group, world.now_ms);
+    act();
     if (membership_can_step(world.group))
         membership_step(world.group, &PLAN, world.now_ms);
+    act();
 }
 
 static void simulate(uint64_t seed) {
@@ -264,17 +258,13 @@ static void simulate(uint64_t seed) {
         restart(&world.workers[i], 0);
     struct membership_config config = {
         .shape = &SHAPE,
-        .admission = {.any_device = true},
+        .compatibility = {.any_device = true},
         .assignment = {.ranks = world.ranks, .max_rows = 1, .slots = 2, .context = 4096},
         .most_points = 2,
         .remote = true,
         .step_deadline_ms = 3000,
         .rejoin_wait_ms = 2000L * random_below(&world.seed, 3)};
-    world.group =
-        membership_create(&config, (struct membership_io){on_send, on_note, on_dismiss, NULL},
-                          (struct group_listener){on_ready, on_stepped, on_failed, on_interrupted,
-                                                  on_unavailable, .resize = on_resize},
-                          0);
+    world.group = membership_create(&config, 0);
     while (!world.serving)
         tick();
     while (world.now_ms < FAULTY_MS) {

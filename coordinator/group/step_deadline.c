@@ -1,50 +1,19 @@
 #include "coordinator/group/step_deadline.h"
 
-#include <sys/param.h>
+#include "coordinator/tuning/cost_model.h"
 
-/* Multiply-adds a second, for the whole group, since its ranks may share one device. The first is
- * about a thirtieth of one core's scalar rate, and the second of one GB10's. */
+/* These are multiply-adds a second, for the whole group, since its ranks may share one device. The
+ * first is about a thirtieth of one core's scalar rate, and the second of one GB10's. */
 static const double SLOWEST_CPU = 5e7, SLOWEST_GPU = 1e12;
 
-/* Values a second, that a copy between ranks moves over a slow Ethernet. */
+/* A cache operation between ranks moves this many values a second over a slow Ethernet. */
 static const double SLOWEST_LINK = 2e6;
-
-static double kda_work(const struct model_shape *shape) {
-    return (double)shape->kda_heads * KDA_DIM * 4 * (shape->hidden + KDA_DIM);
-}
-
-static double dsa_work(const struct model_shape *shape, int32_t length) {
-    double hidden = shape->hidden, q_rank = shape->q_rank;
-    double seen = MIN(length, shape->index_topk + POOL_TOKENS),
-           pools = (double)length / POOL_TOKENS;
-    double head =
-        q_rank * QK_DIM + (QK_DIM + VALUE_DIM + 2 * seen) * LATENT_DIM + hidden * VALUE_DIM;
-    double indexer = (q_rank + pools) * INDEX_HEADS * INDEX_DIM;
-    return hidden * (q_rank + LATENT_DIM) + shape->dsa_heads * head + indexer;
-}
-
-static double mlp_work(const struct model_shape *shape, enum mlp_kind kind) {
-    int32_t width = kind == MLP_DENSE
-                        ? shape->dense_width
-                        : shape->experts_per_token * shape->expert_width + shape->shared_width;
-    return 3.0 * shape->hidden * width;
-}
-
-double row_work(const struct model_shape *shape, int32_t length) {
-    double work = 0;
-    for (int32_t layer = 0; layer < shape->layers; layer++) {
-        work +=
-            shape->attention[layer] == ATTENTION_KDA ? kda_work(shape) : dsa_work(shape, length);
-        work += mlp_work(shape, shape->mlp[layer]);
-    }
-    return work;
-}
 
 static double values_sent(const struct model_shape *shape, enum cache_op_kind kind) {
     double state = 0, page = 0;
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         if (shape->attention[layer] == ATTENTION_KDA)
-            state += 3.0 * shape->kda_heads * KDA_DIM * KDA_DIM; /* with its rings */
+            state += 3.0 * shape->kda_heads * KDA_DIM * KDA_DIM; /* with its tail buffers */
         else
             page += PAGE_TOKENS * LATENT_DIM + PAGE_POOLS * INDEX_DIM;
     }

@@ -4,10 +4,7 @@
 #include "proto/message.h"
 #include "proto/model/shape.h"
 
-/* Multiply-adds for the last row of a sequence of this length. */
-double row_work(const struct model_shape *shape, int32_t length);
-
-/* How long a step's work would take a device far slower than any healthy one. */
+/* Returns how long a step's work would take a device far slower than any healthy one. */
 int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
                           const struct step_plan *plan);
 

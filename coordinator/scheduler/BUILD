@@ -10,7 +10,7 @@ cc_library(
     deps = [
         "//base",
         "//coordinator/cache",
-        "//coordinator/tuning:measures",
+        "//coordinator/tuning",
         "//proto:message",
     ],
 )

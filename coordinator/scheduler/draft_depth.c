@@ -8,7 +8,7 @@
 static const double MEMORY = 0.9, PRIOR_RATE = 0.7, PRIOR_TRIES = 2;
 /* A first draft is offered at this rate whatever the price, which then gets measured. */
 static const double WORTH_A_TRY = 0.25;
-/* What a row is taken to add to a window's price, until a window that wide has run. */
+/* What a row is taken to add to a decode step's price, until a step that wide has run. */
 static const double GUESSED_ROW_SHARE = 0.05;
 
 void acceptance_note(struct acceptance *acceptance, int32_t offered, int32_t kept) {
@@ -33,7 +33,7 @@ void decode_prices_note(struct decode_prices *prices, int32_t rows, double elaps
         *price += (MIN(elapsed_us, 2 * *price) - *price) / 8;
 }
 
-/* From the nearest width that has run. */
+/* A width that has not run is priced from the nearest one that has. */
 static double price_of(const struct decode_prices *prices, int32_t rows) {
     for (int32_t distance = 0; distance < MAX_DECODE_ROWS; distance++) {
         double factor = 1 + GUESSED_ROW_SHARE * distance;

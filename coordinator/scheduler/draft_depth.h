@@ -1,4 +1,4 @@
-/* How many drafts each stream is offered: as many as give the most tokens for the time. */
+/* How many drafts each sequence is offered: as many as give the most tokens for the time. */
 #ifndef COORDINATOR_SCHEDULER_DRAFT_DEPTH_H
 #define COORDINATOR_SCHEDULER_DRAFT_DEPTH_H
 
@@ -7,29 +7,31 @@
 
 #include "proto/model/limits.h"
 
-/* Of one stream and one source of drafts, favouring recent steps. Starts zeroed. */
+/* How one sequence's drafts from one source have fared, favouring recent steps. The struct starts
+ * zeroed. */
 struct acceptance {
     double kept, tried;
 };
 
 void acceptance_note(struct acceptance *acceptance, int32_t offered, int32_t kept);
 
-/* The chance that a draft is kept, given that those before it were. */
+/* Returns the chance that a draft is kept, given that those before it were. */
 double acceptance_rate(const struct acceptance *acceptance);
 
-/* What a decode window takes, by its rows; 0 where that is not known. */
+/* What a decode step takes, by its rows; 0 where that is not known. */
 struct decode_prices {
     double us[MAX_DECODE_ROWS + 1];
 };
 
 void decode_prices_note(struct decode_prices *prices, int32_t rows, double elapsed_us);
 
+/* One sequence's acceptance rate, the most drafts that it may have, and how many it gets. */
 struct draft_bid {
     double rate;
     int32_t most, depth;
 };
 
-/* Sets each bid's depth. The window has a row for each bid, and the mosts must fit beside them.
+/* Sets each bid's depth. The step has a row for each bid, and every `most` must fit beside them.
  * With `explore`, each goes one deeper, so that a bad price or rate is not believed for ever. */
 void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, int32_t count,
                    bool explore);

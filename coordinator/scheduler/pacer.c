@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-/* The rest of the budget is left for jitter, and for streams that join. */
+/* The rest of the budget is left for jitter, and for sequences that join. */
 static const double AIM = 0.8;
 
 /* A step's time is concave in its work: weights are read once, whatever the rows. So scaling up a

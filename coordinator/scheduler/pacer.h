@@ -1,4 +1,4 @@
-/* How much prompt work may share a step with generating streams, learnt from the steps so far. */
+/* The pacer learns from the steps so far how much prefill may share a step with decode segments. */
 #ifndef COORDINATOR_SCHEDULER_PACER_H
 #define COORDINATOR_SCHEDULER_PACER_H
 
@@ -10,7 +10,8 @@ struct pacer {
     double allowance; /* in the unit of the work that is noted */
 };
 
-/* A step with `work` in its prompt rows took this long. It was `paced` if the allowance applied. */
+/* A step with `work` in its prefill rows took this long. It was `paced` if the allowance applied.
+ */
 void pacer_note(struct pacer *pacer, double work, int64_t elapsed_us, bool paced);
 
 #endif

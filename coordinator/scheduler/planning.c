@@ -1,19 +1,21 @@
+/* Plans a step. scheduler_plan() is at the end of this file, and add_rows() has the policy. */
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
-#include "coordinator/scheduler/state.h"
+#include "coordinator/scheduler/admission.h"
+#include "coordinator/scheduler/caching.h"
 
 enum {
-    /* Prompts advance by this much even if the windows alone use up the budget. */
-    LEAST_PROMPT_ROWS = DELTA_CHUNK,
+    /* Prefill advances by this much even if the decode segments alone use up the budget. */
+    LEAST_PREFILL_ROWS = DELTA_CHUNK,
     EXPLORE_EVERY = 16, /* steps */
     /* Past this many, more page tables wait for the next plan, so that this one fits a message. */
     PLAN_PAGES = 1 << 17,
 };
 
-/* The running sequences of one kind, oldest first. */
-struct roster {
+/* A batch lists the running sequences that decode, or those that prefill, oldest first. */
+struct batch {
     struct sequence *sequences[MAX_SLOTS];
     int32_t count;
 };
@@ -22,65 +24,69 @@ struct depth {
     int32_t mtp_drafts, ngram_drafts;
 };
 
-static struct roster list_running(struct scheduler *scheduler, bool generating) {
-    struct roster roster = {0};
+static struct batch list_running(struct scheduler *scheduler, bool decoding) {
+    struct batch batch = {0};
     struct sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (!sequence->ended && sequence->generating == generating)
-            roster.sequences[roster.count++] = sequence;
+        if (!sequence->ended && sequence->decoding == decoding)
+            batch.sequences[batch.count++] = sequence;
     }
-    return roster;
+    return batch;
 }
 
-/* Even if every draft in flight is kept. */
+/* Returns how many more tokens the sequence may generate if every draft in flight is accepted. */
 static int32_t tokens_left(const struct sequence *sequence) {
     return sequence->spec.max_tokens - generated_count(sequence) - sequence->rows_in_flight;
 }
 
-static int32_t window_rows(struct depth depth) {
+static int32_t decode_rows(struct depth depth) {
     return 1 + MAX(depth.mtp_drafts, depth.ngram_drafts);
 }
 
-static void choose_drafts(const struct scheduler *scheduler, const struct roster *streams,
+/* Chooses a depth for both sources of drafts, within `rows` for all sequences together. The
+ * workers use the n-gram drafts if the text offers any, and the MTP drafts otherwise. */
+static void choose_drafts(const struct scheduler *scheduler, const struct batch *decodes,
                           int32_t rows, struct depth *depths) {
     const struct scheduler_config *config = &scheduler->config;
     struct draft_bid mtp_drafts[MAX_SLOTS] = {0}, ngram_drafts[MAX_SLOTS] = {0};
-    for (int32_t i = 0; i < streams->count; i++) {
-        const struct sequence *sequence = streams->sequences[i];
-        int32_t most = MIN(config->drafts, MAX(MIN(rows, MAX_DECODE_ROWS) / streams->count - 1, 0));
+    for (int32_t i = 0; i < decodes->count; i++) {
+        const struct sequence *sequence = decodes->sequences[i];
+        int32_t most = MIN(config->drafts, MAX(MIN(rows, MAX_DECODE_ROWS) / decodes->count - 1, 0));
         most = MIN(most, tokens_left(sequence) - 1);
-        mtp_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->predicted),
+        mtp_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->mtp_acceptance),
                                            config->has_mtp ? most : 0, 0};
-        ngram_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->copied), most, 0};
+        ngram_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->ngram_acceptance), most, 0};
     }
     bool explore = scheduler->planned % EXPLORE_EVERY == 0;
-    choose_depths(&scheduler->prices, mtp_drafts, streams->count, explore);
-    choose_depths(&scheduler->prices, ngram_drafts, streams->count, explore);
-    for (int32_t i = 0; i < streams->count; i++)
+    choose_depths(&scheduler->prices, mtp_drafts, decodes->count, explore);
+    choose_depths(&scheduler->prices, ngram_drafts, decodes->count, explore);
+    for (int32_t i = 0; i < decodes->count; i++)
         depths[i] = (struct depth){mtp_drafts[i].depth, ngram_drafts[i].depth};
 }
 
-/* When pages run out the youngest sequence is paused, so the oldest always goes on. That cannot be
- * done with a step in flight. */
-static bool find_pages(struct scheduler *scheduler, struct roster *streams,
-                       const struct depth *depths) {
-    for (int32_t i = 0; i < streams->count; i++) {
-        struct sequence *sequence = streams->sequences[i];
-        int32_t end = sequence->length + sequence->rows_in_flight + window_rows(depths[i]);
-        while (i < streams->count && !grow(scheduler, sequence, end)) {
+/* When pages run out the youngest sequence is preempted, so the oldest always goes on. Returns
+ * false if that is needed while a step is in flight. */
+static bool reserve_decode_pages(struct scheduler *scheduler, struct batch *decodes,
+                                 const struct depth *depths) {
+    for (int32_t i = 0; i < decodes->count; i++) {
+        struct sequence *sequence = decodes->sequences[i];
+        int32_t end = sequence->length + sequence->rows_in_flight + decode_rows(depths[i]);
+        while (i < decodes->count && !reserve_pages(scheduler, sequence, end)) {
             if (scheduler->planned > scheduler->committed)
                 return false;
             struct sequence *youngest = TAILQ_LAST(&scheduler->running, sequence_list);
-            if (youngest->generating)
-                streams->count--;
-            pause_sequence(scheduler, youngest);
+            if (youngest->decoding)
+                decodes->count--;
+            preempt(scheduler, youngest);
             scheduler->counters.preemptions++;
         }
     }
     return true;
 }
 
-/* The caller fills in its tokens. The stored state stays at or before `settled`. */
+/* Appends a segment, which is all that the workers are told about the sequence in this step. A new
+ * input to sampling, such as a row's mask of allowed tokens, would join the plan here as the biases
+ * do. The caller fills in the tokens. The stored recurrent state stays at or before `settled`. */
 static struct segment *add_segment(struct planned_step *step, struct sequence *sequence,
                                    int32_t rows, int32_t settled) {
     struct step_plan *plan = &step->plan;
@@ -113,20 +119,24 @@ static struct segment *add_segment(struct planned_step *step, struct sequence *s
     return segment;
 }
 
-static void add_window(struct planned_step *step, struct sequence *sequence, struct depth depth) {
-    int32_t *tokens = step->plan.tokens + step->plan.token_count, rows = window_rows(depth);
+/* A decode segment is the last sampled token. With rows for drafts, which the workers fill in, it
+ * is a speculative segment. If the last token is still in flight, the workers supply that too. */
+static void add_decode_segment(struct planned_step *step, struct sequence *sequence,
+                               struct depth depth) {
+    int32_t *tokens = step->plan.tokens + step->plan.token_count, rows = decode_rows(depth);
     memset(tokens, 0, (size_t)rows * sizeof *tokens);
     if (sequence->rows_in_flight == 0)
         tokens[0] = sequence->text[sequence->length];
     struct segment *segment = add_segment(step, sequence, rows, sequence->length);
     segment->mtp_drafts = depth.mtp_drafts;
     segment->ngram_drafts = depth.ngram_drafts;
-    step->windows++;
+    step->decode_segments++;
 }
 
 /* The state stays a chunk short of the text's end, so that its snapshot also serves a prompt that
  * differs only in the last few tokens. */
-static void add_prompt_rows(struct planned_step *step, struct sequence *sequence, int32_t rows) {
+static void add_prefill_segment(struct planned_step *step, struct sequence *sequence,
+                                int32_t rows) {
     const struct sequence_spec *spec = &sequence->spec;
     int32_t end = sequence->length + rows;
     memcpy(step->plan.tokens + step->plan.token_count, sequence->text + sequence->length,
@@ -139,64 +149,66 @@ static void add_prompt_rows(struct planned_step *step, struct sequence *sequence
         segment->output_rows = end == sequence->count && spec->max_tokens > 0;
 }
 
-struct room {
+/* The prefill that a step can still take. Work is in the unit of row_cost(). */
+struct budget {
     int32_t rows;
     double work;
 };
 
-/* Adds to `*rows` what fits of the sequence, and takes that out of the room. */
+/* Adds to `*rows` what fits of the sequence, and takes that out of the budget. */
 static void allot(const struct scheduler *scheduler, const struct sequence *sequence,
-                  struct room *room, int32_t least, int32_t *rows) {
+                  struct budget *budget, int32_t least, int32_t *rows) {
     int32_t position = sequence->length + *rows;
-    int32_t wanted = MIN(next_stop(scheduler, sequence) - position, room->rows);
+    int32_t wanted = MIN(prefill_stop(scheduler, sequence) - position, budget->rows);
     double cost = (double)row_cost(scheduler->config.step_costs, position + wanted / 2);
-    int32_t taken = (int32_t)MIN(wanted, MAX(room->work / cost, least));
+    int32_t taken = (int32_t)MIN(wanted, MAX(budget->work / cost, least));
     *rows += taken;
-    room->rows -= taken;
-    room->work -= taken * cost;
+    budget->rows -= taken;
+    budget->work -= taken * cost;
 }
 
 static int32_t rows_left(const struct sequence *sequence) {
     return sequence->count - sequence->length;
 }
 
-/* Half of the room is the oldest prompt's. The rest goes to those with the least left to read. */
-static void share_room(const struct scheduler *scheduler, const struct roster *readers,
-                       struct room room, int32_t *rows) {
-    struct room half = {(room.rows + 1) / 2, room.work / 2}, before = half;
-    allot(scheduler, readers->sequences[0], &half, LEAST_PROMPT_ROWS / 2, &rows[0]);
-    room.rows -= before.rows - half.rows;
-    room.work -= before.work - half.work;
+/* Half of the budget is the oldest prefill's. The rest goes to those with the fewest rows left. */
+static void share_budget(const struct scheduler *scheduler, const struct batch *prefills,
+                         struct budget budget, int32_t *rows) {
+    struct budget half = {(budget.rows + 1) / 2, budget.work / 2}, before = half;
+    allot(scheduler, prefills->sequences[0], &half, LEAST_PREFILL_ROWS / 2, &rows[0]);
+    budget.rows -= before.rows - half.rows;
+    budget.work -= before.work - half.work;
     bool served[MAX_SLOTS] = {false};
-    for (int32_t turn = 0; turn < readers->count && room.rows > 0; turn++) {
+    for (int32_t turn = 0; turn < prefills->count && budget.rows > 0; turn++) {
         int32_t next = -1;
-        for (int32_t i = 0; i < readers->count; i++)
-            if (!served[i] && (next < 0 || rows_left(readers->sequences[i]) <
-                                               rows_left(readers->sequences[next])))
+        for (int32_t i = 0; i < prefills->count; i++)
+            if (!served[i] && (next < 0 || rows_left(prefills->sequences[i]) <
+                                               rows_left(prefills->sequences[next])))
                 next = i;
         served[next] = true;
-        allot(scheduler, readers->sequences[next], &room, turn == 0 ? LEAST_PROMPT_ROWS / 2 : 0,
+        allot(scheduler, prefills->sequences[next], &budget, turn == 0 ? LEAST_PREFILL_ROWS / 2 : 0,
               &rows[next]);
     }
 }
 
-static void add_prompts(struct scheduler *scheduler, struct planned_step *step) {
+/* Chunked prefill: the pacer limits the work only while some sequence waits for its next token. */
+static void add_prefills(struct scheduler *scheduler, struct planned_step *step) {
     const struct scheduler_config *config = &scheduler->config;
-    struct roster readers = list_running(scheduler, false);
-    struct room room = {config->chunk - step->plan.token_count, scheduler->pacer.allowance};
-    if (readers.count == 0 || room.rows <= 0)
+    struct batch prefills = list_running(scheduler, false);
+    struct budget budget = {config->chunk - step->plan.token_count, scheduler->pacer.allowance};
+    if (prefills.count == 0 || budget.rows <= 0)
         return;
-    if (step->windows == 0)
-        room.work = 2.0 * room.rows * (double)row_cost(config->step_costs, MAX_CONTEXT);
+    if (step->decode_segments == 0)
+        budget.work = 2.0 * budget.rows * (double)row_cost(config->step_costs, MAX_CONTEXT);
     int32_t rows[MAX_SLOTS] = {0};
-    share_room(scheduler, &readers, room, rows);
-    for (int32_t i = 0; i < readers.count && step->plan.page_count < PLAN_PAGES; i++) {
-        struct sequence *sequence = readers.sequences[i];
+    share_budget(scheduler, &prefills, budget, rows);
+    for (int32_t i = 0; i < prefills.count && step->plan.page_count < PLAN_PAGES; i++) {
+        struct sequence *sequence = prefills.sequences[i];
         if (rows[i] == 0)
             continue;
-        step->prompt_work +=
+        step->prefill_work +=
             rows[i] * (double)row_cost(config->step_costs, sequence->length + rows[i] / 2);
-        add_prompt_rows(step, sequence, rows[i]);
+        add_prefill_segment(step, sequence, rows[i]);
     }
 }
 
@@ -206,24 +218,24 @@ static bool reaches(int32_t position, int32_t threshold) {
 
 static void choose_split(const struct scheduler_config *config, struct planned_step *step) {
     struct step_plan *plan = &step->plan;
-    int32_t furthest_window = -1, furthest_prompt = -1;
+    int32_t furthest_decode = -1, furthest_prefill = -1;
     for (int32_t i = 0; i < plan->segment_count; i++) {
         int32_t length = step->sequences[i]->length;
-        if (i < step->windows)
-            furthest_window = MAX(furthest_window, length);
+        if (i < step->decode_segments)
+            furthest_decode = MAX(furthest_decode, length);
         else
-            furthest_prompt = MAX(furthest_prompt, length + plan->segments[i].rows - 1);
+            furthest_prefill = MAX(furthest_prefill, length + plan->segments[i].rows - 1);
     }
     if (config->ranks == 1)
         return;
-    if (reaches(furthest_prompt, config->split_rows_from))
+    if (reaches(furthest_prefill, config->split_rows_from))
         split_rows(plan, config->index_costs, config->ranks);
-    else if (reaches(furthest_window, config->split_pools_from) &&
+    else if (reaches(furthest_decode, config->split_pools_from) &&
              plan->token_count <= MAX_POOL_SPLIT_ROWS)
         plan->index_split = INDEX_SPLIT_POOLS;
 }
 
-/* Copies are offered only now and then, so the width to expect is the predictions'. */
+/* N-gram drafts are offered only now and then, so the MTP drafts give the width to expect. */
 static enum expert_form choose_form(const struct scheduler_config *config,
                                     const struct step_plan *plan) {
     int32_t rows = 0;
@@ -233,18 +245,18 @@ static enum expert_form choose_form(const struct scheduler_config *config,
     return plan->token_count <= MAX_DECODE_ROWS ? config->forms[rows] : EXPERTS_BY_SIZE;
 }
 
-/* Only a step of windows follows another unseen: anything else may hang on its outcome, and is
- * long enough not to mind the wait. */
-static bool may_plan_ahead(const struct scheduler *scheduler, const struct roster *streams,
-                           const struct roster *readers) {
+/* Only a decode step is planned while another is in flight. Any other step may depend on the
+ * result, and is long enough not to mind the wait. */
+static bool may_plan_ahead(const struct scheduler *scheduler, const struct batch *decodes,
+                           const struct batch *prefills) {
     const struct planned_step *last = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
-    bool may = last->windows > 0 && last->windows == last->plan.segment_count &&
-               readers->count == 0 &&
-               !(scheduler->may_start && scheduler->free_slot_count > 0 &&
+    bool may = last->decode_segments > 0 && last->decode_segments == last->plan.segment_count &&
+               prefills->count == 0 &&
+               !(scheduler->may_admit && scheduler->free_slot_count > 0 &&
                  !TAILQ_EMPTY(&scheduler->waiting));
-    for (int32_t i = 0; i < streams->count; i++)
-        may = may && tokens_left(streams->sequences[i]) > 0 &&
-              !point_is_due(scheduler, streams->sequences[i], scheduler->config.recovery_interval);
+    for (int32_t i = 0; i < decodes->count; i++)
+        may = may && tokens_left(decodes->sequences[i]) > 0 &&
+              !point_is_due(scheduler, decodes->sequences[i], scheduler->config.recovery_interval);
     return may;
 }
 
@@ -256,8 +268,8 @@ static struct planned_step *begin_step(struct scheduler *scheduler) {
                                .pages = plan->pages,
                                .cache_ops = plan->cache_ops,
                                .biases = plan->biases};
-    step->windows = 0;
-    step->prompt_work = 0;
+    step->decode_segments = 0;
+    step->prefill_work = 0;
     return step;
 }
 
@@ -269,35 +281,42 @@ static void take_due_points(struct scheduler *scheduler) {
     }
 }
 
-/* Leaves the step empty if it has to wait for the one in flight. */
+/* Decoding sequences come first: each gets its drafts and pages, which may preempt others. Waiting
+ * sequences are then admitted, and prefill fills the rest of the step. A step is `ahead` if another
+ * is in flight, and stays empty if it has to wait for that one. */
 static void add_rows(struct scheduler *scheduler, struct planned_step *step, bool ahead) {
-    struct roster streams = list_running(scheduler, true), readers = list_running(scheduler, false);
-    if (ahead && !may_plan_ahead(scheduler, &streams, &readers))
+    struct batch decodes = list_running(scheduler, true), prefills = list_running(scheduler, false);
+    if (ahead && !may_plan_ahead(scheduler, &decodes, &prefills))
         return;
     struct depth depths[MAX_SLOTS] = {0};
-    choose_drafts(scheduler, &streams, scheduler->config.chunk / (readers.count > 0 ? 2 : 1),
+    choose_drafts(scheduler, &decodes, scheduler->config.chunk / (prefills.count > 0 ? 2 : 1),
                   depths);
-    if (!find_pages(scheduler, &streams, depths))
+    if (!reserve_decode_pages(scheduler, &decodes, depths))
         return;
     if (!ahead) {
-        start_waiting_sequences(scheduler);
+        admit_waiting_sequences(scheduler);
         take_due_points(scheduler);
     }
-    for (int32_t i = 0; i < streams.count; i++)
-        add_window(step, streams.sequences[i], depths[i]);
+    for (int32_t i = 0; i < decodes.count; i++)
+        add_decode_segment(step, decodes.sequences[i], depths[i]);
     if (!ahead)
-        add_prompts(scheduler, step);
+        add_prefills(scheduler, step);
 }
 
-/* Other copies can wait for the next rows. */
-static bool has_urgent_copy(const struct scheduler *scheduler) {
+/* Recovery points and the donor's cache are worth a step without rows. Other operations wait. */
+static bool has_urgent_cache_op(const struct scheduler *scheduler) {
     bool urgent = scheduler_is_sending(scheduler);
     for (int32_t i = 0; i < scheduler->cache_op_count; i++)
         urgent |= scheduler->cache_ops[i].kind == CACHE_GATHER;
     return urgent;
 }
 
+bool scheduler_is_sending(const struct scheduler *scheduler) {
+    return scheduler->donor != NO_DONOR;
+}
+
 const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
+    INVARIANT(scheduler->event_count == 0);
     uint64_t in_flight = scheduler->planned - scheduler->committed;
     if (in_flight == STEPS_IN_FLIGHT)
         return NULL;
@@ -307,7 +326,7 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
         send_cache(scheduler);
     if (!scheduler_is_sending(scheduler))
         add_rows(scheduler, step, in_flight > 0);
-    if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_copy(scheduler)))
+    if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_cache_op(scheduler)))
         return NULL;
 
     choose_split(&scheduler->config, step);

@@ -154,7 +154,7 @@ TEST(a_cancelled_prompt_keeps_its_progress) {
     struct world *world = world_create(ROOMY);
     struct client *first = ask_anew(world, 1000, 1);
     assert_non_null(world_plan(world));
-    world_cancel(first);
+    world_release(first);
     world_commit(world);
     assert_int_equal(finished(ask(world, first, 1000, 0, 1, 0))->cached, MODEL_ROWS);
     world_free(world);

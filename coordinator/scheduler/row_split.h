@@ -2,16 +2,11 @@
 #ifndef COORDINATOR_SCHEDULER_ROW_SPLIT_H
 #define COORDINATOR_SCHEDULER_ROW_SPLIT_H
 
+#include "coordinator/tuning/cost_model.h"
 #include "proto/message.h"
 
-struct row_costs {
-    int32_t fixed;        /* of any row, in units of scoring one pool */
-    int32_t picked_pools; /* a row with no more pools than this takes them all, unscored */
-};
-
-int64_t row_cost(struct row_costs costs, int32_t position);
-
-/* Sets the plan's split. Each share's cost is within one row of an even part; it may be empty. */
+/* Sets the plan's split. Each rank's row range costs within one row of the mean, and may be empty.
+ */
 void split_rows(struct step_plan *plan, struct row_costs costs, int32_t ranks);
 
 #endif

@@ -1,10 +1,9 @@
 #include "coordinator/scheduler/scheduler.h"
 
-#include <math.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
-#include "coordinator/scheduler/state.h"
+#include "coordinator/scheduler/admission.h"
 
 struct scheduler *scheduler_create(const struct scheduler_config *config) {
     INVARIANT(config->slots >= 1 && config->slots <= MAX_SLOTS && config->chunk >= 1);
@@ -16,12 +15,14 @@ struct scheduler *scheduler_create(const struct scheduler_config *config) {
         scheduler->free_slots[scheduler->free_slot_count++] = slot;
     scheduler_resume(scheduler, config, (struct inheritance){.donor = NO_DONOR});
 
-    size_t slots = (size_t)config->slots;
+    size_t slots = (size_t)config->slots,
+           rows = (size_t)step_rows_limit(config->chunk, config->slots);
+    /* A step gives at most an event for each row, and one more for each segment. */
+    scheduler->events = allocate(rows + slots, sizeof *scheduler->events);
     for (int32_t i = 0; i < STEPS_IN_FLIGHT; i++) {
         struct step_plan *plan = &scheduler->steps[i].plan;
         plan->segments = allocate(slots, sizeof *plan->segments);
-        plan->tokens =
-            allocate((size_t)step_rows_limit(config->chunk, config->slots), sizeof *plan->tokens);
+        plan->tokens = allocate(rows, sizeof *plan->tokens);
         plan->cache_ops = allocate(MAX_CACHE_OPS, sizeof *plan->cache_ops);
         plan->biases = allocate(slots * MAX_BIASES, sizeof *plan->biases);
     }
@@ -47,12 +48,13 @@ void scheduler_free(struct scheduler *scheduler) {
     page_allocator_destroy(&scheduler->pool);
     for (int32_t i = 0; i < STEPS_IN_FLIGHT; i++)
         message_free(&(struct message){MESSAGE_PLAN, .plan = scheduler->steps[i].plan});
+    free(scheduler->events);
     free(scheduler);
 }
 
 struct sequence *scheduler_submit(struct scheduler *scheduler, const struct sequence_spec *spec) {
     /* The last token of a reply is never fed back. */
-    INVARIANT(spec->prompt_count > 0 && spec->bias_count <= MAX_BIASES &&
+    INVARIANT(spec->owner != NULL && spec->prompt_count > 0 && spec->bias_count <= MAX_BIASES &&
               pages_for(spec->prompt_count + MAX(spec->max_tokens - 1, 0)) <=
                   scheduler->pool.total);
     if (scheduler->queued >= scheduler->config.queue_limit)
@@ -64,146 +66,91 @@ struct sequence *scheduler_submit(struct scheduler *scheduler, const struct sequ
                                   .slot = NO_SLOT};
     TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
     scheduler->queued++;
-    scheduler->may_start = true;
+    scheduler->may_admit = true;
     return sequence;
 }
 
-void scheduler_cancel(struct scheduler *scheduler, struct sequence *sequence) {
-    sequence->ended = true;
+/* A reply may stop at any token of a speculative segment. The tokens that its owner has not taken
+ * are cut from the text, so that the cache holds just what the next turn will send. */
+void scheduler_release(struct scheduler *scheduler, struct sequence *sequence) {
+    for (int32_t i = scheduler->events_taken; i < scheduler->event_count; i++) {
+        struct sequence_event *event = &scheduler->events[i];
+        if (event->owner != sequence->spec.owner)
+            continue;
+        event->owner = NULL;
+        if (event->kind == SEQUENCE_TOKEN)
+            sequence->length = --sequence->count - 1;
+    }
+    sequence->ended = sequence->released = true;
     if (sequence->rows_in_flight == 0)
         retire(scheduler, sequence);
 }
 
-void notify_owner(struct sequence *sequence, struct sequence_event event) {
-    if (sequence->ended)
-        return;
-    sequence->ended = event.kind == SEQUENCE_SPENT || event.kind == SEQUENCE_BROKEN ||
-                      event.kind == SEQUENCE_FATAL;
-    event.cached = sequence->cached;
-    sequence->spec.notify(sequence->spec.owner, &event);
+const struct sequence_event *scheduler_next_event(struct scheduler *scheduler) {
+    while (scheduler->events_taken < scheduler->event_count) {
+        const struct sequence_event *event = &scheduler->events[scheduler->events_taken++];
+        if (event->owner != NULL)
+            return event;
+    }
+    scheduler->event_count = scheduler->events_taken = 0;
+    return NULL;
 }
 
-static void append(struct sequence *sequence, int32_t token) {
-    if (sequence->count == sequence->capacity) {
-        sequence->capacity += sequence->capacity / 8 + PAGE_TOKENS;
-        sequence->text = reallocate(sequence->text, (size_t)sequence->capacity, sizeof token);
-    }
-    sequence->text[sequence->count++] = token;
-    sequence->generating = true;
+/* Rows that a sequence has been through before cannot be what broke the group. */
+static void count_crash(struct sequence *sequence, bool alone) {
+    if (sequence->length + sequence->rows_in_flight <= sequence->furthest)
+        return;
+    sequence->crashes++;
+    sequence->crashes_alone += alone;
 }
 
-/* What it already has, it had before a pause. */
-static void take_output(struct sequence *sequence, struct sequence_event event) {
-    if (event.position < sequence->spec.prompt_count && event.position > sequence->scored) {
-        event.kind = SEQUENCE_SCORE;
-        event.token = sequence->text[event.position];
-        sequence->scored = event.position;
-    } else if (event.position == sequence->count && sequence->spec.max_tokens > 0) {
-        event.kind = SEQUENCE_TOKEN;
-    } else {
-        return;
-    }
-    if (!isfinite(event.logprob)) {
-        event.kind = SEQUENCE_BROKEN;
+void scheduler_interrupt(struct scheduler *scheduler, bool crashed) {
+    INVARIANT(scheduler->event_count == 0);
+    bool alone = scheduler->free_slot_count + 1 == scheduler->config.slots;
+    for (struct sequence *sequence; (sequence = TAILQ_FIRST(&scheduler->running)) != NULL;) {
+        if (crashed)
+            count_crash(sequence, alone);
         sequence->unsound = true;
-    } else if (event.kind == SEQUENCE_TOKEN) {
-        append(sequence, event.token);
+        if (sequence->crashes_alone == MAX_CRASHES)
+            emit(scheduler, sequence,
+                 (struct sequence_event){SEQUENCE_FATAL, .position = sequence->furthest});
+        sequence->rows_in_flight = 0;
+        if (sequence->released)
+            retire(scheduler, sequence);
+        else
+            preempt(scheduler, sequence);
     }
-    notify_owner(sequence, event);
+    scheduler->committed = scheduler->planned;
+    scheduler->cache_op_count = 0;
+    prefix_cache_renew(&scheduler->cache, 0);
 }
 
-static void take_outputs(struct sequence *sequence, const struct step_result *result,
-                         struct segment_result part, int32_t end) {
-    for (int32_t i = 0; i < part.outputs && !sequence->ended; i++) {
-        int32_t alternatives = sequence->spec.alternatives;
-        take_output(sequence,
-                    (struct sequence_event){
-                        .position = end - part.outputs + 1 + i,
-                        .token = result->tokens[part.first_output + i],
-                        .logprob = result->logprobs[part.first_output + i],
-                        .alternatives =
-                            alternatives > 0
-                                ? &result->alternatives[part.first_alternative + i * alternatives]
-                                : NULL});
+void scheduler_limit(struct sequence *sequence, int32_t max_tokens) {
+    INVARIANT(sequence->slot == NO_SLOT);
+    sequence->spec.max_tokens = max_tokens;
+}
+
+int32_t scheduler_resize_pool(struct scheduler *scheduler, int32_t pages, int32_t **moves) {
+    return prefix_cache_resize_pool(&scheduler->cache, pages, moves);
+}
+
+void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config *config,
+                      struct inheritance inheritance) {
+    INVARIANT(TAILQ_EMPTY(&scheduler->running) && config->slots == scheduler->config.slots);
+    if (!inheritance.kept) {
+        prefix_cache_destroy(&scheduler->cache);
+        page_allocator_destroy(&scheduler->pool);
+        page_allocator_init(&scheduler->pool, config->pages);
+        prefix_cache_init(&scheduler->cache, &scheduler->pool, config->points);
     }
-    if (end >= sequence->spec.prompt_count &&
-        generated_count(sequence) == sequence->spec.max_tokens)
-        notify_owner(sequence, (struct sequence_event){.kind = SEQUENCE_SPENT, .position = end});
-    else if (end < sequence->spec.prompt_count)
-        notify_owner(sequence, (struct sequence_event){.kind = SEQUENCE_PROGRESS, .position = end});
-}
-
-static void commit_window(struct scheduler *scheduler, struct sequence *sequence,
-                          const struct step_result *result, struct segment_result part) {
-    struct drafted drafted = part.drafted;
-    if (sequence->ended)
-        return;
-    if (drafted.offered > 0)
-        acceptance_note(drafted.copied ? &sequence->copied : &sequence->predicted, drafted.offered,
-                        drafted.kept);
-    scheduler->counters.drafts_kept += (uint64_t)drafted.kept;
-    scheduler->counters.drafts_rejected += (uint64_t)(drafted.offered - drafted.kept);
-    scheduler->counters.ngram_drafts += (uint64_t)(drafted.copied ? drafted.offered : 0);
-    take_outputs(sequence, result, part, sequence->length + part.outputs);
-    sequence->length = sequence->count - 1;
-}
-
-static void commit_prompt_rows(struct scheduler *scheduler, struct sequence *sequence,
-                               const struct step_result *result, struct segment_result part,
-                               int32_t rows) {
-    int32_t end = sequence->length + rows;
-    scheduler->counters.replayed_tokens +=
-        (uint64_t)MAX(MIN(end, sequence->furthest) - sequence->length, 0);
-    sequence->length = end;
-    take_outputs(sequence, result, part, end);
-}
-
-static void commit_segment(struct scheduler *scheduler, struct sequence *sequence,
-                           const struct segment *segment, struct result_reader *reader) {
-    struct segment_result part = read_segment_result(reader, segment);
-    bool reads = !sequence->generating;
-    int32_t stop = reads ? next_stop(scheduler, sequence) : 0;
-    bool at_mark = stop < sequence->count;
-    if (reads)
-        commit_prompt_rows(scheduler, sequence, reader->result, part, segment->rows);
-    else
-        commit_window(scheduler, sequence, reader->result, part);
-    if (sequence->length > sequence->furthest) {
-        scheduler->may_start |= is_suspect(sequence);
-        sequence->furthest = sequence->length;
-        sequence->crashes = sequence->crashes_alone = 0;
-    }
-    sequence->rows_in_flight -= segment->rows;
-    if (reads && sequence->length == stop)
-        remember(scheduler, sequence, at_mark);
-    if (sequence->ended && sequence->rows_in_flight == 0)
-        retire(scheduler, sequence);
-}
-
-static void learn_price(struct scheduler *scheduler, const struct planned_step *step,
-                        const struct step_result *result) {
-    if (step->plan.segment_count == 0)
-        return;
-    if (step->windows < step->plan.segment_count) {
-        pacer_note(&scheduler->pacer, step->prompt_work, (int64_t)result->elapsed_us,
-                   step->windows > 0);
-        return;
-    }
-    int32_t rows = step->windows;
-    for (int32_t i = 0; i < result->drafted_count; i++)
-        rows += result->drafted[i].offered;
-    decode_prices_note(&scheduler->prices, rows, (double)result->elapsed_us);
-}
-
-void scheduler_commit(struct scheduler *scheduler, const struct step_result *result) {
-    INVARIANT(scheduler->committed < scheduler->planned);
-    const struct planned_step *step = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
-    struct result_reader reader = {.result = result};
-    confirm_points(scheduler, step);
-    for (int32_t i = 0; i < step->plan.segment_count; i++)
-        commit_segment(scheduler, step->sequences[i], &step->plan.segments[i], &reader);
-    learn_price(scheduler, step, result);
-    scheduler->committed++;
+    INVARIANT(scheduler->pool.total == config->pages && scheduler->cache.points == config->points);
+    prefix_cache_renew(&scheduler->cache, config->snapshots);
+    scheduler->config = *config;
+    scheduler->prices = config->prices;
+    scheduler->pacer = (struct pacer){.budget_us = config->budget_us};
+    scheduler->donor = scheduler->cache.count > 0 ? inheritance.donor : NO_DONOR;
+    scheduler->next_to_send = 0;
+    scheduler->may_admit = true;
 }
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler) {

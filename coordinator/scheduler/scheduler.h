@@ -1,12 +1,18 @@
-/* Decides what every step computes. It does no I/O and reads no clock. docs/scheduling.md gives
- * the policy. */
+/* The scheduler decides what every step computes: continuous batching with chunked prefill,
+ * speculative decoding and a prefix cache. It does no I/O, reads no clock and calls nobody back.
+ * Its caller submits sequences, and then repeats:
+ *
+ *   scheduler_plan()        gives a step for the workers to run
+ *   scheduler_commit()      takes the step's result
+ *   scheduler_next_event()  gives the tokens and endings that came of it, one by one
+ *
+ * docs/scheduling.md gives the policy, and state.h lists the files. */
 #ifndef COORDINATOR_SCHEDULER_SCHEDULER_H
 #define COORDINATOR_SCHEDULER_SCHEDULER_H
 
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
 #include "coordinator/tuning/split_thresholds.h"
-#include "proto/message.h"
 
 enum { MAX_MARKS = 8, MAX_CRASHES = 3, NO_DONOR = -1 };
 
@@ -15,20 +21,21 @@ struct scheduler_config {
     int32_t recovery_interval; /* tokens between two recovery points of a sequence */
     int32_t split_rows_from, split_pools_from;   /* a position, or SPLIT_NEVER */
     struct row_costs index_costs, step_costs;    /* of a row's indexer, and of all its work */
-    int64_t budget_us;                           /* for a step that a stream waits for */
-    int32_t drafts;                              /* the most for one stream in one step */
-    bool has_mtp;                                /* the workers have the MTP layer */
+    int64_t budget_us;                           /* for a step that has a decode segment */
+    int32_t drafts;                              /* the most for one sequence in one step */
+    bool has_mtp;                                /* The workers have the MTP layer. */
     struct decode_prices prices;                 /* as far as they are known */
-    enum expert_form forms[MAX_DECODE_ROWS + 1]; /* by a window's rows */
+    enum expert_form forms[MAX_DECODE_ROWS + 1]; /* by a decode step's rows */
 };
 
 enum sequence_event_kind {
-    SEQUENCE_PROGRESS, /* `position` prompt tokens have been read, and more remain */
-    SEQUENCE_SCORE,    /* the prompt's token at `position`, from 1 on */
-    SEQUENCE_TOKEN,    /* a sampled token */
-    SEQUENCE_SPENT,    /* ends it: max_tokens have been given */
-    SEQUENCE_BROKEN,   /* ends it: the logits for `position` were not finite */
-    SEQUENCE_FATAL, /* ends it: the group failed MAX_CRASHES times on `position`, with it alone */
+    SEQUENCE_PROGRESS, /* Prefill has reached `position`, and more of the prompt remains. */
+    SEQUENCE_SCORE,    /* The prompt's token at `position`, from 1 on, has `logprob`. */
+    SEQUENCE_TOKEN,    /* A token was sampled. */
+    /* The kinds from here on end the sequence, and its owner must then release it. */
+    SEQUENCE_SPENT,  /* The reply has max_tokens. */
+    SEQUENCE_BROKEN, /* The logits for `position` were not finite. */
+    SEQUENCE_FATAL,  /* The group failed MAX_CRASHES times on `position`, running nothing else. */
 };
 
 struct sequence_event {
@@ -37,9 +44,10 @@ struct sequence_event {
     float logprob;
     const struct token_value *alternatives; /* as many as the spec asks for */
     int32_t cached;                         /* prompt tokens that the cache had */
+    void *owner;                            /* from the spec */
 };
 
-/* Its arrays are borrowed until the sequence ends or is cancelled. */
+/* The scheduler borrows a spec's arrays until the sequence is released. */
 struct sequence_spec {
     const int32_t *prompt;
     int32_t prompt_count, max_tokens;
@@ -48,9 +56,7 @@ struct sequence_spec {
     int32_t bias_count, alternatives;
     int32_t marks[MAX_MARKS]; /* lengths of prefixes that are worth a snapshot; 0 is none */
     bool score_prompt, bypass_cache;
-    /* Called from scheduler_commit() and scheduler_interrupt() alone. It may submit and cancel. */
-    void (*notify)(void *owner, const struct sequence_event *event);
-    void *owner;
+    void *owner; /* tells this sequence's events from all others; not NULL */
 };
 
 struct scheduler_load {
@@ -75,50 +81,54 @@ struct sequence_progress {
 struct scheduler;
 struct sequence;
 
-/* The most rows that a step can have. */
+/* Returns the most rows that a step can have. */
 static inline int32_t step_rows_limit(int32_t chunk, int32_t slots) {
     return chunk > slots ? chunk : slots;
 }
 
 struct scheduler *scheduler_create(const struct scheduler_config *config);
 
-/* Drops any sequences without telling their owners. Accepts NULL. */
+/* Drops any sequences without an event. Accepts NULL. */
 void scheduler_free(struct scheduler *scheduler);
 
-/* NULL if the queue is full. The prompt is not empty, and fits the pool along with its reply. The
- * handle is good until the sequence ends or is cancelled. */
+/* Queues a sequence, or returns NULL if the queue is full. The prompt must not be empty, and must
+ * fit the pool along with its reply. The handle is good until scheduler_release(). */
 struct sequence *scheduler_submit(struct scheduler *scheduler, const struct sequence_spec *spec);
 
-/* No event follows. Rows that are in flight keep their slot and pages until the step is over. What
- * it has computed stays in the cache. */
-void scheduler_cancel(struct scheduler *scheduler, struct sequence *sequence);
+/* Gives up a sequence, whether or not it has ended. No event of it follows, and what it has
+ * computed stays in the cache. Rows in flight keep their slot and pages until their step is over.
+ */
+void scheduler_release(struct scheduler *scheduler, struct sequence *sequence);
 
-/* The next step, unnumbered and borrowed until it is committed. NULL if there is nothing to do, or
- * if that depends on a step in flight. */
+/* Returns the next step, unnumbered and borrowed until it is committed. Returns NULL if there is
+ * nothing to do, or if that depends on a step in flight. */
 const struct step_plan *scheduler_plan(struct scheduler *scheduler);
 
-/* `result` is the checked answer to the oldest step in flight. */
+/* `result` is the checked answer to the oldest step in flight. The events point into it. */
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);
 
+/* Returns the next event, or NULL. The caller takes them all after every commit and interruption,
+ * and may submit and release sequences between two of them. */
+const struct sequence_event *scheduler_next_event(struct scheduler *scheduler);
+
 /* The group has lost its slots and snapshots, and the steps in flight. Every running sequence is
- * paused, and nothing may be planned until scheduler_resume(). Only a crash is held against them.
- */
+ * preempted, and nothing may be planned until scheduler_resume(). Only if the group `crashed` is
+ * that held against the sequences. */
 void scheduler_interrupt(struct scheduler *scheduler, bool crashed);
 
-/* Between an interruption and the resumption: the sequence is to end after this many tokens in
- * all, which is more than it has generated and fits the new pool. */
+/* These two are for the time between an interruption and the resumption. The first ends a reply
+ * after `max_tokens` in all, which must be more than it has and fit the new pool. For the second,
+ * see prefix_cache_resize_pool(). */
 void scheduler_limit(struct sequence *sequence, int32_t max_tokens);
-
-/* Likewise. See prefix_cache_resize_pool(). */
 int32_t scheduler_resize_pool(struct scheduler *scheduler, int32_t pages, int32_t **moves);
 
 /* What the new group has of the old one's pages and recovery points. */
 struct inheritance {
-    bool kept;     /* on some rank; the pool has then been given its new size */
+    bool kept;     /* Some rank has them, and the pool has been given its new size. */
     int32_t donor; /* a rank that has them, if some other does not; else NO_DONOR */
 };
 
-/* The slots and the chunk are as before. */
+/* Goes on with a new group. The config's slots and chunk must be as before. */
 void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config *config,
                       struct inheritance inheritance);
 

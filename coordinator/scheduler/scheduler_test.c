@@ -49,7 +49,7 @@ static void act(struct world *world, uint64_t *seed) {
         submit(world, seed);
     struct client *client = &world->clients[random_below(seed, MAX_CLIENTS)];
     if (client->sequence != NULL && random_below(seed, 12) == 0)
-        world_cancel(client);
+        world_release(client);
     if (random_below(seed, 400) == 0) {
         struct inheritance inheritance = {.kept = random_below(seed, 8) > 0};
         inheritance.donor = random_below(seed, 2) == 0 ? 0 : NO_DONOR;
@@ -128,7 +128,7 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
     for (uint64_t seed = 0; seed < 300; seed++)
         simulate(seed);
     const struct scheduler_counters *counters = &seen.counters;
-    print_message("%d replies ran to their end, with %d pauses\n", seen.spent,
+    print_message("%d replies ran to their end, with %d preemptions\n", seen.spent,
                   (int)counters->preemptions);
     assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0);
     for (size_t kind = 0; kind < COUNT_OF(seen.cache_ops); kind++)

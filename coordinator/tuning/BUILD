@@ -1,24 +1,21 @@
-package(default_visibility = ["//coordinator:__subpackages__"])
-
-exports_files([
-    "race_record.c",
-    "race_record.h",
-    "tuning.c",
-    "tuning.h",
-])
-
 cc_library(
-    name = "measures",
-    srcs = [
-        "expert_race.c",
-        "split_thresholds.c",
-    ],
-    hdrs = [
-        "expert_race.h",
-        "split_thresholds.h",
-    ],
+    name = "tuning",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ),
+    hdrs = glob(["*.h"]),
     linkopts = ["-lm"],
-    deps = ["//proto:message"],
+    visibility = [
+        "//coordinator/engine:__pkg__",
+        "//coordinator/group:__pkg__",
+        "//coordinator/scheduler:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "//proto:message",
+        "//proto/model:shape",
+    ],
 )
 
 [cc_test(
@@ -26,7 +23,7 @@ cc_library(
     size = "small",
     srcs = [source],
     deps = [
-        ":measures",
+        ":tuning",
         "//base:testing",
     ],
 ) for source in glob(["*_test.c"])]

@@ -16,48 +16,49 @@ const int32_t RACED_ROWS[RACE_WIDTHS] = {1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_DECOD
 
 void race_begin(struct expert_race *race, int32_t max_rows) {
     memset(race, 0, sizeof *race);
-    while (race->widths < RACE_WIDTHS && RACED_ROWS[race->widths] <= max_rows)
-        race->widths++;
+    while (race->width_count < RACE_WIDTHS && RACED_ROWS[race->width_count] <= max_rows)
+        race->width_count++;
 }
 
-struct heat race_heat(const struct expert_race *race) {
+struct trial race_trial(const struct expert_race *race) {
     bool second = race->warm ? race->turn == 2 || race->turn == 3 : race->turn == 1;
-    return (struct heat){RACED_ROWS[race->lane],
-                         second == (race->round % 2 == 0) ? EXPERTS_TILED : EXPERTS_STREAMED};
+    return (struct trial){RACED_ROWS[race->width],
+                          second == (race->round % 2 == 0) ? EXPERTS_TILED : EXPERTS_STREAMED};
 }
 
 static void note_warm_up(struct expert_race *race) {
     race->turn = (race->turn + 1) % 2;
     if (race->turn == 0)
-        race->lane = (race->lane + 1) % race->widths;
-    if (race->turn == 0 && race->lane == 0)
+        race->width = (race->width + 1) % race->width_count;
+    if (race->turn == 0 && race->width == 0)
         race->warm = ++race->sweeps == MOST_SWEEPS || race->spent_us >= WARM_UP_US;
 }
 
-static bool lead_is_clear(const struct race_lane *lane) {
+static bool lead_is_clear(const struct race_width *width) {
     double mean = 0, variance = 0;
-    for (int32_t i = 0; i < lane->rounds; i++)
-        mean += lane->log_ratios[i] / lane->rounds;
-    for (int32_t i = 0; i < lane->rounds; i++)
-        variance += pow(lane->log_ratios[i] - mean, 2) / (lane->rounds - 1);
-    return fabs(mean - log(TILED_MUST_BEAT)) > CLEAR_LEAD * sqrt(variance / lane->rounds);
+    for (int32_t i = 0; i < width->rounds; i++)
+        mean += width->log_ratios[i] / width->rounds;
+    for (int32_t i = 0; i < width->rounds; i++)
+        variance += pow(width->log_ratios[i] - mean, 2) / (width->rounds - 1);
+    return fabs(mean - log(TILED_MUST_BEAT)) > CLEAR_LEAD * sqrt(variance / width->rounds);
 }
 
 static void end_round(struct expert_race *race) {
-    struct race_lane *lane = &race->lanes[race->lane];
+    struct race_width *width = &race->widths[race->width];
     const double *sums = race->round_us;
-    lane->streamed_us[lane->rounds] = sums[EXPERTS_STREAMED] / 2;
-    lane->log_ratios[lane->rounds++] = log(sums[EXPERTS_TILED] / sums[EXPERTS_STREAMED]);
-    lane->settled = lane->rounds == MAX_RACE_ROUNDS ||
-                    (lane->rounds >= LEAST_ROUNDS && lane->rounds % 2 == 0 && lead_is_clear(lane));
+    width->streamed_us[width->rounds] = sums[EXPERTS_STREAMED] / 2;
+    width->log_ratios[width->rounds++] = log(sums[EXPERTS_TILED] / sums[EXPERTS_STREAMED]);
+    width->settled =
+        width->rounds == MAX_RACE_ROUNDS ||
+        (width->rounds >= LEAST_ROUNDS && width->rounds % 2 == 0 && lead_is_clear(width));
     memset(race->round_us, 0, sizeof race->round_us);
     race->turn = 0;
-    for (int32_t passed = 0; passed < race->widths; passed++) {
-        race->lane = (race->lane + 1) % race->widths;
-        race->round += race->lane == 0;
+    for (int32_t passed = 0; passed < race->width_count; passed++) {
+        race->width = (race->width + 1) % race->width_count;
+        race->round += race->width == 0;
         if (race->round > 0 && race->spent_us >= RACE_CAP_US)
             break;
-        if (!race->lanes[race->lane].settled)
+        if (!race->widths[race->width].settled)
             return;
     }
     race->over = true;
@@ -71,7 +72,7 @@ void race_note(struct expert_race *race, double elapsed_us) {
         return;
     }
     if (race->turn > 0)
-        race->round_us[race_heat(race).form] += elapsed_us;
+        race->round_us[race_trial(race).form] += elapsed_us;
     if (++race->turn == TURNS)
         end_round(race);
 }
@@ -90,10 +91,10 @@ static double median(const double *values, int32_t count) {
 
 struct race_prices race_prices(const struct expert_race *race) {
     struct race_prices prices = {0};
-    for (int32_t i = 0; i < race->widths; i++) {
-        const struct race_lane *lane = &race->lanes[i];
-        prices.streamed_us[i] = median(lane->streamed_us, lane->rounds);
-        prices.tiled_us[i] = prices.streamed_us[i] * exp(median(lane->log_ratios, lane->rounds));
+    for (int32_t i = 0; i < race->width_count; i++) {
+        const struct race_width *width = &race->widths[i];
+        prices.streamed_us[i] = median(width->streamed_us, width->rounds);
+        prices.tiled_us[i] = prices.streamed_us[i] * exp(median(width->log_ratios, width->rounds));
     }
     return prices;
 }

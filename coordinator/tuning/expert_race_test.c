@@ -21,20 +21,20 @@ static const double RATIOS[RACE_WIDTHS] = {1.3,   1.05,  1.021, 1,   0.995,
 
 static struct race_prices run(struct machine machine, uint64_t seed, double *spent_us) {
     struct expert_race race;
-    struct heat last = {0};
+    struct trial last = {0};
     *spent_us = 0;
     for (race_begin(&race, MAX_DECODE_ROWS); !race.over;) {
-        struct heat heat = race_heat(&race);
-        double us = machine.base_us * (1 + 0.1 * heat.rows), seconds = *spent_us / 1e6;
-        us *= heat.form == EXPERTS_TILED ? RATIOS[race.lane] : 1;
+        struct trial trial = race_trial(&race);
+        double us = machine.base_us * (1 + 0.1 * trial.rows), seconds = *spent_us / 1e6;
+        us *= trial.form == EXPERTS_TILED ? RATIOS[race.width] : 1;
         us *= 1 + machine.noise * random_below(&seed, 1000) / 1000;
         us *= 1 + machine.slow_start * exp(-seconds) + machine.drift * seconds;
-        us *= 1 + machine.switching * (heat.form != last.form) +
-              machine.cold * (heat.rows != last.rows);
+        us *= 1 + machine.switching * (trial.form != last.form) +
+              machine.cold * (trial.rows != last.rows);
         us *= machine.spike_odds > 0 && random_below(&seed, machine.spike_odds) == 0 ? 3 : 1;
         race_note(&race, us);
         *spent_us += us;
-        last = heat;
+        last = trial;
     }
     return race_prices(&race);
 }

@@ -10,25 +10,18 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-/* A half-written one fails its checksum like any other damage. */
+/* A half-written record fails its checksum like any other damage. */
 struct record {
     struct race_prices prices;
     uint64_t checksum;
 };
 
-uint64_t race_key(const struct membership *group) {
-    const struct assignment *assignment = &group->config.assignment;
-    uint64_t key = 0;
-    for (int32_t rank = 0; rank < group->count; rank++) {
-        const struct hello *hello = &group->members[rank].hello;
-        uint64_t facts[] = {
-            hello->build_fingerprint, hello->shape_fingerprint, hello->tensors_fingerprint,
-            assignment->dense,
-            (uint64_t)MIN(MIN(assignment->max_rows, group->memory.context), MAX_DECODE_ROWS)};
-        key =
-            XXH64(facts, sizeof facts, XXH64(hello->device_name, strlen(hello->device_name), key));
-    }
-    return key;
+uint64_t race_key(uint64_t key, const struct hello *hello, enum dense_format dense,
+                  int32_t max_rows) {
+    uint64_t facts[] = {hello->build_fingerprint, hello->shape_fingerprint,
+                        hello->tensors_fingerprint, dense,
+                        (uint64_t)MIN(max_rows, MAX_DECODE_ROWS)};
+    return XXH64(facts, sizeof facts, XXH64(hello->device_name, strlen(hello->device_name), key));
 }
 
 static bool record_path(uint64_t key, char path[PATH_MAX]) {

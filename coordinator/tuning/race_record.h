@@ -3,13 +3,14 @@
 #ifndef COORDINATOR_TUNING_RACE_RECORD_H
 #define COORDINATOR_TUNING_RACE_RECORD_H
 
-#include "coordinator/group/membership.h"
 #include "coordinator/tuning/expert_race.h"
 
-/* Of all that the prices depend on: the workers' build and GPUs, the model, and the rank count. */
-uint64_t race_key(const struct membership *group);
+/* Adds a rank to `key`, which starts at 0. With every rank added, the key covers all that the
+ * prices depend on: the workers' build and GPUs, the model, and the rank count. */
+uint64_t race_key(uint64_t key, const struct hello *hello, enum dense_format dense,
+                  int32_t max_rows);
 
-/* False if there is no record, or it is damaged. */
+/* Returns false if there is no record, or it is damaged. */
 bool race_record_load(uint64_t key, struct race_prices *prices);
 
 struct status race_record_save(uint64_t key, const struct race_prices *prices);

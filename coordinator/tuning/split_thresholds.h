@@ -6,8 +6,8 @@
 
 enum { SPLIT_NEVER = -1 };
 
-/* The first position at which `split` saves more than its exchange costs, or SPLIT_NEVER if that
- * is not below `context`. Each time counts as the slowest rank's. */
+/* Returns the first position at which `split` saves more than its exchange costs, or SPLIT_NEVER if
+ * that is not below `context`. Each time counts as the slowest rank's. */
 int32_t split_threshold(enum index_split split, const struct ready *timings, int32_t ranks,
                         int32_t context);
 

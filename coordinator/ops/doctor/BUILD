@@ -14,6 +14,7 @@ cc_library(
     deps = [
         "//base/host",
         "//coordinator/group",
+        "//coordinator/ops:panel",
         "//coordinator/text/json",
     ],
 )

@@ -20,8 +20,8 @@ bool can_be_examined(const struct hello *hello) {
 
 /* The first of those with which most others would be admitted, or NULL. */
 static const struct hello *commonest_hello(const struct diagnosis *diagnosis,
-                                           const struct admission_rules *rules,
-                                           const struct admission_test *test) {
+                                           const struct compatibility_rules *rules,
+                                           const struct compatibility_test *test) {
     const struct record *end = diagnosis->nodes + diagnosis->count;
     const struct hello *commonest = NULL;
     int32_t most = 0;
@@ -40,14 +40,14 @@ static const struct hello *commonest_hello(const struct diagnosis *diagnosis,
     return commonest;
 }
 
-void compare_introductions(struct diagnosis *diagnosis, const struct admission_rules *rules) {
+void compare_introductions(struct diagnosis *diagnosis, const struct compatibility_rules *rules) {
     struct record *end = diagnosis->nodes + diagnosis->count;
     int32_t failures = diagnosis_count(diagnosis, GRADE_FAILURE);
     for (struct record *node = diagnosis->nodes; node < end; node++)
         if (!can_be_examined(&node->hello))
             report(&node->reporter, GRADE_FAILURE, "start", "%s",
-                   check_admission(rules, NULL, &node->hello).message);
-    for (const struct admission_test *test = ADMISSION_TESTS; test->name != NULL; test++) {
+                   check_compatibility(rules, NULL, &node->hello).message);
+    for (const struct compatibility_test *test = COMPATIBILITY_TESTS; test->name != NULL; test++) {
         const struct hello *commonest = commonest_hello(diagnosis, rules, test);
         for (struct record *node = diagnosis->nodes; node < end; node++) {
             struct status status = test->run(rules, commonest, &node->hello);

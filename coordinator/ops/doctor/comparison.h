@@ -2,14 +2,14 @@
 #ifndef COORDINATOR_OPS_DOCTOR_COMPARISON_H
 #define COORDINATOR_OPS_DOCTOR_COMPARISON_H
 
-#include "coordinator/group/admission.h"
+#include "coordinator/group/compatibility.h"
 #include "coordinator/ops/doctor/diagnosis.h"
 
 /* Whether the worker has started, and speaks this protocol. */
 bool can_be_examined(const struct hello *hello);
 
 /* Every reason for which `serve` would refuse a worker. */
-void compare_introductions(struct diagnosis *diagnosis, const struct admission_rules *rules);
+void compare_introductions(struct diagnosis *diagnosis, const struct compatibility_rules *rules);
 
 /* Files, versions and the like. */
 void compare_facts(struct diagnosis *diagnosis);

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "base/host/memory.h"
 #include "base/log.h"
-#include "coordinator/group/panel.h"
 #include "coordinator/ops/doctor/comparison.h"
+#include "coordinator/ops/panel.h"
 
 enum { PROGRESS_NOTE_MS = 5000 };
 
@@ -52,7 +52,7 @@ static void take_attendance(const struct examination *exam) {
         report(&exam->diagnosis->group.reporter, GRADE_FAILURE, "workers",
                "only %d of %d came within %g s; on each node that is not listed, read the worker's "
                "log, and see that its --coordinator leads to %s and that it has the same --key",
-               panel->count, ranks, exam->wanted->wait_s, panel->endpoint);
+               panel->count, ranks, exam->wanted->wait_s, panel->channel.endpoint);
 }
 
 /* Whether one of the ranks before `rank` computes on the same GPU or CPU. */
@@ -175,7 +175,7 @@ static void run_examination(struct examination *exam) {
     const struct assignment *assignment = &exam->config->assignment;
     const struct hello *surplus = &exam->panel.surplus;
     take_attendance(exam);
-    compare_introductions(exam->diagnosis, &exam->config->admission);
+    compare_introductions(exam->diagnosis, &exam->config->compatibility);
     examine_nodes(exam);
     compare_facts(exam->diagnosis);
     compare_addresses(exam->diagnosis, assignment->ranks > 3 && assignment->gather == GATHER_RING);
@@ -192,9 +192,9 @@ struct status examine_group(const struct group_config *config,
                             const struct examination_config *wanted, struct diagnosis *diagnosis) {
     struct examination exam = {
         .config = &config->membership, .wanted = wanted, .diagnosis = diagnosis};
-    struct status status = panel_open(&exam.panel, config, config->membership.assignment.ranks,
-                                      (int64_t)(1000 * wanted->wait_s),
-                                      (struct panel_listener){on_found, on_advanced, &exam});
+    struct status status = panel_open(
+        &exam.panel, &config->channel, config->membership.assignment.ranks,
+        (int64_t)(1000 * wanted->wait_s), (struct panel_listener){on_found, on_advanced, &exam});
     if (!failed(status))
         run_examination(&exam);
     panel_close(&exam.panel);

@@ -12,7 +12,7 @@ struct examination_config {
     double wait_s;   /* for the workers to come */
 };
 
-/* It blocks. It fails only if it cannot listen for workers or start them. */
+/* The call blocks, and fails only if it cannot listen for workers or start them. */
 struct status examine_group(const struct group_config *config,
                             const struct examination_config *wanted, struct diagnosis *diagnosis);
 

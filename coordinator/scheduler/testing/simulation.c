@@ -31,8 +31,8 @@ static void close_client(struct client *client) {
     free(client->prompt);
 }
 
-void world_cancel(struct client *client) {
-    scheduler_cancel(client->world->scheduler, client->sequence);
+void world_release(struct client *client) {
+    scheduler_release(client->world->scheduler, client->sequence);
     close_client(client);
 }
 
@@ -48,11 +48,11 @@ static void take_token(struct client *client, const struct sequence_event *event
         client->longest_gap_us = MAX(client->longest_gap_us, now_us - client->last_token_us);
     client->last_token_us = now_us;
     if (client->generated == client->stop_after)
-        world_cancel(client);
+        world_release(client);
 }
 
-static void on_event(void *owner, const struct sequence_event *event) {
-    struct client *client = owner;
+static void take_event(const struct sequence_event *event) {
+    struct client *client = event->owner;
     const struct sequence_spec *spec = &client->spec;
     assert_non_null(client->sequence);
     client->cached = event->cached;
@@ -82,18 +82,24 @@ static void on_event(void *owner, const struct sequence_event *event) {
         assert_int_equal(client->generated, spec->max_tokens);
         assert_int_equal(client->scored, spec->score_prompt ? spec->prompt_count - 1 : 0);
         client->spent = true;
-        close_client(client);
+        world_release(client);
         break;
     case SEQUENCE_FATAL:
         client->fatal = true;
-        close_client(client);
+        world_release(client);
         break;
     case SEQUENCE_BROKEN:
         assert_true(isnan(logprob));
         client->broken = true;
-        close_client(client);
+        world_release(client);
         break;
     }
+}
+
+static void take_events(struct world *world) {
+    for (const struct sequence_event *event;
+         (event = scheduler_next_event(world->scheduler)) != NULL;)
+        take_event(event);
 }
 
 struct client *world_submit(struct world *world, struct sequence_spec spec) {
@@ -104,7 +110,6 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
         .world = world, .spec = spec, .prompt = duplicate(spec.prompt, count, sizeof(int32_t))};
     memcpy(client->text, spec.prompt, count * sizeof(int32_t));
     client->spec.prompt = client->prompt;
-    client->spec.notify = on_event;
     client->spec.owner = client;
     bool has_room = scheduler_load(world->scheduler).queued < world->config.queue_limit;
     client->sequence = scheduler_submit(world->scheduler, &client->spec);
@@ -134,6 +139,7 @@ void world_commit(struct world *world) {
         return;
     world->now_us += (int64_t)world->results[0].elapsed_us;
     scheduler_commit(world->scheduler, &world->results[0]);
+    take_events(world);
     step_result_free(&world->results[0]);
     memmove(world->results, world->results + 1, --world->in_flight * sizeof *world->results);
 }
@@ -144,6 +150,7 @@ void world_recover(struct world *world, struct inheritance inheritance, int32_t 
     for (; world->in_flight > 0; world->in_flight--)
         step_result_free(&world->results[world->in_flight - 1]);
     scheduler_interrupt(world->scheduler, true);
+    take_events(world);
     memset(worker->slots, 0, sizeof worker->slots);
     memset(worker->snapshots, 0, sizeof worker->snapshots);
     if (was_sending)

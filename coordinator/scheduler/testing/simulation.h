@@ -14,7 +14,7 @@ struct client {
     struct sequence_spec spec;
     int32_t *prompt; /* the spec's, which is freed when it closes */
     int32_t text[MODEL_CONTEXT], scored, generated, cached;
-    int32_t stop_after; /* tokens, on which it cancels from inside the event */
+    int32_t stop_after; /* tokens, on which it cancels before it takes the next event */
     bool spent, broken, fatal;
     int64_t first_token_us, last_token_us, longest_gap_us;
 };
@@ -36,9 +36,9 @@ struct world *world_create(struct scheduler_config config);
 /* Checks that no request is open and that nothing has leaked. */
 void world_free(struct world *world);
 
-/* The spec's prompt is copied, and its listener set. NULL if the queue is full. */
+/* The spec's prompt is copied, and its owner set. NULL if the queue is full. */
 struct client *world_submit(struct world *world, struct sequence_spec spec);
-void world_cancel(struct client *client);
+void world_release(struct client *client);
 
 /* Plans a step and runs it, leaving its result to come. NULL if there is none to plan. */
 const struct step_plan *world_plan(struct world *world);

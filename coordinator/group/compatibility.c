@@ -1,10 +1,10 @@
-#include "coordinator/group/admission.h"
+#include "coordinator/group/compatibility.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static struct status test_device(const struct admission_rules *rules, const struct hello *member,
-                                 const struct hello *hello) {
+static struct status test_device(const struct compatibility_rules *rules,
+                                 const struct hello *member, const struct hello *hello) {
     enum device_kind device = member != NULL ? member->device : rules->device;
     if ((member == NULL && rules->any_device) || hello->device == device)
         return status_ok();
@@ -14,7 +14,7 @@ static struct status test_device(const struct admission_rules *rules, const stru
                         device_kind_name(hello->device), device_kind_name(device));
 }
 
-static struct status test_shape(const struct admission_rules *rules, const struct hello *member,
+static struct status test_shape(const struct compatibility_rules *rules, const struct hello *member,
                                 const struct hello *hello) {
     (void)member;
     if (hello->shape_fingerprint == rules->shape_fingerprint)
@@ -25,8 +25,8 @@ static struct status test_shape(const struct admission_rules *rules, const struc
                         hello->shape_fingerprint, rules->shape_fingerprint);
 }
 
-static struct status test_tensors(const struct admission_rules *rules, const struct hello *member,
-                                  const struct hello *hello) {
+static struct status test_tensors(const struct compatibility_rules *rules,
+                                  const struct hello *member, const struct hello *hello) {
     (void)rules;
     if (member == NULL || hello->tensors_fingerprint == member->tensors_fingerprint)
         return status_ok();
@@ -36,7 +36,7 @@ static struct status test_tensors(const struct admission_rules *rules, const str
                         hello->tensors_fingerprint, member->host, member->tensors_fingerprint);
 }
 
-static struct status test_build(const struct admission_rules *rules, const struct hello *member,
+static struct status test_build(const struct compatibility_rules *rules, const struct hello *member,
                                 const struct hello *hello) {
     (void)rules;
     if (member == NULL || hello->build_fingerprint == member->build_fingerprint)
@@ -47,21 +47,21 @@ static struct status test_build(const struct admission_rules *rules, const struc
                         hello->build_fingerprint, member->host, member->build_fingerprint);
 }
 
-const struct admission_test ADMISSION_TESTS[] = {{"device", test_device},
-                                                 {"shape", test_shape},
-                                                 {"tensors", test_tensors},
-                                                 {"build", test_build},
-                                                 {0}};
+const struct compatibility_test COMPATIBILITY_TESTS[] = {{"device", test_device},
+                                                         {"shape", test_shape},
+                                                         {"tensors", test_tensors},
+                                                         {"build", test_build},
+                                                         {0}};
 
-struct status check_admission(const struct admission_rules *rules, const struct hello *member,
-                              const struct hello *hello) {
+struct status check_compatibility(const struct compatibility_rules *rules,
+                                  const struct hello *member, const struct hello *hello) {
     TRY(status_within(hello->trouble, "the worker cannot start"));
     if (hello->protocol != PROTOCOL_VERSION)
         return status_error(STATUS_UNSUPPORTED,
                             "the worker speaks protocol %d and the coordinator %d; install the "
                             "same version on every node",
                             hello->protocol, PROTOCOL_VERSION);
-    for (const struct admission_test *test = ADMISSION_TESTS; test->name != NULL; test++)
+    for (const struct compatibility_test *test = COMPATIBILITY_TESTS; test->name != NULL; test++)
         TRY(test->run(rules, member, hello));
     return status_ok();
 }

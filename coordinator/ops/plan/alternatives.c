@@ -1,10 +1,8 @@
-#include "coordinator/cli/alternatives.h"
+#include "coordinator/ops/plan/alternatives.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-
-#include "coordinator/cli/settings.h"
 
 enum { SMALL_CHUNK = 1024 };
 
@@ -54,7 +52,7 @@ static int32_t consider_change(const struct search *search, const struct engine_
     return alternative.context;
 }
 
-/* With the longest context that then fits, if that is less than was wanted. */
+/* Tries the change with the longest context that then fits, if that is less than was wanted. */
 static bool consider_with_any_context(const struct search *search, struct engine_config changed) {
     struct group_config group;
     int32_t longest;
@@ -76,7 +74,7 @@ static bool fits_one_token(const struct search *search, struct engine_config cha
            context > 0;
 }
 
-/* Each of them, and all together if nothing else makes the model fit. */
+/* Tries each saving, and all together if nothing else makes the model fit. */
 static void consider_savings(const struct search *search, bool fits) {
     const struct engine_config *asked = search->asked;
     struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked}, lossless = *asked;
@@ -102,7 +100,7 @@ void find_alternatives(struct forecaster *forecaster, const struct model *model,
     named.context = longest_context;
     bool has_shorter = longest_context > context && consider_change(&search, &named) > 0;
     struct engine_config wider = *config;
-    int32_t wanted = forecaster->config.membership.assignment.context;
+    int32_t wanted = forecaster->config.assignment.context;
     while (++wider.ranks <= MAX_RANKS && consider_change(&search, &wider) < wanted)
         continue;
     consider_savings(&search, context > 0 || has_shorter);

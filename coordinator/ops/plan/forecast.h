@@ -1,12 +1,13 @@
 /* The memory plan that a group would get with a node for each rank, from the offers of one local
  * worker that loads nothing. */
-#ifndef COORDINATOR_GROUP_FORECAST_H
-#define COORDINATOR_GROUP_FORECAST_H
+#ifndef COORDINATOR_OPS_PLAN_FORECAST_H
+#define COORDINATOR_OPS_PLAN_FORECAST_H
 
-#include "coordinator/group/panel.h"
+#include "coordinator/group/group.h"
+#include "coordinator/ops/panel.h"
 
 struct forecaster {
-    struct group_config config;
+    struct membership_config config;
     struct panel panel;
     enum device_kind device;  /* that the sizes are for */
     uint64_t available_bytes; /* on each node, after its reserve; known after the first forecast */
@@ -20,7 +21,8 @@ struct forecast {
 };
 
 /* `node_bytes` is each node's available memory, or 0 for this one's. Such a node is a Spark unless
- * the config asks for CPUs. Close it whatever the outcome. It must not move. */
+ * the config asks for CPUs. The forecaster must not move, and must be closed whatever the outcome.
+ */
 struct status forecaster_open(struct forecaster *forecaster, const struct group_config *config,
                               uint64_t node_bytes);
 void forecaster_close(struct forecaster *forecaster);
@@ -30,15 +32,15 @@ void forecaster_close(struct forecaster *forecaster);
 struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
                             struct forecast *forecast);
 
-/* Only the plan's context, or 0. It is quicker. */
+/* Gives only the plan's context, or 0, and is quicker. */
 struct status forecast_context(struct forecaster *forecaster,
                                const struct membership_config *config, int32_t *context);
 
-/* The largest --context that would be accepted, or 0. */
+/* Gives the largest --context that would be accepted, or 0. */
 struct status forecast_longest_context(struct forecaster *forecaster,
                                        struct membership_config config, int32_t *context);
 
-/* What is left of the plan's context after the loss of a rank, or 0. */
+/* Gives what is left of the plan's context after the loss of a rank, or 0. */
 struct status forecast_surviving_context(struct forecaster *forecaster,
                                          struct membership_config config,
                                          const struct memory_plan *plan, int32_t *context);

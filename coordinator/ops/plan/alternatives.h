@@ -1,9 +1,9 @@
 /* Flags with which a model would fit, or would get more of its context. */
-#ifndef COORDINATOR_CLI_ALTERNATIVES_H
-#define COORDINATOR_CLI_ALTERNATIVES_H
+#ifndef COORDINATOR_OPS_PLAN_ALTERNATIVES_H
+#define COORDINATOR_OPS_PLAN_ALTERNATIVES_H
 
-#include "coordinator/engine/engine.h"
-#include "coordinator/group/forecast.h"
+#include "coordinator/engine/config.h"
+#include "coordinator/ops/plan/forecast.h"
 
 enum { MAX_ALTERNATIVE_PLANS = 12 };
 

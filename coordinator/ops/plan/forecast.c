@@ -1,4 +1,4 @@
-#include "coordinator/group/forecast.h"
+#include "coordinator/ops/plan/forecast.h"
 
 #include <sys/param.h>
 
@@ -6,18 +6,18 @@
 
 struct status forecaster_open(struct forecaster *forecaster, const struct group_config *config,
                               uint64_t node_bytes) {
-    const struct admission_rules *asked = &config->membership.admission;
-    *forecaster = (struct forecaster){.config = *config, .knows_available = node_bytes > 0};
+    const struct compatibility_rules *asked = &config->membership.compatibility;
+    *forecaster =
+        (struct forecaster){.config = config->membership, .knows_available = node_bytes > 0};
     bool wants_gpu = asked->any_device ? node_bytes > 0 : asked->device == DEVICE_CUDA;
     bool may_use_gpu = node_bytes == 0 && (asked->any_device || wants_gpu);
     forecaster->available_bytes =
         node_bytes - memory_reserve(wants_gpu ? MEMORY_UNIFIED : MEMORY_HOST, node_bytes);
-    forecaster->config.membership.remote = false;
-    forecaster->config.key = (struct cluster_key){0};
-    forecaster->config.device = may_use_gpu ? "auto" : "cpu";
+    struct channel_config local = {.command = config->channel.command};
+    local.command.device = may_use_gpu ? "auto" : "cpu";
 
     struct panel *panel = &forecaster->panel;
-    TRY(panel_open(panel, &forecaster->config, 1, STALL_MS, (struct panel_listener){0}));
+    TRY(panel_open(panel, &local, 1, STALL_MS, (struct panel_listener){0}));
     if (panel->count == 0)
         return status_error(STATUS_ABORTED, "the worker did not start within %d s",
                             STALL_MS / 1000);
@@ -45,7 +45,8 @@ static struct status ask(struct forecaster *forecaster, struct assignment assign
     return status_ok();
 }
 
-/* For the first `count` ranks. Rank 0's slices are the widest, so it alone settles what fits. */
+/* Asks for the first `count` ranks. Rank 0's slices are the widest, so it alone settles what fits.
+ */
 static struct status ask_ranks(struct forecaster *forecaster,
                                const struct membership_config *config, int32_t count,
                                struct offer *offers, struct memory_demand *demand) {
@@ -83,7 +84,7 @@ struct status forecast_context(struct forecaster *forecaster,
     return status_ok();
 }
 
-/* The pages that fit beside the scratch of a context of `pages`. */
+/* Finds the pages that fit beside the scratch of a context of `pages`. */
 static struct status room_beside(struct forecaster *forecaster, struct membership_config *config,
                                  int32_t pages, int32_t *room) {
     struct offer offer;

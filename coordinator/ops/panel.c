@@ -1,19 +1,14 @@
-#include "coordinator/group/panel.h"
+#include "coordinator/ops/panel.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <zmq.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "coordinator/group/compatibility.h"
 
-enum {
-    TICK_MS = 50,
-    MESSAGES_A_TURN = 256,
-    MAX_FINDINGS = 16384, /* of one task */
-};
+enum { MAX_FINDINGS = 16384 }; /* of one task */
 
 static void fail(struct seat *seat, struct status cause) {
     if (seat->assigned && !failed(seat->outcome))
@@ -27,9 +22,9 @@ static void lose(struct seat *seat, struct status cause) {
 }
 
 /* A seat that cannot be reached falls silent. */
-static void tell(const struct panel *panel, const struct seat *seat, struct message message) {
+static void tell(struct panel *panel, const struct seat *seat, struct message message) {
     message.epoch = panel->epoch;
-    link_send_to(panel->socket, &seat->peer, &message);
+    channel_send(&panel->channel, &seat->peer, &message);
 }
 
 /* A supervisor starts a worker that cannot start again and again. */
@@ -37,7 +32,7 @@ static bool repeats_a_complaint(const struct panel *panel, const struct hello *h
     for (const struct seat *seat = panel->seats; seat < panel->seats + panel->count; seat++)
         if (failed(hello->trouble) && strcmp(seat->hello.memory_id, hello->memory_id) == 0 &&
             strcmp(seat->hello.trouble.message, hello->trouble.message) == 0)
-            return panel->config->membership.remote;
+            return panel->remote;
     return false;
 }
 
@@ -51,7 +46,7 @@ static void admit(struct panel *panel, const struct peer_id *peer, const struct 
     panel->vacancies--;
     panel->seats[panel->count++] = (struct seat){
         .peer = *peer, .hello = *hello, .gone = failed(hello->trouble), .heard_ms = monotonic_ms()};
-    if (panel->config->membership.remote)
+    if (panel->remote)
         log_line("a worker on %s (pid %d) has come", hello->host, hello->pid);
 }
 
@@ -76,8 +71,8 @@ static void take_answer(struct panel *panel, struct seat *seat, const struct mes
     seat->awaited &= message->kind != panel->due;
 }
 
-static void take_message(struct panel *panel, const struct peer_id *peer,
-                         const struct message *message) {
+static void on_received(void *context, const struct peer_id *peer, const struct message *message) {
+    struct panel *panel = context;
     struct seat *seat = panel->seats, *end = seat + panel->count;
     while (seat < end && !peer_id_equal(&seat->peer, peer))
         seat++;
@@ -99,23 +94,9 @@ static void take_message(struct panel *panel, const struct peer_id *peer,
         take_answer(panel, seat, message);
 }
 
-/* Returns whether the socket is empty. */
-static bool receive_messages(struct panel *panel) {
-    for (int32_t i = 0; i < MESSAGES_A_TURN; i++) {
-        struct peer_id peer;
-        struct message message;
-        bool received;
-        struct status status = link_receive_from(panel->socket, &peer, &message, &received);
-        if (failed(status)) {
-            log_line("ignored a %s", status.message);
-        } else if (!received) {
-            return true;
-        } else {
-            take_message(panel, &peer, &message);
-            message_free(&message);
-        }
-    }
-    return false;
+static void on_malformed(void *context, const struct peer_id *peer, const struct status *cause) {
+    (void)context, (void)peer;
+    log_line("ignored a %s", cause->message);
 }
 
 static void note_exit(struct panel *panel, const struct worker_exit *ended) {
@@ -131,7 +112,14 @@ static void note_exit(struct panel *panel, const struct worker_exit *ended) {
     admit(panel, &(struct peer_id){0}, &hello);
 }
 
-static void keep_in_touch(struct panel *panel) {
+/* A worker's last words say more than its exit does, so they are given a tick to arrive. */
+static void on_tick(void *context) {
+    struct panel *panel = context;
+    for (int32_t i = 0; i < panel->exit_count; i++)
+        note_exit(panel, &panel->exits[i]);
+    panel->exit_count = 0;
+    for (struct worker_exit ended; local_workers_reap(&panel->channel.workers, &ended);)
+        panel->exits[panel->exit_count++] = ended;
     int64_t now_ms = monotonic_ms();
     for (struct seat *seat = panel->seats; seat < panel->seats + panel->count; seat++)
         if (now_ms - seat->heard_ms > SILENCE_MS)
@@ -143,25 +131,9 @@ static void keep_in_touch(struct panel *panel) {
     }
 }
 
-/* A worker's last words say more than its exit does, so they are given a moment to arrive. */
-static void take_turn(struct panel *panel) {
-    zmq_pollitem_t socket = {.socket = panel->socket, .events = ZMQ_POLLIN};
-    zmq_poll(&socket, 1, TICK_MS);
-    if (panel->gate != NULL)
-        link_answer_gate(panel->gate, &panel->config->key);
-    if (!receive_messages(panel))
-        return;
-    for (struct worker_exit ended; local_workers_reap(&panel->workers, &ended);) {
-        zmq_poll(&socket, 1, TICK_MS);
-        receive_messages(panel);
-        note_exit(panel, &ended);
-    }
-    keep_in_touch(panel);
-}
-
-/* One that left while it waited frees its seat, perhaps for its own restart. */
+/* A worker that left while it waited frees its seat, perhaps for its own restart. */
 static void drop_the_departed(struct panel *panel) {
-    for (int32_t i = panel->count - 1; i >= 0 && panel->config->membership.remote; i--) {
+    for (int32_t i = panel->count - 1; i >= 0 && panel->remote; i--) {
         if (panel->seats[i].gone && !failed(panel->seats[i].hello.trouble)) {
             panel->seats[i] = panel->seats[--panel->count];
             panel->vacancies++;
@@ -174,29 +146,19 @@ static int compare_seats(const void *left, const void *right) {
                           &((const struct seat *)right)->hello);
 }
 
-struct status panel_open(struct panel *panel, const struct group_config *config, int32_t wanted,
+struct status panel_open(struct panel *panel, const struct channel_config *config, int32_t wanted,
                          int64_t wait_ms, struct panel_listener listener) {
-    *panel = (struct panel){.config = config,
+    *panel = (struct panel){.remote = config->listen != NULL,
                             .listener = listener,
-                            .zmq = zmq_ctx_new(),
+                            .loop = event_base_new(),
                             .vacancies = wanted,
                             .epoch = 1};
-    INVARIANT(panel->zmq != NULL);
-    bool remote = config->membership.remote;
-    if (config->key.secret[0] != '\0')
-        panel->gate = link_open_gate(panel->zmq);
-    TRY(link_listen(panel->zmq, remote ? config->listen : "tcp://127.0.0.1:*", &config->key,
-                    &panel->socket, panel->endpoint));
-    struct worker_command command = {config->worker_program, panel->endpoint, config->model_dir,
-                                     config->device, false};
-    if (remote)
-        log_line("waiting for %d %s on %s", wanted, wanted > 1 ? "workers" : "worker",
-                 panel->endpoint);
-    else
-        TRY(local_workers_start(&panel->workers, &command, wanted));
+    INVARIANT(panel->loop != NULL);
+    TRY(channel_open(&panel->channel, panel->loop, config, wanted,
+                     (struct channel_listener){on_received, on_malformed, on_tick, panel}));
     for (int64_t end_ms = monotonic_ms() + wait_ms;
          panel->vacancies > 0 && monotonic_ms() < end_ms;) {
-        take_turn(panel);
+        event_base_loop(panel->loop, EVLOOP_ONCE);
         drop_the_departed(panel);
     }
     panel->vacancies = 0;
@@ -205,13 +167,8 @@ struct status panel_open(struct panel *panel, const struct group_config *config,
 }
 
 void panel_close(struct panel *panel) {
-    local_workers_stop(&panel->workers);
-    if (panel->socket != NULL)
-        zmq_close(panel->socket);
-    if (panel->gate != NULL)
-        zmq_close(panel->gate);
-    while (zmq_ctx_term(panel->zmq) != 0 && errno == EINTR)
-        continue;
+    channel_close(&panel->channel);
+    event_base_free(panel->loop);
 }
 
 void panel_assign(struct panel *panel, int32_t seat, struct assignment assignment) {
@@ -237,7 +194,7 @@ bool panel_await(struct panel *panel, enum message_kind kind, int64_t patience_m
         seat->awaited = seat->assigned && !failed(seat->outcome);
         seat->advanced_ms = monotonic_ms();
     }
-    for (;; take_turn(panel)) {
+    for (;; event_base_loop(panel->loop, EVLOOP_ONCE)) {
         bool waiting = false, all_well = true;
         for (struct seat *seat = panel->seats; seat < end; seat++) {
             if (seat->awaited && monotonic_ms() - seat->advanced_ms > patience_ms)

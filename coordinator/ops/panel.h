@@ -1,17 +1,17 @@
-/* Workers that are given tasks other than serving, for `lockstep plan` and `lockstep doctor`.
- * Unlike a group, it admits anyone, and goes on without those that fail. Its calls block. */
-#ifndef COORDINATOR_GROUP_PANEL_H
-#define COORDINATOR_GROUP_PANEL_H
+/* A panel gives workers tasks other than serving, for `lockstep plan` and `lockstep doctor`. Unlike
+ * a group, it takes any worker, and goes on without those that fail. Its calls block, running the
+ * channel on a loop of their own. */
+#ifndef COORDINATOR_OPS_PANEL_H
+#define COORDINATOR_OPS_PANEL_H
 
-#include "coordinator/group/group.h"
-#include "coordinator/group/local_workers.h"
+#include "coordinator/group/channel.h"
 
 struct seat {
     struct peer_id peer;
     struct hello hello;
-    bool gone; /* it could not start, has exited or is silent */
+    bool gone; /* The worker could not start, has exited or is silent. */
 
-    /* Of its last task: */
+    /* The remaining fields describe its last task. */
     struct assignment assignment;
     struct status outcome;
     struct offer offer;
@@ -21,7 +21,7 @@ struct seat {
     int64_t heard_ms, advanced_ms;
 };
 
-/* Either may be NULL. */
+/* Either function may be NULL. */
 struct panel_listener {
     void (*found)(void *context, int32_t seat, const struct finding *finding);
     void (*advanced)(void *context, int32_t seat, struct progress progress);
@@ -29,11 +29,12 @@ struct panel_listener {
 };
 
 struct panel {
-    const struct group_config *config;
+    bool remote;
     struct panel_listener listener;
-    void *zmq, *socket, *gate;
-    struct local_workers workers;
-    char endpoint[ENDPOINT_BYTES];
+    struct event_base *loop;
+    struct channel channel;
+    struct worker_exit exits[MAX_RANKS]; /* that the last tick found */
+    int32_t exit_count;
     struct seat seats[MAX_RANKS];
     int32_t count, vacancies;
     struct hello surplus; /* a worker for which there was no seat; its pid is 0 if there was none */
@@ -44,7 +45,7 @@ struct panel {
 
 /* Starts `wanted` workers unless they are remote, and waits until that many have come or `wait_ms`
  * have passed. They sit in the order of ranks. Close the panel whatever the outcome. */
-struct status panel_open(struct panel *panel, const struct group_config *config, int32_t wanted,
+struct status panel_open(struct panel *panel, const struct channel_config *config, int32_t wanted,
                          int64_t wait_ms, struct panel_listener listener);
 void panel_close(struct panel *panel);
 

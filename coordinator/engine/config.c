@@ -1,0 +1,75 @@
+#include "coordinator/engine/config.h"
+
+#include <sys/param.h>
+
+#include "coordinator/scheduler/scheduler.h"
+
+enum {
+    LEAST_AUTOMATIC_SNAPSHOTS = 16,
+    SNAPSHOTS_A_SLOT = 4,
+    POINTS_A_SLOT = MAX_POINTS / MAX_SLOTS
+};
+
+const char *const DEVICE_CHOICES[] = {"auto", "cpu", "cuda", NULL};
+const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
+
+/* Two or three nodes are linked in every pair. Of four in a ring, opposite ones have no path. */
+static enum gather_method gather_method_for(const struct engine_config *config) {
+    if (config->gather == GATHER_RACE_UNLESS_SHARED && config->ranks > 3 && config->listen != NULL)
+        return GATHER_RING;
+    return (enum gather_method)config->gather;
+}
+
+static struct status check_config(const struct model *model, const struct engine_config *config) {
+    int32_t longest = model->shape.max_positions;
+    TRY(shape_check_ranks(&model->shape, config->ranks));
+    if (config->context > longest)
+        return status_error(STATUS_INVALID,
+                            "--context %d is past the model's max_position_embeddings of %d",
+                            config->context, longest);
+    if (config->cache_tokens > 0 && config->context > config->cache_tokens)
+        return status_error(STATUS_INVALID, "--cache-tokens %d cannot hold a --context of %d",
+                            config->cache_tokens, config->context);
+    return status_ok();
+}
+
+struct status engine_group_config(const struct model *model, const struct engine_config *config,
+                                  struct group_config *group) {
+    TRY(check_config(model, config));
+    group->membership = (struct membership_config){
+        .shape = &model->shape,
+        .compatibility = {.shape_fingerprint = shape_fingerprint(&model->shape),
+                          .any_device = config->device == DEVICE_CHOICE_AUTO,
+                          .device =
+                              config->device == DEVICE_CHOICE_CUDA ? DEVICE_CUDA : DEVICE_CPU},
+        .assignment = {.ranks = config->ranks,
+                       .max_rows = step_rows_limit(config->chunk, config->slots),
+                       .slots = config->slots,
+                       .context = config->context != CONTEXT_AUTOMATIC ? config->context
+                                                                       : model->shape.max_positions,
+                       .tokens = model->tokenizer != NULL ? tokenizer_count(model->tokenizer)
+                                                          : model->shape.vocabulary,
+                       .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
+                                       config->split_pools_from == SPLIT_AUTOMATIC,
+                       .drafts = config->drafts > 0,
+                       .dense = (enum dense_format)config->dense,
+                       .overlap_rows = MAX(config->overlap_from, 0),
+                       .gather = gather_method_for(config),
+                       .remote = config->listen != NULL},
+        .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
+                              ? config->snapshots
+                              : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),
+        .most_points = config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0,
+        .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
+        .context_is_firm = config->context != CONTEXT_AUTOMATIC,
+        .remote = config->listen != NULL,
+        .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
+        .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
+    };
+    group->channel =
+        (struct channel_config){config->listen,
+                                config->key,
+                                {config->worker_program, NULL, model->dir,
+                                 DEVICE_CHOICES[config->device], config->allow_faults}};
+    return status_ok();
+}

@@ -1,0 +1,311 @@
+/* Open sequences, from their submission to the last event of their reply. */
+#include <inttypes.h>
+#include <sys/param.h>
+#include <sys/random.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "coordinator/engine/state.h"
+
+enum { PROGRESS_NOTE_MS = 2000 };
+
+/* Dividing logits by less could overflow, and would pick the greedy token anyway. */
+static const double LEAST_TEMPERATURE = 1e-5;
+
+/* The scheduler knows only token ids. This adds the reply's text, its stops and its timing. */
+struct open_sequence {
+    LIST_ENTRY(open_sequence) link;
+    struct engine *engine;
+    const struct sequence_params *params;
+    struct reply_listener listener;
+    struct sequence *sequence; /* in the scheduler */
+    struct reply_text text;
+    uint64_t number;
+    int32_t max_tokens, tokens_left;
+    int32_t noted_position;
+    int64_t noted_ms;
+    int32_t cached_tokens;
+    int64_t submitted_us, last_token_us;
+};
+
+void engine_cancel(struct open_sequence *open) {
+    scheduler_release(open->engine->scheduler, open->sequence);
+    step_soon(open->engine);
+    LIST_REMOVE(open, link);
+    reply_text_free(&open->text);
+    free(open);
+}
+
+static void end_reply(struct open_sequence *open, struct reply_event event) {
+    struct reply_listener listener = open->listener;
+    event.cached_tokens = open->cached_tokens;
+    engine_cancel(open);
+    listener.notify(listener.context, &event);
+}
+
+static void time_token(struct open_sequence *open) {
+    struct engine_counters *counters = &open->engine->counters;
+    int64_t now_us = monotonic_us();
+    if (open->last_token_us == 0)
+        histogram_add(&counters->first_token, 1e-6 * (double)(now_us - open->submitted_us));
+    else
+        histogram_add(&counters->token_gap, 1e-6 * (double)(now_us - open->last_token_us));
+    open->last_token_us = now_us;
+    counters->generated_tokens++;
+}
+
+static void take_token(struct open_sequence *open, const struct sequence_event *sampled) {
+    int32_t id = sampled->token;
+    const struct model *model = open->engine->model;
+    struct token token = model_token(model, id);
+    bool stops = !open->params->ignore_eos && model_stops_at(model, id);
+    bool spent = --open->tokens_left == 0;
+    time_token(open);
+
+    struct buffer text = {0};
+    struct reply_event event = {.kind = REPLY_TOKEN,
+                                .token = id,
+                                .logprob = sampled->logprob,
+                                .alternatives = sampled->alternatives,
+                                .cached_tokens = open->cached_tokens,
+                                .text = &text,
+                                .text_offset = open->text.decoder.characters};
+    reply_text_push(&open->text, token.bytes, stops || token.special ? 0 : token.length,
+                    stops || spent, &text);
+    event.finish = stops || open->text.stopped ? FINISH_STOP : spent ? FINISH_LENGTH : FINISH_NONE;
+    open->listener.notify(open->listener.context, &event);
+    buffer_free(&text);
+    if (event.finish != FINISH_NONE)
+        end_reply(open, (struct reply_event){.kind = REPLY_END, .finish = event.finish});
+}
+
+static void note_progress(struct open_sequence *open, int32_t position) {
+    int64_t now_ms = monotonic_ms();
+    if (open->noted_position == 0 || position < open->noted_position) {
+        open->noted_ms = open->engine->step_began_ms;
+        open->noted_position = MIN(open->cached_tokens, position);
+    } else if (now_ms - open->noted_ms < PROGRESS_NOTE_MS) {
+        return;
+    }
+    log_line("request %" PRIu64 ": read %d of %d prompt tokens (%.0f tok/s)", open->number,
+             position, open->params->prompt.count,
+             1000.0 * (position - open->noted_position) / (double)MAX(now_ms - open->noted_ms, 1));
+    open->noted_position = position;
+    open->noted_ms = now_ms;
+}
+
+static void fail_reply(struct open_sequence *open, struct status cause) {
+    end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
+}
+
+static struct status context_shrank(const struct engine *engine) {
+    return status_error(
+        STATUS_ABORTED,
+        "a rank is missing, and the others have room for a context of only %d tokens",
+        engine->context);
+}
+
+void fit_sequences(struct engine *engine) {
+    for (struct open_sequence *open = LIST_FIRST(&engine->sequences), *next; open != NULL;
+         open = next) {
+        next = LIST_NEXT(open, link);
+        int32_t room = engine->context - open->params->prompt.count;
+        if (room < open->max_tokens && room <= open->max_tokens - open->tokens_left)
+            fail_reply(open, context_shrank(open->engine));
+        else
+            scheduler_limit(open->sequence, MIN(open->max_tokens, room));
+    }
+}
+
+static void take_event(const struct sequence_event *event) {
+    struct open_sequence *open = event->owner;
+    open->cached_tokens = event->cached;
+    switch (event->kind) {
+    case SEQUENCE_PROGRESS:
+        note_progress(open, event->position);
+        break;
+    case SEQUENCE_SCORE:
+        open->listener.notify(open->listener.context,
+                              &(struct reply_event){.kind = REPLY_SCORE,
+                                                    .token = event->token,
+                                                    .logprob = event->logprob,
+                                                    .alternatives = event->alternatives});
+        break;
+    case SEQUENCE_TOKEN:
+        take_token(open, event);
+        break;
+    case SEQUENCE_SPENT:
+        if (open->tokens_left > 0)
+            fail_reply(open, context_shrank(open->engine));
+        else
+            end_reply(open, (struct reply_event){.kind = REPLY_END, .finish = FINISH_LENGTH});
+        break;
+    case SEQUENCE_FATAL:
+        fail_reply(
+            open, status_error(
+                      STATUS_INVALID,
+                      "the request stopped the group %d times at position %d; the last time, %s",
+                      MAX_CRASHES, event->position, open->engine->group.membership->cause.message));
+        break;
+    case SEQUENCE_BROKEN:
+        fail_reply(
+            open,
+            status_error(
+                STATUS_INVALID,
+                "the model's logits for position %d are not finite; the checkpoint may be damaged",
+                event->position));
+        break;
+    }
+}
+
+void deliver_events(struct engine *engine) {
+    for (const struct sequence_event *event;
+         (event = scheduler_next_event(engine->scheduler)) != NULL;)
+        take_event(event);
+}
+
+static struct sampling sampling_for(const struct sequence_params *params) {
+    struct sampling sampling = {
+        .temperature = (float)params->temperature,
+        .top_p = (float)params->top_p,
+        .seed = params->seed,
+        .choice = params->choice,
+        .top_k = params->top_k,
+        .min_p = (float)params->min_p,
+        .presence_penalty = (float)params->presence_penalty,
+        .frequency_penalty = (float)params->frequency_penalty,
+        .repetition_penalty =
+            params->repetition_penalty != 1 ? (float)params->repetition_penalty : 0,
+    };
+    if (params->temperature < LEAST_TEMPERATURE || sampling.top_p == 0) {
+        sampling.temperature = 0;
+        sampling.top_p = 1;
+    }
+    if (!params->has_seed)
+        INVARIANT(getrandom(&sampling.seed, sizeof sampling.seed, 0) == sizeof sampling.seed);
+    return sampling;
+}
+
+static struct sequence_spec spec_for(const struct sequence_params *params, int32_t max_tokens,
+                                     struct open_sequence *open) {
+    struct sequence_spec spec = {.prompt = params->prompt.ids,
+                                 .prompt_count = params->prompt.count,
+                                 .max_tokens = max_tokens,
+                                 .sampling = sampling_for(params),
+                                 .biases = params->biases,
+                                 .bias_count = params->bias_count,
+                                 .alternatives = params->top_logprobs,
+                                 .score_prompt = params->score_prompt,
+                                 .bypass_cache = params->bypass_cache,
+                                 .owner = open};
+    _Static_assert(sizeof params->cache_marks <= sizeof spec.marks, "every mark is kept");
+    memcpy(spec.marks, params->cache_marks, sizeof params->cache_marks);
+    return spec;
+}
+
+static struct status check_available(const struct engine *engine) {
+    switch (state_of(engine)) {
+    case ENGINE_WAITING:
+        return status_error(STATUS_ABORTED, "the server is waiting for its workers");
+    case ENGINE_LOADING:
+        return status_error(STATUS_ABORTED, "the model is loading");
+    case ENGINE_UNAVAILABLE:
+    case ENGINE_FAILED:
+        return status_error(STATUS_ABORTED, "%s", engine->group.membership->cause.message);
+    case ENGINE_STOPPING:
+        return status_error(STATUS_ABORTED, "the server is shutting down");
+    case ENGINE_READY:
+    case ENGINE_RECOVERING:
+        break;
+    }
+    return status_ok();
+}
+
+static struct status fit_reply(const struct engine *engine, const struct sequence_params *params,
+                               int32_t *max_tokens) {
+    int32_t room = engine->context - params->prompt.count;
+    int32_t wanted =
+        params->max_tokens != TOKENS_UNSET ? params->max_tokens : engine->config.max_tokens;
+    if (room < 0 || (room == 0 && wanted != 0))
+        return status_error(STATUS_EXHAUSTED,
+                            "the prompt is too long: it has %d tokens, and the context of %d must "
+                            "hold the reply as well",
+                            params->prompt.count, engine->context);
+    *max_tokens = wanted == TOKENS_UNSET ? room : MIN(wanted, room);
+    return status_ok();
+}
+
+enum verdict engine_submit(struct engine *engine, const struct sequence_params *params,
+                           struct reply_listener listener, struct open_sequence **admitted,
+                           struct status *refusal) {
+    *refusal = check_available(engine);
+    if (failed(*refusal))
+        return VERDICT_UNAVAILABLE;
+    int32_t max_tokens = 0;
+    *refusal = fit_reply(engine, params, &max_tokens);
+    if (failed(*refusal))
+        return VERDICT_TOO_LONG;
+
+    struct open_sequence *open = allocate(1, sizeof *open);
+    struct sequence_spec spec = spec_for(params, max_tokens, open);
+    struct sequence *sequence = scheduler_submit(engine->scheduler, &spec);
+    if (sequence == NULL) {
+        free(open);
+        engine->counters.refused++;
+        *refusal =
+            status_error(STATUS_EXHAUSTED, "%d requests are already waiting; try again later",
+                         MAX_QUEUED_REQUESTS);
+        return VERDICT_QUEUE_FULL;
+    }
+    *open = (struct open_sequence){.engine = engine,
+                                   .params = params,
+                                   .listener = listener,
+                                   .sequence = sequence,
+                                   .text.stops = &params->stops,
+                                   .number = ++engine->submitted,
+                                   .max_tokens = max_tokens,
+                                   .tokens_left = max_tokens,
+                                   .submitted_us = monotonic_us()};
+    LIST_INSERT_HEAD(&engine->sequences, open, link);
+    engine->counters.prompt_tokens += (uint64_t)params->prompt.count;
+    step_soon(engine);
+    *admitted = open;
+    return VERDICT_ADMITTED;
+}
+
+void abort_sequences(struct engine *engine) {
+    struct status cause = check_available(engine);
+    for (struct open_sequence *open = LIST_FIRST(&engine->sequences), *next; open != NULL;
+         open = next) {
+        next = LIST_NEXT(open, link);
+        fail_reply(open, cause);
+    }
+}
+
+static struct sequence_report describe(const struct open_sequence *open) {
+    struct sequence_progress progress = sequence_progress(open->sequence);
+    int32_t prompt = open->params->prompt.count;
+    enum sequence_state state = progress.length < prompt ? SEQUENCE_PREFILLING : SEQUENCE_DECODING;
+    if (!progress.running)
+        state = progress.started ? SEQUENCE_PREEMPTED : SEQUENCE_QUEUED;
+    return (struct sequence_report){.number = open->number,
+                                    .state = state,
+                                    .prompt_tokens = prompt,
+                                    .prefilled_tokens = MIN(progress.length, prompt),
+                                    .cached_tokens = progress.cached,
+                                    .generated_tokens = progress.generated};
+}
+
+int32_t engine_sequences(const struct engine *engine, struct sequence_report *reports,
+                         int32_t capacity) {
+    int32_t count = 0;
+    for (const struct open_sequence *open = LIST_FIRST(&engine->sequences);
+         open != NULL && count < capacity; open = LIST_NEXT(open, link))
+        reports[count++] = describe(open);
+    return count;
+}
+
+uint64_t engine_sequence_number(const struct open_sequence *open) {
+    return open->number;
+}

@@ -1,0 +1,10 @@
+cc_library(
+    name = "panel",
+    srcs = ["panel.c"],
+    hdrs = ["panel.h"],
+    visibility = ["//coordinator/ops:__subpackages__"],
+    deps = [
+        "//base",
+        "//coordinator/group",
+    ],
+)
