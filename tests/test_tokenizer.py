@@ -15,7 +15,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 from tools.checkpoint.tokenizer import ADDED_TOKENS, SPECIAL_TOKENS, SPLIT_PATTERN, VISIBLE_TOKENS
 
 ROOT = Path(__file__).resolve().parent.parent
-RECORDED_PIECES = ROOT.parent / "shared/data/tokenizer_vectors.jsonl"
+RECORDED_PIECES = os.environ.get("LOCKSTEP_TEST_PIECES")
 CHARACTERS = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 
 # They overlap each other and GLM's, and `tokenizers` looks for them in a second pass.
@@ -186,8 +186,8 @@ def test_the_class_of_every_code_point(probe):
     assert_same(texts, probe("split", SPLIT_PATTERN, texts), theirs)
 
 
-@pytest.mark.skipif(not RECORDED_PIECES.exists(), reason="no pieces recorded from the real model")
+@pytest.mark.skipif(not RECORDED_PIECES, reason="LOCKSTEP_TEST_PIECES is not set")
 def test_pieces_recorded_from_the_real_tokenizer(probe):
-    cases = [json.loads(line) for line in RECORDED_PIECES.read_bytes().splitlines()]
+    cases = [json.loads(line) for line in Path(RECORDED_PIECES).read_bytes().splitlines()]
     texts = [case["text"] for case in cases]
     assert_same(texts, probe("split", SPLIT_PATTERN, texts), [case["pieces"] for case in cases])
