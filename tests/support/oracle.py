@@ -8,12 +8,18 @@ import statistics
 
 import torch
 from safetensors.torch import load_file
+from torch.overrides import TorchFunctionMode
 from transformers.models.glm5_next import Glm5NextTextConfig, Glm5NextTextModel
 
 from tests.support.dequantise import dequantised
 
-FLOAT32_ERROR = 1e-4
+# No row of a float32 run may be further than this from the reference.
+FLOAT32_ERROR = 5e-5
+# Two float32 runs may order scores differently if they are this close, relative to the largest.
+FLOAT32_TIE = 1e-5
 BFLOAT16_ERROR_RATIO = 1.5
+BFLOAT16_QUANTILE = 0.9
+STANDARD_DEVIATIONS = 4
 
 # From transformers' module names to the names on disk.
 RENAMES = ((r"forget_gate\.", ""), (r"(attn|ffn)_hc\.", r"hc_\1_"))
@@ -132,23 +138,105 @@ class MtpOracle(Oracle):
         return logits
 
 
+class TopKChoices(TorchFunctionMode):
+    """Watches a run's top-k choices of experts and pools. A choice is (call, row).
+
+    `margins` says by how much each choice's last pick beat the runner-up, relative to the row's
+    largest score. The choices in `swapped` take the runner-up instead.
+    """
+
+    def __init__(self, swapped=()):
+        super().__init__()
+        self.swapped, self.margins, self._calls = swapped, {}, 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function not in (torch.topk, torch.Tensor.topk):
+            return result
+        self._calls += 1
+        scores, k = args[0].flatten(end_dim=-2), result.indices.shape[-1]
+        if k == scores.shape[-1]:
+            return result
+        values, indices = scores.topk(k + 1)
+        is_masked = values[:, k] <= torch.finfo(values.dtype).min
+        margins = (values[:, k - 1] - values[:, k]) / values.abs().amax(-1).clamp(min=1e-30)
+        for row, margin in enumerate(margins.masked_fill(is_masked, math.inf).tolist()):
+            self.margins[self._calls, row] = margin
+            if (self._calls, row) in self.swapped:
+                picks = result.indices.view(-1, k)[row]
+                picks[:] = torch.cat([indices[row, : k - 1], indices[row, k:]])
+        return result
+
+
+def _errors(logprobs, reference):
+    """A value that is not finite has an infinite error."""
+    errors = [abs(a - b) for a, b in zip(logprobs, reference, strict=True)]
+    return [error if math.isfinite(error) else math.inf for error in errors]
+
+
 def median_error(logprobs, reference):
     """NaN if any value is not finite, so that every `<` on the result fails."""
-    errors = [abs(a - b) for a, b in zip(logprobs, reference, strict=True)]
-    return statistics.median(errors) if all(map(math.isfinite, errors)) else math.nan
+    errors = _errors(logprobs, reference)
+    return statistics.median(errors) if max(errors) < math.inf else math.nan
+
+
+def assert_within_float32(logprobs, oracle, token_ids):
+    """Every row must match. Where the reference's own scores tie, it may choose the other way."""
+
+    def run(swapped):
+        with TopKChoices(swapped) as choices:
+            errors = _errors(logprobs, oracle.token_logprobs(token_ids))
+        wrong = (row for row, error in enumerate(errors) if error >= FLOAT32_ERROR)
+        return next(wrong, len(errors)), errors, choices.margins
+
+    swapped = {}
+    first_wrong, errors, margins = run(swapped)
+    while first_wrong < len(errors):
+        ties = [choice for choice, margin in margins.items() if margin < FLOAT32_TIE]
+        ties = [choice for choice in ties if choice[1] <= first_wrong and choice not in swapped]
+        for tie in sorted(ties, key=lambda choice: -choice[1]):
+            attempt = run([*swapped, tie])
+            if attempt[0] > first_wrong:
+                swapped[tie] = margins[tie]
+                first_wrong, errors, margins = attempt
+                break
+        else:
+            raise AssertionError(
+                f"row {first_wrong} is off by {errors[first_wrong]:.3g}, and no tie explains it"
+            )
+    print(f"worst log-probability error {max(errors):.3g}, limit {FLOAT32_ERROR}; ties {swapped}")
+
+
+def assert_within_bfloat16(logprobs, rounded, reference):
+    """The errors must be about as small as those of `rounded`, transformers' own bfloat16 run.
+
+    In bfloat16, about a tenth of the rows choose another expert or pool, and err ten times as much
+    as the rest. A high quantile lies on that cliff, so its value varies severalfold between equally
+    good runs. Its rank does not: for any distribution of errors, the share of one run's n rows that
+    exceed another's quantile q is about 1 - q, with a variance of 2q(1 - q) / n.
+    """
+    errors, theirs = _errors(logprobs, reference), sorted(_errors(rounded, reference))
+    rows, q = len(errors), BFLOAT16_QUANTILE
+    median = median_error(logprobs, reference)
+    median_limit = BFLOAT16_ERROR_RATIO * median_error(rounded, reference)
+    threshold = BFLOAT16_ERROR_RATIO * theirs[int(q * rows)]
+    large = sum(error > threshold for error in errors)
+    large_limit = (1 - q) * rows + STANDARD_DEVIATIONS * math.sqrt(2 * q * (1 - q) * rows)
+    print(
+        f"median log-probability error {median:.3g}, limit {median_limit:.3g}; "
+        f"{large} of {rows} rows are over {threshold:.3g}, limit {large_limit:.0f}; "
+        f"worst {max(errors):.3g}, transformers' {theirs[-1]:.3g}"
+    )
+    assert median < median_limit
+    assert large <= large_limit
 
 
 def assert_matches_transformers(logprobs, folder, token_ids, device):
-    """On CPU the engine is held to float32, and on a GPU to transformers' own bfloat16 error.
-
-    The measure is a median because a near tie in a top-k choice may fall either way.
-    """
+    """On the CPU the engine is held to float32, and on a GPU to transformers' bfloat16 error."""
+    if device == "cpu":
+        assert_within_float32(logprobs, Oracle(folder), token_ids)
+        return
     reference = Oracle(folder, torch.float32, device).token_logprobs(token_ids)
-    limit = FLOAT32_ERROR
-    if device == "cuda":
-        rounded = Oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
-        limit = BFLOAT16_ERROR_RATIO * median_error(rounded, reference)
-        torch.cuda.empty_cache()  # The next test's server needs the memory.
-    error = median_error(logprobs, reference)
-    print(f"median log-probability error {error:.3g}, limit {limit:.3g}")
-    assert error < limit
+    rounded = Oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
+    torch.cuda.empty_cache()  # The next test's server needs the memory.
+    assert_within_bfloat16(logprobs, rounded, reference)
