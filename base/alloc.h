@@ -1,5 +1,5 @@
-/* Host memory for bookkeeping, whose size the caller has already bounded. Running out aborts;
- * weights, caches and scratch are planned instead, and fail with a status. */
+/* This host memory is for bookkeeping, whose size the caller has already bounded. Running out
+ * aborts; weights, caches and scratch are planned instead, and fail with a status. */
 #ifndef BASE_ALLOC_H
 #define BASE_ALLOC_H
 
@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 
-/* `count` zeroed items. Never NULL, even for none. */
+/* Returns `count` zeroed items. The result is never NULL, even for none. */
 static inline void *allocate(size_t count, size_t item_bytes) {
     void *memory = calloc(count ? count : 1, item_bytes);
     INVARIANT(memory != NULL);

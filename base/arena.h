@@ -1,5 +1,5 @@
-/* Hands out consecutive pieces of one allocation. Code that lays memory out runs twice: first with
- * no memory, which measures it, then for real. */
+/* An arena hands out consecutive pieces of one allocation. Code that lays memory out runs twice:
+ * first with no memory, which measures it, then for real. */
 #ifndef BASE_ARENA_H
 #define BASE_ARENA_H
 
@@ -8,7 +8,7 @@
 enum { ARENA_ALIGNMENT = 256 };
 
 struct arena {
-    char *base; /* NULL while measuring */
+    char *base; /* The base is NULL while the arena measures. */
     size_t used;
 };
 

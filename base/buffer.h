@@ -4,7 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Growable bytes, which may hold NULs and do not end with one. Starts zeroed. */
+/* A buffer holds growable bytes, which may include NULs and do not end with one. It starts
+ * zeroed. */
 struct buffer {
     char *bytes;
     size_t length, capacity;
@@ -17,13 +18,13 @@ void buffer_append_buffer(struct buffer *buffer, const struct buffer *other);
 
 bool buffer_equals(const struct buffer *a, const struct buffer *b);
 
-/* For short pieces: up to 255 bytes. */
+/* The formatted text may have at most 255 bytes. */
 void buffer_printf(struct buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 void buffer_drop_front(struct buffer *buffer, size_t length);
 
-/* Leaves it empty and usable. */
+/* The buffer is then empty, and can be used again. */
 void buffer_free(struct buffer *buffer);
 
 #endif

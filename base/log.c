@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Under PIPE_BUF, up to which a write to a pipe is atomic. */
+/* A line stays under PIPE_BUF, up to which a write to a pipe is atomic. */
 enum { LINE_BYTES = 2048 };
 
 void log_line(const char *format, ...) {

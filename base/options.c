@@ -8,7 +8,8 @@
 
 enum {
     MAX_OPTIONS = 64,
-    FIRST_CODE = 256, /* getopt's code for the table's first flag, clear of every character */
+    /* getopt gives this code, which no character has, for the table's first flag. */
+    FIRST_CODE = 256,
     LABEL_BYTES = 96,
     HELP_COLUMN = 28,
 };
@@ -140,7 +141,7 @@ struct status options_parse(const struct option_spec *table, int argc, char **ar
     }
 
     *operands = (struct operands){0};
-    optind = 0; /* makes glibc start afresh */
+    optind = 0; /* This makes glibc start afresh. */
     for (int code; (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
         if (code == 'h') {
             operands->wants_help = true;

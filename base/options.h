@@ -1,5 +1,5 @@
-/* Command-line flags from a table. A flag `--some-name` can also be set as LOCKSTEP_SOME_NAME; the
- * command line wins. */
+/* A table describes a command's flags. A flag `--some-name` can also be set as LOCKSTEP_SOME_NAME;
+ * the command line wins. */
 #ifndef BASE_OPTIONS_H
 #define BASE_OPTIONS_H
 
@@ -10,28 +10,28 @@
 #include "base/status.h"
 
 enum option_kind {
-    OPTION_SWITCH,  /* bool */
-    OPTION_TEXT,    /* const char *, borrowed from argv or the environment */
-    OPTION_INTEGER, /* int32_t, from `least` to `most` */
-    OPTION_NUMBER,  /* double, from `least` to `most` */
-    OPTION_CHOICE,  /* int32_t, an index into `choices` */
-    OPTION_LONG,    /* int64_t, from `least` to `most` */
+    OPTION_SWITCH,  /* The value is a bool. */
+    OPTION_TEXT,    /* The value is a const char *, borrowed from argv or the environment. */
+    OPTION_INTEGER, /* The value is an int32_t from `least` to `most`. */
+    OPTION_NUMBER,  /* The value is a double from `least` to `most`. */
+    OPTION_CHOICE,  /* The value is an int32_t that indexes `choices`. */
+    OPTION_LONG,    /* The value is an int64_t from `least` to `most`. */
 };
 
 struct option_spec {
-    const char *name; /* without the dashes; NULL ends the table */
+    const char *name; /* The name has no dashes before it. NULL ends the table. */
     enum option_kind kind;
-    void *value; /* holds the default beforehand */
+    void *value; /* The value holds the default beforehand. */
     const char *placeholder, *help;
     double least, most;
-    /* Ends with NULL. An OPTION_INTEGER may have such words too: word i stores -1 - i. */
+    /* The list ends with NULL. An OPTION_INTEGER may have such words too: word i stores -1 - i. */
     const char *const *choices;
 };
 
 struct operands {
     char **words;
     int32_t count;
-    bool wants_help; /* --help or -h was given */
+    bool wants_help; /* --help or -h was given. */
 };
 
 /* Parses argv[1..]. A bad value, an unknown flag or a missing value is named. Flags cannot be

@@ -1,4 +1,5 @@
-/* The one result type. Bad input returns a status; a broken invariant aborts. */
+/* A status is the project's one result type. Bad input returns a status; a broken invariant
+ * aborts. */
 #ifndef BASE_STATUS_H
 #define BASE_STATUS_H
 
@@ -10,11 +11,11 @@ extern "C" {
 
 enum status_code {
     STATUS_OK,
-    STATUS_INVALID,     /* malformed or inconsistent input */
-    STATUS_UNSUPPORTED, /* well formed, but not something that Lockstep does */
-    STATUS_EXHAUSTED,   /* memory or a stated limit */
-    STATUS_IO,          /* a file, socket or device failed */
-    STATUS_ABORTED,     /* the group gave up on this work */
+    STATUS_INVALID,     /* The input is malformed or inconsistent. */
+    STATUS_UNSUPPORTED, /* The input is well formed, but asks for what Lockstep does not do. */
+    STATUS_EXHAUSTED,   /* Memory ran out, or a stated limit was reached. */
+    STATUS_IO,          /* A file, socket or device failed. */
+    STATUS_ABORTED,     /* The group gave up on this work. */
 };
 
 enum { STATUS_MESSAGE_BYTES = 508 };
@@ -39,7 +40,8 @@ static inline bool failed(struct status status) {
 void status_format(struct status *status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* A failure. It is a macro so that static analysis can see that the code is not STATUS_OK. */
+/* Makes a failure. This is a macro so that static analysis can see that the code is not
+ * STATUS_OK. */
 #define status_error(error_code, ...)                                                              \
     __extension__({                                                                                \
         struct status error_;                                                                      \
@@ -61,7 +63,7 @@ struct status status_within(struct status status, const char *format, ...)
 
 __attribute__((noreturn)) void invariant_broken(const char *file, int line, const char *condition);
 
-/* Checked in every build. */
+/* Every build checks its invariants. */
 #define INVARIANT(condition)                                                                       \
     ((condition) ? (void)0 : invariant_broken(__FILE__, __LINE__, #condition))
 

@@ -1,4 +1,4 @@
-/* cmocka, with what it needs included first, and a few helpers for tests of host code. */
+/* This header includes cmocka after what cmocka needs, and adds helpers for tests of host code. */
 #ifndef BASE_TESTING_H
 #define BASE_TESTING_H
 
@@ -26,7 +26,7 @@ static inline void assert_fails_with(struct status status, const char *text) {
         fail_msg("expected a failure with \"%s\", got \"%s\"", text, status.message);
 }
 
-/* SplitMix64: the same numbers for one seed on every machine. */
+/* SplitMix64 gives the same numbers for one seed on every machine. */
 static inline int32_t random_below(uint64_t *seed, int32_t limit) {
     uint64_t bits = *seed += UINT64_C(0x9E3779B97F4A7C15);
     bits = (bits ^ bits >> 30) * UINT64_C(0xBF58476D1CE4E5B9);

@@ -12,10 +12,10 @@ struct thread_pool {
     int32_t slots, thread_count;
     pthread_t *threads;
     int64_t taken_back;
-    pthread_mutex_t lock; /* for what follows */
+    pthread_mutex_t lock; /* The lock guards the members that follow. */
     pthread_cond_t work_waits, work_done;
     int64_t submitted, begun;
-    bool *done; /* [slots] */
+    bool *done; /* Each slot has an entry. */
     bool closing;
 };
 

@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-/* 0 for a byte that starts no character. */
+/* Returns 0 for a byte that starts no character. */
 static int32_t character_bytes(uint8_t first) {
     if (first < 0x80)
         return 1;

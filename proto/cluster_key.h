@@ -1,4 +1,4 @@
-/* The secret that a cluster's coordinator and workers share: one CURVE key pair, for both ends. */
+/* A cluster's coordinator and workers share one secret, a CURVE key pair that both ends use. */
 #ifndef PROTO_CLUSTER_KEY_H
 #define PROTO_CLUSTER_KEY_H
 
@@ -6,7 +6,7 @@
 
 enum { KEY_TEXT_BYTES = 41 };
 
-/* In Z85. With empty texts, there is no key. */
+/* The keys are written in Z85. Empty texts mean that there is no key. */
 struct cluster_key {
     char secret[KEY_TEXT_BYTES], public[KEY_TEXT_BYTES];
 };

@@ -1,4 +1,4 @@
-/* Where the checks of `lockstep doctor` put what they find. */
+/* The checks of `lockstep doctor` report their findings through these functions. */
 #ifndef PROTO_FINDING_H
 #define PROTO_FINDING_H
 
@@ -6,7 +6,8 @@
 
 struct reporter {
     void (*take)(void *context, const struct finding *finding);
-    /* For a long check, which a failure stops. May be NULL where there is none. */
+    /* A long check reports its progress here, and stops on a failure. This may be NULL if no check
+     * is long. */
     struct status (*progress)(void *context, struct progress progress);
     void *context;
 };
@@ -18,7 +19,7 @@ __attribute__((format(printf, 5, 6))) void report_measure(const struct reporter 
                                                           enum grade grade, const char *check,
                                                           double measure, const char *format, ...);
 
-/* For the coordinator to compare. `format` gives the value. */
+/* Reports a fact for the coordinator to compare between nodes. `format` gives the value. */
 __attribute__((format(printf, 4, 5))) void report_fact(const struct reporter *reporter,
                                                        const char *check, const char *subject,
                                                        const char *format, ...);

@@ -53,7 +53,7 @@ struct status link_connect(void *context, const char *endpoint, const struct clu
     TRY(open_socket(context, ZMQ_DEALER, endpoint, socket));
     uint8_t identity[IDENTITY_BYTES];
     INVARIANT(getrandom(identity, sizeof identity, 0) == sizeof identity);
-    identity[0] |= 1; /* ZeroMQ reserves identities that start with a zero */
+    identity[0] |= 1; /* ZeroMQ reserves identities that start with a zero. */
     INVARIANT(zmq_setsockopt(*socket, ZMQ_ROUTING_ID, identity, sizeof identity) == 0);
     if (key->secret[0] != '\0') {
         set_key(*socket, ZMQ_CURVE_SERVERKEY, key->public);
@@ -77,7 +77,7 @@ struct status link_connect(void *context, const char *endpoint, const struct clu
 struct status link_check_handshakes(void *monitor, const struct cluster_key *key,
                                     int32_t *failures) {
     for (uint16_t event; zmq_recv(monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0;) {
-        zmq_recv(monitor, NULL, 0, ZMQ_DONTWAIT); /* the endpoint */
+        zmq_recv(monitor, NULL, 0, ZMQ_DONTWAIT); /* This frame is the endpoint. */
         if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
             *failures = 0;
         else
@@ -111,7 +111,8 @@ void link_answer_gate(void *gate, const struct cluster_key *key) {
         zmq_send(gate, "1.0", 3, ZMQ_SNDMORE);
         zmq_send(gate, frames[1], (size_t)lengths[1], ZMQ_SNDMORE);
         zmq_send(gate, admitted ? "200" : "400", 3, ZMQ_SNDMORE);
-        for (int32_t empty = 3; empty > 0; empty--) /* its text, the user and the metadata */
+        /* These frames are the status's text, the user and the metadata. */
+        for (int32_t empty = 3; empty > 0; empty--)
             zmq_send(gate, "", 0, empty > 1 ? ZMQ_SNDMORE : 0);
     }
 }

@@ -1,5 +1,5 @@
-/* Messages over ZeroMQ, one a frame. No call here waits. Close a socket with zmq_close(), which
- * gives queued messages a moment to leave when the context ends. */
+/* The link carries messages over ZeroMQ, one in each frame. No call here waits. Close a socket with
+ * zmq_close(), which gives queued messages a moment to leave when the context ends. */
 #ifndef PROTO_LINK_H
 #define PROTO_LINK_H
 
@@ -8,8 +8,8 @@
 
 enum { PEER_ID_BYTES = 255, ENDPOINT_BYTES = 256 };
 
-/* A worker's end: a DEALER with an identity of its own. It keeps connecting until the coordinator
- * is there. `*monitor` is a second socket, for link_check_handshakes(). */
+/* Opens a worker's end, a DEALER with an identity of its own. The socket keeps connecting until the
+ * coordinator is there. `*monitor` is a second socket, for link_check_handshakes(). */
 struct status link_connect(void *context, const char *endpoint, const struct cluster_key *key,
                            void **socket, void **monitor);
 
@@ -37,14 +37,15 @@ bool peer_id_equal(const struct peer_id *a, const struct peer_id *b);
 void *link_open_gate(void *context);
 void link_answer_gate(void *gate, const struct cluster_key *key);
 
-/* The coordinator's end: a ROUTER. `bound` is the endpoint with any wildcard port filled in. */
+/* Opens the coordinator's end, a ROUTER. `bound` is the endpoint with any wildcard port filled
+ * in. */
 struct status link_listen(void *context, const char *endpoint, const struct cluster_key *key,
                           void **socket, char bound[ENDPOINT_BYTES]);
 
-/* As link_send(). A peer that is not connected gives STATUS_IO. */
+/* Sends to one peer, as link_send() does. A peer that is not connected gives STATUS_IO. */
 struct status link_send_to(void *socket, const struct peer_id *peer, const struct message *message);
 
-/* As link_receive(). `*peer` is also set for a malformed message. */
+/* Receives from any peer, as link_receive() does. `*peer` is also set for a malformed message. */
 struct status link_receive_from(void *socket, struct peer_id *peer, struct message *message,
                                 bool *received);
 

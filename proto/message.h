@@ -1,4 +1,4 @@
-/* The messages between the coordinator and a worker, as plain C.
+/* The coordinator and a worker exchange these messages, which are plain C structs.
  *
  *     worker               coordinator
  *     HELLO          ->                  repeated until it is answered

@@ -1,4 +1,4 @@
-/* The checks of a decoded message that involve more than one field. */
+/* These checks of a decoded message involve more than one field. */
 #ifndef PROTO_MESSAGE_CHECK_H
 #define PROTO_MESSAGE_CHECK_H
 

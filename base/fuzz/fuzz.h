@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* From the root of a checkout, or of a test's files. */
+/* This path is relative to the root of a checkout, or of a test's files. */
 #define FUZZ_MODEL "deploy/demo"
 
-/* Aborts if it finds a fault. */
+/* A target aborts if it finds a fault. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 /* Swaps, repeats or drops a JSON value or a tag, or changes a byte. Returns the new size. */

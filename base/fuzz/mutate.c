@@ -33,7 +33,7 @@ struct span {
     size_t at, length;
 };
 
-/* The first tag, or value of a key, from a random place on. */
+/* Finds the first tag, or value of a key, from a random place on. */
 static struct span pick_span(const uint8_t *data, size_t size, uint64_t *seed) {
     size_t at = (size_t)random_below(seed, (int32_t)size + 1);
     while (at < size && data[at] != '<' && (at == 0 || data[at - 1] != ':'))

@@ -1,4 +1,5 @@
-/* Runs a fuzz target on each file that is named, and on the same mutants of it every time. */
+/* This program runs a fuzz target on each file that is named, and on the same mutants of it every
+ * time. */
 #include <stdio.h>
 
 #include "base/alloc.h"

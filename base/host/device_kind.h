@@ -1,4 +1,4 @@
-/* The kinds of device that a host can compute on. */
+/* A host can compute on these kinds of device. */
 #ifndef BASE_HOST_DEVICE_KIND_H
 #define BASE_HOST_DEVICE_KIND_H
 
@@ -8,7 +8,7 @@ static inline const char *device_kind_name(enum device_kind kind) {
     return kind == DEVICE_CUDA ? "cuda" : "cpu";
 }
 
-/* The room for the name of a host, a device or a memory. */
+/* The name of a host, a device or a memory has this much room. */
 enum { NAME_BYTES = 128 };
 
 #endif

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The number after `label` on the first line of `path` that begins with it. */
+/* Reads the number after `label` on the first line of `path` that begins with it. */
 static bool read_figure(const char *path, const char *label, uint64_t *figure) {
     FILE *file = fopen(path, "re");
     if (!file)

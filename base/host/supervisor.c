@@ -16,8 +16,8 @@ enum { FEEDS_A_PERIOD = 4 };
 static struct manager {
     int socket;
     struct sockaddr_un address;
-    socklen_t address_bytes; /* 0 without a manager */
-    int64_t watchdog_us;     /* 0 without a watchdog */
+    socklen_t address_bytes; /* This is 0 without a manager. */
+    int64_t watchdog_us;     /* This is 0 without a watchdog. */
     int64_t next_feed_us;
 } manager;
 

@@ -1,16 +1,16 @@
-/* Reports to a service manager over $NOTIFY_SOCKET, in systemd's sd_notify protocol. Without that
- * variable nothing here does anything. No call blocks. */
+/* These functions report to a service manager over $NOTIFY_SOCKET, in systemd's sd_notify protocol.
+ * Without that variable nothing here does anything. No call blocks. */
 #ifndef BASE_HOST_SUPERVISOR_H
 #define BASE_HOST_SUPERVISOR_H
 
-/* Call it before starting a thread or a child: it takes the manager's variables out of the
- * environment, so that only this process reports. */
+/* Call this before starting a thread or a child, because it takes the manager's variables out of
+ * the environment, so that only this process reports. */
 void supervisor_open(void);
 
 /* Ends the start-up. The manager's watchdog runs from here on. */
 void supervisor_ready(void);
 
-/* Call it at least every SUPERVISOR_FEED_MS, from the loop whose halt should restart the program.
+/* Call this at least every SUPERVISOR_FEED_MS, from the loop whose halt should restart the program.
  * Calls must not overlap; surplus ones cost a reading of the clock. */
 void supervisor_feed(void);
 

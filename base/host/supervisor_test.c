@@ -28,7 +28,7 @@ static int stop_manager(void **state) {
     return close(*(int *)*state);
 }
 
-/* Empty if there is none. */
+/* The text is empty if there is no report. */
 static const char *next_report(void **state) {
     static char text[64];
     memset(text, 0, sizeof text);

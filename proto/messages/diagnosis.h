@@ -1,4 +1,4 @@
-/* The messages of `lockstep doctor` and `lockstep chaos`. */
+/* `lockstep doctor` and `lockstep chaos` use these messages. */
 #ifndef PROTO_MESSAGES_DIAGNOSIS_H
 #define PROTO_MESSAGES_DIAGNOSIS_H
 

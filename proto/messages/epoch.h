@@ -1,5 +1,5 @@
-/* The messages that begin and end an epoch: a worker joins, gets a rank and a memory plan, and
- * loads its shard. */
+/* With these messages an epoch begins: a worker joins, gets a rank and a memory plan, and loads its
+ * shard. */
 #ifndef PROTO_MESSAGES_EPOCH_H
 #define PROTO_MESSAGES_EPOCH_H
 

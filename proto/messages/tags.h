@@ -1,4 +1,4 @@
-/* Tags that say how a struct travels. They mean nothing to the compiler: proto/generator reads
+/* These tags say how a struct travels. They mean nothing to the compiler: proto/generator reads
  * them, and writes the protobuf schema and the codec. A new field is therefore one line:
  *
  *     int32_t slots WIRE(4, int32, RANGE(1, MAX_SLOTS));

@@ -1,4 +1,4 @@
-/* Checks on the fields of a model's config, whose failures name the field and its value. */
+/* These functions check the fields of a model's config. A failure names the field and its value. */
 #ifndef PROTO_MODEL_CONFIG_FIELDS_H
 #define PROTO_MODEL_CONFIG_FIELDS_H
 
@@ -6,10 +6,10 @@
 
 #include "base/status.h"
 
-/* A field that Lockstep implements for one value only. */
+/* Lockstep implements such a field for one value only. */
 struct setting {
     const char *name, *json;
-    bool required; /* else absence means this value */
+    bool required; /* Otherwise a field that is absent has this value. */
 };
 
 /* `value` may be NULL. */

@@ -32,7 +32,7 @@ static bool is_folder(const char *path) {
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
-/* In the order that the hub's own tools go by. */
+/* The places are tried in the order that the hub's own tools go by. */
 static void find_cache(path_text cache) {
     static const char *const PLACES[][2] = {{"HF_HUB_CACHE", ""},
                                             {"HUGGINGFACE_HUB_CACHE", ""},
@@ -51,7 +51,7 @@ static void find_cache(path_text cache) {
     spell_path(cache, "/.cache/huggingface/hub");
 }
 
-/* Words of letters, digits and "-_.", between slashes. None begins with a dot. */
+/* A name is words of letters, digits and "-_.", between slashes. None begins with a dot. */
 static bool is_plain(const char *text) {
     bool at_start = true;
     for (; *text != '\0'; at_start = *text++ == '/')
@@ -141,7 +141,7 @@ struct status model_folder_find(const char *given, struct model_folder *folder) 
         return status_ok();
     }
     if (exists)
-        TRY(pack_check_folder(given)); /* a GGUF model is one file */
+        TRY(pack_check_folder(given)); /* A GGUF model is one file. */
     if (!exists && split_name(given, folder->name, &revision))
         return status_within(find_in_cache(revision, folder), "--model %s", given);
     return status_error(STATUS_IO,

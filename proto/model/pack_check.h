@@ -10,7 +10,7 @@
 /* Refuses GGUF, and what ModelOpt's hf_quant_config.json rules out. */
 struct status pack_check_folder(const char *model_dir);
 
-/* For config.json's top level, and for its text_config. */
+/* Call this for config.json's top level, and for its text_config. */
 struct status pack_check_config(const json_t *config);
 
 #endif

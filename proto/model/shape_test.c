@@ -6,7 +6,7 @@
 #include "base/json_file.h"
 #include "base/testing.h"
 
-/* The real model's config with its first four layers, and head counts that differ. */
+/* This is the real model's config with its first four layers, and head counts that differ. */
 static const char TEXT_CONFIG[] =
     "'hidden_size':4096,'vocab_size':154880,'num_hidden_layers':4,'bos_token_id':null,"
     "'max_position_embeddings':1048576,'rms_norm_eps':1e-05,'hc_eps':1e-06,'hc_mult':4,"
