@@ -1,8 +1,6 @@
 #include <errno.h>
-#include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/chaos/report.h"
@@ -26,11 +24,7 @@ static void set_defaults(struct engine_config *config) {
     config->ranks = 3;
     config->chunk = config->recovery_interval = 64;
     config->step_deadline_s = 2;
-    config->allow_faults = true;
-}
-
-static void log_trial(const struct trial *trial, const struct trial_outcome *outcome) {
-    log_line("trial %s: %s", spell_trial(trial).text, verdict_name(outcome->verdict));
+    config->channel.command.allow_faults = true;
 }
 
 static struct status save(const char *path, void (*write)(FILE *, const struct campaign_report *),
@@ -74,23 +68,21 @@ static int32_t print_failures(const struct campaign_report *report, int argc, ch
         printf("%s; replay it with: lockstep", verdict_name(report->outcomes[i].verdict));
         for (int word = 0; word < argc; word++)
             print_word(argv[word]);
-        printf(" --scenario %s\n", spell_trial(&report->trials[i]).text);
+        printf(" --scenario %s\n", spell_trial(&report->scenario.trials[i]).text);
     }
     return failures;
 }
 
 static struct status run(const struct settings *settings, const struct chaos_flags *flags,
                          struct scenario scenario, int argc, char **argv) {
-    struct campaign_report report = {.trials = scenario.trials};
+    struct campaign_report report = {.scenario = scenario};
     TRY(save_all(flags, &report)); /* a bad path should not cost a whole campaign */
     struct runtime runtime;
     TRY(runtime_open(settings, &runtime));
-    struct trial_outcome *outcomes = allocate((size_t)scenario.count, sizeof *outcomes);
-    struct campaign_config config = {scenario, flags->trial_limit_s, log_trial};
+    report.outcomes = allocate((size_t)scenario.count, sizeof *report.outcomes);
     struct status status = campaign_run(runtime.loop, &runtime.model, &runtime.engine_config,
-                                        &config, outcomes, &report.count);
+                                        flags->trial_limit_s, &report);
     runtime_close(&runtime);
-    report.outcomes = outcomes;
     if (!failed(status)) {
         write_table(stdout, &report);
         int32_t passed = report.count - print_failures(&report, argc, argv);
@@ -99,7 +91,7 @@ static struct status run(const struct settings *settings, const struct chaos_fla
         if (!failed(status) && passed < scenario.count)
             status = status_error(STATUS_ABORTED, "the campaign failed");
     }
-    free(outcomes);
+    free(report.outcomes);
     return status;
 }
 
@@ -122,22 +114,15 @@ int chaos_command(int argc, char **argv) {
     };
     const struct command_line command = {USAGE, own_flags, .default_slots = 4,
                                          .set_defaults = set_defaults};
-    struct settings settings;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
     struct scenario scenario;
     uint64_t seed = (uint64_t)flags.seed;
     int32_t ranks = settings.engine.ranks;
-    struct status status = flags.scenario != NULL
-                               ? scenario_parse(flags.scenario, seed, ranks, &scenario)
-                               : scenario_draw(flags.faults, seed, ranks, flags.trials, &scenario);
-    exit_code = failed(status) ? EXIT_USAGE : EXIT_FAILURE;
-    if (!failed(status))
-        status = run(&settings, &flags, scenario, argc, argv);
+    check_usage(flags.scenario != NULL
+                    ? scenario_parse(flags.scenario, seed, ranks, &scenario)
+                    : scenario_draw(flags.faults, seed, ranks, flags.trials, &scenario));
+    struct status status = run(&settings, &flags, scenario, argc, argv);
     free(scenario.trials);
-    if (failed(status))
-        log_line("%s", status.message);
-    return failed(status) ? exit_code : EXIT_SUCCESS;
+    return exit_code_for(status);
 }

@@ -131,10 +131,7 @@ int chat_command(int argc, char **argv) {
                  "conversation. A line that ends in \\ goes on.",
         .own_flags = flags,
         .default_slots = 1};
-    struct settings settings;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
     struct status status = session_open(&session, &settings);
     return session_close(&session, failed(status) ? status : chat(&session));

@@ -42,10 +42,7 @@ int doctor_command(int argc, char **argv) {
         {0},
     };
     const struct command_line command = {USAGE, own_flags, .default_slots = 8};
-    struct settings settings;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
     struct diagnosis diagnosis;
     struct runtime runtime;
@@ -58,7 +55,7 @@ int doctor_command(int argc, char **argv) {
         runtime_close(&runtime);
     }
     (json ? diagnosis_print_json : diagnosis_print)(&diagnosis, stdout);
-    exit_code = diagnosis_count(&diagnosis, GRADE_FAILURE) > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    int exit_code = diagnosis_count(&diagnosis, GRADE_FAILURE) > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     diagnosis_close(&diagnosis);
     return exit_code;
 }

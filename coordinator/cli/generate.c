@@ -25,12 +25,9 @@ int generate_command(int argc, char **argv) {
         .own_flags = flags,
         .operand = "PROMPT",
         .default_slots = 1};
-    struct settings settings;
-    const char *prompt;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, &prompt, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
     struct status status = session_open(&session, &settings);
-    return session_close(&session, failed(status) ? status : generate(&session, prompt, raw));
+    return session_close(&session,
+                         failed(status) ? status : generate(&session, settings.operand, raw));
 }

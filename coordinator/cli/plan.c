@@ -1,8 +1,6 @@
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/host/memory.h"
-#include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/plan/alternatives.h"
@@ -120,10 +118,7 @@ int plan_command(int argc, char **argv) {
                                                   "each rank, without loading any weights.",
                                          .own_flags = own_flags,
                                          .default_slots = 8};
-    struct settings settings;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
     struct runtime runtime;
     struct outlook outlook = {.config = &settings.engine};
@@ -137,7 +132,5 @@ int plan_command(int argc, char **argv) {
         fflush(stdout);
         status = outlook.forecast.refusal;
     }
-    if (failed(status))
-        log_line("%s", status.message);
-    return failed(status) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return exit_code_for(status);
 }

@@ -7,7 +7,7 @@
 
 #include "base/buffer.h"
 
-/* Starts zeroed but for `descriptor`. */
+/* A printer starts zeroed but for `descriptor`. */
 struct printer {
     int descriptor;
     struct buffer backlog;

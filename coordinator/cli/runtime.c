@@ -36,7 +36,7 @@ static struct event *catch_signal(struct runtime *runtime, int number) {
 
 struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime) {
     *runtime = (struct runtime){.engine_config = settings->engine};
-    runtime->engine_config.worker_program = runtime->worker_program;
+    runtime->engine_config.channel.command.program = runtime->worker_program;
     /* If a parent left this ignored, workers' exit codes would be lost. */
     signal(SIGCHLD, SIG_DFL);
     /* Local workers would take it up, but their channel has no key. */

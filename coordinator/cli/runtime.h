@@ -18,7 +18,7 @@ struct runtime {
 /* After a failure there is nothing to close. The runtime must not move. */
 struct status runtime_open(const struct settings *settings, struct runtime *runtime);
 
-/* For a command that blocks, and needs only the model's shape: no loop, and no signals. */
+/* Opens only the model's shape, with no loop or signals, for a command that blocks. */
 struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime);
 
 void runtime_close(struct runtime *runtime);

@@ -1,5 +1,4 @@
 #include <signal.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/host/supervisor.h"
@@ -82,26 +81,21 @@ static struct status serve(const struct settings *settings, struct service *serv
 }
 
 /* An empty key is likely to be an unset variable, and must not leave the server open. */
-static bool is_usable_key(const char *key) {
-    for (const char *at = key; at != NULL && *at != '\0'; at++)
+static struct status check_api_key(const char *key) {
+    for (const char *at = key; at != NULL && (at == key || *at != '\0'); at++)
         if (*at <= ' ' || *at > '~')
-            return false;
-    return key == NULL || *key != '\0';
+            return status_error(
+                STATUS_INVALID,
+                "--api-key must be one or more ASCII letters, digits or punctuation marks");
+    return status_ok();
 }
 
 int serve_command(int argc, char **argv) {
     static const struct command_line command = {
         .usage = "Usage: lockstep serve [FLAGS]\n\nServes a model over HTTP.", .default_slots = 8};
-    struct settings settings;
-    int exit_code;
-    if (!settings_parse(&command, argc, argv, &settings, NULL, &exit_code))
-        return exit_code;
+    struct settings settings = settings_parse(&command, argc, argv);
 
-    if (!is_usable_key(settings.api_key)) {
-        log_line("--api-key must be one or more ASCII letters, digits or punctuation marks");
-        return EXIT_USAGE;
-    }
-
+    check_usage(check_api_key(settings.api_key));
     supervisor_open();
     struct service service = {0};
     struct status status = runtime_open(&settings, &service.runtime);
@@ -109,7 +103,5 @@ int serve_command(int argc, char **argv) {
         status = serve(&settings, &service);
         runtime_close(&service.runtime);
     }
-    if (failed(status))
-        log_line("%s", status.message);
-    return failed(status) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return exit_code_for(status);
 }

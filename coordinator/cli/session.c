@@ -1,12 +1,11 @@
 #include "coordinator/cli/session.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "coordinator/cli/commands.h"
 #include "coordinator/text/chat/chat_format.h"
 
 enum { UNSET = -1, EXIT_SIGNAL_BASE = 128 };
@@ -19,7 +18,7 @@ static const char *const EFFORTS[] = {[EFFORT_MAX] = "max",
 
 struct turn {
     struct session *session;
-    struct sequence_params request;
+    struct sequence_params params;
     struct open_sequence *sequence; /* NULL once the reply has ended */
     bool is_chat;
     struct reply_parser parser;
@@ -133,7 +132,7 @@ static double per_second(int32_t tokens, int64_t elapsed_us) {
 }
 
 static void log_speed(const struct turn *turn, bool in_reasoning) {
-    int32_t read = turn->request.prompt.count - turn->cached;
+    int32_t prefilled = turn->params.prompt.count - turn->cached;
     if (turn->finish == FINISH_LENGTH)
         log_line("the reply was cut off by --max-tokens or the context%s",
                  in_reasoning ? ", before its reasoning ended" : "");
@@ -143,20 +142,20 @@ static void log_speed(const struct turn *turn, bool in_reasoning) {
     if (turn->generated > 1)
         snprintf(rate, sizeof rate, " at %.1f tok/s",
                  per_second(turn->generated - 1, turn->last_token_us - turn->first_token_us));
-    log_line("%sread %d tokens at %.1f tok/s, wrote %d%s", cached, read,
-             per_second(read, turn->first_token_us - turn->began_us), turn->generated, rate);
+    log_line("%sread %d tokens at %.1f tok/s, wrote %d%s", cached, prefilled,
+             per_second(prefilled, turn->first_token_us - turn->began_us), turn->generated, rate);
 }
 
 static struct turn new_turn(struct session *session) {
     const struct model *model = &session->runtime.model;
-    struct sequence_params request = {
+    struct sequence_params params = {
         .max_tokens = TOKENS_UNSET,
         .temperature = session->temperature != UNSET ? session->temperature : model->temperature,
         .top_p = session->top_p != UNSET ? session->top_p : model->top_p,
         .has_seed = session->seed != UNSET,
         .seed = (uint64_t)session->seed,
     };
-    return (struct turn){.session = session, .request = request};
+    return (struct turn){.session = session, .params = params};
 }
 
 static struct status run_turn(struct turn *turn) {
@@ -164,7 +163,7 @@ static struct status run_turn(struct turn *turn) {
     TRY(session_start(session));
     turn->began_us = monotonic_us();
     struct status refusal;
-    if (engine_submit(session->engine, &turn->request, (struct reply_listener){on_reply, turn},
+    if (engine_submit(session->engine, &turn->params, (struct reply_listener){on_reply, turn},
                       &turn->sequence, &refusal) != VERDICT_ADMITTED)
         return refusal;
     while (turn->sequence != NULL && session->runtime.signal == 0 && !failed(session->failure))
@@ -199,9 +198,9 @@ struct status session_chat(struct session *session, const struct buffer *text) {
     buffer_append_buffer(&add_message(conversation, ROLE_USER)->content, text);
     struct turn turn = new_turn(session);
     turn.is_chat = true;
-    reply_parser_begin(&turn.parser, conversation, &turn.request.stops);
+    reply_parser_begin(&turn.parser, conversation, &turn.params.stops);
     struct status status = encode_conversation(session->runtime.model.tokenizer, conversation,
-                                               &turn.request.prompt, &turn.request.cache_marks[0]);
+                                               &turn.params.prompt, &turn.params.cache_marks[0]);
     if (!failed(status))
         status = run_turn(&turn);
     if (failed(status))
@@ -209,7 +208,7 @@ struct status session_chat(struct session *session, const struct buffer *text) {
     else
         keep_reply(conversation, &turn.parser);
     reply_parser_free(&turn.parser);
-    free(turn.request.prompt.ids);
+    free(turn.params.prompt.ids);
     return status;
 }
 
@@ -219,9 +218,9 @@ struct status session_continue(struct session *session, const struct buffer *tex
     struct turn turn = new_turn(session);
     struct status status =
         tokenizer_encode(session->runtime.model.tokenizer, text->bytes, text->length,
-                         ADDED_TOKENS_RECOGNISED, &turn.request.prompt);
+                         ADDED_TOKENS_RECOGNISED, &turn.params.prompt);
     status = failed(status) ? status_within(status, "PROMPT") : run_turn(&turn);
-    free(turn.request.prompt.ids);
+    free(turn.params.prompt.ids);
     return status;
 }
 
@@ -236,9 +235,5 @@ int session_close(struct session *session, struct status outcome) {
     printer_close(&session->answer, signal == 0);
     if (signal != 0)
         return EXIT_SIGNAL_BASE + signal;
-    if (!failed(outcome))
-        outcome = check_output(&session->answer);
-    if (failed(outcome))
-        log_line("%s", outcome.message);
-    return failed(outcome) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return exit_code_for(failed(outcome) ? outcome : check_output(&session->answer));
 }

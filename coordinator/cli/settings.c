@@ -1,9 +1,7 @@
 #include "coordinator/cli/settings.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "coordinator/cli/commands.h"
 
 enum { MAX_FLAGS = 48 };
@@ -23,7 +21,7 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          NULL},
         {"device", OPTION_CHOICE, &engine->device, NULL,
          "what the workers compute on (default: auto)", .choices = DEVICE_CHOICES},
-        {"listen", OPTION_TEXT, &engine->listen, "tcp://HOST:PORT",
+        {"listen", OPTION_TEXT, &engine->channel.listen, "tcp://HOST:PORT",
          .help = "wait for workers here instead of starting them"},
         {"key", OPTION_TEXT, &settings->key_file, "FILE",
          .help = "the cluster's key, which --listen needs off loopback"},
@@ -56,8 +54,7 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          "the most drafts for a reply in one step; 0 turns them off (default: 7)", 0, MAX_DRAFTS,
          NULL},
         {"token-budget", OPTION_NUMBER, &engine->token_budget_ms, "MS",
-         "the longest that a stream waits for a token while prompts are read (default: 250)", 1,
-         1e9, NULL},
+         "the longest that a reply waits for a token during prefill (default: 250)", 1, 1e9, NULL},
         {"snapshots", OPTION_INTEGER, &engine->snapshots, "N",
          "the most prefixes to cache; 0 turns the cache off (default: 4 a slot, at least 16)", 0,
          MAX_SNAPSHOTS, NULL},
@@ -100,8 +97,6 @@ static struct status check_operands(const char *name, const struct operands *ope
 }
 
 static struct status check_listen(const char *endpoint) {
-    if (endpoint == NULL)
-        return status_ok();
     /* ZeroMQ would take a port such as 99999 or 55x, and listen on another. */
     const char *port = strncmp(endpoint, "tcp://", 6) == 0 ? strrchr(endpoint + 6, ':') : NULL;
     size_t digits = port != NULL ? strspn(port + 1, "0123456789") : 0;
@@ -110,52 +105,44 @@ static struct status check_listen(const char *endpoint) {
     return status_ok();
 }
 
-bool settings_parse(const struct command_line *command, int argc, char **argv,
-                    struct settings *settings, const char **operand, int *exit_code) {
-    *settings = (struct settings){.host = "127.0.0.1",
-                                  .port = 8000,
-                                  .engine = {.ranks = 1,
-                                             .slots = command->default_slots,
-                                             .chunk = 8192,
-                                             .overlap_from = DEFAULT_OVERLAP_ROWS,
-                                             .gather = GATHER_RACE_UNLESS_SHARED,
-                                             .context = CONTEXT_AUTOMATIC,
-                                             .max_tokens = TOKENS_UNSET,
-                                             .split_rows_from = SPLIT_AUTOMATIC,
-                                             .split_pools_from = SPLIT_AUTOMATIC,
-                                             .device = DEVICE_CHOICE_AUTO,
-                                             .drafts = 7,
-                                             .snapshots = SNAPSHOTS_AUTOMATIC,
-                                             .token_budget_ms = 250,
-                                             .recovery_interval = 8192,
-                                             .rejoin_wait_s = 60,
-                                             .step_deadline_s = 60}};
+struct settings settings_parse(const struct command_line *command, int argc, char **argv) {
+    struct settings settings = {.host = "127.0.0.1",
+                                .port = 8000,
+                                .engine = {.ranks = 1,
+                                           .slots = command->default_slots,
+                                           .chunk = 8192,
+                                           .overlap_from = DEFAULT_OVERLAP_ROWS,
+                                           .gather = GATHER_RACE_UNLESS_SHARED,
+                                           .context = CONTEXT_AUTOMATIC,
+                                           .max_tokens = TOKENS_UNSET,
+                                           .split_rows_from = SPLIT_AUTOMATIC,
+                                           .split_pools_from = SPLIT_AUTOMATIC,
+                                           .device = DEVICE_CHOICE_AUTO,
+                                           .drafts = 7,
+                                           .snapshots = SNAPSHOTS_AUTOMATIC,
+                                           .token_budget_ms = 250,
+                                           .recovery_interval = 8192,
+                                           .rejoin_wait_s = 60,
+                                           .step_deadline_s = 60}};
     if (command->set_defaults != NULL)
-        command->set_defaults(&settings->engine);
+        command->set_defaults(&settings.engine);
     struct option_spec table[MAX_FLAGS];
-    list_flags(settings, command->own_flags, table);
+    list_flags(&settings, command->own_flags, table);
     struct operands operands;
-    struct status status = options_parse(table, argc, argv, &operands);
-    if (!failed(status) && operands.wants_help) {
+    check_usage(options_parse(table, argc, argv, &operands));
+    if (operands.wants_help) {
         printf("%s\n\n", command->usage);
         options_print_help(table, stdout);
         printf("\nA flag --some-name can also be set as LOCKSTEP_SOME_NAME.\n");
-        *exit_code = EXIT_SUCCESS;
-        return false;
+        exit(EXIT_SUCCESS);
     }
-    if (!failed(status))
-        status = check_operands(command->operand, &operands);
-    if (!failed(status))
-        status = check_listen(settings->engine.listen);
-    if (!failed(status) && settings->engine.listen != NULL)
-        status =
-            cluster_key_read(settings->key_file, settings->engine.listen, &settings->engine.key);
-    if (failed(status)) {
-        log_line("%s", status.message);
-        *exit_code = EXIT_USAGE;
-        return false;
-    }
+    check_usage(check_operands(command->operand, &operands));
     if (command->operand != NULL)
-        *operand = operands.words[0];
-    return true;
+        settings.operand = operands.words[0];
+    struct channel_config *channel = &settings.engine.channel;
+    if (channel->listen != NULL) {
+        check_usage(check_listen(channel->listen));
+        check_usage(cluster_key_read(settings.key_file, channel->listen, &channel->key));
+    }
+    return settings;
 }

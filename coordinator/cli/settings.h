@@ -1,4 +1,4 @@
-/* The flags that every command with a model shares. */
+/* These are the flags that every command with a model shares. */
 #ifndef COORDINATOR_CLI_SETTINGS_H
 #define COORDINATOR_CLI_SETTINGS_H
 
@@ -7,7 +7,7 @@
 
 struct settings {
     const char *model; /* NULL for the demo */
-    const char *host, *api_key, *key_file;
+    const char *host, *api_key, *key_file, *operand;
     int32_t port;
     struct engine_config engine;
 };
@@ -20,8 +20,7 @@ struct command_line {
     void (*set_defaults)(struct engine_config *config); /* or NULL */
 };
 
-/* Returns false if the program should end with `*exit_code`, having printed help or an error. */
-bool settings_parse(const struct command_line *command, int argc, char **argv,
-                    struct settings *settings, const char **operand, int *exit_code);
+/* Ends the program after printing help or an error, if the command line asks for either. */
+struct settings settings_parse(const struct command_line *command, int argc, char **argv);
 
 #endif

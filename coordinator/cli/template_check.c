@@ -17,7 +17,7 @@ static void check(const char *dir, const char *name, const char *text, size_t le
                  dir, name);
 }
 
-/* Each returns whether it found a template. */
+/* Each of these returns whether it found a template. */
 
 static bool check_jinja_file(const char *dir, const char *name) {
     char path[PATH_MAX];

@@ -15,7 +15,8 @@ const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 
 /* Two or three nodes are linked in every pair. Of four in a ring, opposite ones have no path. */
 static enum gather_method gather_method_for(const struct engine_config *config) {
-    if (config->gather == GATHER_RACE_UNLESS_SHARED && config->ranks > 3 && config->listen != NULL)
+    if (config->gather == GATHER_RACE_UNLESS_SHARED && config->ranks > 3 &&
+        config->channel.listen != NULL)
         return GATHER_RING;
     return (enum gather_method)config->gather;
 }
@@ -55,21 +56,18 @@ struct status engine_group_config(const struct model *model, const struct engine
                        .dense = (enum dense_format)config->dense,
                        .overlap_rows = MAX(config->overlap_from, 0),
                        .gather = gather_method_for(config),
-                       .remote = config->listen != NULL},
+                       .remote = config->channel.listen != NULL},
         .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
                               ? config->snapshots
                               : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),
         .most_points = config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0,
         .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
-        .remote = config->listen != NULL,
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
         .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
     };
-    group->channel =
-        (struct channel_config){config->listen,
-                                config->key,
-                                {config->worker_program, NULL, model->dir,
-                                 DEVICE_CHOICES[config->device], config->allow_faults}};
+    group->channel = config->channel;
+    group->channel.command.model_dir = model->dir;
+    group->channel.command.device = DEVICE_CHOICES[config->device];
     return status_ok();
 }

@@ -34,10 +34,7 @@ struct engine_config {
     int32_t dense;        /* enum dense_format */
     int32_t recovery_interval;
     double step_deadline_s, rejoin_wait_s, token_budget_ms;
-    const char *listen;     /* NULL starts `worker_program` for each rank */
-    struct cluster_key key; /* for `listen` */
-    bool allow_faults;      /* in local workers */
-    const char *worker_program;
+    struct channel_config channel; /* without its command's model and device */
 };
 
 /* Describes the group that an engine would open. The model need not have its tokenizer. */

@@ -123,7 +123,7 @@ static void on_action(void *owner, const struct action *action) {
     else if (action->kind == ACTION_UNAVAILABLE)
         abort_sequences(engine);
     else if (action->kind == ACTION_STRUCK && engine->listener.struck != NULL)
-        engine->listener.struck(engine->listener.context, action->rank, action->fault);
+        engine->listener.struck(engine->listener.context, action->fault);
 }
 
 struct status engine_open(struct event_base *loop, const struct model *model,

@@ -13,7 +13,7 @@ struct engine_listener {
     void (*ready)(void *context);                              /* for the first time */
     void (*failed)(void *context, const struct status *cause); /* to start; nothing follows */
     void *context;
-    void (*struck)(void *context, int32_t rank, struct fault fault); /* see engine_inject() */
+    void (*struck)(void *context, struct fault fault); /* see engine_inject() */
 };
 
 enum engine_state {
@@ -47,15 +47,6 @@ struct engine_report {
     const struct recovery *recoveries; /* number n, from 0, is at n % REMEMBERED_RECOVERIES */
     struct scheduler_load load;
     struct engine_counters counters;
-};
-
-enum sequence_state { SEQUENCE_QUEUED, SEQUENCE_PREFILLING, SEQUENCE_DECODING, SEQUENCE_PREEMPTED };
-
-/* How far an open sequence has come. The report holds none of its text. */
-struct sequence_report {
-    uint64_t number; /* as in the log */
-    enum sequence_state state;
-    int32_t prompt_tokens, prefilled_tokens, cached_tokens, generated_tokens;
 };
 
 enum verdict { VERDICT_ADMITTED, VERDICT_TOO_LONG, VERDICT_QUEUE_FULL, VERDICT_UNAVAILABLE };

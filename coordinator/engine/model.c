@@ -88,14 +88,6 @@ struct status model_open_shape(const char *given, struct model *model) {
     return status;
 }
 
-struct status model_open(const char *given, struct model *model) {
-    TRY(model_open_shape(given, model));
-    struct status status = model_read_text(model);
-    if (failed(status))
-        model_close(model);
-    return status;
-}
-
 void model_close(struct model *model) {
     tokenizer_free(model->tokenizer);
     free(model->dir);

@@ -15,11 +15,8 @@ struct model {
     double temperature, top_p; /* for requests that set none */
 };
 
-/* `given` is as --model takes it. After a failure there is nothing to close. */
-struct status model_open(const char *given, struct model *model);
-
-/* These do the same in two stages: the shape, and then the tokenizer, stop tokens and defaults. A
- * model whose second stage fails is still open. */
+/* A model is opened in two stages: the shape, and then the tokenizer, stop tokens and defaults.
+ * `given` is as --model takes it. The model must be closed unless the first stage fails. */
 struct status model_open_shape(const char *given, struct model *model);
 struct status model_read_text(struct model *model);
 

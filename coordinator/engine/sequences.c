@@ -21,7 +21,6 @@ struct open_sequence {
     struct reply_listener listener;
     struct sequence *sequence; /* in the scheduler */
     struct reply_text text;
-    uint64_t number;
     int32_t max_tokens, tokens_left;
     int32_t noted_position;
     int64_t noted_ms;
@@ -88,8 +87,8 @@ static void note_progress(struct open_sequence *open, int32_t position) {
     } else if (now_ms - open->noted_ms < PROGRESS_NOTE_MS) {
         return;
     }
-    log_line("request %" PRIu64 ": read %d of %d prompt tokens (%.0f tok/s)", open->number,
-             position, open->params->prompt.count,
+    log_line("request %" PRIu64 ": read %d of %d prompt tokens (%.0f tok/s)",
+             sequence_report(open->sequence).number, position, open->params->prompt.count,
              1000.0 * (position - open->noted_position) / (double)MAX(now_ms - open->noted_ms, 1));
     open->noted_position = position;
     open->noted_ms = now_ms;
@@ -263,7 +262,6 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
                                    .listener = listener,
                                    .sequence = sequence,
                                    .text.stops = &params->stops,
-                                   .number = ++engine->submitted,
                                    .max_tokens = max_tokens,
                                    .tokens_left = max_tokens,
                                    .submitted_us = monotonic_us()};
@@ -283,29 +281,15 @@ void abort_sequences(struct engine *engine) {
     }
 }
 
-static struct sequence_report describe(const struct open_sequence *open) {
-    struct sequence_progress progress = sequence_progress(open->sequence);
-    int32_t prompt = open->params->prompt.count;
-    enum sequence_state state = progress.length < prompt ? SEQUENCE_PREFILLING : SEQUENCE_DECODING;
-    if (!progress.running)
-        state = progress.started ? SEQUENCE_PREEMPTED : SEQUENCE_QUEUED;
-    return (struct sequence_report){.number = open->number,
-                                    .state = state,
-                                    .prompt_tokens = prompt,
-                                    .prefilled_tokens = MIN(progress.length, prompt),
-                                    .cached_tokens = progress.cached,
-                                    .generated_tokens = progress.generated};
-}
-
 int32_t engine_sequences(const struct engine *engine, struct sequence_report *reports,
                          int32_t capacity) {
     int32_t count = 0;
     for (const struct open_sequence *open = LIST_FIRST(&engine->sequences);
          open != NULL && count < capacity; open = LIST_NEXT(open, link))
-        reports[count++] = describe(open);
+        reports[count++] = sequence_report(open->sequence);
     return count;
 }
 
 uint64_t engine_sequence_number(const struct open_sequence *open) {
-    return open->number;
+    return sequence_report(open->sequence).number;
 }

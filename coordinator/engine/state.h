@@ -20,7 +20,6 @@ struct engine {
     LIST_HEAD(, open_sequence) sequences;
     struct engine_counters counters;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
-    uint64_t submitted;
     int32_t context;
     int64_t step_began_ms;
     bool stopping;

@@ -83,7 +83,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                                      &MESSAGES_DIALECT, &RESPONSES_DIALECT};
     static struct model model;
     if (model.tokenizer == NULL)
-        INVARIANT(!failed(model_open(FUZZ_MODEL, &model)));
+        INVARIANT(!failed(model_open_shape(FUZZ_MODEL, &model)) &&
+                  !failed(model_read_text(&model)));
     const char *text = (const char *)data, *line_end = memchr(text, '\n', size);
     size_t length = line_end != NULL ? (size_t)(line_end - text) : size;
     size_t reply_at = MIN(length + 1, size);

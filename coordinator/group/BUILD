@@ -35,7 +35,6 @@ cc_library(
         "forming.h",
         "membership.c",
         "memory_plan.c",
-        "step_deadline.c",
     ],
     hdrs = [
         "agreement.h",
@@ -43,7 +42,6 @@ cc_library(
         "flights.h",
         "membership.h",
         "memory_plan.h",
-        "step_deadline.h",
     ],
     deps = [
         "//base",

@@ -14,7 +14,8 @@ static struct status check_counts(const struct step_result *result, const struct
                                 drafted.offered);
     }
     if (reader.drafted != result->drafted_count)
-        return status_error(STATUS_INVALID, "offered drafts where there was no window");
+        return status_error(STATUS_INVALID,
+                            "offered drafts where there was no speculative segment");
     if (result->count != reader.outputs)
         return status_error(STATUS_INVALID, "gave %d tokens for %d output rows", result->count,
                             reader.outputs);

@@ -27,17 +27,14 @@ static void on_readable(evutil_socket_t descriptor, short what, void *context) {
     for (int32_t i = 0; i < MESSAGES_A_TURN; i++) {
         struct peer_id peer;
         struct message message;
-        bool received;
+        bool received = false;
         struct status status = link_receive_from(channel->socket, &peer, &message, &received);
-        if (status.code == STATUS_INVALID) {
-            channel->listener.malformed(channel->listener.context, &peer, &status);
-            continue;
-        }
-        INVARIANT(!failed(status));
-        if (!received)
+        INVARIANT(!failed(status) || status.code == STATUS_INVALID);
+        if (!failed(status) && !received)
             return;
-        channel->listener.received(channel->listener.context, &peer, &message);
-        message_free(&message);
+        channel->listener.received(channel->listener.context, &peer, &message, &status);
+        if (!failed(status))
+            message_free(&message);
     }
     look_again(channel);
 }

@@ -15,8 +15,9 @@ struct channel_config {
 };
 
 struct channel_listener {
-    void (*received)(void *context, const struct peer_id *peer, const struct message *message);
-    void (*malformed)(void *context, const struct peer_id *peer, const struct status *cause);
+    /* If `damage` is a failure, the peer sent something that does not decode, and no message. */
+    void (*received)(void *context, const struct peer_id *peer, const struct message *message,
+                     const struct status *damage);
     /* This is called several times a heartbeat, after the messages that were waiting. */
     void (*tick)(void *context);
     void *context;

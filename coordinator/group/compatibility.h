@@ -15,13 +15,12 @@ struct compatibility_rules {
 struct status check_compatibility(const struct compatibility_rules *rules,
                                   const struct hello *member, const struct hello *hello);
 
-/* That check runs these tests on a worker that has started and speaks this protocol. */
-struct compatibility_test {
-    const char *name; /* NULL ends the list */
-    struct status (*run)(const struct compatibility_rules *rules, const struct hello *member,
-                         const struct hello *hello);
-};
-extern const struct compatibility_test COMPATIBILITY_TESTS[];
+enum trait { TRAIT_DEVICE, TRAIT_SHAPE, TRAIT_TENSORS, TRAIT_BUILD, TRAITS };
+extern const char *const TRAIT_NAMES[TRAITS];
+
+/* Makes one part of that check, for a worker that has started and speaks this protocol. */
+struct status check_trait(enum trait trait, const struct compatibility_rules *rules,
+                          const struct hello *member, const struct hello *hello);
 
 /* Orders workers so that the same nodes get the same ranks, whatever order they start in. */
 int compare_hellos(const struct hello *a, const struct hello *b);

@@ -56,7 +56,7 @@ void broadcast(struct membership *group, struct message message) {
 }
 
 void gather_workers(struct membership *group) {
-    int64_t wait_ms = group->config.remote ? NO_DEADLINE : STALL_MS;
+    int64_t wait_ms = group->config.assignment.remote ? NO_DEADLINE : STALL_MS;
     group->epoch++;
     group->count = 0;
     flights_reset(&group->flights);
@@ -67,7 +67,8 @@ void gather_workers(struct membership *group) {
 
 /* Local workers are about to be ended, and have no next coordinator to wait for. */
 void membership_end(struct membership *group) {
-    if (group->phase != GROUP_GATHERING && group->phase != GROUP_ENDED && group->config.remote)
+    if (group->phase != GROUP_GATHERING && group->phase != GROUP_ENDED &&
+        group->config.assignment.remote)
         broadcast(group, (struct message){.kind = MESSAGE_RELEASE});
     enter_phase(group, GROUP_ENDED, NO_DEADLINE);
 }

@@ -118,7 +118,7 @@ static void grow_for(struct membership *group, const struct hello *hello) {
 void consider_worker(struct membership *group, const struct peer_id *peer,
                      const struct hello *hello, bool probed) {
     /* A local worker has put its trouble in this log already. */
-    if (failed(hello->trouble) && !group->config.remote)
+    if (failed(hello->trouble) && !group->config.assignment.remote)
         return;
     int32_t ranks = group->config.assignment.ranks;
     const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
@@ -150,7 +150,7 @@ void consider_worker(struct membership *group, const struct peer_id *peer,
         return;
     group->members[group->count++] =
         (struct member){.peer = *peer, .hello = *hello, .heard_ms = group->now_ms};
-    if (group->config.remote)
+    if (group->config.assignment.remote)
         group_note(group, "a worker on %s (pid %d, %s) has joined: %d of %d", hello->host,
                    hello->pid, hello->device_name, group->count, ranks);
     try_to_form(group);

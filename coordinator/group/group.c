@@ -4,6 +4,7 @@
 #include "base/log.h"
 
 void group_act(struct group *group) {
+    struct local_workers *workers = &group->channel.workers;
     for (const struct action *action;
          (action = membership_next_action(group->membership)) != NULL;) {
         if (action->kind == ACTION_SEND) {
@@ -13,37 +14,23 @@ void group_act(struct group *group) {
         } else if (action->kind == ACTION_NOTE) {
             log_line("%s", action->line);
         } else if (action->kind == ACTION_DISMISS) {
-            local_workers_kill(&group->channel.workers, action->pid);
+            local_workers_kill(workers, action->pid);
         } else {
+            if (action->kind == ACTION_READY && group->membership->count == workers->count)
+                local_workers_forgive(workers);
             group->handle(group->owner, action);
         }
     }
 }
 
-static void on_received(void *context, const struct peer_id *peer, const struct message *message) {
+static void on_received(void *context, const struct peer_id *peer, const struct message *message,
+                        const struct status *damage) {
     struct group *group = context;
-    membership_receive(group->membership, peer, message, monotonic_ms());
+    if (failed(*damage))
+        membership_malformed(group->membership, peer, damage, monotonic_ms());
+    else
+        membership_receive(group->membership, peer, message, monotonic_ms());
     group_act(group);
-}
-
-static void on_malformed(void *context, const struct peer_id *peer, const struct status *cause) {
-    struct group *group = context;
-    membership_malformed(group->membership, peer, cause, monotonic_ms());
-    group_act(group);
-}
-
-static void restart_workers(struct group *group) {
-    const struct membership *membership = group->membership;
-    if (!membership->was_ready || membership->phase == GROUP_ENDED)
-        return;
-    if (membership->attempts == 0 && membership->count == group->channel.workers.count &&
-        group->whole_epoch != membership->epoch) {
-        group->whole_epoch = membership->epoch;
-        local_workers_forgive(&group->channel.workers);
-    }
-    struct status status = local_workers_restart(&group->channel.workers);
-    if (failed(status))
-        log_line("%s", status.message);
 }
 
 static void on_tick(void *context) {
@@ -54,7 +41,11 @@ static void on_tick(void *context) {
     }
     membership_tick(group->membership, monotonic_ms());
     group_act(group);
-    restart_workers(group);
+    if (!group->membership->was_ready || group->membership->phase == GROUP_ENDED)
+        return;
+    struct status status = local_workers_restart(&group->channel.workers);
+    if (failed(status))
+        log_line("%s", status.message);
 }
 
 struct status group_open(struct group *group, struct event_base *loop,
@@ -62,7 +53,7 @@ struct status group_open(struct group *group, struct event_base *loop,
     group->membership = membership_create(&config->membership, monotonic_ms());
     return channel_open(&group->channel, loop, &config->channel,
                         config->membership.assignment.ranks,
-                        (struct channel_listener){on_received, on_malformed, on_tick, group});
+                        (struct channel_listener){on_received, on_tick, group});
 }
 
 void group_close(struct group *group) {

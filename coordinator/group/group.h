@@ -16,7 +16,6 @@ struct group {
     struct channel channel;
     void (*handle)(void *owner, const struct action *action);
     void *owner;
-    uint64_t whole_epoch; /* the last in which every rank was ready */
 };
 
 /* The caller sets `handle` and `owner`, and zeroes the rest. The group must not move, and must be

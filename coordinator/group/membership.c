@@ -9,7 +9,7 @@
 #include "coordinator/group/agreement.h"
 #include "coordinator/group/epoch.h"
 #include "coordinator/group/forming.h"
-#include "coordinator/group/step_deadline.h"
+#include "coordinator/tuning/cost_model.h"
 
 enum { PAUSE_MS = 1000 }; /* A longer gap between events means that this process was not running. */
 
@@ -44,7 +44,7 @@ static void lose(struct membership *group, int32_t rank, struct status cause) {
 /* The rank cannot be heard or reached. A remote one that has yet to offer has most likely
  * left while it waited for the others, who will say HELLO again once they are released. */
 static void miss(struct membership *group, int32_t rank, struct status cause) {
-    if (group->config.remote && !group->was_ready && group->phase == GROUP_OFFERING &&
+    if (group->config.assignment.remote && !group->was_ready && group->phase == GROUP_OFFERING &&
         !group->members[rank].answered) {
         broadcast(group, (struct message){.kind = MESSAGE_RELEASE});
         drop_candidate(group, rank);
@@ -173,9 +173,7 @@ static void take_message(struct membership *group, int32_t rank, const struct me
     } else if (kind == MESSAGE_FAULT) {
         if (message->fault.phase == group->faults[rank].phase)
             group->fault_ranks &= ~(1U << rank);
-        struct action *struck = add_action(group, ACTION_STRUCK);
-        struck->rank = rank;
-        struck->fault = message->fault;
+        add_action(group, ACTION_STRUCK)->fault = message->fault;
     } else if (group->phase == GROUP_FAILING) {
         return;
     } else if (kind == MESSAGE_HELLO && group->phase == GROUP_OFFERING && awaited) {

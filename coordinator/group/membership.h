@@ -31,7 +31,6 @@ struct membership_config {
     struct assignment assignment; /* but for `rank` and `shares_device` */
     bool context_is_firm;
     int32_t most_snapshots, most_points, most_pages; /* see struct memory_demand */
-    bool remote;                                     /* workers come when they like */
     int64_t step_deadline_ms;                        /* on top of the allowance for a step's work */
     int64_t rejoin_wait_ms;
 };
@@ -46,7 +45,7 @@ enum action_kind {
     ACTION_FAILED,  /* The group could not start, because of `cause`. Nothing follows. */
     ACTION_INTERRUPTED, /* The steps in flight are lost to `cause`, and the group forms again. */
     ACTION_UNAVAILABLE, /* The group will not be ready soon. */
-    ACTION_STRUCK,      /* The injected `fault` has struck `rank`. */
+    ACTION_STRUCK,      /* The injected `fault` has struck. */
     ACTION_RECONSIDER,  /* The membership keeps this kind to itself; see consider_worker(). */
 };
 
@@ -54,7 +53,7 @@ enum action_kind {
  * `struct membership`. */
 struct action {
     enum action_kind kind;
-    int32_t rank; /* For a send whose failure does not matter, this is NO_RANK. */
+    int32_t rank; /* that a send goes to; NO_RANK if its failure does not matter */
     struct peer_id peer;
     union {
         struct message message;

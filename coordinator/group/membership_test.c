@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/testing.h"
-#include "coordinator/group/step_deadline.h"
+#include "coordinator/tuning/cost_model.h"
 
 enum { RANKS = 3, WORKERS = 4, EVERYONE = 7, DEADLINE_MS = 10000, TICK_MS = 50 };
 
@@ -62,13 +62,16 @@ static void exit_worker(int32_t worker) {
 
 static void create(bool remote) {
     bench = (struct bench){0};
-    struct membership_config config = {
-        .shape = &SHAPE,
-        .compatibility = {.any_device = true},
-        .assignment = {.ranks = RANKS, .max_rows = 16, .slots = 2, .context = 512, .tokens = 1000},
-        .remote = remote,
-        .step_deadline_ms = DEADLINE_MS,
-        .rejoin_wait_ms = STALL_MS};
+    struct membership_config config = {.shape = &SHAPE,
+                                       .compatibility = {.any_device = true},
+                                       .assignment = {.ranks = RANKS,
+                                                      .max_rows = 16,
+                                                      .slots = 2,
+                                                      .context = 512,
+                                                      .tokens = 1000,
+                                                      .remote = remote},
+                                       .step_deadline_ms = DEADLINE_MS,
+                                       .rejoin_wait_ms = STALL_MS};
     group = membership_create(&config, 0);
 }
 

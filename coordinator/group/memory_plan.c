@@ -12,10 +12,19 @@ enum { AMPLE_PAGES = 4096 };
 /* What the ranks that draw on one memory ask of it together. */
 struct memory_use {
     const char *host;
-    int32_t first_rank, ranks;
+    int32_t first_rank, ranks, spare_pages;
     uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, point_bytes, page_bytes,
         available_bytes;
 };
+
+static int32_t pages_that_fit(const struct memory_use *use) {
+    uint64_t fixed_bytes = use->weight_bytes + use->scratch_bytes + use->state_bytes;
+    if (fixed_bytes > use->available_bytes)
+        return 0;
+    if (use->page_bytes == 0)
+        return MAX_PAGES;
+    return (int32_t)MIN((use->available_bytes - fixed_bytes) / use->page_bytes, MAX_PAGES);
+}
 
 static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
                                 const struct memory_plan *plan) {
@@ -38,16 +47,8 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
         use.available_bytes = MIN(use.available_bytes, offer->available_bytes);
     }
     use.available_bytes += MIN(held_bytes, UINT64_MAX - use.available_bytes);
+    use.spare_pages = pages_that_fit(&use);
     return use;
-}
-
-static int32_t pages_that_fit(const struct memory_use *use) {
-    uint64_t fixed_bytes = use->weight_bytes + use->scratch_bytes + use->state_bytes;
-    if (fixed_bytes > use->available_bytes)
-        return 0;
-    if (use->page_bytes == 0)
-        return MAX_PAGES;
-    return (int32_t)MIN((use->available_bytes - fixed_bytes) / use->page_bytes, MAX_PAGES);
 }
 
 static struct status shortage(const struct memory_use *use, int32_t pages, const char *remedy) {
@@ -79,7 +80,7 @@ static struct memory_plan states_that_fit(const struct memory_demand *demand,
     for (int32_t rank = 0; rank < demand->ranks; rank++) {
         struct memory_use use = use_of(demand, rank, &least);
         int32_t needed = demand->context_is_firm ? wanted_pages : 1;
-        if (pages_that_fit(&use) < needed)
+        if (use.spare_pages < needed)
             return least;
         uint64_t free_bytes =
             use.available_bytes - use.weight_bytes - use.scratch_bytes - use.state_bytes;
@@ -100,27 +101,25 @@ static struct memory_use tightest_use(const struct memory_demand *demand,
     struct memory_use tightest = use_of(demand, 0, plan);
     for (int32_t rank = 1; rank < demand->ranks; rank++) {
         struct memory_use use = use_of(demand, rank, plan);
-        if (pages_that_fit(&use) < pages_that_fit(&tightest))
+        if (use.spare_pages < tightest.spare_pages)
             tightest = use;
     }
     return tightest;
 }
 
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan) {
-    struct memory_use tightest = tightest_use(demand, plan);
-    return pages_that_fit(&tightest) >= plan->pages;
+    return tightest_use(demand, plan).spare_pages >= plan->pages;
 }
 
 int32_t most_pages_that_fit(const struct memory_demand *demand) {
-    struct memory_use tightest = tightest_use(demand, &(struct memory_plan){0});
-    return pages_that_fit(&tightest);
+    return tightest_use(demand, &(struct memory_plan){0}).spare_pages;
 }
 
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {
     int32_t wanted = howmany(demand->context, PAGE_TOKENS);
     *plan = states_that_fit(demand, wanted);
     struct memory_use tightest = tightest_use(demand, plan);
-    int32_t fit = pages_that_fit(&tightest);
+    int32_t fit = tightest.spare_pages;
 
     if (fit == 0) {
         const char *remedy = tightest.weight_bytes >= tightest.available_bytes

@@ -256,14 +256,16 @@ static void simulate(uint64_t seed) {
     world.least_ranks = 1 + random_below(&world.seed, world.ranks);
     for (int32_t i = 0; i < world.ranks; i++)
         restart(&world.workers[i], 0);
-    struct membership_config config = {
-        .shape = &SHAPE,
-        .compatibility = {.any_device = true},
-        .assignment = {.ranks = world.ranks, .max_rows = 1, .slots = 2, .context = 4096},
-        .most_points = 2,
-        .remote = true,
-        .step_deadline_ms = 3000,
-        .rejoin_wait_ms = 2000L * random_below(&world.seed, 3)};
+    struct membership_config config = {.shape = &SHAPE,
+                                       .compatibility = {.any_device = true},
+                                       .assignment = {.ranks = world.ranks,
+                                                      .max_rows = 1,
+                                                      .slots = 2,
+                                                      .context = 4096,
+                                                      .remote = true},
+                                       .most_points = 2,
+                                       .step_deadline_ms = 3000,
+                                       .rejoin_wait_ms = 2000L * random_below(&world.seed, 3)};
     world.group = membership_create(&config, 0);
     while (!world.serving)
         tick();

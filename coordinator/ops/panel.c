@@ -71,7 +71,12 @@ static void take_answer(struct panel *panel, struct seat *seat, const struct mes
     seat->awaited &= message->kind != panel->due;
 }
 
-static void on_received(void *context, const struct peer_id *peer, const struct message *message) {
+static void on_received(void *context, const struct peer_id *peer, const struct message *message,
+                        const struct status *damage) {
+    if (failed(*damage)) {
+        log_line("ignored a %s", damage->message);
+        return;
+    }
     struct panel *panel = context;
     struct seat *seat = panel->seats, *end = seat + panel->count;
     while (seat < end && !peer_id_equal(&seat->peer, peer))
@@ -92,11 +97,6 @@ static void on_received(void *context, const struct peer_id *peer, const struct 
         fail(seat, status_error(STATUS_ABORTED, "it gave up on the coordinator"));
     else if (message->epoch == panel->epoch)
         take_answer(panel, seat, message);
-}
-
-static void on_malformed(void *context, const struct peer_id *peer, const struct status *cause) {
-    (void)context, (void)peer;
-    log_line("ignored a %s", cause->message);
 }
 
 static void note_exit(struct panel *panel, const struct worker_exit *ended) {
@@ -155,7 +155,7 @@ struct status panel_open(struct panel *panel, const struct channel_config *confi
                             .epoch = 1};
     INVARIANT(panel->loop != NULL);
     TRY(channel_open(&panel->channel, panel->loop, config, wanted,
-                     (struct channel_listener){on_received, on_malformed, on_tick, panel}));
+                     (struct channel_listener){on_received, on_tick, panel}));
     for (int64_t end_ms = monotonic_ms() + wait_ms;
          panel->vacancies > 0 && monotonic_ms() < end_ms;) {
         event_base_loop(panel->loop, EVLOOP_ONCE);

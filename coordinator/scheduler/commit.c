@@ -118,7 +118,7 @@ static void learn_price(struct scheduler *scheduler, const struct planned_step *
     int32_t rows = step->decode_segments;
     for (int32_t i = 0; i < result->drafted_count; i++)
         rows += result->drafted[i].offered;
-    decode_prices_note(&scheduler->prices, rows, (double)result->elapsed_us);
+    decode_prices_note(&scheduler->config.prices, rows, (double)result->elapsed_us);
 }
 
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result) {

@@ -2,7 +2,7 @@
 #include "base/testing.h"
 #include "coordinator/scheduler/testing/simulation.h"
 
-enum { BUDGET_US = 250000, STREAMS = 3 };
+enum { BUDGET_US = 250000, DECODES = 3 };
 
 static const struct scheduler_config ROOMY = {.slots = MODEL_SLOTS,
                                               .pages = MODEL_PAGES,
@@ -49,14 +49,14 @@ TEST(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own) {
     struct world *world = world_create(ROOMY);
     int64_t alone_us = finished(ask_anew(world, 1000, 1))->first_token_us;
     assert_true(alone_us > 4 * BUDGET_US);
-    struct client *streams[STREAMS];
-    for (size_t i = 0; i < STREAMS; i++)
-        streams[i] = ask_anew(world, 5, 200);
+    struct client *decodes[DECODES];
+    for (size_t i = 0; i < DECODES; i++)
+        decodes[i] = ask_anew(world, 5, 200);
     step(world);
     int64_t began_us = world->now_us;
     assert_true(finished(ask_anew(world, 1000, 1))->first_token_us - began_us < 2 * alone_us);
-    for (size_t i = 0; i < STREAMS; i++)
-        assert_in_range(streams[i]->longest_gap_us, BUDGET_US / 2, BUDGET_US);
+    for (size_t i = 0; i < DECODES; i++)
+        assert_in_range(decodes[i]->longest_gap_us, BUDGET_US / 2, BUDGET_US);
     world_free(world);
 }
 
@@ -70,7 +70,7 @@ TEST(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it) {
         struct client *quick = ask_anew(world, 30, 1);
         step(world);
         assert_true(quick->spent);
-        assert_true(sequence_progress(slow->sequence).length >= 64 + 32 * turn);
+        assert_true(sequence_report(slow->sequence).computed_tokens >= 64 + 32 * turn);
     }
     finished(slow);
     world_free(world);
@@ -89,7 +89,7 @@ TEST(a_small_request_does_not_overtake_one_that_waits_for_pages) {
     world_free(world);
 }
 
-TEST(the_youngest_stream_is_paused_when_pages_run_out) {
+TEST(the_youngest_stream_is_preempted_when_pages_run_out) {
     struct scheduler_config config = ROOMY;
     config.pages = 4;
     struct world *world = world_create(config);
@@ -170,7 +170,7 @@ static struct world *recoverable_world(void) {
     return world_create(config);
 }
 
-TEST(a_stream_replays_at_most_an_interval_and_a_chunk) {
+TEST(a_sequence_replays_at_most_an_interval_and_a_chunk) {
     for (int32_t steps = 0; steps < 80; steps++) {
         struct world *world = recoverable_world();
         const struct client *base = steps % 2 ? finished(ask(world, NULL, 0, 400, 1, 390)) : NULL;
@@ -178,13 +178,13 @@ TEST(a_stream_replays_at_most_an_interval_and_a_chunk) {
         for (int32_t i = 0; i < steps / 2; i++)
             step(world);
         assert_non_null(world_plan(world));
-        int32_t length = sequence_progress(client->sequence).length;
+        int32_t length = sequence_report(client->sequence).computed_tokens;
         world_recover(world, NEWCOMER, MODEL_PAGES);
-        while (!sequence_progress(client->sequence).running) {
+        while (sequence_report(client->sequence).state == SEQUENCE_PREEMPTED) {
             world_commit(world);
             assert_non_null(world_plan(world));
         }
-        assert_true(length - sequence_progress(client->sequence).length <= 128 + 50);
+        assert_true(length - sequence_report(client->sequence).computed_tokens <= 128 + 50);
         assert_true(finished(client)->spent);
         world_free(world);
     }
@@ -241,13 +241,13 @@ int main(void) {
         cmocka_unit_test(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own),
         cmocka_unit_test(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it),
         cmocka_unit_test(a_small_request_does_not_overtake_one_that_waits_for_pages),
-        cmocka_unit_test(the_youngest_stream_is_paused_when_pages_run_out),
+        cmocka_unit_test(the_youngest_stream_is_preempted_when_pages_run_out),
         cmocka_unit_test(a_turn_that_extends_the_last_reads_none_of_it_again),
         cmocka_unit_test(marks_and_branches_get_snapshots),
         cmocka_unit_test(prompts_that_arrive_together_read_what_they_share_once),
         cmocka_unit_test(a_busy_agent_does_not_evict_an_idle_one),
         cmocka_unit_test(a_cancelled_prompt_keeps_its_progress),
-        cmocka_unit_test(a_stream_replays_at_most_an_interval_and_a_chunk),
+        cmocka_unit_test(a_sequence_replays_at_most_an_interval_and_a_chunk),
         cmocka_unit_test(an_idle_agent_finds_its_history_in_a_smaller_pool),
         cmocka_unit_test(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on),
         cmocka_unit_test(depth_follows_acceptance_and_price),

@@ -146,7 +146,6 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     INVARIANT(scheduler->pool.total == config->pages && scheduler->cache.points == config->points);
     prefix_cache_renew(&scheduler->cache, config->snapshots);
     scheduler->config = *config;
-    scheduler->prices = config->prices;
     scheduler->pacer = (struct pacer){.budget_us = config->budget_us};
     scheduler->donor = scheduler->cache.count > 0 ? inheritance.donor : NO_DONOR;
     scheduler->next_to_send = 0;
@@ -171,10 +170,16 @@ struct scheduler_counters scheduler_counters(const struct scheduler *scheduler) 
     return scheduler->counters;
 }
 
-struct sequence_progress sequence_progress(const struct sequence *sequence) {
-    return (struct sequence_progress){.started = sequence->text != NULL,
-                                      .running = sequence->slot != NO_SLOT,
-                                      .length = sequence->length,
-                                      .cached = sequence->cached,
-                                      .generated = generated_count(sequence)};
+struct sequence_report sequence_report(const struct sequence *sequence) {
+    int32_t prompt = sequence->spec.prompt_count;
+    enum sequence_state state = sequence->length < prompt ? SEQUENCE_PREFILLING : SEQUENCE_DECODING;
+    if (sequence->slot == NO_SLOT)
+        state = sequence->text != NULL ? SEQUENCE_PREEMPTED : SEQUENCE_QUEUED;
+    return (struct sequence_report){.number = sequence->number,
+                                    .state = state,
+                                    .prompt_tokens = prompt,
+                                    .prefilled_tokens = MIN(sequence->length, prompt),
+                                    .cached_tokens = sequence->cached,
+                                    .generated_tokens = generated_count(sequence),
+                                    .computed_tokens = sequence->length};
 }

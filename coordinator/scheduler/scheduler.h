@@ -73,9 +73,14 @@ struct scheduler_counters {
     uint64_t replayed_tokens; /* rows that were computed a second time */
 };
 
-struct sequence_progress {
-    bool started, running;
-    int32_t length, cached, generated;
+enum sequence_state { SEQUENCE_QUEUED, SEQUENCE_PREFILLING, SEQUENCE_DECODING, SEQUENCE_PREEMPTED };
+
+/* How far a sequence has come. The report holds none of its text. */
+struct sequence_report {
+    uint64_t number; /* in order of submission, from 1 */
+    enum sequence_state state;
+    int32_t prompt_tokens, prefilled_tokens, cached_tokens, generated_tokens;
+    int32_t computed_tokens; /* of the prompt and the reply, that are in its slot now */
 };
 
 struct scheduler;
@@ -137,6 +142,6 @@ bool scheduler_is_sending(const struct scheduler *scheduler);
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler);
 struct scheduler_counters scheduler_counters(const struct scheduler *scheduler);
-struct sequence_progress sequence_progress(const struct sequence *sequence);
+struct sequence_report sequence_report(const struct sequence *sequence);
 
 #endif

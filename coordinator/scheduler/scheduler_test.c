@@ -82,8 +82,8 @@ static int64_t oldest_progress(const struct world *world) {
     for (int32_t i = 0; i < world->submitted; i++) {
         if (world->clients[i].sequence == NULL)
             continue;
-        struct sequence_progress progress = sequence_progress(world->clients[i].sequence);
-        return (int64_t)i * 4 * MODEL_CONTEXT + progress.length + progress.generated;
+        struct sequence_report report = sequence_report(world->clients[i].sequence);
+        return (int64_t)i * 4 * MODEL_CONTEXT + report.computed_tokens + report.generated_tokens;
     }
     return -1;
 }

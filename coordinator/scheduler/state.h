@@ -56,7 +56,7 @@ struct planned_step {
 };
 
 struct scheduler {
-    struct scheduler_config config;
+    struct scheduler_config config;        /* whose prices are kept up to date */
     struct sequence_list waiting, running; /* both oldest first */
     int32_t queued, preempted;             /* the two kinds of waiting sequence */
     uint64_t submitted;
@@ -68,7 +68,6 @@ struct scheduler {
     int32_t cache_op_count;
     int32_t donor, next_to_send; /* The second counts through the points and then the pages. */
     struct pacer pacer;
-    struct decode_prices prices;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;   /* steps so far */
     struct sequence_event *events; /* of the last commit or interruption */

@@ -2,6 +2,13 @@
 
 #include <sys/param.h>
 
+/* These are multiply-adds a second, for the whole group, since its ranks may share one device. The
+ * first is about a thirtieth of one core's scalar rate, and the second of one GB10's. */
+static const double SLOWEST_CPU = 5e7, SLOWEST_GPU = 1e12;
+
+/* A cache operation between ranks moves this many values a second over a slow Ethernet. */
+static const double SLOWEST_LINK = 2e6;
+
 static double kda_work(const struct model_shape *shape) {
     return (double)shape->kda_heads * KDA_DIM * 4 * (shape->hidden + KDA_DIM);
 }
@@ -23,7 +30,8 @@ static double mlp_work(const struct model_shape *shape, enum mlp_kind kind) {
     return 3.0 * shape->hidden * width;
 }
 
-double row_work(const struct model_shape *shape, int32_t length) {
+/* Returns the multiply-adds for the last row of a sequence of this length. */
+static double row_work(const struct model_shape *shape, int32_t length) {
     double work = 0;
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         work +=
@@ -50,4 +58,32 @@ struct row_costs index_row_costs(const struct model_shape *shape) {
 int64_t row_cost(struct row_costs costs, int32_t position) {
     int32_t pools = (position + 1) / POOL_TOKENS;
     return (int64_t)costs.fixed + (pools > costs.picked_pools ? pools : 0);
+}
+
+static double values_sent(const struct model_shape *shape, enum cache_op_kind kind) {
+    double state = 0, page = 0;
+    for (int32_t layer = 0; layer < shape->layers; layer++) {
+        if (shape->attention[layer] == ATTENTION_KDA)
+            state += 3.0 * shape->kda_heads * KDA_DIM * KDA_DIM; /* with its tail buffers */
+        else
+            page += PAGE_TOKENS * LATENT_DIM + PAGE_POOLS * INDEX_DIM;
+    }
+    if (kind == CACHE_SEND_PAGE)
+        return page;
+    return kind == CACHE_GATHER || kind == CACHE_SEND_POINT ? state : 0;
+}
+
+int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,
+                          const struct step_plan *plan) {
+    double work = 0;
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        /* One row costs as much as several: it reads all the weights, and redoes its open chunk. */
+        work += (segment->rows + DELTA_CHUNK) * row_work(shape, segment->position + segment->rows);
+        work += (double)segment->output_rows * shape->vocabulary * shape->hidden;
+    }
+    double seconds = work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU);
+    for (int32_t i = 0; i < plan->cache_op_count; i++)
+        seconds += values_sent(shape, plan->cache_ops[i].kind) / SLOWEST_LINK;
+    return (int64_t)(1000 * seconds);
 }

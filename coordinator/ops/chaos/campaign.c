@@ -13,11 +13,11 @@ struct campaign {
     struct event_base *loop;
     const struct model *model;
     const struct engine_config *engine_config;
-    const struct campaign_config *config;
+    double trial_limit_s;
+    struct campaign_report *report;
     struct engine *engine;
     struct status failure;
-    struct trial_outcome *outcomes;
-    int32_t done;
+    struct trial_outcome *outcome; /* of the current trial */
     enum stage stage;
     struct workload workload;
     struct reply faulty[WORKLOAD_REQUESTS];
@@ -26,12 +26,17 @@ struct campaign {
     int64_t origin_ms;
 };
 
+const char *verdict_name(enum trial_verdict verdict) {
+    static const char *const names[] = {"same", "different", "error", "missed", "stuck"};
+    return names[verdict];
+}
+
 static int64_t elapsed_ms(const struct campaign *campaign) {
     return monotonic_ms() - campaign->origin_ms;
 }
 
 static const struct trial *current_trial(const struct campaign *campaign) {
-    return &campaign->config->scenario.trials[campaign->done];
+    return &campaign->report->scenario.trials[campaign->report->count];
 }
 
 static void on_failure(void *context, const struct status *cause) {
@@ -40,12 +45,11 @@ static void on_failure(void *context, const struct status *cause) {
     event_base_loopbreak(campaign->loop);
 }
 
-static void on_struck(void *context, int32_t rank, struct fault fault) {
-    (void)rank;
+static void on_struck(void *context, struct fault fault) {
     struct campaign *campaign = context;
     if (campaign->stage == STAGE_BETWEEN || fault.phase != current_trial(campaign)->phase)
         return;
-    struct trial_outcome *outcome = &campaign->outcomes[campaign->done];
+    struct trial_outcome *outcome = campaign->outcome;
     if (outcome->blows_struck++ == 0) {
         outcome->struck_ms = elapsed_ms(campaign);
         campaign->epoch = engine_report(campaign->engine).group->epoch;
@@ -89,7 +93,8 @@ static void begin_trial(struct campaign *campaign, const struct engine_report *r
         on_failure(campaign, &status);
         return;
     }
-    campaign->outcomes[campaign->done].began_ms = elapsed_ms(campaign);
+    campaign->outcome = &campaign->report->outcomes[campaign->report->count];
+    campaign->outcome->began_ms = elapsed_ms(campaign);
     campaign->replayed = report->counters.steps.replayed_tokens;
     campaign->stage = STAGE_FAULTY;
     workload_create(&campaign->workload, current_trial(campaign)->seed, campaign->model,
@@ -99,20 +104,20 @@ static void begin_trial(struct campaign *campaign, const struct engine_report *r
 }
 
 static void end_trial(struct campaign *campaign, enum trial_verdict verdict) {
-    struct trial_outcome *outcome = &campaign->outcomes[campaign->done];
+    struct trial_outcome *outcome = campaign->outcome;
     outcome->verdict = verdict;
     outcome->ended_ms = elapsed_ms(campaign);
     if (failed(campaign->workload.failure))
         log_line("%s", campaign->workload.failure.message);
     workload_free(&campaign->workload);
-    campaign->config->finished(current_trial(campaign), outcome);
+    log_line("trial %s: %s", spell_trial(current_trial(campaign)).text, verdict_name(verdict));
     campaign->stage = STAGE_BETWEEN;
-    if (++campaign->done == campaign->config->scenario.count || verdict == TRIAL_STUCK)
+    if (++campaign->report->count == campaign->report->scenario.count || verdict == TRIAL_STUCK)
         event_base_loopbreak(campaign->loop);
 }
 
 static void note_times(struct campaign *campaign, const struct engine_report *report) {
-    struct trial_outcome *outcome = &campaign->outcomes[campaign->done];
+    struct trial_outcome *outcome = campaign->outcome;
     int64_t token_ms = campaign->workload.last_token_ms - campaign->origin_ms;
     if (outcome->blows_struck > 0 && outcome->noticed_ms == 0 &&
         (report->group->epoch != campaign->epoch || report->group->phase == GROUP_FAILING))
@@ -140,8 +145,7 @@ static void conclude_stage(struct campaign *campaign, const struct engine_report
     } else if (!same_replies(campaign->faulty, campaign->workload.replies)) {
         end_trial(campaign, TRIAL_DIFFERENT);
     } else {
-        end_trial(campaign,
-                  campaign->outcomes[campaign->done].blows_struck > 0 ? TRIAL_SAME : TRIAL_MISSED);
+        end_trial(campaign, campaign->outcome->blows_struck > 0 ? TRIAL_SAME : TRIAL_MISSED);
     }
 }
 
@@ -159,18 +163,18 @@ static void look(evutil_socket_t descriptor, short what, void *context) {
     }
     if (campaign->stage == STAGE_FAULTY)
         note_times(campaign, &report);
-    int64_t spent_ms = elapsed_ms(campaign) - campaign->outcomes[campaign->done].began_ms;
-    if ((double)spent_ms > 1000 * campaign->config->trial_limit_s)
+    int64_t spent_ms = elapsed_ms(campaign) - campaign->outcome->began_ms;
+    if ((double)spent_ms > 1000 * campaign->trial_limit_s)
         end_trial(campaign, TRIAL_STUCK);
     else if (whole && !workload_is_open(&campaign->workload))
         conclude_stage(campaign, &report);
 }
 
 struct status campaign_run(struct event_base *loop, const struct model *model,
-                           const struct engine_config *engine, const struct campaign_config *config,
-                           struct trial_outcome *outcomes, int32_t *count) {
-    struct campaign campaign = {
-        loop, model, engine, config, .outcomes = outcomes, .origin_ms = monotonic_ms()};
+                           const struct engine_config *engine, double trial_limit_s,
+                           struct campaign_report *report) {
+    struct campaign campaign = {loop,          model,  engine,
+                                trial_limit_s, report, .origin_ms = monotonic_ms()};
     struct engine_listener listener = {
         .failed = on_failure, .context = &campaign, .struck = on_struck};
     TRY(engine_open(loop, model, engine, listener, &campaign.engine));
@@ -180,6 +184,5 @@ struct status campaign_run(struct event_base *loop, const struct model *model,
     event_free(timer);
     workload_free(&campaign.workload);
     engine_close(campaign.engine);
-    *count = campaign.done;
     return campaign.failure;
 }

@@ -11,7 +11,7 @@ enum trial_verdict {
     TRIAL_DIFFERENT,
     TRIAL_ERROR,  /* a request failed */
     TRIAL_MISSED, /* no fault struck */
-    TRIAL_STUCK,  /* it ran out of time, which ends the campaign */
+    TRIAL_STUCK,  /* the trial ran out of time, which ends the campaign */
 };
 
 /* Times are from the campaign's start, and 0 for what did not happen. */
@@ -22,16 +22,18 @@ struct trial_outcome {
     int64_t replayed_tokens;
 };
 
-struct campaign_config {
+struct campaign_report {
     struct scenario scenario;
-    double trial_limit_s;
-    void (*finished)(const struct trial *trial, const struct trial_outcome *outcome);
+    struct trial_outcome *outcomes; /* with room for every trial */
+    int32_t count;                  /* of the trials that are over */
 };
 
-/* Runs the loop until the scenario is over, or something else breaks it. `outcomes` has room for
- * every trial, and `*count` of them are filled. A trial's verdict is not a failure of this call. */
+const char *verdict_name(enum trial_verdict verdict);
+
+/* Runs the loop until the report's scenario is over, or something else breaks the loop, and fills
+ * in the outcomes. A trial's verdict is not a failure of this call. */
 struct status campaign_run(struct event_base *loop, const struct model *model,
-                           const struct engine_config *engine, const struct campaign_config *config,
-                           struct trial_outcome *outcomes, int32_t *count);
+                           const struct engine_config *engine, double trial_limit_s,
+                           struct campaign_report *report);
 
 #endif

@@ -3,12 +3,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-const char *verdict_name(enum trial_verdict verdict) {
-    static const char *const names[] = {"same", "different", "error", "missed", "stuck"};
-    return names[verdict];
-}
-
-/* -1 if it did not happen. */
+/* Returns -1 if it did not happen. */
 static int64_t since_strike_ms(const struct trial_outcome *outcome, int64_t at_ms) {
     return at_ms > 0 ? at_ms - outcome->struck_ms : -1;
 }
@@ -23,7 +18,7 @@ struct table_row {
 static struct table_row sum_up(const struct campaign_report *report, int32_t rank, int32_t kind) {
     struct table_row row = {.notice_ms = -1, .resume_ms = -1};
     for (int32_t i = 0; i < report->count; i++) {
-        const struct trial *trial = &report->trials[i];
+        const struct trial *trial = &report->scenario.trials[i];
         const struct trial_outcome *outcome = &report->outcomes[i];
         if (trial->blows[0].rank != rank ||
             kind != (trial->blow_count > 1 ? FAULT_KINDS : (int32_t)trial->blows[0].kind))
@@ -73,7 +68,7 @@ void write_json(FILE *out, const struct campaign_report *report) {
     for (int32_t i = 0; i < report->count; i++) {
         const struct trial_outcome *outcome = &report->outcomes[i];
         fprintf(out, "%s\n  {\"trial\": \"%s\", \"verdict\": \"%s\", \"faults_struck\": %d",
-                i > 0 ? "," : "", spell_trial(&report->trials[i]).text,
+                i > 0 ? "," : "", spell_trial(&report->scenario.trials[i]).text,
                 verdict_name(outcome->verdict), outcome->blows_struck);
         write_duration(out, "began_ms", outcome->began_ms);
         write_duration(out, "notice_ms", since_strike_ms(outcome, outcome->noticed_ms));
@@ -96,16 +91,16 @@ static void write_bar(FILE *out, const struct trial_outcome *outcome, int64_t lo
     const struct {
         const char *name;
         int64_t end_ms;
-    } parts[] = {{"run", outcome->noticed_ms > 0 ? outcome->struck_ms : 0},
+    } spans[] = {{"run", outcome->noticed_ms > 0 ? outcome->struck_ms : 0},
                  {"unnoticed", outcome->noticed_ms},
                  {"recovering", outcome->resumed_ms},
                  {"run", outcome->ended_ms}};
     int64_t at_ms = outcome->began_ms;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        int64_t length_ms = parts[i].end_ms - at_ms;
+    for (size_t i = 0; i < sizeof spans / sizeof *spans; i++) {
+        int64_t length_ms = spans[i].end_ms - at_ms;
         if (length_ms <= 0)
             continue;
-        fprintf(out, "<i class=%s title='%" PRId64 " ms' style='width:%.2f%%'></i>", parts[i].name,
+        fprintf(out, "<i class=%s title='%" PRId64 " ms' style='width:%.2f%%'></i>", spans[i].name,
                 length_ms, 100.0 * (double)length_ms / (double)longest_ms);
         at_ms += length_ms;
     }
@@ -119,7 +114,7 @@ void write_timeline(FILE *out, const struct campaign_report *report) {
     for (int32_t i = 0; i < report->count; i++) {
         const struct trial_outcome *outcome = &report->outcomes[i];
         fprintf(out, "<tr><td>%.1f s<td>%s<td%s>%s<td>", 1e-3 * (double)outcome->began_ms,
-                spell_trial(&report->trials[i]).text,
+                spell_trial(&report->scenario.trials[i]).text,
                 outcome->verdict == TRIAL_SAME ? "" : " class=bad", verdict_name(outcome->verdict));
         write_bar(out, outcome, longest_ms);
         fputc('\n', out);

@@ -52,7 +52,7 @@ static bool take_number(const char **at, uint32_t *number) {
     return true;
 }
 
-/* NULL if the trial can be run. A stall in a load would be waited for ten minutes. */
+/* Returns NULL if the trial can be run. A stall in a load would be waited for ten minutes. */
 static const char *objection(const struct trial *trial, int32_t ranks) {
     for (const struct blow *blow = trial->blows; blow < trial->blows + trial->blow_count; blow++) {
         if (blow->rank >= ranks)

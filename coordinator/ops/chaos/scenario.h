@@ -14,7 +14,7 @@ struct blow {
     int32_t rank;
 };
 
-/* Its faults strike at the same moment. The seed gives that moment, and the requests. */
+/* A trial's faults strike at the same moment. The seed gives that moment, and the requests. */
 struct trial {
     uint32_t seed;
     enum fault_phase phase;
@@ -33,7 +33,7 @@ struct trial_text {
 
 struct trial_text spell_trial(const struct trial *trial);
 
-/* Gives the next of a sequence that `*state` names, below `limit`. */
+/* Gives the next random number of the series that `*state` names, below `limit`. */
 uint32_t draw(uint64_t *state, uint32_t limit);
 
 struct status scenario_parse(const char *text, uint64_t seed, int32_t ranks,

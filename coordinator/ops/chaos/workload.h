@@ -31,7 +31,7 @@ void workload_free(struct workload *workload);
 void workload_submit(struct workload *workload, struct engine *engine, bool bypass_cache);
 bool workload_is_open(const struct workload *workload);
 
-/* In every token and log-probability bit. */
+/* Whether the replies agree in every token and log-probability bit. */
 bool same_replies(const struct reply *a, const struct reply *b);
 
 #endif

@@ -18,20 +18,20 @@ bool can_be_examined(const struct hello *hello) {
     return !failed(hello->trouble) && hello->protocol == PROTOCOL_VERSION;
 }
 
-/* The first of those with which most others would be admitted, or NULL. */
+/* Returns the first worker with which the most others share the trait, or NULL. */
 static const struct hello *commonest_hello(const struct diagnosis *diagnosis,
                                            const struct compatibility_rules *rules,
-                                           const struct compatibility_test *test) {
+                                           enum trait trait) {
     const struct record *end = diagnosis->nodes + diagnosis->count;
     const struct hello *commonest = NULL;
     int32_t most = 0;
     for (const struct record *node = diagnosis->nodes; node < end; node++) {
-        if (!can_be_examined(&node->hello) || failed(test->run(rules, NULL, &node->hello)))
+        if (!can_be_examined(&node->hello) || failed(check_trait(trait, rules, NULL, &node->hello)))
             continue;
         int32_t votes = 0;
         for (const struct record *other = diagnosis->nodes; other < end; other++)
             votes += can_be_examined(&other->hello) &&
-                     !failed(test->run(rules, &node->hello, &other->hello));
+                     !failed(check_trait(trait, rules, &node->hello, &other->hello));
         if (votes > most) {
             most = votes;
             commonest = &node->hello;
@@ -47,12 +47,12 @@ void compare_introductions(struct diagnosis *diagnosis, const struct compatibili
         if (!can_be_examined(&node->hello))
             report(&node->reporter, GRADE_FAILURE, "start", "%s",
                    check_compatibility(rules, NULL, &node->hello).message);
-    for (const struct compatibility_test *test = COMPATIBILITY_TESTS; test->name != NULL; test++) {
-        const struct hello *commonest = commonest_hello(diagnosis, rules, test);
+    for (enum trait trait = 0; trait < TRAITS; trait++) {
+        const struct hello *commonest = commonest_hello(diagnosis, rules, trait);
         for (struct record *node = diagnosis->nodes; node < end; node++) {
-            struct status status = test->run(rules, commonest, &node->hello);
+            struct status status = check_trait(trait, rules, commonest, &node->hello);
             if (can_be_examined(&node->hello) && failed(status))
-                report(&node->reporter, GRADE_FAILURE, test->name, "%s", status.message);
+                report(&node->reporter, GRADE_FAILURE, TRAIT_NAMES[trait], "%s", status.message);
         }
     }
     if (diagnosis->count > 0 && failures == diagnosis_count(diagnosis, GRADE_FAILURE))
@@ -64,7 +64,7 @@ static bool is_fact(const struct finding *finding, const char *check) {
     return finding->text[0] == '\0' && strcmp(finding->check, check) == 0;
 }
 
-/* The first node with the commonest value. Some node has one. */
+/* Returns the first node with the commonest value. Some node must have one. */
 static const struct record *commonest_holder(const struct diagnosis *diagnosis,
                                              const struct finding *fact) {
     const char *values[MAX_RANKS];

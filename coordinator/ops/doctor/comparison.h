@@ -1,4 +1,4 @@
-/* What no node can tell alone. Where nodes differ, those in the minority get the finding. */
+/* Finds what no node can tell alone. Where nodes differ, those in the minority get the finding. */
 #ifndef COORDINATOR_OPS_DOCTOR_COMPARISON_H
 #define COORDINATOR_OPS_DOCTOR_COMPARISON_H
 
@@ -8,14 +8,14 @@
 /* Whether the worker has started, and speaks this protocol. */
 bool can_be_examined(const struct hello *hello);
 
-/* Every reason for which `serve` would refuse a worker. */
+/* Reports every reason for which `serve` would refuse a worker. */
 void compare_introductions(struct diagnosis *diagnosis, const struct compatibility_rules *rules);
 
-/* Files, versions and the like. */
+/* Compares files, versions and the like. */
 void compare_facts(struct diagnosis *diagnosis);
 
-/* Whether RoCE addresses join the nodes that gather with each other: all, or neighbours in a ring.
- */
+/* Checks that RoCE addresses join the nodes that gather with each other: all of them, or the
+ * neighbours in a ring. */
 void compare_addresses(struct diagnosis *diagnosis, bool ring);
 
 #endif

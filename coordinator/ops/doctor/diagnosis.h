@@ -7,7 +7,7 @@
 #include "proto/finding.h"
 
 struct record {
-    struct reporter reporter; /* adds to it */
+    struct reporter reporter; /* adds to the findings */
     struct finding *findings;
     int32_t count;
     struct hello hello;
@@ -19,13 +19,13 @@ struct diagnosis {
     int32_t count;
 };
 
-/* It must not move until it is closed. */
+/* A diagnosis must not move until it is closed. */
 void diagnosis_open(struct diagnosis *diagnosis);
 void diagnosis_close(struct diagnosis *diagnosis);
 
 void diagnosis_add_node(struct diagnosis *diagnosis, const struct hello *hello);
 
-/* The node's first value for this subject, or NULL. */
+/* Returns the node's first value for this subject, or NULL. */
 const char *record_fact(const struct record *record, const char *check, const char *subject);
 
 int32_t diagnosis_count(const struct diagnosis *diagnosis, enum grade grade);

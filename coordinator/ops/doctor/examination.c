@@ -136,7 +136,7 @@ static void examine_nodes(struct examination *exam) {
     check_memory(exam, &team);
 }
 
-/* The most workers of one kind of device that came through their examination. */
+/* Picks the most workers of one kind of device that came through their examination. */
 static struct team pick_gatherers(const struct panel *panel) {
     struct team teams[2] = {0};
     for (int32_t i = 0; i < panel->count; i++) {

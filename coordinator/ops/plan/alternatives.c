@@ -37,15 +37,22 @@ static void spell_changes(const struct engine_config *from, const struct engine_
     }
 }
 
-/* Returns the context that it gives, if that is a gain, or else 0. */
+/* Returns the context that the config would get, or 0. */
+static int32_t context_with(const struct search *search, const struct engine_config *changed) {
+    struct group_config group;
+    int32_t context;
+    if (failed(engine_group_config(search->model, changed, &group)) ||
+        failed(forecast_context(search->forecaster, &group.membership, &context)))
+        return 0;
+    return context;
+}
+
+/* Returns the context that the change gives, if that is a gain, or else 0. */
 static int32_t consider_change(const struct search *search, const struct engine_config *changed) {
     struct alternative alternative = {0};
-    struct group_config group;
     spell_changes(search->asked, changed, &alternative);
-    if (alternative.flags[0] == '\0' ||
-        failed(engine_group_config(search->model, changed, &group)) ||
-        failed(forecast_context(search->forecaster, &group.membership, &alternative.context)) ||
-        alternative.context <= search->context)
+    alternative.context = alternative.flags[0] != '\0' ? context_with(search, changed) : 0;
+    if (alternative.context <= search->context)
         return 0;
     INVARIANT(search->found->count < MAX_ALTERNATIVE_PLANS);
     search->found->items[search->found->count++] = alternative;
@@ -65,15 +72,6 @@ static bool consider_with_any_context(const struct search *search, struct engine
     return consider_change(search, &changed) > 0;
 }
 
-static bool fits_one_token(const struct search *search, struct engine_config changed) {
-    struct group_config group;
-    int32_t context;
-    changed.context = 1;
-    return !failed(engine_group_config(search->model, &changed, &group)) &&
-           !failed(forecast_context(search->forecaster, &group.membership, &context)) &&
-           context > 0;
-}
-
 /* Tries each saving, and all together if nothing else makes the model fit. */
 static void consider_savings(const struct search *search, bool fits) {
     const struct engine_config *asked = search->asked;
@@ -84,7 +82,9 @@ static void consider_savings(const struct search *search, bool fits) {
     struct engine_config all = lossless;
     savings[3].dense = asked->dense == DENSE_STORED ? DENSE_FP8 : asked->dense;
     all.dense = savings[4].dense = DENSE_NVFP4;
-    if (!fits && !fits_one_token(search, all))
+    struct engine_config one_token = all;
+    one_token.context = 1;
+    if (!fits && context_with(search, &one_token) == 0)
         return;
     for (size_t i = 0; i < sizeof savings / sizeof *savings; i++)
         fits |= consider_change(search, &savings[i]) > 0;

@@ -1,5 +1,6 @@
 #include "coordinator/ops/plan/forecast.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/host/memory.h"
@@ -48,50 +49,46 @@ static struct status ask(struct forecaster *forecaster, struct assignment assign
 /* Asks for the first `count` ranks. Rank 0's slices are the widest, so it alone settles what fits.
  */
 static struct status ask_ranks(struct forecaster *forecaster,
-                               const struct membership_config *config, int32_t count,
-                               struct offer *offers, struct memory_demand *demand) {
+                               const struct membership_config *config, int32_t count) {
     static const struct hello NODES[MAX_RANKS] = {{.host = "its node", .memory_id = "0"},
                                                   {.host = "its node", .memory_id = "1"},
                                                   {.host = "its node", .memory_id = "2"},
                                                   {.host = "its node", .memory_id = "3"}};
     struct assignment assignment = config->assignment;
-    *demand = demand_of(config, count);
+    forecaster->demand = demand_of(config, count);
     for (assignment.rank = 0; assignment.rank < count; assignment.rank++) {
-        TRY(ask(forecaster, assignment, &offers[assignment.rank]));
-        demand->hellos[assignment.rank] = &NODES[assignment.rank];
-        demand->offers[assignment.rank] = &offers[assignment.rank];
+        TRY(ask(forecaster, assignment, &forecaster->offers[assignment.rank]));
+        forecaster->demand.hellos[assignment.rank] = &NODES[assignment.rank];
+        forecaster->demand.offers[assignment.rank] = &forecaster->offers[assignment.rank];
     }
     return status_ok();
 }
 
 struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
                             struct forecast *forecast) {
-    struct memory_demand demand;
-    TRY(ask_ranks(forecaster, config, config->assignment.ranks, forecast->offers, &demand));
-    forecast->refusal = plan_memory(&demand, &forecast->plan);
+    TRY(ask_ranks(forecaster, config, config->assignment.ranks));
+    memcpy(forecast->offers, forecaster->offers, sizeof forecast->offers);
+    forecast->refusal = plan_memory(&forecaster->demand, &forecast->plan);
     if (failed(forecast->refusal))
-        forecast->plan = (struct memory_plan){.pages = howmany(demand.context, PAGE_TOKENS)};
+        forecast->plan =
+            (struct memory_plan){.pages = howmany(forecaster->demand.context, PAGE_TOKENS)};
     return status_ok();
 }
 
 struct status forecast_context(struct forecaster *forecaster,
                                const struct membership_config *config, int32_t *context) {
-    struct offer offer;
-    struct memory_demand demand;
     struct memory_plan plan;
-    TRY(ask_ranks(forecaster, config, 1, &offer, &demand));
-    *context = failed(plan_memory(&demand, &plan)) ? 0 : plan.context;
+    TRY(ask_ranks(forecaster, config, 1));
+    *context = failed(plan_memory(&forecaster->demand, &plan)) ? 0 : plan.context;
     return status_ok();
 }
 
 /* Finds the pages that fit beside the scratch of a context of `pages`. */
 static struct status room_beside(struct forecaster *forecaster, struct membership_config *config,
                                  int32_t pages, int32_t *room) {
-    struct offer offer;
-    struct memory_demand demand;
     config->assignment.context = MIN(pages * PAGE_TOKENS, config->shape->max_positions);
-    TRY(ask_ranks(forecaster, config, 1, &offer, &demand));
-    *room = most_pages_that_fit(&demand);
+    TRY(ask_ranks(forecaster, config, 1));
+    *room = most_pages_that_fit(&forecaster->demand);
     return status_ok();
 }
 
@@ -114,11 +111,9 @@ struct status forecast_surviving_context(struct forecaster *forecaster,
     *context = 0;
     if (--config.assignment.ranks == 0 || plan->context == 0)
         return status_ok();
-    struct offer offer;
-    struct memory_demand demand;
     struct memory_plan smaller;
-    TRY(ask_ranks(forecaster, &config, 1, &offer, &demand));
-    if (!failed(replan_memory(demand, &(int32_t){plan->points}, &smaller)))
+    TRY(ask_ranks(forecaster, &config, 1));
+    if (!failed(replan_memory(forecaster->demand, &(int32_t){plan->points}, &smaller)))
         *context = MIN(smaller.context, plan->context);
     return status_ok();
 }

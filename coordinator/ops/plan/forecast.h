@@ -12,6 +12,8 @@ struct forecaster {
     enum device_kind device;  /* that the sizes are for */
     uint64_t available_bytes; /* on each node, after its reserve; known after the first forecast */
     bool knows_available;
+    struct offer offers[MAX_RANKS]; /* from the last question, which `demand` points to */
+    struct memory_demand demand;
 };
 
 struct forecast {

@@ -104,13 +104,13 @@ static void run_segment(struct model_worker *worker, struct segment *segment, in
                         struct drafted *drafted, struct step_result *result) {
     struct model_slot *slot = &worker->slots[segment->slot];
     uint32_t hash = read_back(worker, slot, segment->position, tokens[0]);
-    bool window = is_speculative(segment), right = true;
+    bool speculative = is_speculative(segment), right = true;
     drafted->copied = segment->ngram_drafts > 0 && random_below(&worker->seed, 3) == 0;
     drafted->offered = drafted->copied ? segment->ngram_drafts : segment->mtp_drafts;
-    int32_t rows = window ? 1 + drafted->offered : segment->rows;
+    int32_t rows = speculative ? 1 + drafted->offered : segment->rows;
     for (int32_t i = 0; i < rows; i++) {
         hash = model_hash(hash, tokens[i]);
-        int32_t next = !window && i + 1 < rows ? tokens[i + 1] : segment->last_target;
+        int32_t next = !speculative && i + 1 < rows ? tokens[i + 1] : segment->last_target;
         if (next == TOKEN_SAMPLED)
             next = model_sample(hash, segment->sampling.seed, slot->biases);
         *row_at(worker, slot, segment->position + i) = (struct model_row){tokens[i], next};
@@ -118,14 +118,14 @@ static void run_segment(struct model_worker *worker, struct segment *segment, in
             slot->length = segment->position + i + 1;
             slot->next_token = next;
         }
-        if (right && (window || i >= rows - segment->output_rows)) {
+        if (right && (speculative || i >= rows - segment->output_rows)) {
             result->tokens[result->count] = next;
             result->logprobs[result->count++] = model_score(worker, hash, next);
             for (int32_t j = 0; j < segment->alternatives; j++)
                 result->alternatives[result->alternative_count++] =
                     (struct token_value){next, (float)j};
         }
-        if (window && i + 1 < rows) {
+        if (speculative && i + 1 < rows) {
             tokens[i + 1] = next + (random_below(&worker->seed, 4) == 0);
             right = right && tokens[i + 1] == next;
             drafted->kept += right;
