@@ -1,28 +1,3 @@
-cc_library(
-    name = "rank",
-    srcs = glob([
-        "cache/*.c",
-        "model/*.c",
-        "parallel/*.c",
-        "runner/*.c",
-        "weights/*.c",
-    ]),
-    hdrs = glob([
-        "cache/*.h",
-        "model/*.h",
-        "parallel/*.h",
-        "runner/*.h",
-        "weights/*.h",
-    ]),
-    visibility = ["//worker:__subpackages__"],
-    deps = [
-        "//base:thread_pool",
-        "//kernels",
-        "//proto/model:shape",
-        "//worker/transport",
-    ],
-)
-
 cc_binary(
     name = "lockstep-worker",
     srcs = ["main.c"],

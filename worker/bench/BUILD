@@ -24,7 +24,8 @@ cc_binary(
     deps = [
         ":fixtures",
         "//base:options",
-        "//worker:rank",
+        "//worker/model",
+        "//worker/runner",
         "//worker/session:epoch",
     ],
 )

@@ -13,13 +13,13 @@ static void close_none(struct transport *transport) {
 }
 
 static struct status echo_gather(struct transport *transport, void *buffer, size_t stride_bytes,
-                                 const size_t *part_bytes) {
+                                 const size_t *shard_bytes) {
     const struct absent_ranks *self = (struct absent_ranks *)transport;
     const struct bench_settings *settings = self->settings;
     struct workload work = {"absent ranks",
                             .passing_bytes = (double)stride_bytes * transport->ranks};
     for (int32_t rank = 1; rank < transport->ranks; rank++)
-        work.link_bytes += (double)part_bytes[rank];
+        work.link_bytes += (double)shard_bytes[rank];
     struct device *gpu = self->gpu;
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
     if (settings->link_latency_us + wire_us > 0)

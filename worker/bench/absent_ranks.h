@@ -1,4 +1,4 @@
-/* The transport of a rank whose group is not there: the others' parts are copies of its own. */
+/* The transport of a rank whose group is not there: the others' shards are copies of its own. */
 #ifndef WORKER_BENCH_ABSENT_RANKS_H
 #define WORKER_BENCH_ABSENT_RANKS_H
 

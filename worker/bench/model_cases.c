@@ -4,7 +4,7 @@
 #include "worker/bench/synthetic.h"
 #include "worker/bench/timing.h"
 #include "worker/model/blocks.h"
-#include "worker/parallel/collectives.h"
+#include "worker/model/forward.h"
 
 enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
 
@@ -13,14 +13,17 @@ static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CO
 
 static void issue_step(struct bench *bench, void *runner) {
     (void)bench;
-    must(runner_issue(runner));
+    struct pass pass = runner_begin_pass(runner);
+    forward(&pass);
+    must(runner_execute(runner, 0));
 }
 
-/* Times mean little if the values have overflowed. */
+/* Times mean little if the values have overflowed. The residual streams come first in the scratch.
+ */
 static void check_finite(struct runner *runner) {
     uint16_t row[MAX_HIDDEN];
     int32_t hidden = runner->sharding.shape.hidden;
-    runner->device->ops->download(runner->device, row, runner->scratch.streams,
+    runner->device->ops->download(runner->device, row, runner->scratch.memory,
                                   hidden * sizeof *row);
     for (int32_t i = 0; i < hidden; i++)
         if (!isfinite(bf16_value(row[i])))
@@ -30,10 +33,8 @@ static void check_finite(struct runner *runner) {
 static void time_step(struct bench *bench, struct rank_spec rank, struct step_spec step) {
     struct runner *runner = bench_rank(bench, rank);
     prepare_step(runner, step);
-    time_and_report(
-        bench, (struct timed_work){
-                   issue_step, runner,
-                   step_overlaps(&runner->sharding, step.streams * step.rows) ? EAGER : COLD, 0});
+    time_and_report(bench, (struct timed_work){issue_step, runner,
+                                               runner->step.microbatches > 1 ? EAGER : COLD, 0});
     check_finite(runner);
 }
 
@@ -117,12 +118,8 @@ static void share_million(struct bench *bench) {
 }
 
 static void issue_experts(struct bench *bench, void *runner) {
-    struct pass pass = runner_pass(runner);
-    struct sort_args sort = sort_of_picks(&pass);
-    CALL(bench, sort, &sort);
-    routed_experts(&pass, &pass.weights->layers[3].moe.experts, NULL);
-    finish_gathers(&pass);
-    must(pass.status);
+    (void)bench;
+    must(runner_execute(runner, 0));
 }
 
 /* Each row picks `picks` distinct experts at random among the first `among`. */
@@ -132,20 +129,27 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool 
     if (exl3)
         *experts = synthetic_exl3(bench, experts);
     prepare_step(runner, (struct step_spec){.streams = 1, .rows = rows});
-    const struct moe_scratch *moe = &runner->scratch.moe;
-    const struct model_shape *shape = &runner->sharding.shape;
-    fill_normal(&bench->gpu, runner->scratch.block_input, NOISE_BF16, (size_t)rows * shape->hidden,
-                4);
-    CALL(bench, route,
-         (&(struct route_args){.logits = case_noise(bench, NOISE_FLOAT, (size_t)rows * among),
-                               .bias = case_memory(bench, among * sizeof(float)),
-                               .expert_ids = moe->expert_ids,
-                               .weights = moe->weights,
-                               .rows = rows,
-                               .experts = among,
-                               .picks = shape->experts_per_token,
-                               .scale = 1,
-                               .normalise = true}));
+    struct pass pass = runner_begin_pass(runner);
+    int32_t picks = pass.shape->experts_per_token, hidden = pass.shape->hidden;
+    struct route_args routed = {.logits = case_noise(bench, NOISE_FLOAT, (size_t)rows * among),
+                                .bias = case_memory(bench, among * sizeof(float)),
+                                .expert_ids = case_memory(bench, sizeof(int32_t) * rows * picks),
+                                .weights = case_memory(bench, sizeof(float) * rows * picks),
+                                .rows = rows,
+                                .experts = among,
+                                .picks = picks,
+                                .scale = 1,
+                                .normalise = true};
+    CALL(bench, route, &routed);
+    struct routing routing = sort_picks(
+        &pass, (struct routing){.expert_ids = tensor_at(routed.expert_ids, DTYPE_I32, rows, picks),
+                                .weights = tensor_at(routed.weights, DTYPE_F32, rows, picks)});
+    struct tensor x =
+        tensor_at(case_noise(bench, NOISE_BF16, (size_t)rows * hidden), DTYPE_BF16, rows, hidden);
+    x = all_gather(&pass, experts_up(&pass, &experts->gate_up, x, routing));
+    x = experts_down(&pass, &experts->down, x, routing);
+    all_gather(&pass, combine(&pass, x, routing,
+                              new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden)));
     time_and_report(bench, (struct timed_work){issue_experts, runner, COLD, 0});
 }
 

@@ -62,7 +62,8 @@ void drop_rank(void) {
 static void load_lender(struct rank_spec spec) {
     spec.max_rows = spec.streams = spec.context = 1;
     kept.lender = create(spec, spec.distinct_layers);
-    must(runner_load(kept.lender, 1, &kept.absent.transport, (struct load_watcher){0}));
+    must(runner_take_memory(kept.lender, 1, &kept.absent.transport));
+    must(runner_load_weights(kept.lender, (struct load_watcher){0}));
 }
 
 struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
@@ -84,11 +85,11 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
     runner->weights = kept.lender->weights;
     for (int32_t i = spec.distinct_layers; i < spec.layers; i++)
         runner->weights.layers[i] = runner->weights.layers[i - 4];
-    fill_normal(&bench->gpu, runner->state_memory, NOISE_BF16,
+    fill_normal(&bench->gpu, runner->cache.slots, NOISE_BF16,
                 spec.streams * runner->costs.slot_bytes / 2, 3);
-    for (int32_t i = 0; i < 2 * runner->store.size.layers; i++)
-        fill_normal(&bench->gpu, runner->store.arrays[i].memory, NOISE_BF16,
-                    pages * runner->store.arrays[i].page_bytes / 2, 3);
+    for (size_t i = 0; i < runner->cache.store_layout.array_count; i++)
+        fill_normal(&bench->gpu, runner->cache.store.arrays[i], NOISE_BF16,
+                    pages * runner->cache.store_layout.page_bytes[i] / 2, 3);
     return runner;
 }
 

@@ -1,5 +1,5 @@
 /* Rank 0 of a group at the real widths, with synthetic weights. The other ranks are absent: their
- * parts of each gather are copies of this rank's. */
+ * shards of each gather are copies of this rank's. */
 #ifndef WORKER_BENCH_RANK_H
 #define WORKER_BENCH_RANK_H
 

@@ -8,9 +8,9 @@
 #include "worker/bench/synthetic.h"
 #include "worker/session/epoch.h"
 
-enum { RANKS = 4, MAX_WINDOWS = 4096, LEAST_WINDOWS = 20 };
+enum { RANKS = 4, MAX_REPLAYS = 4096, LEAST_REPLAYS = 20 };
 
-struct window {
+struct replay {
     cudaEvent_t start, end;
     int32_t rows;
     uint64_t step;
@@ -21,29 +21,28 @@ static struct {
     struct absent_ranks absent;
     const struct device_ops *real;
     struct device_ops timed;
-    struct window windows[MAX_WINDOWS];
+    struct replay replays[MAX_REPLAYS];
     int32_t count;
+    uint64_t steps;
 } served;
 
 static void replay_timed(struct device *gpu, void *graph) {
-    if (served.count == MAX_WINDOWS) {
+    if (served.count == MAX_REPLAYS) {
         served.real->replay_graph(gpu, graph);
         return;
     }
-    struct window *window = &served.windows[served.count++];
-    window->rows = served.worker.kept->step.batch.rows;
-    window->step = served.worker.steps;
-    note_error(gpu, cudaEventRecord(window->start, gpu->stream));
+    struct replay *replay = &served.replays[served.count++];
+    replay->rows = served.worker.kept->step.batch.rows;
+    replay->step = served.steps;
+    note_error(gpu, cudaEventRecord(replay->start, gpu->stream));
     served.real->replay_graph(gpu, graph);
-    note_error(gpu, cudaEventRecord(window->end, gpu->stream));
+    note_error(gpu, cudaEventRecord(replay->end, gpu->stream));
 }
 
-/* Windows are drafted from the context alone, so that they do the work of the bench's cases. */
-static struct transport *stand_in(struct assignment *assignment) {
-    assignment->ranks = RANKS;
-    assignment->drafts = assignment->times_splits = false;
-    served.absent.transport.aborted = control_epoch_over(served.worker.control);
-    return &served.absent.transport;
+/* Each step ends with one download, as long as no request asks for alternatives. */
+static void count_step(struct device *gpu, void *to, const void *from, size_t bytes) {
+    served.steps++;
+    served.real->download(gpu, to, from, bytes);
 }
 
 static double us_between(struct device *gpu, cudaEvent_t from, cudaEvent_t to) {
@@ -52,11 +51,11 @@ static double us_between(struct device *gpu, cudaEvent_t from, cudaEvent_t to) {
     return 1e3 * ms;
 }
 
-/* Over the windows that another of their width follows at once. */
+/* Reports over the replays that another of their width follows at once. */
 static void report_width(struct device *gpu, int32_t rows) {
     double busy_us = 0, period_us = 0;
     int32_t count = 0;
-    for (const struct window *one = served.windows; one + 1 < served.windows + served.count;
+    for (const struct replay *one = served.replays; one + 1 < served.replays + served.count;
          one++) {
         if (one->rows != rows || one[1].rows != rows || one[1].step != one->step + 1)
             continue;
@@ -64,7 +63,7 @@ static void report_width(struct device *gpu, int32_t rows) {
         period_us += us_between(gpu, one->start, one[1].start);
         count++;
     }
-    if (count >= LEAST_WINDOWS)
+    if (count >= LEAST_REPLAYS)
         printf("{\"rows\": %d, \"steps\": %d, \"graph_us\": %.1f, \"period_us\": %.1f}\n", rows,
                count, busy_us / count, period_us / count);
 }
@@ -84,26 +83,29 @@ static struct status serve_once(struct worker *worker) {
     struct status status = control_join(worker->control, NULL, &assign);
     if (!failed(status) && assign.assignment.ranks != 1)
         status = status_error(STATUS_INVALID, "the coordinator must have --tp 1");
+    /* Drafts come from n-grams alone, so that the steps do the work of the bench's cases. */
+    assign.assignment.ranks = RANKS;
+    assign.assignment.drafts = assign.assignment.times_splits = false;
+    served.absent.transport.aborted = control_epoch_over(worker->control);
     if (!failed(status))
-        status = serve_epoch(worker, &assign);
+        status = serve_epoch(worker, &assign.assignment, &served.absent.transport);
     control_close(worker->control);
     return status.code == STATUS_ABORTED ? status_ok() : status;
 }
 
 void serve_as_rank(struct bench *bench, const char *coordinator, const char *model) {
     struct worker *worker = &served.worker;
-    *worker = (struct worker){.coordinator = coordinator,
-                              .device = bench->gpu,
-                              .source = synthetic_source(),
-                              .stand_in = stand_in};
+    *worker = (struct worker){
+        .coordinator = coordinator, .device = bench->gpu, .source = synthetic_source()};
     struct device *gpu = &worker->device;
     must(shape_read(model, &worker->shape));
     served.absent = absent_ranks(&bench->settings, gpu, RANKS);
     served.real = gpu->ops;
     served.timed = *gpu->ops;
     served.timed.replay_graph = replay_timed;
+    served.timed.download = count_step;
     gpu->ops = &served.timed;
-    for (struct window *one = served.windows; one < served.windows + MAX_WINDOWS; one++) {
+    for (struct replay *one = served.replays; one < served.replays + MAX_REPLAYS; one++) {
         note_error(gpu, cudaEventCreate(&one->start));
         note_error(gpu, cudaEventCreate(&one->end));
     }

@@ -70,7 +70,8 @@ struct weight_source *synthetic_source(void) {
     return &source;
 }
 
-static struct matrix as_exl3(struct bench *bench, struct matrix matrix) {
+static struct weight as_exl3(struct bench *bench, struct weight like) {
+    struct matrix matrix = like.matrix;
     enum { BITS = 4, F16_EIGHTH = 0x3000 };
     int32_t halves = matrix_halves(&matrix), scale_count = matrix.k + matrix.n;
     matrix.format = FORMAT_EXL3;
@@ -100,7 +101,7 @@ static struct matrix as_exl3(struct bench *bench, struct matrix matrix) {
                                           BITS * member}));
     }
     must(device_finish(&bench->gpu));
-    return matrix;
+    return (struct weight){matrix, like.outputs};
 }
 
 struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like) {

@@ -1,48 +1,55 @@
 #include "worker/cache/layout.h"
 
-static size_t state_bytes(const struct sharding *sharding, const struct device *device,
-                          int32_t heads) {
-    return sharding->kda_layers * delta_slot_bytes(heads, dtype_bytes(device->activation_type)) +
-           (sharding->dsa_layers + sharding->has_mtp) *
-               pool_tail_bytes(dtype_bytes(device->activation_type));
+static void describe_kinds(struct cache_descriptor *kinds, const struct sharding *sharding,
+                           size_t element_bytes) {
+    const struct shard heads = {sharding->shape.kda_heads, 1, sharding->kda_heads};
+    const struct shard whole = {1, 0, {0, 1}};
+    kinds[KDA_STATES] =
+        (struct cache_descriptor){ATTENTION_KDA, false, delta_slot_bytes(1, element_bytes), heads};
+    kinds[POOL_TAILS] =
+        (struct cache_descriptor){ATTENTION_DSA, false, pool_tail_bytes(element_bytes), whole};
+    kinds[MLA_LATENTS] = (struct cache_descriptor){ATTENTION_DSA, true,
+                                                   element_bytes * PAGE_TOKENS * LATENT_DIM, whole};
+    kinds[INDEX_KEYS] = (struct cache_descriptor){ATTENTION_DSA, true,
+                                                  element_bytes * PAGE_POOLS * INDEX_DIM, whole};
 }
 
-size_t cache_slot_bytes(const struct sharding *sharding, const struct device *device) {
-    return state_bytes(sharding, device, sharding->kda_heads.count);
-}
-
-size_t cache_point_bytes(const struct sharding *sharding, const struct device *device) {
-    return state_bytes(sharding, device, sharding->shape.kda_heads);
-}
-
-size_t cache_page_bytes(const struct sharding *sharding, const struct device *device) {
-    return (size_t)(sharding->dsa_layers + sharding->has_mtp) * (PAGE_LATENTS + PAGE_KEYS) *
-           dtype_bytes(device->activation_type);
-}
-
-void cache_lay_out(struct cache *cache, const struct sharding *sharding,
-                   const struct device *device, void *states, struct store *store) {
-    cache->layer_count = sharding->shape.layers + sharding->has_mtp;
-    cache->slot_bytes = cache_slot_bytes(sharding, device);
-    cache->point_bytes = cache_point_bytes(sharding, device);
-    cache->store = store;
-    char *slot = cache->slots = states;
-    cache->snapshots = slot + sharding->assignment.slots * cache->slot_bytes;
-    const struct paged_array *array = store->arrays;
-    size_t point_offset = 0;
-    for (int32_t index = 0; index < cache->layer_count; index++) {
-        struct layer_cache *layer = &cache->layers[index];
-        *layer = (struct layer_cache){.slots = slot, .point_offset = point_offset};
-        if (index < sharding->shape.layers && sharding->shape.attention[index] == ATTENTION_KDA) {
-            slot +=
-                delta_slot_bytes(sharding->kda_heads.count, dtype_bytes(device->activation_type));
-            point_offset +=
-                delta_slot_bytes(sharding->shape.kda_heads, dtype_bytes(device->activation_type));
-            continue;
-        }
-        slot += pool_tail_bytes(dtype_bytes(device->activation_type));
-        point_offset += pool_tail_bytes(dtype_bytes(device->activation_type));
-        layer->latents = array++->memory;
-        layer->pools = array++->memory;
+static void add_array(struct cache *cache, int32_t layer, enum cache_kind kind) {
+    const struct cache_descriptor *descriptor = &cache->kinds[kind];
+    struct store_layout *store = &cache->store_layout;
+    cache->arrays[cache->array_count++] = (struct cache_array){
+        layer, kind, cache->slot_bytes, store->point_bytes, store->array_count};
+    if (descriptor->paged) {
+        cache->page_bytes += store->page_bytes[store->array_count++] = descriptor->unit_bytes;
+    } else {
+        cache->slot_bytes += descriptor->unit_bytes * descriptor->units.mine.count;
+        store->point_bytes += descriptor->unit_bytes * descriptor->units.total;
     }
+}
+
+void cache_describe(struct cache *cache, const struct sharding *sharding,
+                    enum dtype activation_type) {
+    const struct model_shape *shape = &sharding->shape;
+    *cache = (struct cache){.slot_count = sharding->assignment.slots};
+    describe_kinds(cache->kinds, sharding, dtype_bytes(activation_type));
+    for (int32_t layer = 0; layer < shape->layers + sharding->has_mtp; layer++)
+        for (enum cache_kind kind = 0; kind < CACHE_KINDS; kind++)
+            if (cache->kinds[kind].layers ==
+                (layer < shape->layers ? shape->attention[layer] : ATTENTION_DSA))
+                add_array(cache, layer, kind);
+}
+
+struct tensor cache_tensor(const struct cache *cache, int32_t layer, enum cache_kind kind) {
+    const struct cache_descriptor *descriptor = &cache->kinds[kind];
+    const struct cache_array *array = cache->arrays;
+    while (array->layer != layer || array->kind != kind)
+        INVARIANT(++array < cache->arrays + cache->array_count);
+    int32_t bytes = (int32_t)descriptor->unit_bytes * descriptor->units.mine.count;
+    if (descriptor->paged)
+        return tensor_at(cache->store.arrays[array->store_index], DTYPE_BYTE, cache->store.pages,
+                         bytes);
+    struct tensor states = tensor_at(cache->slots, DTYPE_BYTE, cache->slot_count, bytes);
+    states.data.offset += array->slot_offset;
+    states.stride = cache->slot_bytes;
+    return states;
 }

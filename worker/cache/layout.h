@@ -1,34 +1,49 @@
-/* What sequences keep between steps. A slot holds one sequence's recurrent state and rings, for
- * this rank's heads and all layers. Pages hold latents and pool keys, whole on every rank; each
- * layer's lie together, so that scoring a long sequence reads one region. A recovery point is
- * a slot with every rank's heads. */
+/* What sequences keep between steps, and where.
+ *
+ * A slot holds one running sequence's states for all layers, and a snapshot is a copy of a slot. A
+ * recovery point is a slot with every rank's heads. Pages hold the KV cache, and are whole on every
+ * rank. Each layer's pages lie together, so that scoring a long sequence reads one region. */
 #ifndef WORKER_CACHE_LAYOUT_H
 #define WORKER_CACHE_LAYOUT_H
 
 #include "worker/cache/store.h"
-#include "worker/parallel/sharding.h"
+#include "worker/parallel/tensor.h"
 
-struct layer_cache {
-    void *slots;           /* this layer's part of slot 0 */
-    size_t point_offset;   /* of this layer's part of a point */
-    void *latents, *pools; /* DSA layers alone */
+enum cache_kind { KDA_STATES, POOL_TAILS, MLA_LATENTS, INDEX_KEYS, CACHE_KINDS };
+
+/* A descriptor is all that the plan, the store, copies and recovery know of a kind of cache. */
+struct cache_descriptor {
+    enum attention_kind layers; /* Layers of this kind have one. */
+    bool paged;                 /* It grows by a unit for each page; otherwise slots hold it. */
+    size_t unit_bytes;
+    /* This says how the ranks divide a slot's units. With no granule, each rank has the one unit.
+     */
+    struct shard units;
+};
+
+/* One layer's cache of one kind. */
+struct cache_array {
+    int32_t layer; /* The MTP layer follows the trunk's. */
+    enum cache_kind kind;
+    size_t slot_offset, point_offset; /* if slots hold it */
+    int32_t store_index;              /* if it is paged */
 };
 
 struct cache {
-    struct layer_cache layers[MAX_LAYERS + 1]; /* the MTP layer's follows the trunk's */
-    int32_t layer_count;
-    size_t slot_bytes, point_bytes;
-    char *slots, *snapshots;
-    struct store *store;
+    struct cache_descriptor kinds[CACHE_KINDS];
+    struct cache_array arrays[CACHE_KINDS * (MAX_LAYERS + 1)];
+    int32_t array_count, slot_count;
+    size_t slot_bytes, page_bytes;
+    struct store_layout store_layout;
+    /* The owner provides the memory. The snapshots follow the slots. */
+    char *slots;
+    struct store store;
 };
 
-size_t cache_slot_bytes(const struct sharding *sharding, const struct device *device);
-size_t cache_page_bytes(const struct sharding *sharding, const struct device *device);
+void cache_describe(struct cache *cache, const struct sharding *sharding,
+                    enum dtype activation_type);
 
-size_t cache_point_bytes(const struct sharding *sharding, const struct device *device);
-
-/* `states` holds the assignment's slots, and then the snapshots. */
-void cache_lay_out(struct cache *cache, const struct sharding *sharding,
-                   const struct device *device, void *states, struct store *store);
+/* Gives a layer's cache as bytes, with a row for each page or slot. */
+struct tensor cache_tensor(const struct cache *cache, int32_t layer, enum cache_kind kind);
 
 #endif

@@ -2,70 +2,70 @@
 
 #include "base/alloc.h"
 
-static struct status resize_array(struct paged_array *array, struct device *device, int32_t from,
-                                  int32_t to) {
+static struct status resize_array(void **array, struct device *device, size_t kept_bytes,
+                                  size_t bytes) {
     void *memory = NULL;
-    TRY(device->ops->allocate(device, to * array->page_bytes, &memory));
-    if (from > 0)
-        device->ops->copy(device, memory, array->memory, min_i32(from, to) * array->page_bytes);
+    TRY(device->ops->allocate(device, bytes, &memory));
+    if (kept_bytes > 0)
+        device->ops->copy(device, memory, *array, kept_bytes);
     struct status status = device_finish(device);
-    device->ops->release(device, array->memory);
-    array->memory = memory;
+    device->ops->release(device, *array);
+    *array = memory;
     return status;
 }
 
-static struct status resize(struct store *store, struct device *device, struct store_size size) {
-    int32_t pages = store->size.pages;
-    store->size = size;
-    if (!store->points)
-        TRY(device->ops->allocate(device, size.points * size.point_bytes, &store->points));
-    if (pages == size.pages)
+static struct status resize(struct store *store, struct device *device, int32_t pages) {
+    const struct store_layout *layout = &store->layout;
+    if (!store->point_memory)
+        TRY(device->ops->allocate(device, store->points * layout->point_bytes,
+                                  &store->point_memory));
+    if (pages == store->pages)
         return status_ok();
-    void *tokens = allocate(size.pages, sizeof *store->tokens);
-    if (pages > 0)
-        memcpy(tokens, store->tokens, min_i32(pages, size.pages) * sizeof *store->tokens);
+    size_t kept = min_i32(pages, store->pages);
+    void *tokens = allocate(pages, sizeof *store->tokens);
+    if (kept > 0)
+        memcpy(tokens, store->tokens, kept * sizeof *store->tokens);
     free(store->tokens);
     store->tokens = tokens;
-    for (int32_t i = 0; i < 2 * size.layers; i++) {
-        store->arrays[i].page_bytes =
-            (size_t)(i % 2 ? PAGE_KEYS : PAGE_LATENTS) * dtype_bytes(device->activation_type);
-        TRY(resize_array(&store->arrays[i], device, pages, size.pages));
-    }
+    store->pages = pages;
+    for (size_t i = 0; i < layout->array_count; i++)
+        TRY(resize_array(&store->arrays[i], device, kept * layout->page_bytes[i],
+                         pages * layout->page_bytes[i]));
     return status_ok();
 }
 
-struct status store_fit(struct store *store, struct device *device, struct store_size size) {
-    if (store->size.points != size.points || store->size.layers != size.layers)
+struct status store_fit(struct store *store, struct device *device,
+                        const struct store_layout *layout, int32_t pages, int32_t points) {
+    if (store->points != points || memcmp(&store->layout, layout, sizeof *layout) != 0)
         store_free(store, device);
-    struct status status = resize(store, device, size);
+    store->layout = *layout;
+    store->points = points;
+    struct status status = resize(store, device, pages);
     if (failed(status))
         store_free(store, device);
     return status;
 }
 
 void store_free(struct store *store, struct device *device) {
-    for (int32_t i = 0; i < 2 * store->size.layers; i++)
-        device->ops->release(device, store->arrays[i].memory);
-    device->ops->release(device, store->points);
+    for (size_t i = 0; i < store->layout.array_count; i++)
+        device->ops->release(device, store->arrays[i]);
+    device->ops->release(device, store->point_memory);
     free(store->tokens);
-    memset(store->arrays, 0, sizeof store->arrays);
-    store->size = (struct store_size){0};
-    store->tokens = store->points = NULL;
-    store->is_kept = false;
+    *store = (struct store){0};
 }
 
 size_t store_bytes(const struct store *store) {
-    size_t bytes = store->size.points * store->size.point_bytes;
-    for (int32_t i = 0; i < 2 * store->size.layers; i++)
-        bytes += store->size.pages * store->arrays[i].page_bytes;
+    size_t bytes = store->points * store->layout.point_bytes;
+    for (size_t i = 0; i < store->layout.array_count; i++)
+        bytes += store->pages * store->layout.page_bytes[i];
     return bytes;
 }
 
 void store_copy_page(struct store *store, struct device *device, int32_t from, int32_t to) {
     memcpy(store->tokens[to], store->tokens[from], sizeof *store->tokens);
-    for (int32_t i = 0; i < 2 * store->size.layers; i++) {
-        char *memory = store->arrays[i].memory;
-        size_t bytes = store->arrays[i].page_bytes;
+    for (size_t i = 0; i < store->layout.array_count; i++) {
+        char *memory = store->arrays[i];
+        size_t bytes = store->layout.page_bytes[i];
         device->ops->copy(device, memory + to * bytes, memory + from * bytes, bytes);
     }
 }

@@ -52,8 +52,8 @@ TEST(a_wrong_kernel_is_named) {
 }
 
 static struct status gather_nothing(struct transport *transport, void *buffer, size_t stride_bytes,
-                                    const size_t *part_bytes) {
-    (void)transport, (void)buffer, (void)stride_bytes, (void)part_bytes;
+                                    const size_t *shard_bytes) {
+    (void)transport, (void)buffer, (void)stride_bytes, (void)shard_bytes;
     return status_ok();
 }
 

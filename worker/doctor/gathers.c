@@ -24,9 +24,9 @@ struct trial {
 };
 
 static struct status gather(const struct trial *trial, size_t bytes, int32_t times) {
-    size_t part_bytes[MAX_RANKS] = {bytes, bytes, bytes, bytes};
+    size_t shard_bytes[MAX_RANKS] = {bytes, bytes, bytes, bytes};
     for (int32_t i = 0; i < times; i++)
-        TRY(trial->transport->all_gather(trial->transport, trial->buffer, bytes, part_bytes));
+        TRY(trial->transport->all_gather(trial->transport, trial->buffer, bytes, shard_bytes));
     return await_device(trial->transport, trial->device);
 }
 

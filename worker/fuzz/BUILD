@@ -12,6 +12,7 @@ cc_library(
     name = name,
     deps = [
         ":folder",
+        "//worker/parallel:sharding",
         "//worker/weights/checkpoint",
     ],
 ) for name in [

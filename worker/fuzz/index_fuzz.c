@@ -35,7 +35,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         INVARIANT(checkpoint.tensor_count == 2);
         for (const char *name = "ab"; *name; name++) {
             char mark = 0;
-            const struct tensor *tensor = checkpoint_find(&checkpoint, (char[]){*name, 0}, "");
+            const struct stored_tensor *tensor =
+                checkpoint_find(&checkpoint, (char[]){*name, 0}, "");
             INVARIANT(tensor && !failed(tensor_read(tensor, 0, 1, &mark)) && mark == INSIDE);
         }
     }

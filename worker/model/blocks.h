@@ -1,32 +1,40 @@
-/* The halves of a layer. Each draws the scratch's block_input from the streams, unless it has no
- * entrance, and leaves its block_output, whose gathers may still be under way. */
+/* A layer is an attention block and an MLP block. Each takes its normalised input whole, and gives
+ * its output as to_row_owners() does. `layer` is the index under which a block keeps its caches. */
 #ifndef WORKER_MODEL_BLOCKS_H
 #define WORKER_MODEL_BLOCKS_H
 
-#include "worker/model/pass.h"
+#include "worker/parallel/collectives.h"
+#include "worker/runner/ops/ops.h"
 
-/* Takes the last block's output into the streams, and draws the next input, for the pass's rows. */
-void enter_block(struct pass *pass, const struct entrance *entrance);
+struct tensor kda_block(struct pass *pass, const struct kda_weights *weights, int32_t layer,
+                        struct tensor x);
+struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
+                        struct tensor x);
+struct tensor dense_block(struct pass *pass, const struct mlp_weights *weights, struct tensor x);
+struct tensor moe_block(struct pass *pass, const struct moe_weights *weights, struct tensor x);
 
-/* The same after the last block, which leaves the head's input. */
-void leave_trunk(struct pass *pass);
+/* What the indexer and the attention need of a row, besides the KV cache. */
+struct dsa_queries {
+    struct tensor low_rank, head_weights;
+};
 
-void kda_block(struct pass *pass, const struct entrance *entrance,
-               const struct kda_weights *weights, const struct layer_cache *cache);
-void dsa_block(struct pass *pass, const struct entrance *entrance,
-               const struct dsa_weights *weights, const struct layer_cache *cache);
-void dense_block(struct pass *pass, const struct entrance *entrance,
-                 const struct mlp_weights *weights);
-void moe_block(struct pass *pass, const struct entrance *entrance,
-               const struct moe_weights *weights);
+/* The first part of dsa_block(): adds the rows to the layer's KV cache. */
+struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *weights,
+                                 int32_t layer, struct tensor x);
 
-/* The part of dsa_block() that fills the caches. */
-void append_latents(struct pass *pass, const struct dsa_weights *weights,
-                    const struct layer_cache *cache);
+/* The indexer is the second part. It does this rank's share of the choosing, as the step's
+ * index_split says, and then gives every rank each row's picks. */
+struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weights, int32_t layer,
+                           struct dsa_queries queries);
+struct tensor exchange_choices(struct pass *pass, struct tensor chosen);
 
-/* The parts of moe_block() from the scratch's routing on. `shared` may be NULL. */
-struct sort_args sort_of_picks(const struct pass *pass);
-void routed_experts(struct pass *pass, const struct mlp_weights *experts,
-                    const struct mlp_weights *shared);
+/* The head: chooses the step's outputs from the final states. It ends the block, and `states`
+ * lives on. sample_args describes the two arrays. */
+void choose_tokens(struct pass *pass, struct tensor states, const int32_t *row_inputs,
+                   int32_t *row_tokens);
+
+/* Fills the MTP layer's KV cache for the step's rows, over what chained drafts left there, and
+ * keeps the trunk's last states to draft from. */
+void keep_mtp_in_step(struct pass *pass, struct tensor states);
 
 #endif

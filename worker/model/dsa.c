@@ -1,65 +1,60 @@
+/* DeepSeek sparse attention: MLA over the pools of tokens that an indexer picks for each row. Every
+ * rank has the whole KV cache, and runs its own heads. */
 #include "worker/model/blocks.h"
-#include "worker/model/indexer.h"
-#include "worker/parallel/collectives.h"
 
-void append_latents(struct pass *pass, const struct dsa_weights *weights,
-                    const struct layer_cache *cache) {
-    const struct dsa_scratch *scratch = &pass->scratch->dsa;
+struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *weights,
+                                 int32_t layer, struct tensor x) {
     const struct indexer_weights *indexer = &weights->indexer;
-    const void *x = pass->scratch->block_input;
-    RUN(pass, gemm,
-        {product_of(&weights->query_a, x, scratch->low_queries),
-         product_of(&weights->latent, x, scratch->latents),
-         product_into(pass, &indexer->key, x, scratch->pool_inputs, 0, POOL_INPUT_WIDTH),
-         product_into(pass, &indexer->gate, x, scratch->pool_inputs, INDEX_DIM, POOL_INPUT_WIDTH),
-         float_product_of(&indexer->head_weights, x, scratch->head_weights)},
-        .m = pass->rows);
-    RUN(pass, kv_append, .batch = pass->step->batch, .low_queries = scratch->low_queries,
-        .latents = scratch->latents, .pool_inputs = scratch->pool_inputs,
-        .q_rank = pass->sharding->shape.q_rank, .weights = weights->norms,
-        .norm_eps = pass->sharding->shape.norm_eps, .latent_cache = cache->latents,
-        .index_key_cache = cache->pools, .slots = cache->slots,
-        .slot_stride_bytes = pass->cache->slot_bytes);
+    struct tensor low_rank = gemm(pass, &weights->query_a, x);
+    struct tensor latents = gemm(pass, &weights->latent, x);
+    struct tensor pool_inputs = new_activations(pass, x.rows, POOL_INPUT_WIDTH);
+    gemm_into(pass, &indexer->key, x, column_range(pool_inputs, 0, INDEX_DIM));
+    gemm_into(pass, &indexer->gate, x, column_range(pool_inputs, INDEX_DIM, INDEX_DIM));
+    struct tensor head_weights = gemm_f32(pass, &indexer->head_weights, x);
+    kv_append(pass, &weights->norms, layer, low_rank, latents, pool_inputs);
+    return (struct dsa_queries){low_rank, head_weights};
 }
 
-static void project_each_head(struct pass *pass, const struct matrix *matrix, const void *input,
-                              void *output) {
-    int32_t heads = pass->sharding->dsa_heads.count;
-    struct gemm_problem product = product_of(matrix, input, output);
-    product.input_stride *= heads;
-    product.group_outputs = matrix->n / heads;
-    RUN_ORDERED(pass, START_EARLY, is_decode_step(pass), gemm, {product}, .m = pass->rows);
+struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weights, int32_t layer,
+                           struct dsa_queries queries) {
+    const struct step *step = pass->step;
+    int32_t k = pass->sharding->k, rank = pass->list->rank, first = 0, rows = pass_rows(pass);
+    struct spread spread = {SPREAD_WHOLE, {0}};
+    if (step->index_split == INDEX_SPLIT_ROWS) {
+        spread.kind = SPREAD_ROWS;
+        memcpy(spread.bounds, step->row_bounds, sizeof spread.bounds);
+        first = spread.bounds[rank];
+        rows = spread.bounds[rank + 1] - first;
+    } else if (step->index_split == INDEX_SPLIT_POOLS) {
+        /* A row's candidates are gathered side by side in rank order, which is pool order. */
+        spread = by_columns((struct shard){.total = 2 * k * pass->list->ranks, .granule = 2 * k},
+                            pass->list->ranks);
+    }
+    struct tensor chosen =
+        new_tensor(pass, DTYPE_I32, rows, spread.kind == SPREAD_COLUMNS ? 2 * k : k);
+    chosen.spread = spread;
+    index_top_k(pass, layer, gemm(pass, &weights->query, row_range(queries.low_rank, first, rows)),
+                row_range(queries.head_weights, first, rows), first, chosen);
+    return chosen;
 }
 
-static void dsa_heads(struct pass *pass, const struct dsa_weights *weights,
-                      const struct layer_cache *cache) {
-    const struct sharding *sharding = pass->sharding;
-    const struct dsa_scratch *scratch = &pass->scratch->dsa;
-    RUN(pass, gemm,
-        {product_of(&weights->query_b, part_of(pass, scratch->low_queries, sharding->shape.q_rank),
-                    scratch->queries)},
-        .m = pass->rows);
-    project_each_head(pass, &weights->keys, scratch->queries, scratch->attended);
-    struct batch part = pass->step->batch;
-    part.places += pass->first_row;
-    part.rows = pass->rows;
-    RUN(pass, attention, .batch = part, .queries = scratch->attended,
-        .picks = scratch->picks + (size_t)pass->first_row * sharding->k,
-        .latent_cache = cache->latents, .workspace = scratch->attention_workspace,
-        .heads = sharding->dsa_heads.count, .k = sharding->k);
-    struct gather heads = gather_columns(pass, scratch->head_outputs, sharding->dsa_outputs);
-    project_each_head(pass, &weights->values, scratch->attended, heads.mine[0]);
-    PREFETCH(pass, &weights->output);
-    all_gather(pass, &heads);
+struct tensor exchange_choices(struct pass *pass, struct tensor chosen) {
+    if (chosen.spread.kind == SPREAD_COLUMNS)
+        return merge_candidates(pass, all_gather(pass, chosen));
+    return chosen.spread.kind == SPREAD_ROWS ? all_gather(pass, chosen) : chosen;
 }
 
-void dsa_block(struct pass *pass, const struct entrance *entrance,
-               const struct dsa_weights *weights, const struct layer_cache *cache) {
-    while (next_part(pass))
-        enter_block(pass, entrance);
-    append_latents(pass, weights, cache);
-    pick_pools(pass, &weights->indexer, cache);
-    while (next_part(pass))
-        dsa_heads(pass, weights, cache);
-    project_output(pass, &weights->output, pass->scratch->dsa.head_outputs);
+struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
+                        struct tensor x) {
+    struct dsa_queries low = fill_kv_cache(pass, weights, layer, x);
+    struct tensor picks = {0};
+    if (pass->step->selects)
+        picks = exchange_choices(pass, choose_pools(pass, &weights->indexer, layer, low));
+
+    /* The heads' key matrices are absorbed into the queries, so attention works on the latents. */
+    struct tensor queries = gemm(pass, &weights->query_b, low.low_rank);
+    queries = gemm_per_head(pass, &weights->keys, queries);
+    struct tensor attended = sparse_mla(pass, layer, queries, picks);
+    attended = gemm_per_head(pass, &weights->values, attended);
+    return to_row_owners(pass, gemm(pass, &weights->output, all_gather(pass, attended)));
 }

@@ -1,83 +1,41 @@
 #include "worker/model/forward.h"
 
 #include "worker/model/blocks.h"
-#include "worker/model/head.h"
-#include "worker/model/mtp.h"
-#include "worker/parallel/collectives.h"
 
-/* The trunk counts its gathers from here, so that its digest does not depend on what came before.
- */
-enum { TRUNK_GATHERS = 1 << 30 };
-
-/* The weights that a layer reads first, or past the last layer the head's. */
-static struct prefetch_args layer_opening(const struct pass *pass, int32_t index) {
-    if (index == pass->sharding->shape.layers)
-        return (struct prefetch_args){.matrices = {&pass->weights->head}};
+static struct tensor attention_block(struct pass *pass, int32_t index, struct tensor x) {
     const struct layer_weights *layer = &pass->weights->layers[index];
-    const struct matrix *fn = &layer->to_attention.mhc.fn;
-    if (pass->sharding->shape.attention[index] == ATTENTION_KDA)
-        return (struct prefetch_args){
-            .matrices = {fn, &layer->kda.q, &layer->kda.k, &layer->kda.v}};
-    return (struct prefetch_args){.matrices = {fn, &layer->dsa.query_a, &layer->dsa.latent,
-                                               &layer->dsa.indexer.key, &layer->dsa.indexer.gate}};
+    if (pass->shape->attention[index] == ATTENTION_KDA)
+        return kda_block(pass, &layer->kda, index, x);
+    return dsa_block(pass, &layer->dsa, index, x);
 }
 
-static struct prefetch_args mlp_opening(const struct pass *pass, int32_t index) {
+static struct tensor mlp_block(struct pass *pass, int32_t index, struct tensor x) {
     const struct layer_weights *layer = &pass->weights->layers[index];
-    const struct matrix *fn = &layer->to_mlp.mhc.fn;
-    if (pass->sharding->shape.mlp[index] == MLP_DENSE)
-        return (struct prefetch_args){.matrices = {fn, &layer->dense.gate_up}};
-    return (struct prefetch_args){.matrices = {fn, &layer->moe.router, &layer->moe.shared.gate_up}};
+    if (pass->shape->mlp[index] == MLP_DENSE)
+        return dense_block(pass, &layer->dense, x);
+    return moe_block(pass, &layer->moe, x);
 }
 
-static void run_layer(struct pass *pass, int32_t index) {
-    const struct layer_weights *layer = &pass->weights->layers[index];
-
-    pass->next_weights = mlp_opening(pass, index);
-    if (pass->sharding->shape.attention[index] == ATTENTION_KDA)
-        kda_block(pass, &layer->to_attention, &layer->kda, &pass->cache->layers[index]);
-    else
-        dsa_block(pass, &layer->to_attention, &layer->dsa, &pass->cache->layers[index]);
-
-    pass->next_weights = layer_opening(pass, index + 1);
-    if (pass->sharding->shape.mlp[index] == MLP_DENSE)
-        dense_block(pass, &layer->to_mlp, &layer->dense);
-    else
-        moe_block(pass, &layer->to_mlp, &layer->moe);
-}
-
-static void run_layers(struct pass *pass) {
-    pass->overlaps = step_overlaps(pass->sharding, pass->rows);
-    for (int32_t index = 0; index < pass->sharding->shape.layers && !failed(pass->status);
-         index++) {
-        run_layer(pass, index);
-        if (!failed(pass->status))
-            pass->status = check_wanted(pass->transport);
-    }
-    finish_gathers(pass);
-    pass->overlaps = false;
-    pass->next_weights = (struct prefetch_args){0};
-}
-
-static void run_trunk(struct pass *pass) {
+void forward(struct pass *pass) {
     const struct step *step = pass->step;
-    pass->gathers = TRUNK_GATHERS;
-    embed(pass, step->device.tokens);
-    run_layers(pass);
-    if (failed(pass->status))
-        return;
-    if (step->outputs > 0 || pass->sharding->has_mtp)
-        leave_trunk(pass);
-    choose_tokens(pass, step->device.tokens, step->device.next_tokens);
-    if (pass->sharding->has_mtp)
-        keep_mtp_in_step(pass);
-}
+    struct residual residual = new_residual(pass);
+    struct tensor output = end_block(pass, to_row_owners(pass, embed(pass, step->device.tokens)));
 
-/* The MTP layer's levels come in too many shapes to record, and are few enough launches to issue
- * faster than they run. */
-struct status forward(struct pass *pass, struct graphs *graphs) {
-    predict_drafts(pass);
-    if (!failed(pass->status))
-        issue_or_replay(graphs, pass, run_trunk);
-    return pass->status;
+    for (int32_t index = 0; index < pass->shape->layers; index++) {
+        const struct layer_weights *layer = &pass->weights->layers[index];
+        struct tensor x =
+            mhc(pass, &layer->attention_mhc, layer->attention_norm, &residual, output);
+        output = end_block(pass, attention_block(pass, index, x));
+        x = mhc(pass, &layer->mlp_mhc, layer->mlp_norm, &residual, output);
+        output = end_block(pass, mlp_block(pass, index, x));
+    }
+
+    if (step->outputs == 0 && !pass->sharding->has_mtp) {
+        assemble(pass, output); /* Only the digest needs it. */
+        return;
+    }
+    struct tensor states = mhc(pass, NULL, pass->weights->final_norm, &residual, output);
+    choose_tokens(pass, states, step->device.tokens, step->device.next_tokens);
+    if (pass->sharding->has_mtp)
+        keep_mtp_in_step(pass, states);
 }

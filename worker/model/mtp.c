@@ -1,81 +1,62 @@
-/* The trunk is not running, so the memory of its four streams holds this layer's one, and the
- * two halves of its input. */
-#include "worker/model/mtp.h"
-
+/* The MTP layer. Its row p takes the trunk's final state p and token p + 1, and predicts token
+ * p + 2. A chained row takes the layer's own last state and draft instead. The layer has one
+ * ordinary residual stream, and its caches follow the trunk's. */
 #include "worker/model/blocks.h"
-#include "worker/model/head.h"
-#include "worker/parallel/collectives.h"
+#include "worker/model/forward.h"
 
-static void normalise(struct pass *pass, struct norm_args args) {
-    args.rows = pass->rows;
-    args.width = pass->sharding->shape.hidden;
-    args.output_stride = max_i32(args.output_stride, args.width);
-    args.eps = pass->sharding->shape.norm_eps;
-    pass->device->ops->norm(pass->device, &args);
+static struct tensor kept_states(const struct pass *pass) {
+    return tensor_at(pass->step->memory.kept_states, pass->activation_type,
+                     pass->sharding->assignment.slots * KEPT_STATES, pass->shape->hidden);
 }
 
-/* Adds the last block's output to the residual, and makes the next block's input. */
-static void connect(struct pass *pass, const float *weight, bool first) {
-    const struct scratch *scratch = pass->scratch;
-    finish_gathers(pass);
-    normalise(pass, (struct norm_args){.input = scratch->block_output,
-                                       .addend = first ? NULL : scratch->streams,
-                                       .sum = scratch->streams,
-                                       .weight = weight,
-                                       .output = scratch->block_input});
-}
-
-static void enter(struct pass *pass, const int32_t *tokens, const void *states,
-                  const int32_t *state_rows) {
+/* Gives the layer's residual stream. `state_rows` says which state each row takes, or is NULL. */
+static struct tensor mtp_input(struct pass *pass, const int32_t *tokens, struct tensor states,
+                               const int32_t *state_rows) {
     const struct mtp_weights *weights = &pass->weights->mtp;
-    int32_t hidden = pass->sharding->shape.hidden;
-    void *halves = element_at(pass->device, pass->scratch->streams, (size_t)pass->rows * hidden);
-    embed(pass, tokens);
-    normalise(pass, (struct norm_args){.input = pass->scratch->block_output,
-                                       .input_rows = pass->step->device.embedded_rows,
-                                       .weight = weights->embedding_norm,
-                                       .output = halves,
-                                       .output_stride = 2 * hidden});
-    normalise(pass, (struct norm_args){.input = states,
-                                       .input_rows = state_rows,
-                                       .weight = weights->hidden_norm,
-                                       .output = element_at(pass->device, halves, hidden),
-                                       .output_stride = 2 * hidden});
-    project_output(pass, &weights->joint, halves);
-    connect(pass, weights->attention_norm, true);
+    int32_t hidden = pass->shape->hidden;
+    struct tensor halves = new_activations(pass, pass_rows(pass), 2 * hidden);
+    rms_norm(pass, (struct norm){weights->embedding_norm, all_gather(pass, embed(pass, tokens)),
+                                 column_range(halves, 0, hidden),
+                                 .x_rows = pass->step->device.embedded_rows});
+    rms_norm(pass, (struct norm){weights->hidden_norm, states, column_range(halves, hidden, hidden),
+                                 .x_rows = state_rows});
+    return all_gather(pass, gemm(pass, &weights->joint, halves));
 }
 
-static const struct layer_cache *own_cache(const struct pass *pass) {
-    return &pass->cache->layers[pass->sharding->shape.layers];
+/* Gives the next block's input. If there is a residual, x is first added to it. */
+static struct tensor normed(struct pass *pass, const float *weight, struct tensor x,
+                            const struct tensor *residual) {
+    return rms_norm(pass,
+                    (struct norm){weight, assemble(pass, x),
+                                  new_activations(pass, x.rows, x.columns), .residual = residual});
 }
 
-void predict_drafts(struct pass *pass) {
+void draft_tokens(struct pass *pass) {
     const struct step *step = pass->step;
     const struct mtp_weights *weights = &pass->weights->mtp;
-    for (const struct step *level = step->levels; level < step->levels + step->level_count;
-         level++) {
-        pass->step = level;
-        pass->rows = level->batch.rows;
-        if (level == step->levels)
-            enter(pass, level->device.next_tokens, step->memory.kept_states,
-                  level->device.kept_rows);
-        else
-            enter(pass, level[-1].device.output_tokens, pass->scratch->block_input, NULL);
-        dsa_block(pass, NULL, &weights->dsa, own_cache(pass));
-        connect(pass, weights->mlp_norm, false);
-        moe_block(pass, NULL, &weights->moe);
-        connect(pass, weights->final_norm, false);
-        choose_tokens(pass, step->device.tokens, step->device.tokens + 1);
+    struct pass level = *pass;
+    struct tensor x = kept_states(pass);
+    for (level.step = step->levels; level.step < step->levels + step->level_count; level.step++) {
+        const struct step_arrays *arrays = &level.step->device;
+        struct tensor residual =
+            level.step == step->levels
+                ? mtp_input(&level, arrays->next_tokens, x, arrays->kept_rows)
+                : mtp_input(&level, level.step[-1].device.output_tokens, x, NULL);
+        x = normed(&level, weights->attention_norm, residual, NULL);
+        x = dsa_block(&level, &weights->dsa, pass->shape->layers, x);
+        x = normed(&level, weights->mlp_norm, x, &residual);
+        x = moe_block(&level, &weights->moe, x);
+        x = normed(&level, weights->final_norm, x, &residual);
+        choose_tokens(&level, x, step->device.tokens, step->device.tokens + 1);
     }
-    pass->step = step;
-    pass->rows = step->batch.rows;
 }
 
-void keep_mtp_in_step(struct pass *pass) {
-    const struct step *step = pass->step;
-    normalise(pass, (struct norm_args){.input = pass->scratch->block_input,
-                                       .output = step->memory.kept_states,
-                                       .output_rows = step->device.kept_rows});
-    enter(pass, step->device.next_tokens, pass->scratch->block_input, NULL);
-    append_latents(pass, &pass->weights->mtp.dsa, own_cache(pass));
+void keep_mtp_in_step(struct pass *pass, struct tensor states) {
+    const struct step_arrays *arrays = &pass->step->device;
+    const struct mtp_weights *weights = &pass->weights->mtp;
+    rms_norm(pass,
+             (struct norm){NULL, states, kept_states(pass), .output_rows = arrays->kept_rows});
+    struct tensor x = mtp_input(pass, arrays->next_tokens, states, NULL);
+    x = normed(pass, weights->attention_norm, x, NULL);
+    fill_kv_cache(pass, &weights->dsa, pass->shape->layers, x);
 }

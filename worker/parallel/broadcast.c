@@ -1,72 +1,69 @@
 #include "worker/parallel/broadcast.h"
 
-static size_t load_limit(const struct pass *pass) {
-    return pass->scratch->gather_capacity / pass->sharding->assignment.ranks / 16 * 16;
-}
-
-/* `assemble` of a single part is a copy that adds to the digest. */
-static void unpack(struct pass *pass, const struct broadcast_range *range, void *staged) {
-    struct device *device = pass->device;
-    bool wanted = range->to != NULL;
+/* Assembling a single shard is a copy that adds to the digest. */
+static struct status unpack(struct broadcast *self, const struct broadcast_range *range,
+                            void *staged) {
+    struct device *device = self->device;
     struct gathered input = {{staged},
                              {0, (uint32_t)range->bytes},
-                             .ranks = 1,
-                             .number = ++pass->gathers,
-                             .digest = pass->step->device.digest};
-    RUN(pass, assemble, {{input, range->on_host ? NULL : range->to, 1}});
-    if (wanted && range->on_host && !failed(pass->status = await_device(pass->transport, device)))
+                             1,
+                             .number = -++self->arrived,
+                             .digest = self->digest};
+    device->ops->assemble(device,
+                          &(struct assemble_args){{{input, range->on_host ? NULL : range->to, 1}}});
+    if (range->to && range->on_host) {
+        TRY(await_device(self->transport, device));
         device->ops->download(device, range->to, staged, range->bytes);
+    }
+    return status_ok();
 }
 
-static void exchange(const struct broadcast *broadcast) {
-    struct pass *pass = broadcast->pass;
-    struct device *device = pass->device;
-    const struct broadcast_range *end = broadcast->ranges + broadcast->count;
+static struct status exchange(struct broadcast *self) {
+    struct device *device = self->device;
+    struct transport *transport = self->transport;
+    const struct broadcast_range *end = self->ranges + self->count;
     size_t stride = 0, unpacked[MAX_RANKS] = {0};
     for (int32_t rank = 0; rank < MAX_RANKS; rank++)
-        stride = broadcast->loads[rank] > stride ? broadcast->loads[rank] : stride;
-    char *staging = pass->scratch->gather_staging;
-    char *mine = staging + pass->sharding->assignment.rank * stride;
-    if (failed(pass->status = await_device(pass->transport, device)))
-        return;
-    for (const struct broadcast_range *range = broadcast->ranges; range < end; range++) {
-        if (range->sender != pass->sharding->assignment.rank)
+        stride = self->loads[rank] > stride ? self->loads[rank] : stride;
+    char *mine = self->staging + transport->rank * stride;
+    TRY(await_device(transport, device));
+    for (const struct broadcast_range *range = self->ranges; range < end; range++) {
+        if (range->sender != transport->rank)
             continue;
         (range->on_host ? device->ops->upload : device->ops->copy)(device, mine, range->from,
                                                                    range->bytes);
         mine += range->bytes;
     }
-    pass->status = pass->transport->all_gather(pass->transport, staging, stride, broadcast->loads);
-    for (const struct broadcast_range *range = broadcast->ranges;
-         range < end && !failed(pass->status); range++) {
-        unpack(pass, range, staging + range->sender * stride + unpacked[range->sender]);
+    TRY(transport->all_gather(transport, self->staging, stride, self->loads));
+    for (const struct broadcast_range *range = self->ranges; range < end; range++) {
+        TRY(unpack(self, range, self->staging + range->sender * stride + unpacked[range->sender]));
         unpacked[range->sender] += range->bytes;
     }
+    return status_ok();
 }
 
-void broadcast_flush(struct broadcast *broadcast) {
-    if (broadcast->count > 0 && !failed(broadcast->pass->status))
-        exchange(broadcast);
-    broadcast->count = 0;
-    memset(broadcast->loads, 0, sizeof broadcast->loads);
+void broadcast_flush(struct broadcast *self) {
+    if (self->count > 0 && !failed(self->status))
+        self->status = exchange(self);
+    self->count = 0;
+    memset(self->loads, 0, sizeof self->loads);
 }
 
-void broadcast_send(struct broadcast *broadcast, struct broadcast_range range) {
-    struct pass *pass = broadcast->pass;
-    if (pass->sharding->assignment.ranks == 1) {
+void broadcast_send(struct broadcast *self, struct broadcast_range range) {
+    if (self->transport->ranks == 1) {
         if (range.to && range.to != range.from)
-            pass->device->ops->copy(pass->device, range.to, range.from, range.bytes);
+            self->device->ops->copy(self->device, range.to, range.from, range.bytes);
         return;
     }
+    size_t load_limit = self->staging_bytes / self->transport->ranks / 16 * 16;
     while (range.bytes > 0) {
-        if (broadcast->count == MAX_BROADCAST_RANGES ||
-            broadcast->loads[range.sender] == load_limit(pass))
-            broadcast_flush(broadcast);
-        size_t room = load_limit(pass) - broadcast->loads[range.sender];
-        struct broadcast_range *piece = &broadcast->ranges[broadcast->count++];
+        if (self->count == MAX_BROADCAST_RANGES || self->loads[range.sender] == load_limit)
+            broadcast_flush(self);
+        size_t room = load_limit - self->loads[range.sender];
+        struct broadcast_range *piece = &self->ranges[self->count++];
         *piece = range;
         piece->bytes = range.bytes < room ? range.bytes : room;
-        broadcast->loads[range.sender] += piece->bytes;
+        self->loads[range.sender] += piece->bytes;
         range.from = (const char *)range.from + piece->bytes;
         range.to = range.to ? (char *)range.to + piece->bytes : NULL;
         range.bytes -= piece->bytes;

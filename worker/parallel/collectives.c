@@ -1,150 +1,127 @@
-/* A single rank writes straight into the whole. Several write into their own stretch of the
- * staging, which the transport fills with the others', and `assemble` interleaves. */
 #include "worker/parallel/collectives.h"
 
-struct split_output split_columns(const struct pass *pass, void *whole, int32_t rows,
-                                  struct shard shard, size_t item_bytes) {
-    struct split_output output = {whole, rows, {0}};
-    int32_t ranks = pass->sharding->assignment.ranks;
-    for (int32_t rank = 0; rank < ranks; rank++)
-        output.bounds[rank + 1] =
-            output.bounds[rank] +
-            slice_of(shard.total, shard.granule, ranks, rank).count * item_bytes;
-    return output;
+#include <sys/param.h>
+
+/* A gather joins columns, so rows that are spread travel as the columns of one long row. */
+static struct tensor as_columns(struct tensor shard, int32_t ranks) {
+    INVARIANT(shard.spread.kind == SPREAD_COLUMNS || shard.spread.kind == SPREAD_ROWS);
+    if (shard.spread.kind == SPREAD_COLUMNS)
+        return shard;
+    for (int32_t rank = 1; rank <= ranks; rank++)
+        shard.spread.bounds[rank] *= shard.columns;
+    shard.rows = 1;
+    return shard;
 }
 
-/* Of the rank's parts of the first `outputs` outputs. */
-static size_t bytes_before(const struct gather *gather, int32_t rank, int32_t outputs) {
-    size_t bytes = 0;
-    for (const struct split_output *output = gather->outputs; output < gather->outputs + outputs;
-         output++)
-        bytes += (size_t)output->rows * (output->bounds[rank + 1] - output->bounds[rank]);
-    return bytes;
+static int32_t width_on(struct tensor tensor, int32_t rank) {
+    return tensor.spread.bounds[rank + 1] - tensor.spread.bounds[rank];
 }
 
-static void *staged_part(const struct gather *gather, int32_t rank, int32_t output) {
-    return (char *)gather->staging + rank * gather->stride_bytes +
-           bytes_before(gather, rank, output);
+/* A tensor is gathered in microbatches if it is written in them. */
+static int32_t microbatches_of(const struct op_list *list, struct tensor tensor) {
+    int32_t writer = list->storages[tensor.data.storage].writer;
+    return writer < 0 ? 1 : list->ops[writer].microbatches;
 }
 
-static bool in_part(const struct pass *pass) {
-    return pass->overlaps && pass->parts_begun > 0;
-}
-
-static int32_t current_part(const struct pass *pass) {
-    return in_part(pass) ? pass->parts_begun - 1 : 0;
-}
-
-struct gather gather_both(const struct pass *pass, struct split_output first,
-                          struct split_output second) {
-    const struct assignment *group = &pass->sharding->assignment;
-    struct gather gather = {.outputs = {first, second}, .mine = {first.whole, second.whole}};
-    if (group->ranks == 1)
-        return gather;
-    for (int32_t rank = 0; rank < group->ranks; rank++) {
-        gather.part_bytes[rank] = bytes_before(&gather, rank, MAX_GATHER_OUTPUTS);
-        if (gather.part_bytes[rank] > gather.stride_bytes)
-            gather.stride_bytes = gather.part_bytes[rank];
+/* Moves the shards into a new buffer, gathers that, and leaves them SPREAD_GATHERED. */
+static void gather(struct pass *pass, struct tensor *shards, int32_t count) {
+    struct op_list *list = pass->list;
+    int32_t microbatches = microbatches_of(list, shards[0]);
+    struct all_gather_args *args = APPEND(pass, all_gather, 0);
+    op_list_last(list)->microbatches = microbatches;
+    struct pointer buffer = op_list_allocate(list, 0, REGION_BLOCK);
+    for (struct tensor *shard = shards; shard < shards + count; shard++) {
+        INVARIANT(shard->data.storage != NO_STORAGE && shard->data.offset == 0);
+        INVARIANT(microbatches_of(list, *shard) == microbatches);
+        *shard = as_columns(*shard, list->ranks);
+        struct storage *storage = &list->storages[shard->data.storage];
+        storage->bytes = 0;
+        storage->buffer = buffer.storage;
+        storage->slot_offset = args->stride_bytes;
+        size_t rows = shard->rows;
+        if (microbatches > 1)
+            rows = rows / pass_rows(pass) * ceil_div(pass_rows(pass), microbatches);
+        for (int32_t rank = 0; rank < list->ranks; rank++) {
+            args->shard_bytes[rank] =
+                storage->slot_offset + rows * width_on(*shard, rank) * dtype_bytes(shard->type);
+            args->stride_bytes = MAX(args->stride_bytes, args->shard_bytes[rank]);
+        }
+        shard->spread.kind = SPREAD_GATHERED;
+        shard->columns = shard->spread.bounds[list->ranks];
     }
-    size_t capacity = pass->scratch->gather_capacity / (in_part(pass) ? STEP_PARTS : 1);
-    INVARIANT(group->ranks * gather.stride_bytes <= capacity);
-    gather.staging = (char *)pass->scratch->gather_staging + current_part(pass) * capacity;
-    for (int32_t i = 0; i < MAX_GATHER_OUTPUTS; i++)
-        gather.mine[i] = staged_part(&gather, group->rank, i);
-    return gather;
+    struct storage *storage = &list->storages[buffer.storage];
+    storage->buffer = buffer.storage;
+    storage->slot_bytes = args->stride_bytes;
+    storage->bytes = storage->slot_bytes * list->ranks * microbatches;
+    /* As an operand, the buffer is a microbatch's slots: one row for each rank, from rank 0 on. */
+    struct tensor slots = tensor_at(NULL, DTYPE_BYTE, list->ranks, (int32_t)args->stride_bytes);
+    slots.data = buffer;
+    op_list_declare(list, &args->buffer, UPDATES | ALL_ROWS, slots)->rank = 0;
 }
 
-static struct assemble_output parts_of(struct pass *pass, const struct gather *gather,
-                                       int32_t index) {
-    const struct split_output *output = &gather->outputs[index];
-    struct gathered input = {.ranks = pass->sharding->assignment.ranks,
-                             .number = ++pass->gathers,
-                             .digest = pass->step->device.digest};
-    memcpy(input.bounds, output->bounds, sizeof input.bounds);
-    for (int32_t rank = 0; rank < input.ranks; rank++)
-        input.shards[rank] = staged_part(gather, rank, index);
-    return (struct assemble_output){input, output->whole, output->rows};
-}
-
-static void note_side_streams(struct pass *pass) {
-    pass->device->launch_order.beside_collective = false;
-    for (int32_t part = 0; part < STEP_PARTS; part++)
-        pass->device->launch_order.beside_collective |= pass->under_way[part].aside;
-}
-
-static void assemble(struct pass *pass, struct gather *gather) {
-    struct assemble_output first = parts_of(pass, gather, 0), second = {0};
-    if (gather->outputs[1].whole)
-        second = parts_of(pass, gather, 1);
-    if (!failed(pass->status))
-        RUN(pass, assemble, {first, second});
-    gather->staging = NULL;
-}
-
-void all_gather(struct pass *pass, const struct gather *gather) {
-    if (pass->sharding->assignment.ranks == 1 || failed(pass->status))
-        return;
-    int32_t part = current_part(pass);
-    struct gather *under_way = &pass->under_way[part];
-    INVARIANT(!under_way->staging);
-    *under_way = *gather;
-    under_way->aside = in_part(pass);
-    note_side_streams(pass);
-    if (under_way->aside)
-        pass->device->ops->begin_side_stream(pass->device);
-    pass->exchanges++;
-    pass->status = pass->transport->all_gather(pass->transport, gather->staging,
-                                               gather->stride_bytes, gather->part_bytes);
-    if (under_way->aside)
-        pass->device->ops->end_side_stream(pass->device, part);
-    else if (!gather->ends_block)
-        assemble(pass, under_way);
-}
-
-/* Gives the part's gather once it has arrived, or NULL if it has none. */
-static struct gather *await_gather(struct pass *pass, int32_t part) {
-    struct gather *gather = &pass->under_way[part];
-    if (gather->aside)
-        pass->device->ops->await_side_stream(pass->device, part);
-    gather->aside = false;
-    note_side_streams(pass);
-    return gather->staging ? gather : NULL;
-}
-
-void finish_gathers(struct pass *pass) {
-    for (int32_t part = 0; part < STEP_PARTS; part++)
-        if (await_gather(pass, part))
-            assemble(pass, &pass->under_way[part]);
-}
-
-bool take_block_output(struct pass *pass, struct gathered *parts) {
-    struct gather *gather = await_gather(pass, current_part(pass));
-    if (!gather)
-        return false;
-    *parts = parts_of(pass, gather, 0).input;
-    gather->staging = NULL;
-    return true;
-}
-
-bool next_part(struct pass *pass) {
-    int32_t parts = pass->overlaps ? STEP_PARTS : 1, part = pass->parts_begun;
-    bool more = part < parts;
-    struct slice rows = slice_of(pass->step->batch.rows, 1, more ? parts : 1, more ? part : 0);
-    pass->first_row = rows.first;
-    pass->rows = rows.count;
-    pass->parts_begun = more ? part + 1 : 0;
-    struct gather *arrived = more ? await_gather(pass, part) : NULL;
-    if (arrived && !arrived->ends_block)
-        assemble(pass, arrived);
-    return more;
-}
-
-void project_output(struct pass *pass, const struct matrix *matrix, void *input) {
-    while (next_part(pass)) {
-        struct gather output = gather_block_output(pass);
-        RUN(pass, gemm, {product_of(matrix, part_of(pass, input, matrix->k), output.mine[0])},
-            .m = pass->rows);
-        prefetch(pass, pass->next_weights);
-        all_gather(pass, &output);
+void declare_gathered(struct pass *pass, struct gathered *field, struct tensor tensor) {
+    field->ranks = 1;
+    if (tensor.spread.kind == SPREAD_GATHERED) {
+        INVARIANT(microbatches_of(pass->list, tensor) == op_list_last(pass->list)->microbatches);
+        field->ranks = pass->list->ranks;
+        field->number = ++pass->list->gathered_tensors;
+        field->digest = pass->step->device.digest;
+    } else {
+        INVARIANT(tensor.spread.kind == SPREAD_WHOLE && tensor.stride == (size_t)tensor.columns);
+        tensor.spread.bounds[0] = 0;
+        tensor.spread.bounds[1] = tensor.columns;
     }
+    for (int32_t rank = 0; rank < field->ranks; rank++) {
+        tensor.stride = tensor.columns = width_on(tensor, rank);
+        field->bounds[rank + 1] = tensor.spread.bounds[rank + 1] * dtype_bytes(tensor.type);
+        op_list_declare(pass->list, &field->shards[rank], READS, tensor)->rank = rank;
+    }
+}
+
+/* Replaces each gathered tensor by a copy with whole rows. */
+static void assemble_all(struct pass *pass, struct tensor *tensors, int32_t count) {
+    struct assemble_args *args = APPEND(pass, assemble, .outputs[0].rows = 0);
+    for (int32_t i = 0; i < count; i++) {
+        struct assemble_output *output = &args->outputs[i];
+        output->rows = tensors[i].rows;
+        if (microbatches_of(pass->list, tensors[i]) > 1)
+            by_rows(pass, &output->rows, &output->input.first_row);
+        declare_gathered(pass, &output->input, tensors[i]);
+        tensors[i] = new_tensor(pass, tensors[i].type, tensors[i].rows, tensors[i].columns);
+        op_list_declare(pass->list, &output->whole, WRITES, tensors[i]);
+    }
+}
+
+struct tensor assemble(struct pass *pass, struct tensor gathered) {
+    if (gathered.spread.kind == SPREAD_GATHERED)
+        assemble_all(pass, &gathered, 1);
+    return gathered;
+}
+
+struct tensor to_row_owners(struct pass *pass, struct tensor shard) {
+    if (pass->list->ranks == 1)
+        shard.spread.kind = SPREAD_WHOLE;
+    else
+        gather(pass, &shard, 1);
+    return shard;
+}
+
+struct tensor all_gather(struct pass *pass, struct tensor shard) {
+    struct tensor whole = assemble(pass, to_row_owners(pass, shard));
+    if (shard.spread.kind == SPREAD_ROWS) {
+        whole.rows = shard.spread.bounds[pass->list->ranks];
+        whole.stride = whole.columns = shard.columns;
+    }
+    return whole;
+}
+
+void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second) {
+    struct tensor pair[] = {*first, *second};
+    if (pass->list->ranks > 1) {
+        gather(pass, pair, 2);
+        assemble_all(pass, pair, 2);
+    }
+    pair[0].spread.kind = pair[1].spread.kind = SPREAD_WHOLE;
+    *first = pair[0];
+    *second = pair[1];
 }

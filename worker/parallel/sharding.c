@@ -18,7 +18,6 @@ struct status sharding_make(struct sharding *sharding, const struct model_shape 
         .kda_heads = shard_for(assignment, shape->kda_heads, 1).mine,
         .dsa_heads = shard_for(assignment, shape->dsa_heads, 1).mine,
         .kda_outputs = shard_for(assignment, shape->kda_heads * KDA_DIM, KDA_DIM),
-        .dsa_outputs = shard_for(assignment, shape->dsa_heads * VALUE_DIM, VALUE_DIM),
         .hidden = shard_for(assignment, shape->hidden, COLUMN_GRANULE),
         .dense = shard_for(assignment, shape->dense_width, COLUMN_GRANULE),
         .expert = shard_for(assignment, shape->expert_width, COLUMN_GRANULE),
@@ -26,12 +25,11 @@ struct status sharding_make(struct sharding *sharding, const struct model_shape 
         .vocabulary = shard_for(assignment, shape->vocabulary, COLUMN_GRANULE),
         .k = shape->index_topk / POOL_TOKENS,
     };
-    for (int32_t layer = 0; layer < shape->layers; layer++) {
-        sharding->kda_layers += shape->attention[layer] == ATTENTION_KDA;
-        sharding->dsa_layers += shape->attention[layer] == ATTENTION_DSA;
-        sharding->moe_layers += shape->mlp[layer] == MLP_MOE;
-    }
     return status_ok();
+}
+
+struct shard dsa_head_columns(const struct sharding *sharding, int32_t width) {
+    return shard_for(&sharding->assignment, sharding->shape.dsa_heads * width, width);
 }
 
 struct status sharding_coarsen(struct sharding *sharding, int32_t granule) {

@@ -1,4 +1,5 @@
-/* One rank's part in the model. Every large matrix is cut by its outputs. */
+/* How the ranks divide the model. Every large matrix is divided by its outputs, so that one rank
+ * computes each output whole. */
 #ifndef WORKER_PARALLEL_SHARDING_H
 #define WORKER_PARALLEL_SHARDING_H
 
@@ -8,7 +9,7 @@
 
 enum { COLUMN_GRANULE = 16 };
 
-/* `total` columns, cut at multiples of `granule`. */
+/* The ranks divide `total` columns at multiples of `granule`, and this rank has `mine`. */
 struct shard {
     int32_t total, granule;
     struct slice mine;
@@ -18,20 +19,19 @@ struct sharding {
     struct model_shape shape;
     struct assignment assignment;
     struct slice kda_heads, dsa_heads;
-    struct shard kda_outputs, dsa_outputs, hidden, dense, expert, shared, vocabulary;
-    int32_t kda_layers, dsa_layers, moe_layers; /* of the trunk */
-    bool has_mtp;                               /* the MTP layer is loaded */
-    int32_t k;                                  /* pools that a row picks */
+    struct shard kda_outputs, hidden, dense, expert, shared, vocabulary;
+    bool has_mtp; /* the MTP layer is loaded */
+    int32_t k;    /* pools that a row picks */
 };
 
 struct status sharding_make(struct sharding *sharding, const struct model_shape *shape,
                             const struct assignment *assignment);
 
-/* Moves the cuts to multiples of `granule`, in each width that is a multiple. 0 leaves them. */
+/* Moves the shards' bounds to multiples of `granule`, in each width that is a multiple. 0 leaves
+ * them. */
 struct status sharding_coarsen(struct sharding *sharding, int32_t granule);
 
-static inline struct slice slice_times(struct slice slice, int32_t factor) {
-    return (struct slice){slice.first * factor, slice.count * factor};
-}
+/* Gives the shard of a matrix that has `width` outputs for each DSA head. */
+struct shard dsa_head_columns(const struct sharding *sharding, int32_t width);
 
 #endif

@@ -1,4 +1,4 @@
-/* Each slot's tokens, and what is derived from them: copies for drafts, and tallies for penalties.
+/* Each slot's tokens, and what is derived from them: n-gram drafts, and tallies for penalties.
  * Tokens are kept by page, on the host, so that a shared page brings its tokens along. */
 #ifndef WORKER_RUNNER_HISTORY_H
 #define WORKER_RUNNER_HISTORY_H
@@ -25,7 +25,7 @@ void history_allocate(struct history *history, const struct sharding *sharding,
                       struct store *store);
 void history_free(struct history *history);
 
-/* What history_allocate() takes. */
+/* Gives what history_allocate() takes. */
 size_t history_bytes(const struct sharding *sharding);
 
 /* The position must lie in one of the slot's pages. */
@@ -35,7 +35,7 @@ static inline int32_t *history_token(const struct history *history, int32_t slot
                            [position % PAGE_TOKENS];
 }
 
-/* For a sequence that is new to the slot. */
+/* Starts the history of a sequence that is new to the slot. */
 void history_open(struct history *history, int32_t slot, const struct token_value *biases,
                   int32_t bias_count);
 
@@ -44,7 +44,8 @@ void history_open(struct history *history, int32_t slot, const struct token_valu
 int32_t history_find_repeat(struct history *history, int32_t slot, int32_t length,
                             int32_t least_match);
 
-/* Whether the segment's draws are adjusted. If so, brings the device's tallies up to `length`. */
+/* Says whether the segment's draws are adjusted. If so, brings the device's tallies up to `length`.
+ */
 bool history_tally(struct history *history, struct device *device, const struct segment *segment,
                    int32_t length);
 

@@ -9,30 +9,30 @@ static struct status check_range(const char *what, const int32_t *values, int32_
     return status_ok();
 }
 
-static bool is_send(struct cache_op copy) {
-    return copy.kind == CACHE_SEND_PAGE || copy.kind == CACHE_SEND_POINT;
+static bool is_send(struct cache_op op) {
+    return op.kind == CACHE_SEND_PAGE || op.kind == CACHE_SEND_POINT;
 }
 
-static struct status check_copy(const struct step_builder *builder, const struct step_plan *plan,
-                                struct cache_op copy) {
+static struct status check_cache_op(const struct step_builder *builder,
+                                    const struct step_plan *plan, struct cache_op op) {
     const struct range {
         const char *name;
         int32_t count;
     } slot = {"slot", builder->sharding->assignment.slots},
-      snapshot = {"snapshot", builder->snapshots}, page = {"page", builder->pages},
-      point = {"point", builder->cache->store->size.points},
+      snapshot = {"snapshot", builder->snapshots}, page = {"page", builder->store->pages},
+      point = {"point", builder->store->points},
       rank = {"rank", builder->sharding->assignment.ranks};
     const struct range ends[][2] = {
         [CACHE_SAVE] = {slot, snapshot},   [CACHE_RESTORE] = {snapshot, slot},
         [CACHE_COPY_PAGE] = {page, page},  [CACHE_GATHER] = {slot, point},
         [CACHE_SCATTER] = {point, slot},   [CACHE_SEND_PAGE] = {rank, page},
         [CACHE_SEND_POINT] = {rank, point}};
-    if (copy.kind == CACHE_COPY_PAGE && copy.from == copy.to)
-        return status_error(STATUS_INVALID, "it copies page %d onto itself", copy.to);
-    if (is_send(copy) != is_send(plan->cache_ops[0]) || (is_send(copy) && plan->segment_count > 0))
+    if (op.kind == CACHE_COPY_PAGE && op.from == op.to)
+        return status_error(STATUS_INVALID, "it copies page %d onto itself", op.to);
+    if (is_send(op) != is_send(plan->cache_ops[0]) || (is_send(op) && plan->segment_count > 0))
         return status_error(STATUS_INVALID, "it both sends the cache and uses it");
-    TRY(check_range(ends[copy.kind][0].name, &copy.from, 1, ends[copy.kind][0].count));
-    return check_range(ends[copy.kind][1].name, &copy.to, 1, ends[copy.kind][1].count);
+    TRY(check_range(ends[op.kind][0].name, &op.from, 1, ends[op.kind][0].count));
+    return check_range(ends[op.kind][1].name, &op.to, 1, ends[op.kind][1].count);
 }
 
 struct status check_plan(const struct step_builder *builder, const struct step_plan *plan) {
@@ -45,11 +45,11 @@ struct status check_plan(const struct step_builder *builder, const struct step_p
         return status_error(STATUS_INVALID, "it gives rows to more than the group's %d ranks",
                             sharding->assignment.ranks);
     TRY(check_range("token", plan->tokens, plan->token_count, sharding->shape.vocabulary));
-    TRY(check_range("page", plan->pages, plan->page_count, builder->pages));
+    TRY(check_range("page", plan->pages, plan->page_count, builder->store->pages));
     for (int32_t i = 0; i < plan->bias_count; i++)
         TRY(check_range("token", &plan->biases[i].token, 1, sharding->shape.vocabulary));
     for (int32_t i = 0; i < plan->cache_op_count; i++)
-        TRY(check_copy(builder, plan, plan->cache_ops[i]));
+        TRY(check_cache_op(builder, plan, plan->cache_ops[i]));
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         TRY(check_range("slot", &segment->slot, 1, sharding->assignment.slots));
@@ -67,7 +67,7 @@ int32_t state_after(const struct segment *segment, int32_t from) {
 }
 
 /* Only a sequence that has just been restored may go back. */
-static struct status check_position(const struct sequence *sequence,
+static struct status check_position(const struct slot_sequence *sequence,
                                     const struct segment *segment) {
     if (segment->position == POSITION_NEXT && !sequence->sampled)
         return status_error(STATUS_INVALID, "slot %d has sampled no token to go on from",
@@ -83,13 +83,13 @@ static struct status check_position(const struct sequence *sequence,
 
 struct status check_segment(const struct step_builder *builder, const struct segment *segment) {
     const struct sharding *sharding = builder->sharding;
-    struct sequence sequence = builder->sequences[segment->slot];
+    struct slot_sequence sequence = builder->sequences[segment->slot];
     TRY(check_position(&sequence, segment));
     struct segment known = *segment;
     if (segment->position == POSITION_NEXT)
         known.position = sequence.length;
     if (segment->position == 0)
-        sequence = (struct sequence){0};
+        sequence = (struct slot_sequence){0};
 
     int32_t end = known.position + known.rows, pages = sequence.pages + known.new_pages;
     if (end > sharding->assignment.context)

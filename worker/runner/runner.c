@@ -1,16 +1,47 @@
 #include "worker/runner/runner.h"
 
+#include <sys/param.h>
+
 #include "base/alloc.h"
 #include "worker/cache/transfers.h"
 #include "worker/model/forward.h"
 
-/* Loading stages its pieces in the scratch, which has no other use yet. */
-static size_t lay_out_scratch(struct runner *runner, void *memory) {
-    struct arena arena = {memory, 0};
-    scratch_lay_out(&runner->scratch, &runner->sharding, runner->device, &arena);
-    if (arena.used < LOADER_STAGING_BYTES)
-        arena.used = LOADER_STAGING_BYTES;
-    step_builder_lay_out(&runner->builder, &runner->sharding, runner->device, &arena);
+struct pass runner_begin_pass(struct runner *runner) {
+    const struct sharding *sharding = &runner->sharding;
+    op_list_clear(&runner->list, sharding->assignment.rank, sharding->assignment.ranks);
+    return (struct pass){&runner->list,
+                         sharding,
+                         &sharding->shape,
+                         &runner->weights,
+                         &runner->cache,
+                         &runner->step,
+                         runner->device->activation_type};
+}
+
+/* Between steps the scratch is idle, so the loader and cache transfers stage their data in it. They
+ * need the same room on every rank, which is as much as the residual streams take anyway. */
+static size_t staging_bytes(const struct runner *runner) {
+    size_t row_bytes =
+        dtype_bytes(runner->device->activation_type) * MHC_STREAMS * runner->sharding.shape.hidden;
+    return MAX(runner->sharding.assignment.max_rows * row_bytes, LOADER_STAGING_BYTES);
+}
+
+/* Sizes the scratch by making, but not running, the passes of the largest steps. */
+static void plan_scratch(struct runner *runner) {
+    void (*const passes[])(struct pass *) = {draft_tokens, forward};
+    for (int32_t number = 0; step_largest(&runner->builder, number, &runner->step); number++) {
+        for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
+            struct pass pass = runner_begin_pass(runner);
+            passes[i](&pass);
+            op_list_place(&runner->list, &runner->scratch);
+        }
+    }
+}
+
+static size_t lay_out_scratch(struct runner *runner) {
+    struct arena arena = {runner->scratch.memory, 0};
+    arena_take(&arena, 1, MAX(scratch_bytes(&runner->scratch), staging_bytes(runner)));
+    step_builder_lay_out(&runner->builder, &arena);
     return arena.used;
 }
 
@@ -18,7 +49,8 @@ struct status runner_create(struct runner **created, struct device *device,
                             struct weight_source *source, const struct model_shape *shape,
                             const struct assignment *assignment) {
     struct runner *runner = *created = allocate(1, sizeof *runner);
-    runner->device = device;
+    runner->device = runner->builder.device = device;
+    runner->builder.sharding = &runner->sharding;
     runner->source = source;
     TRY(sharding_make(&runner->sharding, shape, assignment));
     TRY(sharding_coarsen(&runner->sharding, source->granule));
@@ -26,12 +58,14 @@ struct status runner_create(struct runner **created, struct device *device,
         assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
     struct loader measure = {.device = device, .source = source};
     TRY(weights_load(&runner->weights, &measure, &runner->sharding));
+    cache_describe(&runner->cache, &runner->sharding, device->activation_type);
+    plan_scratch(runner);
     runner->costs = (struct offer){.weight_bytes = measure.arena.used,
-                                   .scratch_bytes = lay_out_scratch(runner, NULL),
-                                   .slot_bytes = cache_slot_bytes(&runner->sharding, device),
-                                   .page_bytes = cache_page_bytes(&runner->sharding, device),
+                                   .scratch_bytes = lay_out_scratch(runner),
+                                   .slot_bytes = runner->cache.slot_bytes,
+                                   .page_bytes = runner->cache.page_bytes,
                                    .has_mtp = runner->sharding.has_mtp,
-                                   .point_bytes = cache_point_bytes(&runner->sharding, device)};
+                                   .point_bytes = runner->cache.store_layout.point_bytes};
     return status_ok();
 }
 
@@ -41,27 +75,30 @@ void runner_destroy(struct runner *runner) {
     const struct device_ops *ops = runner->device->ops;
     graphs_release(&runner->graphs, runner->device);
     ops->release(runner->device, runner->weight_memory);
-    ops->release(runner->device, runner->scratch_memory);
-    ops->release(runner->device, runner->state_memory);
-    store_free(&runner->store, runner->device);
+    ops->release(runner->device, runner->scratch.memory);
+    ops->release(runner->device, runner->cache.slots);
+    store_free(&runner->cache.store, runner->device);
     step_builder_close(&runner->builder);
+    op_list_free(&runner->list);
+    free(runner->schedule.launches);
     free(runner);
 }
 
-static bool same_slices(const struct sharding *a, const struct sharding *b) {
+static bool same_shards(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
            a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp;
 }
 
 void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start) {
+    struct store *store = &runner->cache.store;
     runner->snapshots = start->snapshots;
     runner->points = start->points;
     if (!earlier)
         return;
-    runner->store = earlier->store;
-    runner->store.is_kept = start->keepers >> runner->sharding.assignment.rank & 1;
-    earlier->store = (struct store){0};
-    if (earlier->has_weights && same_slices(&runner->sharding, &earlier->sharding)) {
+    *store = earlier->cache.store;
+    store->is_kept = start->keepers >> runner->sharding.assignment.rank & 1;
+    earlier->cache.store = (struct store){0};
+    if (earlier->has_weights && same_shards(&runner->sharding, &earlier->sharding)) {
         runner->has_weights = true;
         runner->weights = earlier->weights;
         runner->weight_memory = earlier->weight_memory;
@@ -71,46 +108,43 @@ void runner_inherit(struct runner *runner, struct runner *earlier, const struct 
     /* A store that lacks one of these pages is out of date, and will be sent another's. */
     for (const int32_t *move = start->moves; move < start->moves + 2L * start->move_count;
          move += 2)
-        if (move[0] != move[1] && max_i32(move[0], move[1]) < runner->store.size.pages)
-            store_copy_page(&runner->store, runner->device, move[0], move[1]);
+        if (move[0] != move[1] && max_i32(move[0], move[1]) < store->pages)
+            store_copy_page(store, runner->device, move[0], move[1]);
 }
 
 static size_t state_bytes(const struct runner *runner) {
-    return (runner->sharding.assignment.slots + runner->snapshots) * runner->costs.slot_bytes;
+    return (runner->cache.slot_count + runner->snapshots) * runner->cache.slot_bytes;
 }
 
 uint64_t runner_held_bytes(const struct runner *runner) {
-    return store_bytes(&runner->store) + (runner->weight_memory ? runner->costs.weight_bytes : 0) +
-           (runner->scratch_memory ? runner->costs.scratch_bytes : 0) +
-           (runner->state_memory ? state_bytes(runner) : 0);
+    return store_bytes(&runner->cache.store) +
+           (runner->weight_memory ? runner->costs.weight_bytes : 0) +
+           (runner->scratch.memory ? runner->costs.scratch_bytes : 0) +
+           (runner->cache.slots ? state_bytes(runner) : 0);
 }
 
 struct status runner_take_memory(struct runner *runner, int32_t pages,
                                  struct transport *transport) {
     struct device *device = runner->device;
+    struct cache *cache = &runner->cache;
     runner->transport = transport;
-    TRY(store_fit(&runner->store, device,
-                  (struct store_size){pages, runner->points,
-                                      runner->sharding.dsa_layers + runner->sharding.has_mtp,
-                                      runner->costs.point_bytes}));
-    TRY(device->ops->allocate(device, runner->costs.scratch_bytes, &runner->scratch_memory));
-    TRY(device->ops->allocate(device, state_bytes(runner), &runner->state_memory));
-    lay_out_scratch(runner, runner->scratch_memory);
-    cache_lay_out(&runner->cache, &runner->sharding, device, runner->state_memory, &runner->store);
-    return step_builder_open(&runner->builder, &runner->cache, runner->snapshots);
+    TRY(store_fit(&cache->store, device, &cache->store_layout, pages, runner->points));
+    TRY(device->ops->allocate(device, runner->costs.scratch_bytes,
+                              (void **)&runner->scratch.memory));
+    TRY(device->ops->allocate(device, state_bytes(runner), (void **)&cache->slots));
+    lay_out_scratch(runner);
+    return step_builder_open(&runner->builder, &cache->store, runner->snapshots);
 }
 
-struct status runner_load(struct runner *runner, int32_t pages, struct transport *transport,
-                          struct load_watcher watcher) {
+struct status runner_load_weights(struct runner *runner, struct load_watcher watcher) {
     struct device *device = runner->device;
-    TRY(runner_take_memory(runner, pages, transport));
     if (runner->has_weights)
         return status_ok();
     TRY(device->ops->allocate(device, runner->costs.weight_bytes, &runner->weight_memory));
     struct loader loader = {.device = device,
                             .source = runner->source,
                             .arena = {runner->weight_memory, 0},
-                            .device_staging = runner->scratch_memory,
+                            .device_staging = runner->scratch.memory,
                             .watcher = watcher};
     struct status status = weights_load(&runner->weights, &loader, &runner->sharding);
     runner->has_weights = !failed(status);
@@ -119,25 +153,61 @@ struct status runner_load(struct runner *runner, int32_t pages, struct transport
 
 struct status runner_prepare(struct runner *runner, const struct step_plan *plan) {
     TRY(step_begin(&runner->builder, plan, &runner->step));
-    struct pass pass = runner_pass(runner);
-    TRY(issue_copies(&pass, &runner->builder, plan));
+    struct broadcast broadcast = {runner->device, runner->transport, runner->scratch.memory,
+                                  staging_bytes(runner), .digest = runner->step.device.digest};
+    for (int32_t i = 0; i < plan->cache_op_count && !failed(broadcast.status); i++) {
+        step_note_cache_op(&runner->builder, plan->cache_ops[i]);
+        cache_transfer(&runner->cache, &broadcast, plan->cache_ops[i]);
+    }
+    broadcast_flush(&broadcast);
+    TRY(broadcast.status);
     return step_build(&runner->builder, plan, &runner->step);
 }
 
-struct pass runner_pass(struct runner *runner) {
-    return (struct pass){.device = runner->device,
-                         .transport = runner->transport,
-                         .sharding = &runner->sharding,
-                         .weights = &runner->weights,
-                         .cache = &runner->cache,
-                         .scratch = &runner->scratch,
-                         .step = &runner->step,
-                         .rows = runner->step.batch.rows};
+struct status runner_execute(struct runner *runner, int32_t first_op) {
+    op_list_place(&runner->list, &runner->scratch);
+    schedule_derive(&runner->schedule, &runner->list, first_op);
+    /* A decode step's time is that of reading its weights, so memory should not rest meanwhile. */
+    struct executor executor = {runner->device, runner->transport,
+                                runner->transport->is_remote && is_decode_step(&runner->step)};
+    return execute(&executor, &runner->list, &runner->schedule);
+}
+
+static struct status issue_pass(struct runner *runner, void (*make)(struct pass *)) {
+    struct pass pass = runner_begin_pass(runner);
+    make(&pass);
+    return runner_execute(runner, 0);
+}
+
+static struct status record_graph(struct runner *runner, struct step_graph *entry) {
+    TRY(check_wanted(runner->transport));
+    runner->device->ops->begin_graph(runner->device);
+    struct status status = issue_pass(runner, forward);
+    entry->graph = runner->device->ops->end_graph(runner->device);
+    for (int32_t i = 0; i < runner->schedule.count; i++)
+        entry->gathers += runner->schedule.launches[i].op->kind == OP_all_gather;
+    return status;
 }
 
 struct status runner_issue(struct runner *runner) {
-    struct pass pass = runner_pass(runner);
-    return pass.rows > 0 ? forward(&pass, &runner->graphs) : status_ok();
+    struct device *device = runner->device;
+    if (runner->step.batch.rows == 0)
+        return status_ok();
+    /* Drafts come in too many shapes to record, and in few enough launches to issue faster than
+     * they run. */
+    TRY(issue_pass(runner, draft_tokens));
+    if (!device->ops->begin_graph || !is_decode_step(&runner->step))
+        return issue_pass(runner, forward);
+    /* The first step of a shape lets NCCL connect, which it should not do while recording. */
+    struct step_graph *entry = graphs_find(&runner->graphs, device, &runner->step);
+    if (entry->uses == 1)
+        return issue_pass(runner, forward);
+    if (!entry->graph)
+        TRY(record_graph(runner, entry));
+    device->ops->replay_graph(device, entry->graph);
+    if (runner->transport->replayed)
+        runner->transport->replayed(runner->transport, entry->gathers);
+    return status_ok();
 }
 
 struct status runner_collect(struct runner *runner, struct step_result *result) {

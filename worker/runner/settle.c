@@ -1,14 +1,14 @@
 /* The end of a step: which drafts were right, and the result that follows. */
 #include <math.h>
 
-#include "worker/runner/step.h"
+#include "worker/runner/step_builder.h"
 
 static int32_t keep_drafts(struct step_builder *builder, const struct step *step,
-                           const struct running_segment *window) {
-    const struct segment *segment = &window->segment;
-    const int32_t *drafts = step->host.tokens + window->first_row + 1;
-    const int32_t *sampled = step->host.output_tokens + window->first_output;
-    const float *logprobs = step->host.logprobs + window->first_output;
+                           const struct running_segment *running) {
+    const struct segment *segment = &running->segment;
+    const int32_t *drafts = step->host.tokens + running->first_row + 1;
+    const int32_t *sampled = step->host.output_tokens + running->first_output;
+    const float *logprobs = step->host.logprobs + running->first_output;
     int32_t kept = 0;
     for (; kept + 1 < segment->rows && drafts[kept] == sampled[kept] && !isnan(logprobs[kept]);
          kept++)
@@ -31,7 +31,7 @@ static void give_outputs(struct step_builder *builder, const struct step *step,
             result->alternatives[result->alternative_count++] =
                 builder->alternatives[from * MAX_ALTERNATIVES + i];
     }
-    struct sequence *sequence = &builder->sequences[segment->slot];
+    struct slot_sequence *sequence = &builder->sequences[segment->slot];
     sequence->sampled = outputs > 0 && segment->last_target == TOKEN_SAMPLED;
     if (sequence->sampled)
         sequence->next_token = result->tokens[result->count - 1];

@@ -17,7 +17,7 @@ cc_library(
     deps = [
         "//base/host",
         "//proto:link",
-        "//worker:rank",
+        "//worker/runner",
     ],
 )
 

@@ -20,6 +20,7 @@ struct control {
     struct cluster_key key;
     int32_t failed_handshakes;
     struct hello hello;
+    int32_t ranks; /* of the epoch's assignment */
     bool joining;
     uint64_t epoch; /* 0 outside one */
     int64_t heard_ms, spoke_ms, ended_ms, cut_until_ms;
@@ -48,12 +49,17 @@ static bool heed(struct control *control, const struct message *message) {
     } else if (control->joining && message->kind == MESSAGE_ASSIGN) {
         control->joining = false;
         control->epoch = message->epoch;
+        control->ranks = message->assignment.ranks;
     }
     if (control->epoch == 0 || message->epoch != control->epoch)
         return false;
     control->heard_ms = monotonic_ms();
     if (message->kind == MESSAGE_RELEASE)
         end_epoch(control, status_error(STATUS_ABORTED, "the coordinator released this worker"));
+    else if (message->kind == MESSAGE_START && message->start.ranks != control->ranks)
+        end_epoch(control,
+                  status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
+                               message->start.ranks, control->ranks));
     else if (message->kind != MESSAGE_HEARTBEAT && control->waiting == INBOX_MESSAGES)
         end_epoch(control,
                   status_error(STATUS_EXHAUSTED, "the coordinator is over %d messages ahead",

@@ -12,13 +12,14 @@
 enum { PROGRESS_INTERVAL_MS = 250 };
 
 struct epoch {
-    struct transport watched; /* what the engine gathers through: `transport`, observed */
+    struct transport watched; /* what the runner gathers through: `transport`, observed */
     struct worker *worker;
     struct quantising_source source;
     struct runner *runner;
     struct transport *transport;
     struct faults faults;
     int64_t reported_ms;
+    uint64_t steps;
 };
 
 static void enter_gathers(struct transport *watched, int32_t gathers) {
@@ -30,15 +31,15 @@ static void enter_gathers(struct transport *watched, int32_t gathers) {
 }
 
 static struct status watch_gather(struct transport *watched, void *buffer, size_t stride_bytes,
-                                  const size_t *part_bytes) {
+                                  const size_t *shard_bytes) {
     struct epoch *epoch = (struct epoch *)watched;
     if (epoch->worker->device.recording)
-        return epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes);
+        return epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, shard_bytes);
     enter_gathers(watched, 1);
-    TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, part_bytes));
+    TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, shard_bytes));
     for (int32_t rank = 0; rank < watched->ranks; rank++)
-        if (rank != watched->rank && part_bytes[rank] > 0)
-            faults_see_part(&epoch->faults, (char *)buffer + rank * stride_bytes);
+        if (rank != watched->rank && shard_bytes[rank] > 0)
+            faults_see_shard(&epoch->faults, (char *)buffer + rank * stride_bytes);
     return status_ok();
 }
 
@@ -67,19 +68,11 @@ static struct status expect(struct epoch *epoch, enum message_kind kind, struct 
     return status;
 }
 
-static struct status make_offer(struct epoch *epoch, const struct message *assign) {
+static struct status make_offer(struct epoch *epoch, const struct assignment *assignment) {
     struct worker *worker = epoch->worker;
-    struct assignment assignment = assign->assignment;
-    if (worker->stand_in)
-        epoch->transport = worker->stand_in(&assignment);
-    quantising_source_open(&epoch->source, worker->source, assignment.dense);
+    quantising_source_open(&epoch->source, worker->source, assignment->dense);
     TRY(runner_create(&epoch->runner, &worker->device, &epoch->source.source, &worker->shape,
-                      &assignment));
-    struct transport_settings settings = {&worker->device, &assignment,
-                                          control_epoch_over(worker->control), assign->epoch,
-                                          worker->coordinator};
-    if (!epoch->transport)
-        TRY(transport_open(&settings, &epoch->transport));
+                      assignment));
     struct offer offer;
     TRY(offer_make(epoch->runner, worker->kept, &offer));
     offer.address = epoch->transport->address;
@@ -97,23 +90,20 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
                                  .progress = {done_bytes, epoch->runner->costs.weight_bytes}});
 }
 
-static struct status get_ready(struct epoch *epoch, int32_t ranks) {
+static struct status get_ready(struct epoch *epoch) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
     runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->runner;
     message_free(&message);
-    if (message.start.ranks != ranks)
-        return status_error(STATUS_INVALID, "START names %d ranks, but the group has %d",
-                            message.start.ranks, ranks);
     faults_meet(&epoch->faults, PHASE_LOAD);
     TRY(epoch->transport->connect(epoch->transport, &message.start));
     epoch->watched = *epoch->transport;
     epoch->watched.all_gather = watch_gather;
     epoch->watched.check = watch_check;
     epoch->watched.replayed = enter_gathers;
-    TRY(runner_load(epoch->runner, message.start.pages, &epoch->watched,
-                    (struct load_watcher){report_progress, epoch}));
+    TRY(runner_take_memory(epoch->runner, message.start.pages, &epoch->watched));
+    TRY(runner_load_weights(epoch->runner, (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
     if (epoch->runner->sharding.assignment.times_splits && epoch->transport->ranks > 1)
         TRY(time_splits(epoch->runner, &ready));
@@ -121,7 +111,7 @@ static struct status get_ready(struct epoch *epoch, int32_t ranks) {
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
 
-static bool reads_a_prompt(const struct step_plan *plan) {
+static bool has_prefill(const struct step_plan *plan) {
     for (int32_t i = 0; i < plan->segment_count; i++)
         if (plan->segments[i].position >= 0 &&
             plan->segments[i].position < plan->segments[i].prompt_tokens)
@@ -130,13 +120,13 @@ static bool reads_a_prompt(const struct step_plan *plan) {
 }
 
 static struct status run_step(struct epoch *epoch, const struct step_plan *plan) {
-    uint64_t number = ++epoch->worker->steps;
+    uint64_t number = ++epoch->steps;
     if (plan->step != number)
         return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
     if (number == 1)
         faults_meet(&epoch->faults, PHASE_RECOVERY);
     if (plan->segment_count > 0)
-        faults_meet(&epoch->faults, reads_a_prompt(plan) ? PHASE_PREFILL : PHASE_DECODE);
+        faults_meet(&epoch->faults, has_prefill(plan) ? PHASE_PREFILL : PHASE_DECODE);
     int64_t start_us = monotonic_us();
     struct step_result result;
     TRY(runner_prepare(epoch->runner, plan));
@@ -147,10 +137,10 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
     return send(epoch, (struct message){MESSAGE_RESULT, .result = result});
 }
 
-static struct status run_epoch(struct epoch *epoch, const struct message *assign) {
-    TRY(make_offer(epoch, assign));
-    TRY(get_ready(epoch, assign->assignment.ranks));
-    for (epoch->worker->steps = 0;;) {
+static struct status run_epoch(struct epoch *epoch, const struct assignment *assignment) {
+    TRY(make_offer(epoch, assignment));
+    TRY(get_ready(epoch));
+    for (;;) {
         struct message message;
         TRY(expect(epoch, MESSAGE_PLAN, &message));
         struct status status = status_within(run_step(epoch, &message.plan),
@@ -163,8 +153,6 @@ static struct status run_epoch(struct epoch *epoch, const struct message *assign
 static void close_transport(struct epoch *epoch) {
     struct transport *transport = epoch->transport;
     struct device *device = &epoch->worker->device;
-    if (!transport)
-        return;
     if (transport->abandon)
         transport->abandon(transport);
     /* What an abandoned step met is of no account. A broken device says so again. */
@@ -173,11 +161,13 @@ static void close_transport(struct epoch *epoch) {
     transport->close(transport);
 }
 
-struct status serve_epoch(struct worker *worker, const struct message *assign) {
+struct status serve_epoch(struct worker *worker, const struct assignment *assignment,
+                          struct transport *transport) {
     struct epoch epoch = {.worker = worker,
+                          .transport = transport,
                           .faults = {.control = worker->control, .device = &worker->device},
                           .reported_ms = monotonic_ms()};
-    struct status ending = run_epoch(&epoch, assign);
+    struct status ending = run_epoch(&epoch, assignment);
     if (ending.code != STATUS_ABORTED)
         send(&epoch, (struct message){MESSAGE_FAILURE, .cause = ending});
     /* First, since a gather that is under way would keep the device's memory busy for ever. */

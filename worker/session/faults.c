@@ -81,14 +81,14 @@ void faults_meet(struct faults *faults, enum fault_phase phase) {
         strike(faults);
 }
 
-void faults_see_part(struct faults *faults, void *part) {
+void faults_see_shard(struct faults *faults, void *shard) {
     if (!faults->flips)
         return;
     faults->flips = false;
     uint8_t byte = 0;
-    faults->device->ops->download(faults->device, &byte, part, sizeof byte);
+    faults->device->ops->download(faults->device, &byte, shard, sizeof byte);
     byte ^= 1;
-    faults->device->ops->upload(faults->device, part, &byte, sizeof byte);
+    faults->device->ops->upload(faults->device, shard, &byte, sizeof byte);
 }
 
 void faults_end(struct faults *faults) {

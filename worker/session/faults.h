@@ -21,8 +21,8 @@ void faults_arm(struct faults *faults, struct fault fault);
 /* The worker has come to a moment of this phase, and may suffer for it. */
 void faults_meet(struct faults *faults, enum fault_phase phase);
 
-/* A gather has been issued, in which another rank's part begins here, in device memory. */
-void faults_see_part(struct faults *faults, void *part);
+/* A gather has been issued, in which another rank's shard begins here, in device memory. */
+void faults_see_shard(struct faults *faults, void *shard);
 
 void faults_end(struct faults *faults);
 

@@ -8,17 +8,19 @@ enum memory_kind memory_kind_of(const struct device *device) {
     return device->memory_id[0] == '\0' ? MEMORY_UNIFIED : MEMORY_GPU;
 }
 
-/* What the host holds for an engine, where that comes out of the device's memory. */
+/* Gives what the host holds for a runner, where that comes out of the device's memory. */
 static struct offer host_costs(const struct runner *runner) {
     if (memory_kind_of(runner->device) == MEMORY_GPU)
         return (struct offer){0};
-    /* Between CPUs, the parts of two gathers may be on their way at once. */
-    size_t frames = runner->device->kind == DEVICE_CPU ? 2 * runner->scratch.gather_capacity : 0;
+    /* Between CPUs, the shards of two gathers may be on their way at once. One block's scratch
+     * is more than that. */
+    size_t frames =
+        runner->device->kind == DEVICE_CPU ? runner->scratch.region_bytes[REGION_BLOCK] : 0;
     /* The loader's threads take up to as much again as its buffers, to convert what they read. */
     size_t loading = (size_t)2 * LOADER_HOST_BYTES;
     return (struct offer){.scratch_bytes =
                               step_builder_host_bytes(&runner->builder) + frames + loading,
-                          .page_bytes = sizeof *runner->store.tokens};
+                          .page_bytes = sizeof *runner->cache.store.tokens};
 }
 
 struct status offer_make(const struct runner *runner, const struct runner *kept,
@@ -29,10 +31,10 @@ struct status offer_make(const struct runner *runner, const struct runner *kept,
     offer->page_bytes += host.page_bytes;
     if (kept) {
         host = host_costs(kept);
-        offer->held_pages = kept->store.size.pages;
-        offer->held_points = kept->store.size.points;
+        offer->held_pages = kept->cache.store.pages;
+        offer->held_points = kept->cache.store.points;
         offer->held_bytes = runner_held_bytes(kept) + offer->held_pages * host.page_bytes +
-                            (kept->scratch_memory ? host.scratch_bytes : 0);
+                            (kept->scratch.memory ? host.scratch_bytes : 0);
     }
     uint64_t free_bytes = 0;
     TRY(runner->device->ops->free_bytes(runner->device, &free_bytes));

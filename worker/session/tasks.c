@@ -113,8 +113,8 @@ static struct status join_and_gather(const struct task_run *run, struct transpor
     TRY(send(run, (struct message){MESSAGE_OFFER, .offer.address = transport->address}));
     TRY(control_receive(run->worker->control, &message));
     message_free(&message);
-    if (message.kind != MESSAGE_START || message.start.ranks != transport->ranks)
-        return status_error(STATUS_INVALID, "a START of %d ranks was due", transport->ranks);
+    if (message.kind != MESSAGE_START)
+        return status_error(STATUS_INVALID, "a START was due");
     TRY(transport->connect(transport, &message.start));
     TRY(check_gathers(&run->reporter, transport, device, expects_rdma(device, run->assignment),
                       buffer));
@@ -132,22 +132,35 @@ static struct status conclude(const struct task_run *run, struct status outcome)
     }
 }
 
+static struct status open_transport(const struct task_run *run, struct transport **transport) {
+    struct worker *worker = run->worker;
+    prepare_nccl(run);
+    return transport_open(&(struct transport_settings){&worker->device, run->assignment,
+                                                       control_epoch_over(worker->control),
+                                                       run->epoch, worker->coordinator},
+                          transport);
+}
+
 /* The transport outlasts this rank's gathers, which the others may not have finished. */
 static struct status try_gathers(const struct task_run *run) {
-    struct worker *worker = run->worker;
-    struct transport_settings settings = {.device = &worker->device,
-                                          .assignment = run->assignment,
-                                          .aborted = control_epoch_over(worker->control),
-                                          .epoch = run->epoch,
-                                          .coordinator = worker->coordinator};
     struct transport *transport = NULL;
     void *buffer = NULL;
-    prepare_nccl(run);
-    struct status status = transport_open(&settings, &transport);
+    struct status status = open_transport(run, &transport);
     status = conclude(run, failed(status) ? status : join_and_gather(run, transport, &buffer));
     if (transport)
         transport->close(transport);
-    worker->device.ops->release(&worker->device, buffer);
+    run->worker->device.ops->release(&run->worker->device, buffer);
+    return status;
+}
+
+static struct status serve(const struct task_run *run) {
+    struct transport *transport = NULL;
+    struct status status = open_transport(run, &transport);
+    if (!failed(status))
+        return serve_epoch(run->worker, run->assignment, transport);
+    send(run, (struct message){MESSAGE_FAILURE, .cause = status});
+    if (transport)
+        transport->close(transport);
     return status;
 }
 
@@ -170,6 +183,5 @@ struct status take_assignment(struct worker *worker, const struct node *node,
     case TASK_SERVE:
         break;
     }
-    prepare_nccl(&run);
-    return serve_epoch(worker, assign);
+    return serve(&run);
 }

@@ -1,4 +1,4 @@
-/* How ranks exchange data: one operation, an all-gather with uneven parts. */
+/* How ranks exchange data: one operation, an all-gather with uneven shards. */
 #ifndef WORKER_TRANSPORT_TRANSPORT_H
 #define WORKER_TRANSPORT_TRANSPORT_H
 
@@ -10,10 +10,10 @@
 struct transport {
     /* Joins the other ranks, all of which must call it. */
     struct status (*connect)(struct transport *, const struct start *start);
-    /* Rank r's part is `part_bytes[r]` at `buffer` + r * `stride_bytes`, in device memory. It runs
-     * in order with the device's operations. The rest of each stride may be overwritten. */
+    /* Rank r's shard is `shard_bytes[r]` at `buffer` + r * `stride_bytes`, in device memory. It
+     * runs in order with the device's operations. The rest of each stride may be overwritten. */
     struct status (*all_gather)(struct transport *, void *buffer, size_t stride_bytes,
-                                const size_t *part_bytes);
+                                const size_t *shard_bytes);
     /* Fails if a gather that is under way never will finish. May be NULL. */
     struct status (*check)(struct transport *);
     /* Hears that a graph has been launched which holds this many gathers. May be NULL. */

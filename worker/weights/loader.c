@@ -178,13 +178,13 @@ static void submit(struct loader *loader, struct piece piece, struct slice rows)
     }
 }
 
-static struct piece find(struct loader *loader, struct matrix_part part, enum piece_form form) {
+static struct piece find(struct loader *loader, struct stored_rows rows, enum piece_form form) {
     struct piece piece = {.form = form};
-    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, part.name);
+    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, rows.name);
     piece.stored = (struct stored_matrix){.name = piece.name,
-                                          .rows = part.rows,
-                                          .inputs = part.inputs,
-                                          .may_be_rounded = part.may_be_rounded};
+                                          .rows = rows.rows,
+                                          .inputs = rows.inputs,
+                                          .may_be_rounded = rows.may_be_rounded};
     if (!failed(loader->status))
         succeeded(loader, loader->source->find(loader->source, &piece.stored));
     piece.stored.name = NULL; /* it would not outlive a copy */
@@ -207,13 +207,13 @@ static struct matrix place_alone(struct loader *loader, const struct piece *piec
                                          .total_bits = stored ? piece->stored.bits : 0});
 }
 
-float *load_floats(struct loader *loader, const struct matrix_part *parts, int32_t count) {
-    size_t part_floats = (size_t)parts[0].slice.count * parts[0].inputs;
-    float *memory = arena_take(&loader->arena, count * part_floats, sizeof(float));
+float *load_floats(struct loader *loader, const struct stored_rows *ranges, int32_t count) {
+    size_t range_floats = (size_t)ranges[0].slice.count * ranges[0].inputs;
+    float *memory = arena_take(&loader->arena, count * range_floats, sizeof(float));
     for (int32_t i = 0; i < count; i++) {
-        struct piece piece = find(loader, parts[i], AS_FLOATS);
-        piece.memory = memory ? (char *)(memory + i * part_floats) : NULL;
-        submit(loader, piece, parts[i].slice);
+        struct piece piece = find(loader, ranges[i], AS_FLOATS);
+        piece.memory = memory ? (char *)(memory + i * range_floats) : NULL;
+        submit(loader, piece, ranges[i].slice);
     }
     return memory;
 }
@@ -227,23 +227,23 @@ void *load_columns(struct loader *loader, const char *name, int32_t rows, struct
     return piece.memory;
 }
 
-static struct matrix load_as(struct loader *loader, struct matrix_part part, enum piece_form form) {
-    struct piece piece = find(loader, part, form);
-    piece.matrix = place_alone(loader, &piece, part.slice.count, part.inputs);
-    submit(loader, piece, part.slice);
+static struct matrix load_as(struct loader *loader, struct stored_rows rows, enum piece_form form) {
+    struct piece piece = find(loader, rows, form);
+    piece.matrix = place_alone(loader, &piece, rows.slice.count, rows.inputs);
+    submit(loader, piece, rows.slice);
     return piece.matrix;
 }
 
-struct matrix load_matrix(struct loader *loader, struct matrix_part part) {
-    return load_as(loader, part, AS_STORED);
+struct matrix load_matrix(struct loader *loader, struct stored_rows rows) {
+    return load_as(loader, rows, AS_STORED);
 }
 
-struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part) {
-    return load_as(loader, part, AS_FLOATS);
+struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows) {
+    return load_as(loader, rows, AS_FLOATS);
 }
 
 /* Gate and up, or else down, of every MLP. */
-static struct matrix load_projections(struct loader *loader, struct mlp_parts mlp, bool gated) {
+static struct matrix load_projections(struct loader *loader, struct stored_mlp mlp, bool gated) {
     struct shard outputs = gated ? mlp.width : mlp.hidden;
     struct matrix matrix = {.count = max_i32(mlp.count, 1),
                             .n = outputs.mine.count,
@@ -260,10 +260,10 @@ static struct matrix load_projections(struct loader *loader, struct mlp_parts ml
             snprintf(name, sizeof name, "%s.%d.%s_proj.weight", mlp.name, index, projection);
         else
             snprintf(name, sizeof name, "%s.%s_proj.weight", mlp.name, projection);
-        struct matrix_part part = matrix_shard(name, outputs, matrix.k);
-        part.may_be_rounded = mlp.may_be_rounded;
+        struct stored_rows rows = matrix_shard(name, outputs, matrix.k);
+        rows.may_be_rounded = mlp.may_be_rounded;
         struct piece *piece = &pieces[member];
-        *piece = find(loader, part, AS_STORED);
+        *piece = find(loader, rows, AS_STORED);
         piece->where = (struct matrix_store_args){
             .index = index, .half = half, .bits_before = matrix.total_bits};
         matrix.total_bits += piece->stored.bits;
@@ -283,9 +283,10 @@ static struct matrix load_projections(struct loader *loader, struct mlp_parts ml
     return matrix;
 }
 
-struct mlp_weights load_mlp(struct loader *loader, struct mlp_parts mlp) {
+struct mlp_weights load_mlp(struct loader *loader, struct stored_mlp mlp) {
     struct matrix gate_up = load_projections(loader, mlp, true);
-    return (struct mlp_weights){gate_up, load_projections(loader, mlp, false)};
+    return (struct mlp_weights){{gate_up, mlp.width},
+                                {load_projections(loader, mlp, false), mlp.hidden}};
 }
 
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,

@@ -39,49 +39,55 @@ void loader_start(struct loader *loader);
 struct status loader_finish(struct loader *loader);
 
 /* Some rows of a stored matrix of `rows` x `inputs`. */
-struct matrix_part {
+struct stored_rows {
     const char *name;
     int32_t rows, inputs;
     struct slice slice;
     bool may_be_rounded; /* no reply depends on it */
 };
 
-static inline struct matrix_part whole_matrix(const char *name, int32_t rows, int32_t inputs) {
-    return (struct matrix_part){name, rows, inputs, {0, rows}, false};
+static inline struct stored_rows whole_matrix(const char *name, int32_t rows, int32_t inputs) {
+    return (struct stored_rows){name, rows, inputs, {0, rows}, false};
 }
 
-static inline struct matrix_part matrix_shard(const char *name, struct shard shard,
+static inline struct stored_rows matrix_shard(const char *name, struct shard shard,
                                               int32_t inputs) {
-    return (struct matrix_part){name, shard.total, inputs, shard.mine, false};
+    return (struct stored_rows){name, shard.total, inputs, shard.mine, false};
 }
 
-/* As float32, one part after another. */
-float *load_floats(struct loader *loader, const struct matrix_part *parts, int32_t count);
+/* Loads the rows as float32, one range after another. */
+float *load_floats(struct loader *loader, const struct stored_rows *ranges, int32_t count);
 
-/* Some columns of every row, as the device's elements. */
+/* Loads some columns of every row, in the type of the device's activations. */
 void *load_columns(struct loader *loader, const char *name, int32_t rows, struct shard columns);
 
-/* In its stored format. */
-struct matrix load_matrix(struct loader *loader, struct matrix_part part);
+/* Keeps the matrix in its stored format. */
+struct matrix load_matrix(struct loader *loader, struct stored_rows rows);
 
-/* Decoded, for operations that cannot read a quantised matrix. */
-struct matrix load_plain_matrix(struct loader *loader, struct matrix_part part);
+/* Decodes the matrix, for operations that cannot read a quantised matrix. */
+struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows);
+
+/* A matrix as this rank holds it, and how the ranks divide its outputs. */
+struct weight {
+    struct matrix matrix;
+    struct shard outputs; /* With no granule, every rank has all of them. */
+};
 
 struct mlp_weights {
-    struct matrix gate_up, down;
+    struct weight gate_up, down;
 };
 
 /* The MLP called `name`, or with `count` above 0, the ones called `name`.0 and so on. */
-struct mlp_parts {
+struct stored_mlp {
     const char *name;
     int32_t count;
     struct shard width, hidden;
     bool may_be_rounded;
 };
 
-struct mlp_weights load_mlp(struct loader *loader, struct mlp_parts mlp);
+struct mlp_weights load_mlp(struct loader *loader, struct stored_mlp mlp);
 
-/* kv_b_proj's heads. `keys` is transposed, to take a head's query to the latent's space. */
+/* Loads kv_b_proj's heads. `keys` is transposed, to take a head's query to the latent's space. */
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,
                        struct slice heads, struct matrix *keys, struct matrix *values);
 

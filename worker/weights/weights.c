@@ -1,24 +1,24 @@
-/* The published name and shape of every weight, and the part of it that a rank holds. */
+/* The published name and shape of every weight, and the shard of it that a rank holds. */
 #include "worker/weights/weights.h"
 
 #include <stdio.h>
 
-static float *load_part(struct loader *loader, struct matrix_part part) {
-    return load_floats(loader, &part, 1);
+static float *load_range(struct loader *loader, struct stored_rows rows) {
+    return load_floats(loader, &rows, 1);
 }
 
 static float *load_vector(struct loader *loader, const char *name, int32_t length) {
-    return load_part(loader, whole_matrix(name, 1, length));
+    return load_range(loader, whole_matrix(name, 1, length));
 }
 
-static struct matrix load_whole(struct loader *loader, const char *name, int32_t rows,
+static struct weight load_whole(struct loader *loader, const char *name, int32_t rows,
                                 int32_t inputs) {
-    return load_matrix(loader, whole_matrix(name, rows, inputs));
+    return (struct weight){.matrix = load_matrix(loader, whole_matrix(name, rows, inputs))};
 }
 
-static struct matrix load_shard(struct loader *loader, const char *name, struct shard shard,
+static struct weight load_shard(struct loader *loader, const char *name, struct shard shard,
                                 int32_t inputs) {
-    return load_matrix(loader, matrix_shard(name, shard, inputs));
+    return (struct weight){load_matrix(loader, matrix_shard(name, shard, inputs)), shard};
 }
 
 static void load_kda(struct loader *loader, const struct sharding *sharding,
@@ -33,13 +33,13 @@ static void load_kda(struct loader *loader, const struct sharding *sharding,
     kda->beta = load_whole(loader, "self_attn.b_proj.weight", heads, hidden);
     kda->forget_b = load_shard(loader, "self_attn.f_b_proj.weight", channels, KDA_DIM);
     kda->gate_b = load_shard(loader, "self_attn.g_b_proj.weight", channels, KDA_DIM);
-    struct matrix_part taps[] = {matrix_shard("self_attn.q_conv1d.weight", channels, CONV_TAPS),
+    struct stored_rows taps[] = {matrix_shard("self_attn.q_conv1d.weight", channels, CONV_TAPS),
                                  matrix_shard("self_attn.k_conv1d.weight", channels, CONV_TAPS),
                                  matrix_shard("self_attn.v_conv1d.weight", channels, CONV_TAPS)};
     kda->delta.conv = load_floats(loader, taps, sizeof taps / sizeof *taps);
-    kda->delta.a_log = load_part(
-        loader, (struct matrix_part){"self_attn.A_log", heads, 1, sharding->kda_heads, false});
-    kda->delta.dt_bias = load_part(loader, matrix_shard("self_attn.dt_bias", channels, 1));
+    kda->delta.a_log = load_range(
+        loader, (struct stored_rows){"self_attn.A_log", heads, 1, sharding->kda_heads, false});
+    kda->delta.dt_bias = load_range(loader, matrix_shard("self_attn.dt_bias", channels, 1));
     kda->delta.norm = load_vector(loader, "self_attn.o_norm.weight", KDA_DIM);
     kda->output = load_shard(loader, "self_attn.o_proj.weight", sharding->hidden, channels.total);
 }
@@ -58,8 +58,8 @@ static void load_indexer(struct loader *loader, const struct model_shape *shape,
         load_whole(loader, INDEXER "weights_proj.weight", INDEX_HEADS, shape->hidden);
     dsa->norms.key_norm = load_vector(loader, INDEXER "k_norm.weight", INDEX_DIM);
     dsa->norms.key_bias = load_vector(loader, INDEXER "k_norm.bias", INDEX_DIM);
-    dsa->norms.position_bias =
-        load_part(loader, whole_matrix(INDEXER "index_kpool_compress_ape", POOL_TOKENS, INDEX_DIM));
+    dsa->norms.position_bias = load_range(
+        loader, whole_matrix(INDEXER "index_kpool_compress_ape", POOL_TOKENS, INDEX_DIM));
 }
 
 static void load_dsa(struct loader *loader, const struct sharding *sharding,
@@ -71,19 +71,19 @@ static void load_dsa(struct loader *loader, const struct sharding *sharding,
     dsa->norms.query_norm = load_vector(loader, "self_attn.q_a_layernorm.weight", shape->q_rank);
     dsa->norms.latent_norm = load_vector(loader, "self_attn.kv_a_layernorm.weight", LATENT_DIM);
     load_indexer(loader, shape, dsa);
-    dsa->query_b =
-        load_matrix(loader, (struct matrix_part){"self_attn.q_b_proj.weight",
-                                                 shape->dsa_heads * QK_DIM, shape->q_rank,
-                                                 slice_times(sharding->dsa_heads, QK_DIM), false});
+    dsa->query_b = load_shard(loader, "self_attn.q_b_proj.weight",
+                              dsa_head_columns(sharding, QK_DIM), shape->q_rank);
     load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads, sharding->dsa_heads,
-                      &dsa->keys, &dsa->values);
-    dsa->output = load_shard(loader, "self_attn.o_proj.weight", sharding->hidden,
-                             sharding->dsa_outputs.total);
+                      &dsa->keys.matrix, &dsa->values.matrix);
+    dsa->keys.outputs = dsa_head_columns(sharding, LATENT_DIM);
+    dsa->values.outputs = dsa_head_columns(sharding, VALUE_DIM);
+    dsa->output =
+        load_shard(loader, "self_attn.o_proj.weight", sharding->hidden, dsa->values.outputs.total);
 }
 
 static struct mlp_weights load_one_mlp(struct loader *loader, const char *name, struct shard width,
                                        struct shard hidden) {
-    return load_mlp(loader, (struct mlp_parts){.name = name, .width = width, .hidden = hidden});
+    return load_mlp(loader, (struct stored_mlp){.name = name, .width = width, .hidden = hidden});
 }
 
 static void load_moe(struct loader *loader, const struct sharding *sharding, bool may_be_rounded,
@@ -92,33 +92,33 @@ static void load_moe(struct loader *loader, const struct sharding *sharding, boo
     moe->router = load_whole(loader, "mlp.gate.weight", experts, sharding->shape.hidden);
     moe->router_bias = load_vector(loader, "mlp.gate.e_score_correction_bias", experts);
     moe->shared = load_one_mlp(loader, "mlp.shared_experts", sharding->shared, sharding->hidden);
-    moe->experts = load_mlp(loader, (struct mlp_parts){"mlp.experts", experts, sharding->expert,
-                                                       sharding->hidden, may_be_rounded});
+    moe->experts = load_mlp(loader, (struct stored_mlp){"mlp.experts", experts, sharding->expert,
+                                                        sharding->hidden, may_be_rounded});
 }
 
-static void load_entrance(struct loader *loader, int32_t hidden, const char *site, const char *norm,
-                          struct entrance *entrance) {
+static void load_mhc(struct loader *loader, int32_t hidden, const char *site,
+                     struct mhc_weights *mhc) {
     char name[32];
     snprintf(name, sizeof name, "hc_%s_fn", site);
-    entrance->mhc.fn =
-        load_plain_matrix(loader, whole_matrix(name, MHC_LOGITS, MHC_STREAMS * hidden));
+    mhc->fn = load_plain_matrix(loader, whole_matrix(name, MHC_LOGITS, MHC_STREAMS * hidden));
     snprintf(name, sizeof name, "hc_%s_base", site);
-    entrance->mhc.base = load_vector(loader, name, MHC_LOGITS);
+    mhc->base = load_vector(loader, name, MHC_LOGITS);
     snprintf(name, sizeof name, "hc_%s_scale", site);
-    entrance->mhc.scale = load_vector(loader, name, 3);
-    entrance->norm = load_vector(loader, norm, hidden);
+    mhc->scale = load_vector(loader, name, 3);
 }
 
 static void load_layer(struct loader *loader, const struct sharding *sharding, int32_t index,
                        struct layer_weights *layer) {
     const struct model_shape *shape = &sharding->shape;
     snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, index);
-    load_entrance(loader, shape->hidden, "attn", "input_layernorm.weight", &layer->to_attention);
+    load_mhc(loader, shape->hidden, "attn", &layer->attention_mhc);
+    layer->attention_norm = load_vector(loader, "input_layernorm.weight", shape->hidden);
     if (shape->attention[index] == ATTENTION_KDA)
         load_kda(loader, sharding, &layer->kda);
     else
         load_dsa(loader, sharding, &layer->dsa);
-    load_entrance(loader, shape->hidden, "ffn", "post_attention_layernorm.weight", &layer->to_mlp);
+    load_mhc(loader, shape->hidden, "ffn", &layer->mlp_mhc);
+    layer->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", shape->hidden);
     if (shape->mlp[index] == MLP_DENSE)
         layer->dense = load_one_mlp(loader, "mlp", sharding->dense, sharding->hidden);
     else
@@ -129,12 +129,12 @@ static void load_layer(struct loader *loader, const struct sharding *sharding, i
 static bool has_quantised_experts(const struct weights *weights, const struct model_shape *shape) {
     for (int32_t index = 0; index < shape->layers; index++)
         if (shape->mlp[index] == MLP_MOE &&
-            format_is_quantised(weights->layers[index].moe.experts.down.format))
+            format_is_quantised(weights->layers[index].moe.experts.down.matrix.format))
             return true;
     return false;
 }
 
-/* Its experts need be no finer than the trunk's, since drafts cannot change a reply. */
+/* The MTP layer's experts need be no finer than the trunk's, since drafts cannot change a reply. */
 static void load_mtp(struct loader *loader, const struct sharding *sharding,
                      struct weights *weights) {
     struct mtp_weights *mtp = &weights->mtp;

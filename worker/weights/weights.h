@@ -5,34 +5,29 @@
 #include "worker/weights/loader.h"
 
 struct kda_weights {
-    struct matrix q, k, v, forget_a, forget_b, gate_a, gate_b, beta, output;
+    struct weight q, k, v, forget_a, forget_b, gate_a, gate_b, beta, output;
     struct delta_weights delta;
 };
 
 struct indexer_weights {
-    struct matrix query, key, gate, head_weights;
+    struct weight query, key, gate, head_weights;
 };
 
 struct dsa_weights {
-    struct matrix query_a, query_b, latent, keys, values, output;
+    struct weight query_a, query_b, latent, keys, values, output;
     struct indexer_weights indexer;
     struct kv_append_weights norms;
 };
 
 struct moe_weights {
-    struct matrix router;
+    struct weight router;
     float *router_bias;
     struct mlp_weights experts, shared;
 };
 
-/* What leads into a block. */
-struct entrance {
-    struct mhc_weights mhc;
-    float *norm;
-};
-
 struct layer_weights {
-    struct entrance to_attention, to_mlp;
+    struct mhc_weights attention_mhc, mlp_mhc;
+    float *attention_norm, *mlp_norm;
     union {
         struct kda_weights kda;
         struct dsa_weights dsa;
@@ -45,7 +40,7 @@ struct layer_weights {
 
 struct mtp_weights {
     float *embedding_norm, *hidden_norm, *attention_norm, *mlp_norm, *final_norm;
-    struct matrix joint;
+    struct weight joint;
     struct dsa_weights dsa;
     struct moe_weights moe;
 };
@@ -54,11 +49,11 @@ struct weights {
     void *embedding; /* this rank's columns */
     struct layer_weights layers[MAX_LAYERS];
     float *final_norm;
-    struct matrix head;
+    struct weight head;
     struct mtp_weights mtp;
 };
 
-/* It is optional, whatever the config says. */
+/* The layer is optional, whatever the config says. */
 bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape);
 
 /* Fills `weights` from the loader's arena, or only measures them. */

@@ -19,18 +19,18 @@ static size_t raced_bytes(int32_t size) {
     return (size_t)2048 << 4 * size;
 }
 
-enum gather_method chosen_gather(const struct gather_choices *choices, size_t part_bytes) {
+enum gather_method chosen_gather(const struct gather_choices *choices, size_t shard_bytes) {
     int32_t size = 0;
-    while (size + 1 < RACED_SIZES && part_bytes > 4 * raced_bytes(size))
+    while (size + 1 < RACED_SIZES && shard_bytes > 4 * raced_bytes(size))
         size++;
     return choices->by_size[size];
 }
 
 static struct status gather_evenly(const struct race *race, int32_t method, size_t bytes,
                                    int32_t times) {
-    size_t part_bytes[MAX_RANKS] = {bytes, bytes, bytes, bytes};
+    size_t shard_bytes[MAX_RANKS] = {bytes, bytes, bytes, bytes};
     for (int32_t i = 0; i < times; i++)
-        TRY(race->gathers[method](race->transport, race->buffer, bytes, part_bytes));
+        TRY(race->gathers[method](race->transport, race->buffer, bytes, shard_bytes));
     return await_device(race->transport, race->device);
 }
 
@@ -73,7 +73,7 @@ static void choose(const struct race *race, struct gather_choices *choices) {
                      1e-3 * slowest[direct], 1e-3 * slowest[!direct]);
     }
     if (race->transport->rank == 0)
-        log_line("gathers by the size of a part:%s", line);
+        log_line("gathers by the size of a shard:%s", line);
 }
 
 struct status race_gathers(struct transport *transport, struct device *device,

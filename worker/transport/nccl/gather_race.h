@@ -6,9 +6,9 @@
 #include "worker/transport/transport.h"
 
 typedef struct status gather_function(struct transport *, void *buffer, size_t stride_bytes,
-                                      const size_t *part_bytes);
+                                      const size_t *shard_bytes);
 
-/* A part of 2 KiB, then 16 times as much each. */
+/* A shard of 2 KiB, then 16 times as much each. */
 enum { RACED_SIZES = 4, RACE_BUFFER_BYTES = MAX_RANKS * (2048 << 4 * (RACED_SIZES - 1)) };
 
 struct gather_choices {
@@ -21,6 +21,6 @@ struct status race_gathers(struct transport *transport, struct device *device,
                            struct gather_choices *choices);
 
 /* That of the nearest size. */
-enum gather_method chosen_gather(const struct gather_choices *choices, size_t part_bytes);
+enum gather_method chosen_gather(const struct gather_choices *choices, size_t shard_bytes);
 
 #endif

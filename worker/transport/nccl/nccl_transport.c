@@ -1,4 +1,4 @@
-/* Two gathers through NCCL: its ring all-gather, with the parts padded to the stride, and grouped
+/* Two gathers through NCCL: its ring all-gather, with the shards padded to the stride, and grouped
  * sends and receives, which use every link of a triangle at once. The communicator is non-blocking,
  * so that every wait can be abandoned. The library is opened on first use: a machine that runs one
  * rank, or CPU ranks, need not have it. */
@@ -90,8 +90,8 @@ static struct status settle(struct nccl_transport *self, ncclResult_t result, co
 }
 
 static struct status gather_by_ring(struct transport *transport, void *buffer, size_t stride_bytes,
-                                    const size_t *part_bytes) {
-    (void)part_bytes;
+                                    const size_t *shard_bytes) {
+    (void)shard_bytes;
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclResult_t result = ncclInvalidUsage;
     pthread_mutex_lock(&self->lock);
@@ -104,27 +104,27 @@ static struct status gather_by_ring(struct transport *transport, void *buffer, s
 
 /* A call's failure is the group's too. */
 static ncclResult_t send_and_receive(const struct nccl_transport *self, char *buffer,
-                                     size_t stride_bytes, const size_t *part_bytes) {
+                                     size_t stride_bytes, const size_t *shard_bytes) {
     int32_t me = self->base.rank;
     nccl.GroupStart();
     for (int32_t peer = 0; peer < self->base.ranks; peer++) {
-        if (peer != me && part_bytes[me] > 0)
-            nccl.Send(buffer + me * stride_bytes, part_bytes[me], ncclUint8, peer,
+        if (peer != me && shard_bytes[me] > 0)
+            nccl.Send(buffer + me * stride_bytes, shard_bytes[me], ncclUint8, peer,
                       self->communicator, self->device->stream);
-        if (peer != me && part_bytes[peer] > 0)
-            nccl.Recv(buffer + peer * stride_bytes, part_bytes[peer], ncclUint8, peer,
+        if (peer != me && shard_bytes[peer] > 0)
+            nccl.Recv(buffer + peer * stride_bytes, shard_bytes[peer], ncclUint8, peer,
                       self->communicator, self->device->stream);
     }
     return nccl.GroupEnd();
 }
 
 static struct status gather_directly(struct transport *transport, void *buffer, size_t stride_bytes,
-                                     const size_t *part_bytes) {
+                                     const size_t *shard_bytes) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclResult_t result = ncclInvalidUsage;
     pthread_mutex_lock(&self->lock);
     if (self->communicator)
-        result = send_and_receive(self, buffer, stride_bytes, part_bytes);
+        result = send_and_receive(self, buffer, stride_bytes, shard_bytes);
     pthread_mutex_unlock(&self->lock);
     return settle(self, result, "to start a gather");
 }
@@ -133,10 +133,10 @@ static gather_function *const GATHERS[] = {
     [GATHER_RING] = gather_by_ring, [GATHER_DIRECT] = gather_directly};
 
 static struct status gather_as_raced(struct transport *transport, void *buffer, size_t stride_bytes,
-                                     const size_t *part_bytes) {
+                                     const size_t *shard_bytes) {
     const struct nccl_transport *self = (struct nccl_transport *)transport;
     return GATHERS[chosen_gather(&self->choices, stride_bytes)](transport, buffer, stride_bytes,
-                                                                part_bytes);
+                                                                shard_bytes);
 }
 
 /* Any CUDA call may block behind a gather that will never finish, so the abort that frees it has a

@@ -1,5 +1,6 @@
-/* Each rank pushes its part to every other. A rank cannot finish a gather without everyone's part,
- * so a peer is at most one gather ahead, and one early part a peer is all that needs keeping. */
+/* Each rank pushes its shard to every other. A rank cannot finish a gather without everyone's
+ * shard, so a peer is at most one gather ahead, and one early shard a peer is all that needs
+ * keeping. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 
 enum { ABORT_CHECK_MS = 50 };
 
-struct part_header {
+struct shard_header {
     uint64_t epoch, gather, rank;
 };
 
@@ -47,20 +48,20 @@ static struct status connect_peers(struct transport *transport, const struct sta
     return status_ok();
 }
 
-static struct status send_part(struct zmq_transport *self, const void *part, size_t bytes) {
-    struct part_header header = {self->epoch, self->gather, self->base.rank};
+static struct status send_shard(struct zmq_transport *self, const void *shard, size_t bytes) {
+    struct shard_header header = {self->epoch, self->gather, self->base.rank};
     zmq_msg_t frame, copy;
     if (zmq_msg_init_size(&frame, sizeof header + bytes) != 0)
-        return zmq_failure("make room for a gather's part");
+        return zmq_failure("make room for a gather's shard");
     memcpy(zmq_msg_data(&frame), &header, sizeof header);
-    memcpy((char *)zmq_msg_data(&frame) + sizeof header, part, bytes);
+    memcpy((char *)zmq_msg_data(&frame) + sizeof header, shard, bytes);
     struct status status = status_ok();
     zmq_msg_init(&copy);
     for (int32_t peer = 0; peer < self->base.ranks && !failed(status); peer++)
         if (peer != self->base.rank &&
             (zmq_msg_copy(&copy, &frame) != 0 ||
              zmq_msg_send(&copy, self->outboxes[peer], ZMQ_DONTWAIT) < 0))
-            status = status_within(zmq_failure("send a gather's part"), "rank %d", peer);
+            status = status_within(zmq_failure("send a gather's shard"), "rank %d", peer);
     zmq_msg_close(&copy);
     zmq_msg_close(&frame);
     return status;
@@ -68,7 +69,7 @@ static struct status send_part(struct zmq_transport *self, const void *part, siz
 
 /* Frames that belong to no open gather of this epoch are dropped. */
 static void file_frame(struct zmq_transport *self, zmq_msg_t *frame) {
-    struct part_header header;
+    struct shard_header header;
     if (zmq_msg_size(frame) < sizeof header)
         return;
     memcpy(&header, zmq_msg_data(frame), sizeof header);
@@ -76,36 +77,36 @@ static void file_frame(struct zmq_transport *self, zmq_msg_t *frame) {
         zmq_msg_move(&self->arrived[header.rank][header.gather % 2], frame);
 }
 
-static struct status receive_part(struct zmq_transport *self, int32_t peer, void *part,
-                                  size_t bytes) {
+static struct status receive_shard(struct zmq_transport *self, int32_t peer, void *shard,
+                                   size_t bytes) {
     zmq_msg_t *wanted = &self->arrived[peer][self->gather % 2], frame;
     while (zmq_msg_size(wanted) == 0) {
         TRY(check_wanted(&self->base));
         zmq_msg_init(&frame);
         bool received = zmq_msg_recv(&frame, self->inbox, 0) >= 0;
         if (!received && zmq_errno() != EAGAIN && zmq_errno() != EINTR)
-            return zmq_failure("receive a gather's part");
+            return zmq_failure("receive a gather's shard");
         file_frame(self, &frame);
         zmq_msg_close(&frame);
     }
-    size_t got = zmq_msg_size(wanted) - sizeof(struct part_header);
+    size_t got = zmq_msg_size(wanted) - sizeof(struct shard_header);
     if (got != bytes)
-        return status_error(STATUS_INVALID, "rank %d sent a part of %zu bytes where %zu were due",
+        return status_error(STATUS_INVALID, "rank %d sent a shard of %zu bytes where %zu were due",
                             peer, got, bytes);
-    memcpy(part, (char *)zmq_msg_data(wanted) + sizeof(struct part_header), bytes);
+    memcpy(shard, (char *)zmq_msg_data(wanted) + sizeof(struct shard_header), bytes);
     zmq_msg_close(wanted);
     zmq_msg_init(wanted);
     return status_ok();
 }
 
-static struct status gather_parts(struct transport *transport, void *buffer, size_t stride_bytes,
-                                  const size_t *part_bytes) {
+static struct status gather_shards(struct transport *transport, void *buffer, size_t stride_bytes,
+                                   const size_t *shard_bytes) {
     struct zmq_transport *self = (struct zmq_transport *)transport;
-    char *parts = buffer;
-    TRY(send_part(self, parts + transport->rank * stride_bytes, part_bytes[transport->rank]));
+    char *shards = buffer;
+    TRY(send_shard(self, shards + transport->rank * stride_bytes, shard_bytes[transport->rank]));
     for (int32_t peer = 0; peer < transport->ranks; peer++)
         if (peer != transport->rank)
-            TRY(receive_part(self, peer, parts + peer * stride_bytes, part_bytes[peer]));
+            TRY(receive_shard(self, peer, shards + peer * stride_bytes, shard_bytes[peer]));
     self->gather++;
     return status_ok();
 }
@@ -145,7 +146,7 @@ struct status zmq_transport_open(const struct transport_settings *settings,
     struct zmq_transport *self = transport_allocate(settings, sizeof *self);
     *transport = &self->base;
     self->base.connect = connect_peers;
-    self->base.all_gather = gather_parts;
+    self->base.all_gather = gather_shards;
     self->base.close = close_sockets;
     self->epoch = settings->epoch;
     for (int32_t peer = 0; peer < MAX_RANKS; peer++) {

@@ -10,7 +10,8 @@ cc_library(
     deps = [
         "//base:json_file",
         "//base:thread_pool",
-        "//worker:rank",
+        "//proto/model:shape",
+        "//worker/weights:source",
     ],
 )
 

@@ -13,7 +13,7 @@ enum { MAX_MODULE_TENSORS = 64 };
 struct module {
     const struct checkpoint *checkpoint;
     char prefix[MAX_NAME_BYTES];
-    const struct tensor *tensors;
+    const struct stored_tensor *tensors;
     size_t count;
     uint64_t taken; /* a bit for each */
 };
@@ -40,7 +40,7 @@ static const char *suffix_of(const struct module *module, size_t index) {
     return module->tensors[index].name + strlen(module->prefix);
 }
 
-static const struct tensor *take(struct module *module, const char *suffix) {
+static const struct stored_tensor *take(struct module *module, const char *suffix) {
     for (size_t i = 0; i < module->count; i++) {
         if (strcmp(suffix_of(module, i), suffix) == 0) {
             module->taken |= UINT64_C(1) << i;
@@ -57,12 +57,12 @@ static struct status missing(const struct checkpoint *checkpoint, const char *na
 }
 
 static struct status require(struct module *module, const char *suffix,
-                             const struct tensor **tensor) {
+                             const struct stored_tensor **tensor) {
     *tensor = take(module, suffix);
     return *tensor ? status_ok() : missing(module->checkpoint, module->prefix, suffix);
 }
 
-static struct status wrong_shape(const struct tensor *tensor, const char *wanted) {
+static struct status wrong_shape(const struct stored_tensor *tensor, const char *wanted) {
     char text[MAX_DIMENSIONS * 24] = "";
     for (int32_t i = 0, at = 0; i < tensor->dimensions; i++)
         at += snprintf(text + at, sizeof text - at, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
@@ -70,14 +70,16 @@ static struct status wrong_shape(const struct tensor *tensor, const char *wanted
                         tensor->file->path, tensor->name, text, wanted);
 }
 
-static struct status not_the_shape(const struct tensor *tensor, int64_t rows, int64_t columns) {
+static struct status not_the_shape(const struct stored_tensor *tensor, int64_t rows,
+                                   int64_t columns) {
     char wanted[48];
     snprintf(wanted, sizeof wanted, "[%" PRId64 ", %" PRId64 "]", rows, columns);
     return wrong_shape(tensor, wanted);
 }
 
 /* Sizes of 1 are ignored: packs spell scalars, taps and scales with and without them. */
-static struct status check_shape(const struct tensor *tensor, int64_t rows, int64_t columns) {
+static struct status check_shape(const struct stored_tensor *tensor, int64_t rows,
+                                 int64_t columns) {
     int64_t wanted[2] = {rows > 1 ? rows : columns, rows > 1 ? columns : 1};
     int32_t seen = 0;
     bool same = true;
@@ -88,30 +90,31 @@ static struct status check_shape(const struct tensor *tensor, int64_t rows, int6
                                                     : not_the_shape(tensor, rows, columns);
 }
 
-static struct status wrong_type(const struct tensor *tensor, const char *wanted) {
+static struct status wrong_type(const struct stored_tensor *tensor, const char *wanted) {
     return status_error(STATUS_UNSUPPORTED, "%s: tensor %s has type %s, where %s is needed",
                         tensor->file->path, tensor->name, tensor->dtype_name, wanted);
 }
 
-static struct status check_type(const struct tensor *tensor, enum safetensors_dtype dtype) {
+static struct status check_type(const struct stored_tensor *tensor, enum safetensors_dtype dtype) {
     return tensor->dtype == dtype ? status_ok() : wrong_type(tensor, dtype_name(dtype));
 }
 
 static struct status require_as(struct module *module, const char *suffix,
                                 enum safetensors_dtype dtype, int64_t rows, int64_t columns,
-                                const struct tensor **tensor) {
+                                const struct stored_tensor **tensor) {
     TRY(require(module, suffix, tensor));
     TRY(check_type(*tensor, dtype));
     return check_shape(*tensor, rows, columns);
 }
 
-enum matrix_format float_format(const struct tensor *tensor) {
+enum matrix_format float_format(const struct stored_tensor *tensor) {
     return tensor->dtype == SAFETENSORS_BF16
                ? FORMAT_BF16
                : (tensor->dtype == SAFETENSORS_F16 ? FORMAT_F16 : FORMAT_F32);
 }
 
-static struct status check_floats(const struct tensor *tensor, int64_t rows, int64_t columns) {
+static struct status check_floats(const struct stored_tensor *tensor, int64_t rows,
+                                  int64_t columns) {
     if (float_format(tensor) == FORMAT_F32 && tensor->dtype != SAFETENSORS_F32)
         return wrong_type(tensor, "BF16, F16 or F32");
     return check_shape(tensor, rows, columns);
@@ -127,7 +130,7 @@ static struct status bind_fp8(struct module *module, struct binding *binding) {
     TRY(check_shape(binding->values, rows, inputs));
     if (!(binding->scales = take(module, "weight_scale")))
         TRY(require(module, "weight_scale_inv", &binding->scales));
-    const struct tensor *scales = binding->scales;
+    const struct stored_tensor *scales = binding->scales;
     if (scales->dtype == SAFETENSORS_U8 || scales->dtype == SAFETENSORS_E8M0) {
         binding->stored.format = FORMAT_MXFP8;
         return check_shape(scales, rows, inputs / MXFP8_INPUTS);
@@ -142,7 +145,7 @@ static struct status bind_fp8(struct module *module, struct binding *binding) {
 
 static struct status bind_csf32(struct module *module, struct binding *binding) {
     int32_t rows = binding->stored.rows, columns = binding->stored.inputs / NVFP4_INPUTS;
-    const struct tensor **parts = binding->csf32;
+    const struct stored_tensor **parts = binding->csf32;
     TRY(require_as(module, "weight_scale.csf32_bases", SAFETENSORS_U8, 1, rows, &parts[CSF_BASES]));
     if (rows % CSF32_BLOCK_ROWS != 0)
         return status_error(STATUS_UNSUPPORTED, "%s: tensor %s packs %d rows, no multiple of %d",
@@ -179,13 +182,13 @@ static struct status bind_nvfp4(struct module *module, bool divides, struct bind
     else
         TRY(require_as(module, "weight_scale", SAFETENSORS_E4M3, rows, inputs / NVFP4_INPUTS,
                        &binding->scales));
-    const struct tensor **scale = divides ? &binding->divisor : &binding->multiplier;
+    const struct stored_tensor **scale = divides ? &binding->divisor : &binding->multiplier;
     TRY(require(module, divides ? "weight_global_scale" : "weight_scale_2", scale));
     return check_floats(*scale, 1, 1);
 }
 
 static struct status check_trellis(struct binding *binding) {
-    const struct tensor *trellis = binding->values;
+    const struct stored_tensor *trellis = binding->values;
     struct stored_matrix *stored = &binding->stored;
     TRY(check_type(trellis, SAFETENSORS_I16));
     int32_t down = stored->inputs / EXL3_TILE, across = stored->rows / EXL3_TILE;
@@ -210,7 +213,7 @@ static struct status bind_exl3(struct module *module, struct binding *binding) {
     stored->format = FORMAT_EXL3;
     stored->rows = (int32_t)round_up(stored->rows, EXL3_RUN);
     TRY(check_trellis(binding));
-    const struct tensor *signs = take(module, "su");
+    const struct stored_tensor *signs = take(module, "su");
     if (signs || (signs = take(module, "sv")))
         return status_error(STATUS_UNSUPPORTED,
                             "%s: tensor %s holds the packed signs of early EXL3; use a pack with "

@@ -13,15 +13,15 @@ enum csf32_part { CSF_BASES, CSF_CODES, CSF_PAGE_BASES, CSF_OFFSETS, CSF_EXCEPTI
 struct binding {
     struct stored_matrix stored; /* its rows are the tensors', which may be fused or padded */
     int32_t first_row;           /* of the matrix that was asked for */
-    const struct tensor *values, *scales;
-    const struct tensor *multiplier, *divisor, *csf32[CSF_PARTS]; /* NVFP4 */
-    const struct tensor *suh, *svh, *marker;                      /* EXL3 */
+    const struct stored_tensor *values, *scales;
+    const struct stored_tensor *multiplier, *divisor, *csf32[CSF_PARTS]; /* NVFP4 */
+    const struct stored_tensor *suh, *svh, *marker;                      /* EXL3 */
 };
 
 struct status bind_matrix(const struct checkpoint *checkpoint, const struct stored_matrix *matrix,
                           struct binding *binding);
 
 /* Of a tensor of BF16, F16 or F32. */
-enum matrix_format float_format(const struct tensor *tensor);
+enum matrix_format float_format(const struct stored_tensor *tensor);
 
 #endif

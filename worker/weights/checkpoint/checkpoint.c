@@ -17,12 +17,12 @@ static const char *const SIDE_FILES[] = {"mtp.safetensors", "kpool_aux.safetenso
 enum { SIDE_FILE_COUNT = sizeof SIDE_FILES / sizeof *SIDE_FILES, PARSERS = 8, MAX_FILES = 4096 };
 
 static int by_place(const void *a, const void *b) {
-    const struct tensor *left = a, *right = b;
+    const struct stored_tensor *left = a, *right = b;
     return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
 static int by_name(const void *a, const void *b) {
-    return strcmp(((const struct tensor *)a)->name, ((const struct tensor *)b)->name);
+    return strcmp(((const struct stored_tensor *)a)->name, ((const struct stored_tensor *)b)->name);
 }
 
 /* The place of the first tensor whose name is not below `name`. */
@@ -38,17 +38,18 @@ static size_t place_of(const struct checkpoint *checkpoint, const char *name) {
     return low;
 }
 
-static const struct tensor *find_named(const struct checkpoint *checkpoint, const char *name) {
+static const struct stored_tensor *find_named(const struct checkpoint *checkpoint,
+                                              const char *name) {
     size_t place = place_of(checkpoint, name);
     bool found =
         place < checkpoint->tensor_count && strcmp(checkpoint->tensors[place].name, name) == 0;
     return found ? &checkpoint->tensors[place] : NULL;
 }
 
-static struct status check_disjoint(struct tensor *tensors, size_t count) {
+static struct status check_disjoint(struct stored_tensor *tensors, size_t count) {
     qsort(tensors, count, sizeof *tensors, by_place);
-    const struct tensor *last = NULL;
-    for (const struct tensor *next = tensors; next < tensors + count; next++) {
+    const struct stored_tensor *last = NULL;
+    for (const struct stored_tensor *next = tensors; next < tensors + count; next++) {
         if (next->bytes == 0)
             continue;
         if (last && last->offset + last->bytes > next->offset)
@@ -65,7 +66,7 @@ struct shard {
     json_t
         *wanted; /* its keys name the tensors to take; NULL takes all that the checkpoint lacks */
     struct tensor_file *file;
-    struct tensor *tensors;
+    struct stored_tensor *tensors;
     size_t count;
     struct status status;
 };
@@ -78,7 +79,7 @@ struct shards {
 static struct status take_tensors(const struct checkpoint *checkpoint, json_t *header,
                                   struct shard *shard) {
     json_t *names = shard->wanted ? shard->wanted : header, *unused = NULL;
-    shard->tensors = allocate(json_object_size(names), sizeof(struct tensor));
+    shard->tensors = allocate(json_object_size(names), sizeof(struct stored_tensor));
     const char *name = NULL;
     json_object_foreach(names, name, unused) {
         json_t *entry = json_object_get(header, name);
@@ -87,7 +88,7 @@ static struct status take_tensors(const struct checkpoint *checkpoint, json_t *h
                                 shard->file->path, name);
         if (!shard->wanted && find_named(checkpoint, name))
             continue;
-        struct tensor *tensor = &shard->tensors[shard->count];
+        struct stored_tensor *tensor = &shard->tensors[shard->count];
         TRY(tensor_parse(shard->file, name, entry, tensor));
         INVARIANT((tensor->name = strdup(name)) != NULL);
         shard->count++;
@@ -126,13 +127,14 @@ static struct status add_shards(struct checkpoint *checkpoint, struct shard *sha
     }
     struct status status = read_shards(&(struct shards){checkpoint, shards}, count);
     for (struct shard *shard = shards; shard < shards + count; shard++) {
-        checkpoint->tensors = reallocate(
-            checkpoint->tensors, checkpoint->tensor_count + shard->count, sizeof(struct tensor));
+        checkpoint->tensors =
+            reallocate(checkpoint->tensors, checkpoint->tensor_count + shard->count,
+                       sizeof(struct stored_tensor));
         for (size_t i = 0; i < shard->count; i++)
             checkpoint->tensors[checkpoint->tensor_count++] = shard->tensors[i];
         free(shard->tensors);
     }
-    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct tensor), by_name);
+    qsort(checkpoint->tensors, checkpoint->tensor_count, sizeof(struct stored_tensor), by_name);
     return status;
 }
 
@@ -194,7 +196,8 @@ static bool is_open(const struct checkpoint *checkpoint, const char *name) {
 }
 
 struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir) {
-    *checkpoint = (struct checkpoint){.dir = dir, .tensors = allocate(0, sizeof(struct tensor))};
+    *checkpoint =
+        (struct checkpoint){.dir = dir, .tensors = allocate(0, sizeof(struct stored_tensor))};
     if (file_exists(dir, INDEX_FILE)) {
         TRY(add_indexed_files(checkpoint));
     } else if (file_exists(dir, SINGLE_FILE)) {
@@ -220,15 +223,15 @@ void checkpoint_close(struct checkpoint *checkpoint) {
     free(checkpoint->files);
 }
 
-const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
-                                     const char *suffix) {
+const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
+                                            const char *suffix) {
     char whole[MAX_NAME_BYTES];
     snprintf(whole, sizeof whole, "%s%s", name, suffix);
     return find_named(checkpoint, whole);
 }
 
-const struct tensor *checkpoint_under(const struct checkpoint *checkpoint, const char *prefix,
-                                      size_t *count) {
+const struct stored_tensor *checkpoint_under(const struct checkpoint *checkpoint,
+                                             const char *prefix, size_t *count) {
     size_t first = place_of(checkpoint, prefix), end = first, length = strlen(prefix);
     while (end < checkpoint->tensor_count &&
            strncmp(checkpoint->tensors[end].name, prefix, length) == 0)
@@ -242,7 +245,7 @@ uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint) {
     size_t stride = checkpoint->tensor_count / SAMPLED_TENSORS | 1;
     uint64_t hash = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
-        const struct tensor *tensor = &checkpoint->tensors[i];
+        const struct stored_tensor *tensor = &checkpoint->tensors[i];
         hash = XXH64(tensor->name, strlen(tensor->name), hash);
         hash = XXH64(tensor->dtype_name, strlen(tensor->dtype_name), hash);
         hash = XXH64(tensor->shape, tensor->dimensions * sizeof *tensor->shape, hash);

@@ -9,7 +9,7 @@ enum { MAX_NAME_BYTES = 256 }; /* of a name that is looked up */
 struct checkpoint {
     const char *dir;
     struct tensor_file *files;
-    struct tensor *tensors; /* by name */
+    struct stored_tensor *tensors; /* by name */
     size_t file_count, tensor_count;
 };
 
@@ -18,12 +18,12 @@ struct status checkpoint_open(struct checkpoint *checkpoint, const char *dir);
 void checkpoint_close(struct checkpoint *checkpoint);
 
 /* The tensor called `name` followed by `suffix`, or NULL. */
-const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
-                                     const char *suffix);
+const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name,
+                                            const char *suffix);
 
 /* The `*count` tensors whose names begin with `prefix`. */
-const struct tensor *checkpoint_under(const struct checkpoint *checkpoint, const char *prefix,
-                                      size_t *count);
+const struct stored_tensor *checkpoint_under(const struct checkpoint *checkpoint,
+                                             const char *prefix, size_t *count);
 
 /* Of every tensor's name, type and shape, and the first bytes of some hundreds, however they are
  * spread over files. */

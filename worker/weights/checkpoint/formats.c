@@ -14,13 +14,13 @@ struct request {
     float *global_scale;
 };
 
-static struct status impossible_scale(const struct tensor *tensor, float scale) {
+static struct status impossible_scale(const struct stored_tensor *tensor, float scale) {
     return status_error(STATUS_INVALID, "%s: tensor %s holds the impossible scale %g",
                         tensor->file->path, tensor->name, scale);
 }
 
 /* `count` of a tensor's floats from `first` on, all of a magnitude below `limit`. */
-static struct status read_scales(const struct tensor *tensor, int32_t first, int32_t count,
+static struct status read_scales(const struct stored_tensor *tensor, int32_t first, int32_t count,
                                  float limit, float *scales) {
     enum matrix_format format = float_format(tensor);
     void *stored = allocate(count, sizeof(float));
@@ -71,7 +71,7 @@ static struct status read_mxfp8_scales(const struct binding *binding, struct req
 }
 
 /* The caller frees the result. Does nothing more once `status` has failed. */
-static void *read_part(const struct tensor *tensor, uint64_t offset, size_t bytes,
+static void *read_part(const struct stored_tensor *tensor, uint64_t offset, size_t bytes,
                        struct status *status) {
     void *memory = allocate(bytes, 1);
     if (!failed(*status))
@@ -79,12 +79,12 @@ static void *read_part(const struct tensor *tensor, uint64_t offset, size_t byte
     return memory;
 }
 
-static void *read_whole(const struct tensor *tensor, struct status *status) {
+static void *read_whole(const struct stored_tensor *tensor, struct status *status) {
     return read_part(tensor, 0, tensor->bytes, status);
 }
 
 static struct status check_csf32(const struct binding *binding, const struct csf32 *packed) {
-    const struct tensor *bases = binding->csf32[CSF_BASES];
+    const struct stored_tensor *bases = binding->csf32[CSF_BASES];
     struct status status = csf32_check(packed);
     if (failed(status))
         return status_error(STATUS_INVALID, "%s: tensor %.*s%s", bases->file->path,
@@ -95,7 +95,7 @@ static struct status check_csf32(const struct binding *binding, const struct csf
 
 /* Checks the whole matrix, and decodes the bands that hold the rows. */
 static struct status read_csf32_scales(const struct binding *binding, struct request request) {
-    const struct tensor *const *parts = binding->csf32;
+    const struct stored_tensor *const *parts = binding->csf32;
     struct status status = status_ok();
     struct csf32 packed = {.rows = binding->stored.rows,
                            .columns = binding->stored.inputs / NVFP4_INPUTS,

@@ -150,7 +150,7 @@ const char *dtype_name(enum safetensors_dtype dtype) {
     return DTYPES[dtype].name;
 }
 
-static struct status parse_shape(json_t *shape, struct tensor *tensor) {
+static struct status parse_shape(json_t *shape, struct stored_tensor *tensor) {
     if (!json_is_array(shape) || json_array_size(shape) > MAX_DIMENSIONS)
         return status_error(STATUS_INVALID, "its shape is not a list of at most %d sizes",
                             MAX_DIMENSIONS);
@@ -171,7 +171,7 @@ static struct status parse_shape(json_t *shape, struct tensor *tensor) {
     return status_ok();
 }
 
-static struct status parse_entry(json_t *entry, struct tensor *tensor) {
+static struct status parse_entry(json_t *entry, struct stored_tensor *tensor) {
     const char *dtype = NULL;
     json_t *shape = NULL;
     json_int_t begin = 0, end = 0;
@@ -198,18 +198,19 @@ static struct status parse_entry(json_t *entry, struct tensor *tensor) {
 }
 
 struct status tensor_parse(const struct tensor_file *file, const char *name, json_t *entry,
-                           struct tensor *tensor) {
-    *tensor = (struct tensor){.file = file};
+                           struct stored_tensor *tensor) {
+    *tensor = (struct stored_tensor){.file = file};
     return status_within(parse_entry(entry, tensor), "%s: tensor %s", file->path, name);
 }
 
-struct status tensor_read_runs(const struct tensor *tensor, struct runs runs, void *to) {
+struct status tensor_read_runs(const struct stored_tensor *tensor, struct runs runs, void *to) {
     INVARIANT(runs.count > 0 && runs.stride >= runs.bytes);
     INVARIANT(runs.offset + (runs.count - 1) * runs.stride + runs.bytes <= tensor->bytes);
     runs.offset += tensor->file->data_offset + tensor->offset;
     return read_runs(tensor->file, runs, to);
 }
 
-struct status tensor_read(const struct tensor *tensor, uint64_t offset, size_t bytes, void *to) {
+struct status tensor_read(const struct stored_tensor *tensor, uint64_t offset, size_t bytes,
+                          void *to) {
     return tensor_read_runs(tensor, (struct runs){offset, bytes, bytes, 1}, to);
 }

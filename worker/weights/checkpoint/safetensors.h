@@ -33,7 +33,7 @@ struct tensor_file {
     uint64_t data_offset, data_bytes;
 };
 
-struct tensor {
+struct stored_tensor {
     char *name;
     const struct tensor_file *file;
     enum safetensors_dtype dtype;
@@ -54,9 +54,10 @@ struct status tensor_file_read(const struct tensor_file *file, uint64_t offset, 
 
 /* Checks a header entry against itself and the file. Sets everything but the tensor's name. */
 struct status tensor_parse(const struct tensor_file *file, const char *name, json_t *entry,
-                           struct tensor *tensor);
+                           struct stored_tensor *tensor);
 
-struct status tensor_read(const struct tensor *tensor, uint64_t offset, size_t bytes, void *to);
+struct status tensor_read(const struct stored_tensor *tensor, uint64_t offset, size_t bytes,
+                          void *to);
 
 /* `count` runs of `bytes`, which start `stride` apart. */
 struct runs {
@@ -64,6 +65,6 @@ struct runs {
 };
 
 /* Writes the runs one after another. */
-struct status tensor_read_runs(const struct tensor *tensor, struct runs runs, void *to);
+struct status tensor_read_runs(const struct stored_tensor *tensor, struct runs runs, void *to);
 
 #endif

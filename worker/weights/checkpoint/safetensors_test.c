@@ -36,7 +36,7 @@ TEST(reads_runs_across_blocks_and_windows) {
     write_file(dir);
     struct tensor_file file;
     json_t *header = NULL;
-    struct tensor tensor;
+    struct stored_tensor tensor;
     assert_ok(tensor_file_open(&file, dir, "runs.safetensors", &header));
     assert_ok(tensor_parse(&file, "t", json_object_get(header, "t"), &tensor));
     for (const struct runs *runs = CASES; runs < CASES + COUNT_OF(CASES); runs++) {

@@ -1,9 +1,9 @@
-#include "worker/runner/step.h"
+#include "worker/runner/step_builder.h"
 
 #include "base/alloc.h"
 #include "worker/runner/plan_check.h"
 
-_Static_assert((int)MAX_OPEN_ROWS < TAIL_ROWS - CONV_TAPS, "the rings hold every open row");
+_Static_assert((int)MAX_OPEN_ROWS < TAIL_ROWS - CONV_TAPS, "the tail buffers hold every open row");
 
 /* A repeat must be longer to be trusted over the MTP layer than over nothing. */
 enum { LEAST_REPEAT = 3, LEAST_REPEAT_OVER_MTP = 8 };
@@ -32,11 +32,9 @@ static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct ste
     return arrays;
 }
 
-void step_builder_lay_out(struct step_builder *builder, const struct sharding *sharding,
-                          struct device *device, struct arena *arena) {
+void step_builder_lay_out(struct step_builder *builder, struct arena *arena) {
+    const struct sharding *sharding = builder->sharding;
     size_t slots = sharding->assignment.slots, rows = sharding->assignment.max_rows;
-    builder->sharding = sharding;
-    builder->device = device;
     builder->table_pages = ceil_div(sharding->assignment.context, PAGE_TOKENS);
     builder->array_bytes =
         lay_out_arrays(NULL, 0, (struct step_size){slots, rows, rows}).bytes +
@@ -49,15 +47,14 @@ void step_builder_lay_out(struct step_builder *builder, const struct sharding *s
         arena_take(arena, rows * MAX_ALTERNATIVES, sizeof(struct token_value));
     builder->memory.kept_states =
         arena_take(arena, sharding->has_mtp ? slots * KEPT_STATES * sharding->shape.hidden : 0,
-                   dtype_bytes(device->activation_type));
+                   dtype_bytes(builder->device->activation_type));
 }
 
-struct status step_builder_open(struct step_builder *builder, const struct cache *cache,
+struct status step_builder_open(struct step_builder *builder, struct store *store,
                                 int32_t snapshots) {
-    builder->cache = cache;
+    builder->store = store;
     builder->snapshots = snapshots;
-    builder->pages = cache->store->size.pages;
-    history_allocate(&builder->history, builder->sharding, cache->store);
+    history_allocate(&builder->history, builder->sharding, store);
     builder->alternatives =
         allocate((size_t)builder->sharding->assignment.max_rows * MAX_ALTERNATIVES,
                  sizeof *builder->alternatives);
@@ -78,21 +75,20 @@ void step_builder_close(struct step_builder *builder) {
         builder->device->ops->release_host(builder->device, builder->host_arrays);
 }
 
-void step_note_copy(struct step_builder *builder, struct cache_op copy) {
-    struct store *store = builder->cache->store;
+void step_note_cache_op(struct step_builder *builder, struct cache_op op) {
     struct state_marks *marks =
-        copy.kind == CACHE_SAVE || copy.kind == CACHE_RESTORE ? builder->saved : store->marks;
-    if (copy.kind == CACHE_SAVE || copy.kind == CACHE_GATHER)
-        marks[copy.to] = (struct state_marks){builder->sequences[copy.from].length,
-                                              builder->sequences[copy.from].state_position};
-    if (copy.kind == CACHE_RESTORE || copy.kind == CACHE_SCATTER)
-        builder->sequences[copy.to] = (struct sequence){
-            .length = marks[copy.from].length, .state_position = marks[copy.from].state_position};
+        op.kind == CACHE_SAVE || op.kind == CACHE_RESTORE ? builder->saved : builder->store->marks;
+    if (op.kind == CACHE_SAVE || op.kind == CACHE_GATHER)
+        marks[op.to] = (struct state_marks){builder->sequences[op.from].length,
+                                            builder->sequences[op.from].state_position};
+    if (op.kind == CACHE_RESTORE || op.kind == CACHE_SCATTER)
+        builder->sequences[op.to] = (struct slot_sequence){
+            .length = marks[op.from].length, .state_position = marks[op.from].state_position};
 }
 
 static void add_pages(struct step_builder *builder, const struct segment *segment,
                       const int32_t *pages) {
-    struct sequence *sequence = &builder->sequences[segment->slot];
+    struct slot_sequence *sequence = &builder->sequences[segment->slot];
     size_t bytes = segment->new_pages * sizeof *pages;
     memcpy(builder->history.slots[segment->slot].pages + sequence->pages, pages, bytes);
     builder->device->ops->upload(builder->device,
@@ -102,20 +98,20 @@ static void add_pages(struct step_builder *builder, const struct segment *segmen
     sequence->pages += segment->new_pages;
 }
 
-/* Copies go into the history at once. Predictions are not known until the step has run. */
-static void cut_window(struct history *history, struct running_segment *running) {
-    struct segment *window = &running->segment;
-    int32_t slot = window->slot, length = window->position + 1, source = 0;
-    if (window->ngram_drafts > 0)
-        source = history_find_repeat(history, slot, length,
-                                     window->mtp_drafts > 0 ? LEAST_REPEAT_OVER_MTP : LEAST_REPEAT);
+/* N-gram drafts go into the history at once. MTP drafts are not known until the step has run. */
+static void fill_drafts(struct history *history, struct running_segment *running) {
+    struct segment *segment = &running->segment;
+    int32_t slot = segment->slot, length = segment->position + 1, source = 0;
+    if (segment->ngram_drafts > 0)
+        source = history_find_repeat(
+            history, slot, length, segment->mtp_drafts > 0 ? LEAST_REPEAT_OVER_MTP : LEAST_REPEAT);
     running->copied = source > 0;
     if (running->copied)
-        window->mtp_drafts = 0;
+        segment->mtp_drafts = 0;
     else
-        window->ngram_drafts = 0;
-    window->rows = window->output_rows = 1 + window->mtp_drafts + window->ngram_drafts;
-    for (int32_t i = 0; i < window->ngram_drafts; i++)
+        segment->ngram_drafts = 0;
+    segment->rows = segment->output_rows = 1 + segment->mtp_drafts + segment->ngram_drafts;
+    for (int32_t i = 0; i < segment->ngram_drafts; i++)
         *history_token(history, slot, length + i) = *history_token(history, slot, source + i);
 }
 
@@ -128,9 +124,9 @@ static struct running_segment take_segment(struct step_builder *builder,
                                            const struct step_plan *plan,
                                            const struct segment *planned, struct plan_cursor at) {
     struct history *history = &builder->history;
-    struct sequence *sequence = &builder->sequences[planned->slot];
+    struct slot_sequence *sequence = &builder->sequences[planned->slot];
     if (planned->position == 0)
-        *sequence = (struct sequence){0};
+        *sequence = (struct slot_sequence){0};
     if (!sequence->begun)
         history_open(history, planned->slot, planned->biases > 0 ? &plan->biases[at.bias] : NULL,
                      planned->biases);
@@ -147,14 +143,14 @@ static struct running_segment take_segment(struct step_builder *builder,
         *history_token(history, segment->slot, segment->position) = sequence->next_token;
     sequence->state_position = state_after(segment, sequence->state_position);
     if (is_speculative(segment))
-        cut_window(history, &running);
+        fill_drafts(history, &running);
     sequence->length = segment->position + segment->rows;
     sequence->begun = true;
     sequence->sampled = false;
     return running;
 }
 
-/* The pools of a span that a rank scores. */
+/* Gives the pools of a span that a rank scores. */
 static struct slice pools_of(const struct step *step, const struct span *span, int32_t ranks,
                              int32_t rank) {
     int32_t pools = (int32_t)round_up(finished_pools(span_end(span) - 1), PAGE_POOLS);
@@ -164,7 +160,7 @@ static struct slice pools_of(const struct step *step, const struct span *span, i
     return own.count > 0 ? own : (struct slice){0, 0};
 }
 
-/* At most an eighth more than `pools`, or a page. */
+/* The stride is at most an eighth more than `pools`, or a page more. */
 static int32_t stride_for(int32_t pools, int32_t context) {
     int32_t grain = PAGE_POOLS;
     while (16 * grain < pools)
@@ -200,13 +196,13 @@ static void add_rows(struct step *step, const struct sharding *sharding, struct 
 static void add_outputs(struct step_builder *builder, struct step *step,
                         const struct running_segment *running) {
     const struct segment *segment = &running->segment;
-    bool window = is_speculative(segment);
+    bool speculative = is_speculative(segment);
     bool adjusted = segment->output_rows > 0 && segment->last_target == TOKEN_SAMPLED &&
                     history_tally(&builder->history, builder->device, segment,
-                                  segment->position + (window ? 1 : segment->rows));
+                                  segment->position + (speculative ? 1 : segment->rows));
     for (int32_t i = segment->rows - segment->output_rows; i < segment->rows; i++) {
         int32_t row = running->first_row + i;
-        bool given = !window && i + 1 < segment->rows;
+        bool given = !speculative && i + 1 < segment->rows;
         step->host.output_rows[step->outputs] = row;
         step->host.draws[step->outputs++] =
             (struct draw){.sampling = segment->sampling,
@@ -214,7 +210,7 @@ static void add_outputs(struct step_builder *builder, struct step *step,
                           .target = given ? step->host.tokens[row + 1] : segment->last_target,
                           .alternatives = segment->alternatives,
                           .row = row,
-                          .drafts = window ? i : 0,
+                          .drafts = speculative ? i : 0,
                           .slot = segment->slot,
                           .adjusted = adjusted};
     }
@@ -244,36 +240,37 @@ static struct step empty_step(const struct step_builder *builder, size_t offset,
                               struct step_size size) {
     struct step step = {.host = lay_out_arrays(builder->host_arrays, offset, size),
                         .device = lay_out_arrays(builder->device_arrays, offset, size),
-                        .memory = builder->memory};
+                        .memory = builder->memory,
+                        .microbatches = 1};
     step.batch = (struct batch){step.device.spans, step.device.places, builder->device_tables,
                                 .table_pages = builder->table_pages};
     return step;
 }
 
 /* The MTP layer's row p foretells the choice of the trunk's row p + 1, and draws as that will. */
-static void add_prediction(const struct step_builder *builder, const struct step *step,
-                           const struct running_segment *window, struct step *level) {
+static void add_draft_row(const struct step_builder *builder, const struct step *step,
+                          const struct running_segment *running, struct step *level) {
     int32_t row = level->outputs++, number = step->level_count;
     add_rows(level, builder->sharding,
-             (struct span){.slot = window->segment.slot,
-                           .position = window->segment.position - 1 + number,
+             (struct span){.slot = running->segment.slot,
+                           .position = running->segment.position - 1 + number,
                            .rows = 1,
-                           .state_from = window->state_from,
-                           .state_to = window->state_from});
-    level->host.next_tokens[row] = step->host.tokens[window->first_row];
+                           .state_from = running->state_from,
+                           .state_to = running->state_from});
+    level->host.next_tokens[row] = step->host.tokens[running->first_row];
     level->host.output_rows[row] = row;
-    level->host.draws[row] = step->host.draws[window->first_output + number];
+    level->host.draws[row] = step->host.draws[running->first_output + number];
     level->host.draws[row].alternatives = 0;
 }
 
-/* Gives the end of their arrays. */
+/* Gives the offset at which the levels' arrays end. */
 static size_t add_levels(struct step_builder *builder, struct step *step) {
-    const struct running_segment *windows[MAX_SLOTS];
+    const struct running_segment *drafting[MAX_SLOTS];
     size_t count = 0, offset = step->host.bytes;
     for (int32_t depth = MAX_DRAFTS; depth > 0; depth--)
         for (int32_t i = 0; i < builder->running_count; i++)
             if (builder->running[i].segment.mtp_drafts == depth)
-                windows[count++] = &builder->running[i];
+                drafting[count++] = &builder->running[i];
     step->levels = builder->levels;
     for (; count > 0; step->level_count++) {
         struct step *level = &builder->levels[step->level_count];
@@ -283,11 +280,42 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
         level->index_split =
             step->index_split == INDEX_SPLIT_POOLS ? INDEX_SPLIT_POOLS : INDEX_SPLIT_NONE;
         for (size_t i = 0; i < count; i++)
-            add_prediction(builder, step, windows[i], level);
-        while (count > 0 && windows[count - 1]->segment.mtp_drafts == step->level_count + 1)
+            add_draft_row(builder, step, drafting[i], level);
+        while (count > 0 && drafting[count - 1]->segment.mtp_drafts == step->level_count + 1)
             count--;
     }
     return offset;
+}
+
+static int32_t microbatches_for(const struct assignment *group, int32_t rows) {
+    bool overlaps = group->ranks > 1 && group->overlap_rows > 0 &&
+                    rows >= max_i32(group->overlap_rows, MAX_MICROBATCHES);
+    return overlaps ? MAX_MICROBATCHES : 1;
+}
+
+/* The steps differ in whether they have outputs, and in how the indexer is split. This rank picks
+ * for every row. Two levels of drafts stand for any number. */
+bool step_largest(struct step_builder *builder, int32_t number, struct step *step) {
+    const struct assignment *group = &builder->sharding->assignment;
+    enum index_split split = number / 2;
+    int32_t rows = split == INDEX_SPLIT_POOLS ? min_i32(group->max_rows, MAX_POOL_SPLIT_ROWS)
+                                              : group->max_rows;
+    struct step largest = {.batch.rows = min_i32(rows, group->slots),
+                           .outputs = min_i32(rows, group->slots),
+                           .microbatches = 1,
+                           .selects = true,
+                           .score_stride = ceil_div(group->context, PAGE_TOKENS) * PAGE_POOLS,
+                           .index_split = split == INDEX_SPLIT_POOLS ? split : INDEX_SPLIT_NONE};
+    *step = builder->levels[0] = builder->levels[1] = largest;
+    step->batch.rows = rows;
+    step->outputs = number % 2 ? rows : 0;
+    step->microbatches = microbatches_for(group, rows);
+    step->index_split = split;
+    for (int32_t rank = group->rank + 1; rank <= MAX_RANKS; rank++)
+        step->row_bounds[rank] = rows;
+    step->levels = builder->levels;
+    step->level_count = builder->sharding->has_mtp ? 2 : 0;
+    return number < 2 * (group->ranks > 1 ? INDEX_SPLITS : 1);
 }
 
 struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
@@ -318,6 +346,7 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
     step->index_split =
         builder->sharding->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
     step->expert_form = plan->expert_form;
+    step->microbatches = microbatches_for(&builder->sharding->assignment, (int32_t)size.rows);
     for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
     for (int32_t i = 0; i < plan->segment_count; i++)

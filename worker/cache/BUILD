@@ -1,0 +1,19 @@
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "cache",
+    srcs = [
+        "layout.c",
+        "store.c",
+        "transfers.c",
+    ],
+    hdrs = [
+        "layout.h",
+        "store.h",
+        "transfers.h",
+    ],
+    deps = [
+        "//worker/parallel:broadcast",
+        "//worker/parallel:sharding",
+    ],
+)

@@ -1,0 +1,82 @@
+# The model sees `pass` and `ops`, and nothing of how the list is run.
+cc_library(
+    name = "pass",
+    srcs = ["op_list.c"],
+    hdrs = [
+        "op_list.h",
+        "pass.h",
+        "step.h",
+    ],
+    visibility = ["//worker/parallel:__pkg__"],
+    deps = [
+        "//worker/cache",
+        "//worker/weights",
+    ],
+)
+
+cc_library(
+    name = "ops",
+    srcs = [
+        "ops/attention.c",
+        "ops/gemm.c",
+        "ops/indexer.c",
+        "ops/moe.c",
+        "ops/rowwise.c",
+    ],
+    hdrs = ["ops/ops.h"],
+    visibility = ["//worker/model:__pkg__"],
+    deps = [
+        ":pass",
+        "//worker/parallel:collectives",
+    ],
+)
+
+cc_library(
+    name = "runner",
+    srcs = [
+        "executor.c",
+        "graphs.c",
+        "history.c",
+        "plan_check.c",
+        "runner.c",
+        "schedule.c",
+        "settle.c",
+        "split_timing.c",
+        "step_builder.c",
+    ],
+    hdrs = [
+        "executor.h",
+        "graphs.h",
+        "history.h",
+        "plan_check.h",
+        "runner.h",
+        "schedule.h",
+        "split_timing.h",
+        "step_builder.h",
+    ],
+    visibility = [
+        "//worker/bench:__pkg__",
+        "//worker/session:__pkg__",
+    ],
+    deps = [
+        ":pass",
+        "//worker/model",
+        "//worker/transport",
+    ],
+)
+
+cc_test(
+    name = "schedule_test",
+    size = "small",
+    srcs = [
+        "schedule_test.c",
+        "testing/hostile_executor.c",
+        "testing/hostile_executor.h",
+        "testing/toy_rank.c",
+        "testing/toy_rank.h",
+    ],
+    deps = [
+        ":runner",
+        "//base:testing",
+    ],
+)

@@ -1,0 +1,53 @@
+#include "worker/runner/ops/ops.h"
+
+struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights, int32_t layer,
+                         struct tensor inputs, struct tensor betas, struct tensor output_gate) {
+    enum dtype type = pass->activation_type;
+    struct tensor output = new_shard(pass, type, inputs.rows, pass->sharding->kda_outputs);
+    struct delta_args *args = APPEND(
+        pass, delta, .batch = pass->step->batch, .rows = inputs.rows,
+        .beta_stride = (int32_t)betas.stride, .heads = betas.columns, .key_heads = betas.columns,
+        .weights = *weights, .gate_lower_bound = pass->shape->gate_lower_bound,
+        .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
+    by_rows(pass, &args->rows, &args->first_row);
+    declare(pass, &args->inputs, READS, inputs, type, delta_width(args));
+    declare_strided(pass, &args->betas, READS, betas, DTYPE_F32);
+    declare(pass, &args->output_gate, READS, output_gate, type, output.columns);
+    declare_cache(pass, &args->slots, UPDATES, layer, KDA_STATES);
+    declare(pass, &args->output, WRITES, output, type, args->heads * KDA_DIM);
+    return output;
+}
+
+void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
+               struct tensor low_queries, struct tensor latents, struct tensor pool_inputs) {
+    enum dtype type = pass->activation_type;
+    struct kv_append_args *args =
+        APPEND(pass, kv_append, .batch = pass->step->batch, .q_rank = pass->shape->q_rank,
+               .weights = *weights, .norm_eps = pass->shape->norm_eps,
+               .slot_stride_bytes = pass->cache->slot_bytes);
+    declare(pass, &args->low_queries, UPDATES, low_queries, type, args->q_rank);
+    declare(pass, &args->latents, READS, latents, type, LATENT_DIM);
+    declare(pass, &args->pool_inputs, READS, pool_inputs, type, POOL_INPUT_WIDTH);
+    declare_cache(pass, &args->latent_cache, UPDATES, layer, MLA_LATENTS);
+    declare_cache(pass, &args->index_key_cache, UPDATES, layer, INDEX_KEYS);
+    declare_cache(pass, &args->slots, UPDATES, layer, POOL_TAILS);
+}
+
+struct tensor sparse_mla(struct pass *pass, int32_t layer, struct tensor queries,
+                         struct tensor picks) {
+    struct attention_args *args =
+        APPEND(pass, attention, .batch = pass->step->batch, .heads = queries.columns / LATENT_DIM,
+               .k = pass->sharding->k);
+    by_rows(pass, &args->batch.rows, NULL);
+    declare_strided(
+        pass, &args->batch.places, READS,
+        tensor_at(args->batch.places, DTYPE_BYTE, queries.rows, sizeof(struct row_place)),
+        DTYPE_BYTE);
+    declare(pass, &args->queries, UPDATES, queries, pass->activation_type,
+            args->heads * LATENT_DIM);
+    if (pass->step->selects)
+        declare(pass, &args->picks, READS, picks, DTYPE_I32, args->k);
+    declare_cache(pass, &args->latent_cache, READS, layer, MLA_LATENTS);
+    declare_workspace(pass, &args->workspace, ATTENTION_WORKSPACE_BYTES);
+    return queries;
+}

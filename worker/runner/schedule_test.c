@@ -1,0 +1,244 @@
+/* Holds derived schedules of the real forward pass to the list that they come from. */
+#include <math.h>
+
+#include "base/testing.h"
+#include "worker/model/forward.h"
+#include "worker/runner/testing/hostile_executor.h"
+#include "worker/runner/testing/toy_rank.h"
+
+/* At the first width every GEMM of a decode step is brief. At the second, as in the real model,
+ * each block has one that is not. */
+enum { NARROW = 256, WIDE = 640 };
+
+struct step_spec {
+    int32_t rows[2], outputs, mtp_drafts;
+    enum index_split split;
+};
+
+/* These run in turn: prompts in uneven microbatches, with and without outputs and past one batch of
+ * logits, and then decode steps with and without drafts. */
+static const struct step_spec STEPS[] = {
+    {{12, 7}, 0, 0, INDEX_SPLIT_NONE}, {{35, 35}, 35, 0, INDEX_SPLIT_ROWS},
+    {{1, 1}, 1, 0, INDEX_SPLIT_POOLS}, {{4, 4}, 4, 3, INDEX_SPLIT_POOLS},
+    {{1, 0}, 1, 0, INDEX_SPLIT_NONE},
+};
+
+static void prepare(struct runner *runner, struct step_spec spec) {
+    struct segment segments[2];
+    int32_t tokens[TOY_ROWS], pages[] = {0, 1};
+    struct step_plan plan = {
+        .segments = segments, .tokens = tokens, .pages = pages, .index_split = spec.split};
+    for (int32_t slot = 0; slot < 2 && spec.rows[slot] > 0; slot++) {
+        int32_t length = runner->builder.sequences[slot].length;
+        segments[plan.segment_count++] = (struct segment){.slot = slot,
+                                                          .position = length,
+                                                          .rows = spec.rows[slot],
+                                                          .new_pages = length == 0,
+                                                          .output_rows = spec.outputs,
+                                                          .last_target = TOKEN_SAMPLED,
+                                                          .settled = max_i32(length - 1, 1),
+                                                          .mtp_drafts = spec.mtp_drafts};
+        plan.page_count += length == 0;
+        for (int32_t i = 0; i < spec.rows[slot]; i++)
+            tokens[plan.token_count++] = (int32_t)(counted_bits(slot, length + i) % TOY_VOCABULARY);
+    }
+    for (int32_t rank = 1; rank <= MAX_RANKS; rank++)
+        plan.row_bounds[rank] =
+            rank < runner->transport->ranks ? plan.token_count / 2 : plan.token_count;
+    assert_ok(runner_prepare(runner, &plan));
+}
+
+static void derive(struct runner *runner, void (*make)(struct pass *)) {
+    struct pass pass = runner_begin_pass(runner);
+    make(&pass);
+    op_list_place(&runner->list, &runner->scratch);
+    schedule_derive(&runner->schedule, &runner->list, 0);
+}
+
+/* The reference ignores the schedule. */
+static bool execute_in_list_order(struct runner *runner) {
+    for (const struct op *op = runner->list.ops; op < runner->list.ops + runner->list.op_count;
+         op++) {
+        for (int32_t microbatch = 0; microbatch < op->microbatches; microbatch++) {
+            union op_args args = op_list_bind(&runner->list, op, microbatch);
+            assert_ok(execute_op(&(struct executor){runner->device, runner->transport, false},
+                                 op->kind, &args));
+        }
+    }
+    return true;
+}
+
+/* Gives a hash of all the results of the first `steps` steps, or 0 if one of them is unsound.
+ * `tamper` may be NULL, and otherwise spoils the last step's trunk before it is run. */
+static uint64_t outcome(int32_t ranks, int32_t hidden, size_t steps,
+                        bool (*execute_pass)(struct runner *), void (*tamper)(struct runner *)) {
+    struct toy_rank rank;
+    toy_rank_open(&rank, ranks, hidden);
+    uint64_t hash = 1;
+    bool sound = true;
+    for (size_t i = 0; i < steps; i++) {
+        prepare(rank.runner, STEPS[i]);
+        derive(rank.runner, draft_tokens);
+        sound &= execute_pass(rank.runner);
+        derive(rank.runner, forward);
+        if (tamper && i + 1 == steps)
+            tamper(rank.runner);
+        sound &= execute_pass(rank.runner);
+        struct step_result result;
+        assert_ok(runner_collect(rank.runner, &result));
+        hash = counted_bits(hash, result.digest);
+        for (int32_t j = 0; j < result.count; j++) {
+            sound &= isfinite(result.logprobs[j]);
+            hash = counted_bits(hash ^ result.tokens[j], float_bits(result.logprobs[j]));
+        }
+        for (int32_t j = 0; j < result.drafted_count * MAX_DRAFTS; j++)
+            hash = counted_bits(hash, result.drafted[j / MAX_DRAFTS].tokens[j % MAX_DRAFTS]);
+    }
+    toy_rank_close(&rank);
+    return sound ? hash : 0;
+}
+
+TEST(a_hostile_order_with_poisoned_scratch_gives_the_bits_of_the_list) {
+    const int32_t groups[][2] = {{1, NARROW}, {2, NARROW}, {2, WIDE}};
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        int32_t ranks = groups[i][0], hidden = groups[i][1];
+        uint64_t expected = outcome(ranks, hidden, COUNT_OF(STEPS), execute_in_list_order, NULL);
+        assert_int_not_equal(expected, 0);
+        assert_int_equal(outcome(ranks, hidden, COUNT_OF(STEPS), execute_with_hostility, NULL),
+                         expected);
+    }
+}
+
+/* Takes some access off the operand in `field` of the first operation of a kind. The kernel is
+ * still given its address. */
+static void undeclare(struct runner *runner, enum op_kind kind, size_t field, unsigned access) {
+    const struct op *op = runner->list.ops;
+    while (op->kind != kind)
+        op++;
+    struct operand *operand = &runner->list.operands[op->first_operand];
+    while (operand->field != field)
+        operand++;
+    assert_true(operand->access & access);
+    operand->access &= ~access;
+}
+
+static void forget_a_read(struct runner *runner) {
+    undeclare(runner, OP_delta, offsetof(struct delta_args, output_gate), READS);
+}
+
+static void forget_a_write(struct runner *runner) {
+    undeclare(runner, OP_delta, offsetof(struct delta_args, output), WRITES);
+}
+
+static void forget_the_waits(struct runner *runner) {
+    for (int32_t i = 0; i < runner->schedule.count; i++)
+        if (runner->schedule.launches[i].op->kind == OP_mhc)
+            runner->schedule.launches[i].awaits = NO_EVENT;
+}
+
+static void start_all_early(struct runner *runner) {
+    for (int32_t i = 0; i < runner->schedule.count; i++)
+        if (runner->schedule.launches[i].order.start == START_AFTER)
+            runner->schedule.launches[i].order.start = START_EARLY;
+}
+
+static void assert_caught(size_t steps, void (*tamper)(struct runner *)) {
+    uint64_t expected = outcome(2, NARROW, steps, execute_in_list_order, tamper);
+    assert_int_not_equal(expected, 0);
+    assert_int_not_equal(outcome(2, NARROW, steps, execute_with_hostility, tamper), expected);
+}
+
+TEST(an_undeclared_read_is_caught) {
+    assert_caught(1, forget_a_read);
+}
+
+TEST(an_undeclared_write_is_caught) {
+    assert_caught(1, forget_a_write);
+}
+
+TEST(a_missing_wait_for_a_gather_is_caught) {
+    assert_caught(1, forget_the_waits);
+}
+
+TEST(an_early_start_against_a_writer_is_caught) {
+    assert_caught(3, start_all_early);
+}
+
+static bool writes_what_it_reads(const struct op_list *list, const struct launch *writer,
+                                 const struct launch *reader, unsigned access) {
+    for (int32_t w = 0; w < writer->op->operand_count; w++) {
+        for (int32_t r = 0; r < reader->op->operand_count; r++) {
+            const struct operand *written = &list->operands[writer->op->first_operand + w];
+            const struct operand *read = &list->operands[reader->op->first_operand + r];
+            struct extent a = written->extents[writer->microbatch];
+            struct extent b = read->extents[reader->microbatch];
+            if (written->access & WRITES && read->access & access && a.start < b.end &&
+                b.start < a.end)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Looks back from each launch through all that may still be running, caches included. */
+static void check_early_starts(const struct runner *runner, int32_t *starts) {
+    const struct launch *launches = runner->schedule.launches;
+    for (const struct launch *own = launches; own < launches + runner->schedule.count; own++) {
+        starts[own->order.start]++;
+        unsigned unguarded = own->order.start == START_BESIDE ? READS : EARLY;
+        for (const struct launch *ahead = own;
+             own->order.start != START_AFTER && ahead > launches;) {
+            if ((--ahead)->signals != NO_EVENT)
+                continue;
+            assert_false(writes_what_it_reads(&runner->list, ahead, own, unguarded));
+            bool waited = ahead->order.start == START_AFTER ||
+                          (ahead->order.start == START_EARLY && !ahead->order.releases_early);
+            if (waited && ahead->op->kind != OP_all_gather)
+                break;
+        }
+    }
+}
+
+/* Counts the trunk's launches by their start rule, and its gathers that are awaited at once. */
+static void survey(int32_t hidden, size_t steps, int32_t *starts, int32_t *exposed_gathers) {
+    struct toy_rank rank;
+    toy_rank_open(&rank, 2, hidden);
+    for (size_t i = 0; i < steps; i++) {
+        memset(starts, 0, sizeof(int32_t[START_BESIDE + 1]));
+        prepare(rank.runner, STEPS[i]);
+        derive(rank.runner, forward);
+        check_early_starts(rank.runner, starts);
+        const struct launch *launches = rank.runner->schedule.launches;
+        for (int32_t j = 1; j < rank.runner->schedule.count; j++)
+            *exposed_gathers +=
+                launches[j].awaits != NO_EVENT && launches[j].awaits == launches[j - 1].signals;
+    }
+    toy_rank_close(&rank);
+}
+
+TEST(no_operation_starts_early_against_one_whose_writes_it_reads) {
+    int32_t starts[START_BESIDE + 1], exposed_gathers = 0;
+    survey(NARROW, 3, starts, &exposed_gathers);
+    assert_true(starts[START_AFTER] > 1);
+}
+
+TEST(gathers_overlap_and_a_decode_step_starts_every_kernel_early) {
+    int32_t starts[START_BESIDE + 1], exposed_gathers = 0;
+    survey(WIDE, 3, starts, &exposed_gathers);
+    assert_int_equal(exposed_gathers, 0);
+    assert_int_equal(starts[START_AFTER], 1);
+    assert_int_equal(starts[START_BESIDE], 2); /* the shared experts' down projections */
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_hostile_order_with_poisoned_scratch_gives_the_bits_of_the_list),
+        cmocka_unit_test(an_undeclared_read_is_caught),
+        cmocka_unit_test(an_undeclared_write_is_caught),
+        cmocka_unit_test(a_missing_wait_for_a_gather_is_caught),
+        cmocka_unit_test(an_early_start_against_a_writer_is_caught),
+        cmocka_unit_test(no_operation_starts_early_against_one_whose_writes_it_reads),
+        cmocka_unit_test(gathers_overlap_and_a_decode_step_starts_every_kernel_early),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

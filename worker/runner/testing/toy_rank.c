@@ -1,0 +1,74 @@
+#include "worker/runner/testing/toy_rank.h"
+
+#include "base/testing.h"
+
+static struct status find_matrix(struct weight_source *source, struct stored_matrix *matrix) {
+    (void)source;
+    matrix->format = FORMAT_F32;
+    return status_ok();
+}
+
+static struct status read_rows(struct weight_source *source, const struct stored_matrix *matrix,
+                               struct slice rows, void *values, void *scales, float *global_scale) {
+    (void)source, (void)scales;
+    uint64_t key = 0;
+    for (const char *letter = matrix->name; *letter; letter++)
+        key = counted_bits(key, *letter);
+    size_t first = (size_t)rows.first * matrix->inputs;
+    float mean = strstr(matrix->name, "norm.weight") ? 1 : 0;
+    for (size_t i = 0; i < (size_t)rows.count * matrix->inputs; i++)
+        ((float *)values)[i] = mean + counted_normal(key, first + i) / 16;
+    *global_scale = 1;
+    return status_ok();
+}
+
+static struct status echo(struct transport *transport, void *buffer, size_t stride_bytes,
+                          const size_t *shard_bytes) {
+    for (int32_t rank = 1; rank < transport->ranks; rank++) {
+        assert_true(shard_bytes[rank] <= shard_bytes[0]);
+        memcpy((char *)buffer + rank * stride_bytes, buffer, shard_bytes[rank]);
+    }
+    return status_ok();
+}
+
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden) {
+    static struct weight_source source = {.find = find_matrix, .read = read_rows};
+    static const atomic_bool NEVER;
+    struct model_shape shape = {.hidden = hidden,
+                                .vocabulary = TOY_VOCABULARY,
+                                .layers = 3,
+                                .kda_heads = 2,
+                                .dsa_heads = 2,
+                                .q_rank = 128,
+                                .index_topk = 16,
+                                .dense_width = hidden,
+                                .expert_width = 128,
+                                .shared_width = 128,
+                                .experts = 4,
+                                .experts_per_token = 2,
+                                .sinkhorn_rounds = 4,
+                                .norm_eps = 1e-5F,
+                                .hc_eps = 1e-6F,
+                                .gate_lower_bound = -5,
+                                .swiglu_limit = 10,
+                                .routed_scale = 1,
+                                .attention = {ATTENTION_KDA, ATTENTION_DSA, ATTENTION_KDA},
+                                .mlp = {MLP_DENSE, MLP_MOE, MLP_MOE}};
+    struct assignment assignment = {.ranks = ranks,
+                                    .max_rows = TOY_ROWS,
+                                    .slots = 2,
+                                    .context = PAGE_TOKENS,
+                                    .tokens = TOY_VOCABULARY,
+                                    .drafts = true,
+                                    .overlap_rows = TOY_OVERLAP_ROWS};
+    device_open_cpu(&rank->device);
+    rank->transport = (struct transport){.all_gather = echo, .aborted = &NEVER, .ranks = ranks};
+    assert_ok(runner_create(&rank->runner, &rank->device, &source, &shape, &assignment));
+    assert_ok(runner_take_memory(rank->runner, 2, &rank->transport));
+    assert_ok(runner_load_weights(rank->runner, (struct load_watcher){0}));
+}
+
+void toy_rank_close(struct toy_rank *rank) {
+    runner_destroy(rank->runner);
+    rank->device.ops->close(&rank->device);
+}

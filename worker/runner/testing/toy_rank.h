@@ -1,0 +1,20 @@
+/* Rank 0 of a small model with random weights, on the CPU. The model has every kind of block and an
+ * MTP layer. The other ranks are absent, and their shards are copies of this rank's. */
+#ifndef WORKER_RUNNER_TESTING_TOY_RANK_H
+#define WORKER_RUNNER_TESTING_TOY_RANK_H
+
+#include "worker/runner/runner.h"
+
+enum { TOY_VOCABULARY = 128, TOY_ROWS = 80, TOY_OVERLAP_ROWS = 16 };
+
+struct toy_rank {
+    struct device device;
+    struct transport transport;
+    struct runner *runner;
+};
+
+/* `hidden` is also the width of the dense MLP. The rank has two slots of one page each. */
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden);
+void toy_rank_close(struct toy_rank *rank);
+
+#endif

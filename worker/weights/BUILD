@@ -1,0 +1,26 @@
+package(default_visibility = ["//worker:__subpackages__"])
+
+cc_library(
+    name = "source",
+    hdrs = ["source.h"],
+    deps = ["//kernels"],
+)
+
+cc_library(
+    name = "weights",
+    srcs = [
+        "loader.c",
+        "quantising_source.c",
+        "weights.c",
+    ],
+    hdrs = [
+        "loader.h",
+        "quantising_source.h",
+        "weights.h",
+    ],
+    deps = [
+        ":source",
+        "//base:thread_pool",
+        "//worker/parallel:sharding",
+    ],
+)
