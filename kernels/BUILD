@@ -31,10 +31,13 @@ cuda_library(
 
 cc_library(
     name = "kernels",
-    srcs = glob([
-        "device/*.c",
-        "**/*_cpu.c",
-    ]) + ["gemm/matrix.c"] + if_cuda(
+    srcs = glob(
+        [
+            "device/*.c",
+            "**/*_cpu.c",
+        ],
+        exclude = ["**/*_test.c"],
+    ) + ["gemm/matrix.c"] + if_cuda(
         ["device/cuda/cuda_device.c"],
         ["device/cuda/absent.c"],
     ),
@@ -56,6 +59,7 @@ cc_library(
             "testing/*",
         ],
         exclude = [
+            "device/contracts_test.c",
             "testing/cases.h",
             "testing/main.c",
         ],
@@ -74,6 +78,15 @@ cc_test(
     tags = ["no-sandbox"],
     deps = [
         ":cases",
+        "//base:testing",
+    ],
+)
+
+cc_test(
+    name = "contracts_test",
+    srcs = ["device/contracts_test.c"],
+    deps = [
+        ":kernels",
         "//base:testing",
     ],
 )

@@ -1,9 +1,13 @@
-/* A thread block takes one row and up to 32 heads through the seen tokens (see shares.cuh). Three
- * sets of four warps work on successive tiles at once:
+/* This is the attention kernel for prefill and for many decode rows.
+ *
+ * Tiling: a thread block takes one row and up to 32 heads through the seen tokens, in tiles of
+ * 16. Three sets of four warps work on successive tiles at once:
  *
  *     scorers   each multiply a quarter of the latent's width by the queries
- *     sharers   join the quarters, take eight heads' shares, and fetch latents
- *     mixers    each add a quarter of the latent's width, times the shares, to the results */
+ *     sharers   join the quarters, take eight heads' softmax shares, and fetch latents
+ *     mixers    each add a quarter of the latent's width, times the shares, to the results
+ *
+ * Order of sums: see shares.cuh. */
 #include "kernels/attention/shares.cuh"
 
 namespace {
@@ -17,8 +21,8 @@ class row_attention {
 
     struct storage {
         bf16 latents[STAGES][TILE_TOKENS][LATENT_STRIDE];
-        /* A lane's MMA results. Those of quarter 0 are then replaced by its two words of shares,
-         * and the two factors that bring earlier results to the new levels. */
+        /* These are a lane's MMA results. Those of quarter 0 are then replaced by the lane's two
+         * words of shares, and the two factors that bring earlier results to the new levels. */
         uint4 scores[2][QUARTERS][OCTETS][WARP];
         float2 inverse_totals[OCTETS][4];
         mbarrier filled[STAGES], emptied[STAGES], scored[2], shared_out[2];
@@ -93,7 +97,7 @@ class row_attention {
         }
     }
 
-    /* A sharer's pool of each tile. Lane l holds those of tiles l, 32 + l and so on. */
+    /* This lists a sharer's pool of each tile. Lane l holds those of tiles l, 32 + l and so on. */
     struct pool_list {
         int pools[(MAX_PICKS / QUARTERS + WARP) / WARP];
 
@@ -142,12 +146,12 @@ class row_attention {
     }
 
     __device__ void take_shares(int tile, float (&levels)[2], float (&totals)[2]) {
-        alignas(16) float parts[QUARTERS][4];
+        alignas(16) float quarter_scores[QUARTERS][4];
 #pragma unroll
         for (int q = 0; q < QUARTERS; q++)
-            store16(parts[q], shared.scores[tile % 2][q][quarter][lane_index()]);
+            store16(quarter_scores[q], shared.scores[tile % 2][q][quarter][lane_index()]);
         float scores[4], factors[2] = {1, 1};
-        join_quarters(parts, tokens - tile * TILE_TOKENS, scores);
+        join_quarters(quarter_scores, tokens - tile * TILE_TOKENS, scores);
         if (__any_sync(ALL_LANES, fmaxf(scores[0], scores[2]) > levels[0] ||
                                       fmaxf(scores[1], scores[3]) > levels[1])) {
 #pragma unroll
@@ -253,12 +257,8 @@ void attention_cuda(device *gpu, const attention_args *args) {
         return;
     /* More heads a block read the latents fewer times; a few rows need more blocks instead. */
     int octets = ceil_div(args->heads, 8);
-    if (octets == 1 || octets * args->batch.rows <= gpu->multiprocessors)
-        launch_rows<1>(gpu, *args);
-    else if (octets == 2)
-        launch_rows<2>(gpu, *args);
-    else if (octets == 3)
-        launch_rows<3>(gpu, *args);
-    else
-        launch_rows<4>(gpu, *args);
+    constexpr decltype(&launch_rows<1>) LAUNCHERS[] = {launch_rows<1>, launch_rows<2>,
+                                                       launch_rows<3>, launch_rows<4>};
+    bool few = octets * args->batch.rows <= gpu->multiprocessors;
+    LAUNCHERS[few ? 0 : min_i32(octets, 4) - 1](gpu, *args);
 }

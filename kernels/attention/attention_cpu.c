@@ -1,5 +1,5 @@
-#include "kernels/attention/attention.h"
 #include "kernels/device/cpu_math.h"
+#include "kernels/device/device.h"
 
 enum { MAX_SEEN = MAX_INDEX_TOPK + POOL_TOKENS };
 

@@ -1,16 +1,15 @@
-/* A thread block a row, and a warp for each of its four jobs. Only one warp of a span touches the
- * ring, so it can read the old rows before it writes the new. */
+/* Tiling: a thread block takes a row, with a warp for each of its four jobs. Only one warp of a
+ * span touches the tail buffer, so that warp can read the old rows before it writes the new.
+ *
+ * Order of sums: a lane sums the squares of every 32nd group of eight columns in order, and the
+ * lanes' sums are added as a tree. A pool's tokens are added in order. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/device/cuda/vectors.cuh"
 
 namespace {
 
-enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_RING, JOBS };
-
-struct kv_append_job : kv_append_args {
-    bool releases_early;
-};
+enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_TAIL, JOBS };
 
 /* A row's loads are all in flight at once, and its weights' before the wait, up to the real model's
  * query rank. */
@@ -98,8 +97,8 @@ __device__ void keep_rows(const kv_append_args &args, const span &s) {
                 pool_input_at(&args, &s, position, sizeof(bf16)))[lane_index()];
 }
 
-__global__
-__launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append_job args) {
+__global__ __launch_bounds__(JOBS *WARP) void append_rows(
+    const __grid_constant__ releasing<kv_append_args> args) {
     size_t row = blockIdx.x;
     row_place place = args.batch.places[row]; /* the batch is the host's work */
     if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
@@ -116,7 +115,7 @@ __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append
     const span s = args.batch.spans[place.span];
     await_inputs(args.releases_early);
     int pool = place.position / POOL_TOKENS;
-    bool tends = warp_index() == TEND_RING, begun_before = pool * POOL_TOKENS < s.position;
+    bool tends = warp_index() == TEND_TAIL, begun_before = pool * POOL_TOKENS < s.position;
     if (tends && place.position != s.position)
         return;
     if (begun_before == tends && finished_pools(tends ? span_end(&s) - 1 : place.position) > pool)
@@ -130,5 +129,5 @@ __launch_bounds__(JOBS *WARP) void append_rows(const __grid_constant__ kv_append
 
 void kv_append_cuda(device *gpu, const kv_append_args *args) {
     launch(gpu, append_rows, args->batch.rows, JOBS * WARP,
-           kv_append_job{*args, gpu->launch_order.releases_early});
+           releasing<kv_append_args>{*args, gpu->launch_order.releases_early});
 }

@@ -1,9 +1,11 @@
-/* Normalises a DSA layer's low-rank projections and appends the step's rows to its caches: every
- * row's latent, and the key of each pool that a row completes,
+/* This normalises a DSA layer's low-rank projections and appends the step's rows to the KV
+ * cache. Every row adds its MLA latent, and a row that completes a pool adds that pool's index
+ * key:
  *
- *     pool = sum over its tokens of softmax(gate + position bias) * layer_norm(key), per channel.
+ *     key = sum over its tokens of softmax(gate + position bias) * layer_norm(key), per channel.
  *
- * A pool's tokens from earlier steps come from the slot's ring. */
+ * A pool's tokens from earlier steps come from the slot's tail buffer. `q_rank` is a multiple of
+ * 16. */
 #ifndef KERNELS_ATTENTION_KV_APPEND_H
 #define KERNELS_ATTENTION_KV_APPEND_H
 
@@ -45,7 +47,7 @@ PORTABLE void *pool_tail_row(const struct kv_append_args *args, int32_t slot, in
            position % TAIL_ROWS * element_bytes * POOL_INPUT_WIDTH;
 }
 
-/* From the step if `position` is in the span, else from the ring. */
+/* Returns the step's row if `position` is in the span, and otherwise the tail buffer's. */
 PORTABLE const void *pool_input_at(const struct kv_append_args *args, const struct span *span,
                                    int32_t position, size_t element_bytes) {
     if (position < span->position)
@@ -53,7 +55,5 @@ PORTABLE const void *pool_input_at(const struct kv_append_args *args, const stru
     size_t row = span->first_row + position - span->position;
     return (const char *)args->pool_inputs + row * POOL_INPUT_WIDTH * element_bytes;
 }
-
-DECLARE_OPERATION(kv_append);
 
 #endif

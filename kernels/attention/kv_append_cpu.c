@@ -1,5 +1,5 @@
-#include "kernels/attention/kv_append.h"
 #include "kernels/device/cpu_math.h"
+#include "kernels/device/device.h"
 
 static void layer_norm(float *out, const float *x, const struct kv_append_weights *weights) {
     float sum = 0;

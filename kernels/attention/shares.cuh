@@ -1,10 +1,13 @@
-/* The arithmetic that both forms of attention share, and with it their bits.
+/* Both attention kernels use this online softmax, and so give the same bits. A share is a
+ * token's softmax weight before it is normalised.
  *
- * A row's seen tokens go in tiles of 16, in order. Heads are the MMA's columns, so no head's sums
- * depend on another's: lane 4g + t has tokens g and g + 8 of heads 2t and 2t + 1. A score is four
- * chains, each over a quarter of the latent's width. Shares are relative to a head's level: its
- * largest score so far, rounded up to a multiple of 16 in powers of two, which seldom moves. A
- * result is one chain over the tiles. */
+ * A row's seen tokens go in tiles of 16, in order. Heads are the MMA's columns, so no head's
+ * sums depend on another's: lane 4g + t has tokens g and g + 8 of heads 2t and 2t + 1.
+ *
+ * Order of sums: a score is four chains, each over a quarter of the latent's width, added in
+ * pairs. Shares are relative to a head's level, which is its largest score so far, rounded up to
+ * a multiple of 16 in powers of two so that it seldom moves. A result is one chain over the
+ * tiles. */
 #ifndef KERNELS_ATTENTION_SHARES_CUH
 #define KERNELS_ATTENTION_SHARES_CUH
 
@@ -14,10 +17,11 @@
 constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, TILE_TOKENS = QUARTERS * POOL_TOKENS;
 constexpr int LATENT_STRIDE = LATENT_DIM + 8; /* in shared memory, against bank conflicts */
 
-/* Launches the form for few rows and gives true, if that is the faster. */
+/* Launches spread.cu's kernels and returns true, if they are the faster for these arguments. */
 bool attend_spread(device *gpu, const attention_args &args);
 
-/* The lane's pair of columns from `column` on, in head 8 * octet + g; NULL past the last head. */
+/* Returns the lane's pair of columns from `column` on, in head 8 * octet + g, or NULL past the
+ * last head. */
 __device__ inline uint32_t *head_pairs(const attention_args &args, size_t row, int octet,
                                        int column) {
     int head = 8 * octet + lane_g();
@@ -34,17 +38,18 @@ __device__ inline float across_g(float value, Join join) {
     return value;
 }
 
-/* In powers of two, from the quarters' MMA results. `tokens` of the tile are seen. */
-__device__ inline void join_quarters(const float (&parts)[QUARTERS][4], int tokens,
+/* Adds the quarters' MMA results to scores in powers of two. `tokens` of the tile are seen. */
+__device__ inline void join_quarters(const float (&quarter_scores)[QUARTERS][4], int tokens,
                                      float (&scores)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        float sum = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
+        float sum = (quarter_scores[0][i] + quarter_scores[1][i]) +
+                    (quarter_scores[2][i] + quarter_scores[3][i]);
         scores[i] = i / 2 * 8 + lane_g() < tokens ? sum * (ATTENTION_SCALE * LOG2_E) : -INFINITY;
     }
 }
 
-/* The level that one tile asks of the lane's head `h`. */
+/* Returns the level that one tile asks of the lane's head `h`. */
 __device__ inline float tile_level(const float (&scores)[4], int h) {
     constexpr float STEP = 16;
     return ceilf(across_g(fmaxf(scores[h], scores[2 + h]), by_max{}) * (1 / STEP)) * STEP;
@@ -71,8 +76,8 @@ struct tile_shares {
         return {transpose_8x8(first), transpose_8x8(second)};
     }
 
-    /* The lane's part of its heads' totals. They are of the rounded shares, so that those add up to
-     * one. */
+    /* Adds to the lane's sums of its heads' totals. They sum the rounded shares, so that those
+     * add up to one. */
     __device__ void add_to(float (&totals)[2], const float (&factors)[2]) const {
         totals[0] = fmaf(totals[0], factors[0], low_of(first) + low_of(second));
         totals[1] = fmaf(totals[1], factors[1], high_of(first) + high_of(second));

@@ -1,6 +1,10 @@
-/* Attention for so few rows that a thread block each would leave the GPU idle. One kernel scores
- * every tile side by side. In a second, a thread block takes 16 of the latent's columns for eight
- * heads: each warp finds the shares of a run of tiles, and the sums then pass from warp to warp. */
+/* These kernels serve so few rows that a thread block each would leave the GPU idle.
+ *
+ * Tiling: the first kernel scores every tile of 16 tokens side by side. In the second, a thread
+ * block takes 16 of the latent's columns for eight heads, and each warp finds the shares of a
+ * run of tiles.
+ *
+ * Order of sums: the sums pass from warp to warp, so the order is that of shares.cuh. */
 #include "kernels/attention/shares.cuh"
 
 namespace {
@@ -26,7 +30,7 @@ struct seen_row {
         return static_cast<scored_tile *>(args.workspace) + (row * octets + octet) * MAX_TILES;
     }
 
-    /* Of seen pool number `index`, among all pages' pools. */
+    /* Returns where seen pool number `index` lies in the KV cache. */
     __device__ int pool(int index) const {
         return index * POOL_TOKENS < tokens
                    ? paged_pool(&args.batch, place.slot,
@@ -34,7 +38,7 @@ struct seen_row {
                    : 0;
     }
 
-    /* Eight columns of a seen token. One that is not seen arrives as zeros. */
+    /* Fetches eight columns of a token. A token that is not seen arrives as zeros. */
     __device__ void fetch(void *to, int pool, int token, int column) const {
         copy_async(to,
                    static_cast<const bf16 *>(args.latent_cache) +
@@ -78,12 +82,12 @@ __launch_bounds__(QUARTERS *WARP) void score_tiles(const __grid_constant__ atten
     __syncthreads();
     if (warp > 0)
         return;
-    alignas(16) float parts[QUARTERS][4];
+    alignas(16) float quarter_scores[QUARTERS][4];
 #pragma unroll
     for (int q = 0; q < QUARTERS; q++)
-        store16(parts[q], load16(&sums_of[q][lane_index()]));
+        store16(quarter_scores[q], load16(&sums_of[q][lane_index()]));
     float scores[4];
-    join_quarters(parts, seen.tokens - tile * TILE_TOKENS, scores);
+    join_quarters(quarter_scores, seen.tokens - tile * TILE_TOKENS, scores);
     scored_tile &out = seen.scored(octet)[tile];
     out.scores[lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
     float2 levels = {tile_level(scores, 0), tile_level(scores, 1)};
@@ -94,7 +98,7 @@ __launch_bounds__(QUARTERS *WARP) void score_tiles(const __grid_constant__ atten
 class strip_mixer {
   public:
     struct storage {
-        /* The 8 x 8 quarters of each tile, across first. */
+        /* These are the 8 x 8 quarters of each tile, across first. */
         uint4 latents[MAX_TILES][4][8];
         float2 run_levels[RUNS][4];
         float handed_on[6][WARP];

@@ -34,7 +34,7 @@ struct alignas(16) prepared_chunk {
     float decay[KDA_DIM];
 };
 
-/* One head of one span. */
+/* A task is one head of one span. */
 struct delta_task {
     const delta_args &args;
     const span s = delta_span(&args, blockIdx.z);

@@ -1,6 +1,11 @@
-/* The delta rule in one kernel, so that nothing but its inputs and outputs crosses memory. A long
- * span takes a cluster a head: one thread block scans and finishes, and the others prepare chunks
- * and push them into its ring. Short spans take one block a head. */
+/* One kernel does the whole delta rule, so that nothing but its inputs and outputs crosses
+ * memory.
+ *
+ * Tiling: tokens go in chunks of 16. A long span takes a cluster a head, in which producer
+ * blocks prepare chunks and push them into the pipeline of one consumer block, which scans and
+ * finishes them. Short spans take one block a head.
+ *
+ * Order of sums: see chunk.cuh. Both kernels run the same code on a chunk. */
 #include "kernels/delta/prepare.cuh"
 #include "kernels/delta/scan.cuh"
 
@@ -10,7 +15,7 @@ constexpr int THREADS = SCAN_WARPS * WARP + TEAM_THREADS;
 constexpr int BLOCK_TEAMS = THREADS / TEAM_THREADS, BLOCKS = 3, TEAMS = (BLOCKS - 1) * BLOCK_TEAMS,
               SLOTS = 5;
 
-/* ROWS of a chunk's outputs, half a warp a row, from the scan to memory. */
+/* This takes ROWS of a chunk's outputs from the scan to memory, half a warp a row. */
 template <int ROWS>
 class output_rows {
   public:
@@ -68,7 +73,7 @@ __device__ octet norm_weights(const delta_args &args) {
     return load_octet(args.weights.norm + lane_index() % 16 * 8);
 }
 
-/* Once nothing reads the slot's ring any more. A warp takes an input. */
+/* Writes the slot's tail buffer, which nothing may read any more. A warp takes an input. */
 template <delta_rule RULE>
 __device__ void keep_rows(const delta_task &task, int warp, int warps) {
     const span &s = task.s;
@@ -91,7 +96,7 @@ __device__ void keep_rows(const delta_task &task, int warp, int warps) {
     }
 }
 
-/* What a short span will read of its slot. One warp calls it. */
+/* Prefetches what a short span will read of its slot. One warp calls this. */
 __device__ void prefetch_slot(const delta_task &task) {
     constexpr uint32_t ROW_BYTES = DELTA_INPUTS * KDA_DIM * sizeof(bf16);
     constexpr uint32_t LANE_FLOATS = KDA_DIM * KDA_DIM / WARP;
@@ -144,15 +149,15 @@ __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant_
 
 struct cluster_storage {
     union {
-        prepared_chunk ring[SLOTS];
+        prepared_chunk pipeline[SLOTS];
         team_storage teams[BLOCK_TEAMS];
     };
     mbarrier filled[SLOTS], scanned[SLOTS], sent[BLOCK_TEAMS], room[BLOCK_TEAMS];
 };
 
 /* Teams take the chunks in turn. */
-__device__ void tell_team(mbarrier (&signals)[BLOCK_TEAMS], int chunk) {
-    signals[chunk % TEAMS / (BLOCKS - 1)].arrive_in_block(1 + chunk % (BLOCKS - 1));
+__device__ void tell_team(mbarrier (&mbarriers)[BLOCK_TEAMS], int chunk) {
+    mbarriers[chunk % TEAMS / (BLOCKS - 1)].arrive_in_block(1 + chunk % (BLOCKS - 1));
 }
 
 template <delta_rule RULE>
@@ -167,7 +172,7 @@ __device__ void prepare_chunks(const delta_task &task, cluster_storage &shared) 
         team_sync<TEAM_THREADS>(1 + number);
         if (threadIdx.x % TEAM_THREADS == 0) {
             shared.room[number].await((turn + (first < SLOTS)) % 2);
-            shared.filled[chunk % SLOTS].arrive_with_push(0, &shared.ring[chunk % SLOTS],
+            shared.filled[chunk % SLOTS].arrive_with_push(0, &shared.pipeline[chunk % SLOTS],
                                                           &shared.teams[number].chunk,
                                                           sizeof(prepared_chunk));
         }
@@ -179,7 +184,7 @@ __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
     pipeline_cursor<SLOTS> cursor;
     auto acquire = [&]() -> prepared_chunk & {
         shared.filled[cursor.slot].await(cursor.parity);
-        return shared.ring[cursor.slot];
+        return shared.pipeline[cursor.slot];
     };
     state_rows().scan(task, acquire, [&] {
         shared.scanned[cursor.slot].arrive();
@@ -196,7 +201,7 @@ __device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
         if (lane_index() == 0)
             tell_team(shared.sent, chunk);
         shared.scanned[chunk % SLOTS].await(chunk / SLOTS % 2);
-        rows.read(shared.ring[chunk % SLOTS]);
+        rows.read(shared.pipeline[chunk % SLOTS]);
         fence_before_bulk();
         __syncwarp();
         if (lane_index() == 0)

@@ -14,7 +14,7 @@
  *     g = -exp(a_log) * softplus(forget + dt_bias);  output = rms_norm(o) * silu(output gate)
  *
  * A span runs from its stored state: the rows between that and the span's first come from the
- * slot's ring, and are computed again. */
+ * slot's tail buffer, and are computed again. */
 #ifndef KERNELS_DELTA_DELTA_H
 #define KERNELS_DELTA_DELTA_H
 
@@ -36,7 +36,8 @@ struct delta_weights {
 
 struct delta_args {
     struct batch batch;
-    /* The rows that it covers; the arrays below begin with them. Calls cover a batch in order. */
+    /* The call covers these rows of the batch, and the arrays below begin with them. Several
+     * calls must cover a batch in order. */
     int32_t first_row, rows;
     enum delta_rule rule;
     const void *inputs;      /* [rows][delta_width()]; see delta_column() */
@@ -56,17 +57,18 @@ PORTABLE int32_t delta_state_at(const struct span *span, int32_t position) {
     return min_i32(max_i32(position / DELTA_CHUNK * DELTA_CHUNK, span->state_from), span->state_to);
 }
 
-/* What a call covers of span number `index`, as a span of its own. It may have no rows. */
+/* Returns what a call covers of span number `index`, as a span of its own, which may have no
+ * rows. */
 PORTABLE struct span delta_span(const struct delta_args *args, int32_t index) {
-    struct span whole = args->batch.spans[index], part = whole;
+    struct span whole = args->batch.spans[index], covered = whole;
     int32_t skipped = max_i32(args->first_row - whole.first_row, 0);
-    part.position += skipped;
-    part.first_row += skipped - args->first_row;
-    part.rows = min_i32(whole.rows - skipped, args->rows - part.first_row);
+    covered.position += skipped;
+    covered.first_row += skipped - args->first_row;
+    covered.rows = min_i32(whole.rows - skipped, args->rows - covered.first_row);
     if (skipped > 0)
-        part.state_from = delta_state_at(&whole, part.position);
-    part.state_to = delta_state_at(&whole, span_end(&part));
-    return part;
+        covered.state_from = delta_state_at(&whole, covered.position);
+    covered.state_to = delta_state_at(&whole, span_end(&covered));
+    return covered;
 }
 
 /* A row holds the inputs one after another, each with its heads in order. */
@@ -83,7 +85,7 @@ PORTABLE int32_t delta_width(const struct delta_args *args) {
     return (int32_t)round_up(delta_column(args, DELTA_FORGET, args->heads), 8);
 }
 
-/* What a slot keeps for one head. Its heads follow one another. */
+/* A slot keeps a state and two tail buffers for each head, one head after another. */
 struct delta_head {
     float *state; /* [value][key] */
     float *betas; /* [TAIL_ROWS] */
@@ -100,11 +102,11 @@ PORTABLE struct delta_head delta_head_of(const struct delta_args *args, int32_t 
     float *state = (float *)((char *)args->slots + slot * args->slot_stride_bytes +
                              delta_slot_bytes(head, element_bytes));
     float *betas = state + (size_t)KDA_DIM * KDA_DIM;
-    struct delta_head parts = {state, betas, betas + TAIL_ROWS};
-    return parts;
+    struct delta_head kept = {state, betas, betas + TAIL_ROWS};
+    return kept;
 }
 
-/* The step's row if `position` is in the span, else the ring's. */
+/* Returns the step's row if `position` is in the span, and otherwise the tail buffer's. */
 PORTABLE const void *delta_row_at(const struct delta_args *args, const struct span *span,
                                   const struct delta_head *kept, int32_t position,
                                   size_t element_bytes) {
@@ -123,11 +125,9 @@ PORTABLE const float *delta_beta_at(const struct delta_args *args, const struct 
                         head];
 }
 
-/* The ring must keep the rows from this position on for the next step. */
+/* The tail buffer must keep the rows from this position on for the next step. */
 PORTABLE int32_t delta_first_kept(const struct span *span) {
     return span->state_to - (CONV_TAPS - 1);
 }
-
-DECLARE_OPERATION(delta);
 
 #endif

@@ -1,7 +1,7 @@
-/* The recurrence as written, a token at a time. It stores the state at the same chunk boundaries
- * as the CUDA form. */
-#include "kernels/delta/delta.h"
+/* The CPU runs the recurrence as written, a token at a time, and stores the state at the same
+ * chunk boundaries as CUDA does. */
 #include "kernels/device/cpu_math.h"
+#include "kernels/device/device.h"
 
 struct token {
     float qkv[DELTA_FORGET][KDA_DIM], decay[KDA_DIM], beta;
@@ -94,11 +94,11 @@ static void run_head(const struct delta_args *args, const struct span *span, int
 
 static void keep_rows(const struct delta_args *args, const struct span *span, int32_t head) {
     struct delta_head kept = delta_head_of(args, span->slot, head, sizeof(float));
-    float(*ring)[DELTA_INPUTS][KDA_DIM] = kept.inputs;
+    float(*tail)[DELTA_INPUTS][KDA_DIM] = kept.inputs;
     for (int32_t position = max_i32(span->position, delta_first_kept(span));
          position < span_end(span); position++) {
         for (enum delta_input input = DELTA_Q; input < DELTA_INPUTS; input++)
-            memcpy(ring[position % TAIL_ROWS][input], input_at(args, span, position, input, head),
+            memcpy(tail[position % TAIL_ROWS][input], input_at(args, span, position, input, head),
                    (args->rule == RULE_KDA || input != DELTA_FORGET ? KDA_DIM : 1) * sizeof(float));
         kept.betas[position % TAIL_ROWS] = *delta_beta_at(args, span, &kept, head, position);
     }

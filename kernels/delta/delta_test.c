@@ -229,18 +229,18 @@ KERNEL_TEST(delta_gives_the_same_bits_in_steps_of_any_length, ON_BOTH) {
 }
 
 KERNEL_TEST(delta_forgets_rows_that_are_run_again, ON_BOTH) {
-    enum { TOKENS = 120, WINDOW = 32 };
+    enum { TOKENS = 120, DECODE_ROWS = 32 };
     struct sequence s =
-        random_sequence(rig, (struct problem){RULE_KDA, 1, 1, TOKENS + 2 * WINDOW, 0, 0});
-    float *whole = in_one_step(rig, &s, TOKENS + WINDOW);
+        random_sequence(rig, (struct problem){RULE_KDA, 1, 1, TOKENS + 2 * DECODE_ROWS, 0, 0});
+    float *whole = in_one_step(rig, &s, TOKENS + DECODE_ROWS);
     for (int32_t position = 0, state = 0, rows; position < TOKENS; position += rows) {
         struct span wrong = {.position = position,
-                             .rows = WINDOW,
+                             .rows = DECODE_ROWS,
                              .state_from = state,
                              .state_to = boundary(position)};
         step(rig, &s, &wrong, 1, 7);
         state = wrong.state_to;
-        rows = 1 + random_int(rig, WINDOW);
+        rows = 1 + random_int(rig, DECODE_ROWS);
         struct span right = {
             .position = position, .rows = rows, .state_from = state, .state_to = state};
         assert_same_floats(step(rig, &s, &right, 1, 0), whole + position * s.channels,

@@ -10,9 +10,9 @@ constexpr int TEAM_WARPS = 4, TEAM_THREADS = TEAM_WARPS * WARP;
 
 struct team_storage {
     prepared_chunk chunk;
-    /* The other operands of L and A. A gate for each channel must go into them, so they are the
-     * raised q and k, and k over the same factor. One for the head comes afterwards, so they are
-     * plain. */
+    /* These are the other operands of L and A. KDA's gate for each channel must go into them, so
+     * they are the raised q and k, and k over the same factor. A gate for the whole head comes
+     * afterwards, so they are then plain. */
     token_tile plain_q, right_k;
     alignas(16) float gate_totals[TEAM_WARPS][KDA_DIM], lower[DELTA_CHUNK][DELTA_CHUNK];
     float betas[DELTA_CHUNK], head_gates[DELTA_CHUNK];
@@ -22,13 +22,13 @@ template <delta_rule RULE>
 class chunk_team {
     static constexpr int ROWS = DELTA_CHUNK / TEAM_WARPS, CHANNELS = KDA_DIM / WARP,
                          REACH = CONV_TAPS - 1;
-    /* In powers of two: nothing survives it, and larger sums would cost their differences
-     * precision. */
+    /* Nothing survives this gate, which is in powers of two. Larger sums would cost their
+     * differences precision. */
     static constexpr float DEAD_GATE = -150;
     using patch = float[ROWS][CHANNELS];
 
   public:
-    /* Reads weights alone. */
+    /* The constructor reads only weights, so it may come before the wait. */
     __device__ chunk_team(const delta_args &args, team_storage &shared, int number)
         : shared(shared), number(number) {
         int head = blockIdx.y;
@@ -71,7 +71,7 @@ class chunk_team {
                    : -INFINITY;
     }
 
-    /* Prepares the fetched chunk. It calls await_storage() before it writes the team's chunk. */
+    /* Prepares the fetched chunk, and calls await_storage() before it writes the team's chunk. */
     template <class Await>
     __device__ void prepare(const delta_args &args, Await await_storage) {
         patch q, k, v, gates;
@@ -107,7 +107,7 @@ class chunk_team {
         return c % 2 ? high_of(pair) : low_of(pair);
     }
 
-    /* The warp's part of G, in powers of two. */
+    /* Sums the warp's rows of G, in powers of two. */
     __device__ void sum_gates(patch &gates, float lower_bound) {
 #pragma unroll
         for (int i = 0; i < ROWS * CHANNELS; i++) {

@@ -39,7 +39,7 @@ class state_rows {
     const int first_value = 16 * uniform_warp_index();
     float state[KDA_DIM / 8][4] = {};
 
-    /* Calls visit(the pair in memory, the pair in registers) for the lane's part of the state. */
+    /* Calls visit(the pair in memory, the pair in registers) for the lane's values of the state. */
     template <class Visit>
     __device__ void each_pair(float *stored, Visit visit) {
 #pragma unroll

@@ -1,20 +1,22 @@
-/* Which sequences a step's rows belong to. The arrays are in device memory. */
+/* A batch says which sequences a step's rows belong to. Its arrays are in device memory. */
 #ifndef KERNELS_DEVICE_BATCH_H
 #define KERNELS_DEVICE_BATCH_H
 
 #include "kernels/device/numeric.h"
 #include "proto/model/limits.h"
 
-/* A slot remembers its latest rows in rings, at position mod TAIL_ROWS. A ring holds an open delta
- * chunk, the convolution's reach before it, and a window of 32 rows that may yet be rejected. */
+/* A slot keeps its latest rows in tail buffers, at position mod TAIL_ROWS. A tail buffer holds
+ * an open delta chunk, the convolution's reach before it, and a speculative segment of 32 rows
+ * that may yet be rejected. */
 enum { TAIL_ROWS = 64 };
 
-/* Consecutive rows of one sequence.
+/* A span is a run of consecutive rows of one sequence.
  *
- * The slot's recurrent state stands at `state_from` before the step and at `state_to` after it.
- * Both are multiples of DELTA_CHUNK, and 0 means the zero state. The next span of the slot may
- * begin anywhere from `state_to` to this span's end, which must be less than TAIL_ROWS - CONV_TAPS
- * apart: rows past `state_to` are undone by running others in their place. */
+ * The slot's recurrent state stands at position `state_from` before the step and at `state_to`
+ * after it. Both are multiples of DELTA_CHUNK, and 0 means the zero state. The slot's next span
+ * may begin anywhere from `state_to` to this span's end, and these two must be less than
+ * TAIL_ROWS - CONV_TAPS apart. A caller undoes rows past `state_to` by running others in their
+ * place. */
 struct span {
     int32_t slot, position, first_row, rows;
     int32_t state_from, state_to;
@@ -24,7 +26,7 @@ struct row_place {
     int32_t span, slot, position;
 };
 
-/* The pools that this rank scores for a row. */
+/* This rank scores these pools for a row. A pool is POOL_TOKENS tokens with one index key. */
 struct pool_range {
     int32_t first, count;
 };
@@ -45,12 +47,12 @@ PORTABLE int32_t span_chunks(const struct span *span) {
     return ceil_div(span_end(span) - span->state_from, DELTA_CHUNK);
 }
 
-/* The pools that are complete once the token at `position` is in. */
+/* Returns how many pools are complete once the token at `position` is in. */
 PORTABLE int32_t finished_pools(int32_t position) {
     return (position + 1) / POOL_TOKENS;
 }
 
-/* Where a sequence's pool lies among all the pools of all pages. Its tokens lie likewise at
+/* Returns where a sequence's pool lies in the paged KV cache. The pool's MLA latents lie at
  * POOL_TOKENS times this. */
 PORTABLE int32_t paged_pool(const struct batch *batch, int32_t slot, int32_t pool) {
     int32_t page = batch->page_tables[(size_t)slot * batch->table_pages + pool / PAGE_POOLS];

@@ -1,4 +1,4 @@
-/* The reference device: float32 throughout, and done when the call returns. */
+/* The CPU is the reference device. Everything is float32, and has ended when its call returns. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -38,7 +38,7 @@ static void cpu_close(struct device *device) {
     free(device->fault);
 }
 
-/* An aside runs at once, as all else does. */
+/* The side stream's work runs at once, as all other work does. */
 static void cpu_begin_side_stream(struct device *device) {
     (void)device;
 }
@@ -48,7 +48,9 @@ static void cpu_pass_side_stream(struct device *device, int32_t number) {
     (void)number;
 }
 
-#define CPU_OPERATION(name) .name = name##_cpu,
+#define CPU_OPERATION(name) DEFINE_CHECKED(name, name##_cpu)
+DEVICE_OPERATIONS(CPU_OPERATION)
+CPU_OPERATION(matrix_store)
 
 static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
                                           .release = cpu_release,
@@ -64,8 +66,8 @@ static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
                                           .end_side_stream = cpu_pass_side_stream,
                                           .await_side_stream = cpu_pass_side_stream,
                                           .matrix_bytes = matrix_bytes_cpu,
-                                          .matrix_store = matrix_store_cpu,
-                                          DEVICE_OPERATIONS(CPU_OPERATION)};
+                                          .matrix_store = checked_matrix_store,
+                                          DEVICE_OPERATIONS(CHECKED_ENTRY)};
 
 void device_open_cpu(struct device *device) {
     *device = (struct device){.ops = &CPU_OPS, .kind = DEVICE_CPU, .activation_type = DTYPE_F32};

@@ -1,4 +1,4 @@
-/* The reference's vector arithmetic. Lengths are multiples of 16. */
+/* The CPU forms share this vector arithmetic. Lengths are multiples of 16. */
 #ifndef KERNELS_DEVICE_CPU_MATH_H
 #define KERNELS_DEVICE_CPU_MATH_H
 
@@ -13,7 +13,7 @@ static inline float silu(float x) {
     return x * sigmoid(x);
 }
 
-/* Sixteen interleaved sums, which the compiler can keep in vectors without reordering any. */
+/* The sum has sixteen interleaved chains, which the compiler can vectorise without reordering. */
 static inline float dot(const float *a, const float *b, int32_t length) {
     enum { LANES = 16 };
     float sums[LANES] = {0};
@@ -44,7 +44,7 @@ static inline void rms_norm(float *out, const float *x, const float *weight, int
         out[i] = weight[i] * (x[i] * scale);
 }
 
-/* In place, of any length. */
+/* This works in place, and on any length. */
 static inline void softmax(float *x, int32_t length) {
     float top = -INFINITY, sum = 0;
     for (int32_t i = 0; i < length; i++)

@@ -1,8 +1,10 @@
-/* A place to compute: its memory, and its implementation of every operation.
+/* A device is a place to compute: it has memory, and a form of every operation.
  *
- * Operations run in the order of their calls and neither allocate nor wait. Their pointers are to
- * device memory, 16-byte aligned. A `void *` holds elements of the device's `activation_type`.
- * Strides count elements, and are multiples of 8. A failure surfaces in the next poll(). */
+ * Operations take effect in the order of their calls, and neither allocate nor make the host
+ * wait. Their pointers are to device memory, and rows of activations are 16-byte aligned. A
+ * `void *` holds elements of the device's `activation_type`. Strides count elements, and are
+ * multiples of 8. Arguments that break a contract abort in contracts.c; a failure on the device
+ * surfaces in the next poll(). */
 #ifndef KERNELS_DEVICE_DEVICE_H
 #define KERNELS_DEVICE_DEVICE_H
 
@@ -25,7 +27,7 @@
 #include "kernels/rowwise/norm.h"
 #include "kernels/sample/sample.h"
 
-/* Bad data that an operation met and worked around. The next poll() reports it, once. */
+/* A fault is bad data that an operation met and worked around. The next poll() reports it, once. */
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
 enum { SIDE_STREAM_EVENTS = 4 };
@@ -37,6 +39,24 @@ enum { SIDE_STREAM_EVENTS = 4 };
     X(assemble) X(attention) X(combine) X(delta) X(gemm) X(kv_append) X(lookup) X(merge) X(mhc) \
     X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
 // clang-format on
+
+/* Declares an operation's two forms, and check_NAME(), which aborts unless the arguments keep the
+ * operation's contract. Each operation gives a row the same
+ * bits whatever other rows, heads or outputs the call covers. */
+#define DECLARE_OPERATION(name)                                                                    \
+    C_LINKAGE void check_##name(const struct name##_args *args);                                   \
+    C_LINKAGE void name##_cpu(struct device *device, const struct name##_args *args);              \
+    C_LINKAGE void name##_cuda(struct device *device, const struct name##_args *args);
+DEVICE_OPERATIONS(DECLARE_OPERATION)
+DECLARE_OPERATION(matrix_store)
+
+/* Defines checked_NAME(), which a device's table holds in place of its own `form`. */
+#define DEFINE_CHECKED(name, form)                                                                 \
+    static void checked_##name(struct device *device, const struct name##_args *args) {            \
+        check_##name(args);                                                                        \
+        form(device, args);                                                                        \
+    }
+#define CHECKED_ENTRY(name) .name = checked_##name,
 
 /* When an operation may start, relative to those before it on its stream. */
 enum start_rule {
@@ -63,31 +83,31 @@ struct launch_order {
 };
 
 struct device_ops {
-    /* Zeroed device memory. */
+    /* The memory comes zeroed. */
     struct status (*allocate)(struct device *, size_t bytes, void **memory);
     void (*release)(struct device *, void *memory);
-    /* Host memory that uploads fast. */
+    /* This gives pinned host memory, which uploads fast. */
     struct status (*allocate_host)(struct device *, size_t bytes, void **memory);
     void (*release_host)(struct device *, void *memory);
-    /* What can still be allocated, with no reserve taken off. */
+    /* This reports what can still be allocated, with no reserve taken off. */
     struct status (*free_bytes)(struct device *, uint64_t *bytes);
     /* A source from allocate_host() must stay as it is until the device is idle. */
     void (*upload)(struct device *, void *to, const void *from, size_t bytes);
-    /* Within device memory. */
+    /* Both ends are in device memory. */
     void (*copy)(struct device *, void *to, const void *from, size_t bytes);
-    /* Waits for the work before it. */
+    /* The host waits for this copy, and so for all work before it. */
     void (*download)(struct device *, void *to, const void *from, size_t bytes);
     struct status (*poll)(struct device *, bool *idle);
     void (*close)(struct device *);
 
-    /* What is issued between the first two follows all earlier work and earlier asides, but runs
-     * beside later work, until that is made to wait for it by its number, which is below
-     * SIDE_STREAM_EVENTS. */
+    /* Work that is issued between the first two goes to the side stream. That work follows
+     * everything issued earlier, but runs beside later work, until await_side_stream() is called
+     * with its number, which is below SIDE_STREAM_EVENTS. */
     void (*begin_side_stream)(struct device *);
     void (*end_side_stream)(struct device *, int32_t number);
     void (*await_side_stream)(struct device *, int32_t number);
 
-    /* CUDA alone. Operations between the first two are recorded as a graph instead of being run. */
+    /* Only CUDA has graphs. Operations between the first two calls are recorded instead of run. */
     void (*begin_graph)(struct device *);
     void *(*end_graph)(struct device *);
     void (*replay_graph)(struct device *, void *graph);
@@ -108,14 +128,14 @@ struct device {
     char name[NAME_BYTES];
     char memory_id[NAME_BYTES]; /* empty where the device uses the host's memory */
     enum device_fault *fault;   /* host memory that operations can write */
-    /* CUDA alone: */
+    /* Only CUDA uses the rest. */
     int32_t ordinal, multiprocessors, l2_bytes;
     int32_t shared_bytes;                   /* of a multiprocessor */
-    void *stream, *other_stream;            /* they trade places during an aside */
+    void *stream, *other_stream;            /* They trade places to enter the side stream. */
     void *fork, *joins[SIDE_STREAM_EVENTS]; /* events */
     void *prefetch_stream;
-    float bytes_a_cycle;         /* that memory can deliver, for each of a multiprocessor's */
-    bool recording, prefetching; /* a graph; in a stream that has yet to be joined */
+    float bytes_a_cycle;         /* what memory delivers in a multiprocessor's cycle */
+    bool recording, prefetching; /* a graph is open; a prefetch has yet to be joined */
     int first_error;
 };
 
@@ -125,10 +145,11 @@ C_LINKAGE void device_open_cpu(struct device *device);
  * that this build or machine has no GPU to offer. */
 C_LINKAGE struct status device_open_cuda(struct device *device, int32_t index);
 
-/* The last step of poll(). */
+/* Reports and clears the device's fault, as the last step of poll(). */
 C_LINKAGE struct status device_take_fault(struct device *device);
 
-/* Waits until the device is idle. Not for work that depends on other ranks. */
+/* Waits until the device is idle. The wait has no deadline, so the work must not depend on other
+ * ranks. */
 C_LINKAGE struct status device_finish(struct device *device);
 
 #endif

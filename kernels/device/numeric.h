@@ -49,7 +49,7 @@ PORTABLE float bf16_value(uint16_t bits) {
     return bits_float((uint32_t)bits << 16);
 }
 
-/* To nearest, ties to even. */
+/* Rounds to nearest, with ties to even. */
 PORTABLE uint16_t bf16_round(float value) {
     uint32_t bits = float_bits(value);
     uint32_t rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
@@ -69,7 +69,7 @@ PORTABLE float e4m3_value(uint8_t bits) {
     return bits_float((uint32_t)(bits & 0x80) << 24 | (uint32_t)(bits & 0x7F) << 20) * 0x1p120F;
 }
 
-/* The total order of every choice: -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN. */
+/* Every top-k uses this total order: -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN. */
 PORTABLE uint32_t order_key(float value) {
     uint32_t bits = float_bits(value);
     return bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000);
@@ -84,19 +84,19 @@ PORTABLE int32_t choice_index(uint64_t rank) {
     return (int32_t) ~(uint32_t)rank;
 }
 
-/* A bijection that spreads every input bit over the result: SplitMix64's finaliser. */
+/* This is SplitMix64's finaliser, a bijection that spreads every input bit over the result. */
 PORTABLE uint64_t scramble(uint64_t value) {
     value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
     value = (value ^ value >> 27) * 0x94D049BB133111EB;
     return value ^ value >> 31;
 }
 
-/* Number `counter` of the pseudo-random sequence named by `key`. */
+/* Returns number `counter` of the pseudo-random sequence that `key` names. */
 PORTABLE uint64_t counted_bits(uint64_t key, uint64_t counter) {
     return scramble(key + (counter + 1) * 0x9E3779B97F4A7C15);
 }
 
-/* The same as a roughly normal deviate, for test data. */
+/* Returns that number as a roughly normal deviate, for test data. */
 PORTABLE float counted_normal(uint64_t key, uint64_t counter) {
     uint64_t bits = counted_bits(key, counter);
     int32_t sum = 0;

@@ -1,5 +1,8 @@
+/* What every operation's header needs, whether C or CUDA includes it. */
 #ifndef KERNELS_DEVICE_OPERATION_H
 #define KERNELS_DEVICE_OPERATION_H
+
+#include <stdbool.h>
 
 #include "kernels/device/numeric.h"
 
@@ -11,11 +14,8 @@
 
 struct device;
 
-/* Declares NAME_cpu and NAME_cuda, which take a `struct NAME_args`. See device.h for what holds for
- * all operations. Each also gives a row the same bits whatever other rows, heads or outputs the
- * call covers. */
-#define DECLARE_OPERATION(name)                                                                    \
-    C_LINKAGE void name##_cpu(struct device *device, const struct name##_args *args);              \
-    C_LINKAGE void name##_cuda(struct device *device, const struct name##_args *args)
+static inline bool is_aligned(const void *memory) {
+    return (uintptr_t)memory % 16 == 0;
+}
 
 #endif

@@ -1,59 +1,59 @@
-/* Launches a call's products, one kernel for each format. */
-#include "kernels/gemm/exl3/exl3.h"
-#include "kernels/gemm/tiling.cuh"
+/* Sorts a call's problems by weight format, and hands each format's launcher one job. */
+#include "kernels/gemm/job.cuh"
+#include "kernels/gemm/packed.cuh"
 
 namespace {
 
-gemm_operands describe(const gemm_problem &p) {
-    const matrix &m = *p.matrix;
-    INVARIANT(p.float_output ? !m.gated : m.n % 8 == 0);
-    return {.weights = static_cast<const uint8_t *>(m.data),
-            .scales = global_scales(m),
-            .input = static_cast<const bf16 *>(p.input),
-            .output = p.output,
-            .input_stride = p.input_stride,
-            .output_stride = p.output_stride,
-            .inputs = m.k,
-            .outputs = m.n,
-            .panels = matrix_panels(&m),
-            .group_panels = p.group_outputs / PANEL_OUTPUTS,
-            .gated = m.gated,
-            .float_output = p.float_output,
-            .whole_octets = (m.n | p.output_stride) % 8 == 0 && uintptr_t(p.output) % 16 == 0};
+void find_weights(packed_weights &to, const gemm_problem &p) {
+    to = {static_cast<const uint8_t *>(p.matrix->data), global_scales(*p.matrix)};
 }
 
-template <class Packing>
-void launch_format(device *gpu, const gemm_args &args) {
-    gemm_job job = {.first_row = args.first_row,
-                    .rows = args.m,
-                    .picks_per_input = max_i32(args.picks_per_input, 1),
-                    .beside = gpu->launch_order.start == START_BESIDE,
-                    .releases_early = gpu->launch_order.releases_early,
-                    .swiglu_limit = args.swiglu_limit,
-                    .row_map = args.row_map,
-                    .tiles = args.tiles};
-    for (int p = 0; p < MAX_GEMM_PROBLEMS && args.problems[p].matrix; p++) {
-        const gemm_problem &one = args.problems[p];
-        INVARIANT(!(args.tiles && one.float_output));
-        if (block_bytes(one.matrix->format) == Packing::BYTES && one.matrix->n > 0)
-            job.parts[job.part_count++] = describe(one);
+void find_weights(exl3_weights &to, const gemm_problem &p) {
+    exl3_layout layout = exl3_layout_of(p.matrix);
+    const uint8_t *data = static_cast<const uint8_t *>(p.matrix->data);
+    to = {reinterpret_cast<const exl3_member *>(data),
+          reinterpret_cast<const uint16_t *>(data + layout.scales_offset),
+          data + layout.trellis_offset, p.group_outputs, matrix_halves(p.matrix)};
+}
+
+/* The job takes the problems whose format has this block_bytes(). */
+template <class Job>
+void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launcher)(device *, Job)) {
+    Job job = {.first_row = args.first_row,
+               .m = args.m,
+               .picks_per_input = max_i32(args.picks_per_input, 1),
+               .tile_rows = args.tile_rows,
+               .beside = gpu->launch_order.start == START_BESIDE,
+               .releases_early = gpu->launch_order.releases_early,
+               .swiglu_limit = args.swiglu_limit,
+               .row_map = args.row_map,
+               .tiles = args.tiles};
+    for (int i = 0; i < MAX_GEMM_PROBLEMS && args.problems[i].matrix; i++) {
+        const gemm_problem &p = args.problems[i];
+        const matrix &m = *p.matrix;
+        if (block_bytes(m.format) != bytes || m.n == 0)
+            continue;
+        auto &problem = job.problems[job.problem_count++];
+        // clang-format off
+        problem = {{}, static_cast<const bf16 *>(p.input), p.output, p.input_stride, p.output_stride,
+                   m.k, m.n, matrix_panels(&m), p.group_outputs / PANEL_N, 0, m.gated, p.float_output};
+        // clang-format on
+        problem.whole_octets = (m.n | p.output_stride) % 8 == 0 && is_aligned(p.output);
+        find_weights(problem, p);
     }
-    if (job.part_count == 0 || job.rows == 0)
+    if (job.problem_count == 0 || job.m == 0)
         return;
-    if (job.tiles) {
-        job.row_tiles =
-            expert_tile_count(args.picks, args.problems[0].matrix->count, args.tile_rows);
-        job.tile_rows = args.tile_rows;
-    }
-    launch_tiles<Packing>(gpu, job);
+    if (job.tiles)
+        job.m_tiles = expert_tile_count(args.picks, args.problems[0].matrix->count, args.tile_rows);
+    launcher(gpu, job);
 }
 
 } // namespace
 
 void gemm_cuda(device *gpu, const gemm_args *args) {
-    launch_format<packed_bf16>(gpu, *args);
-    launch_format<packed_fp8>(gpu, *args);
-    launch_format<packed_mxfp8>(gpu, *args);
-    launch_format<packed_nvfp4>(gpu, *args);
-    exl3_gemm_cuda(gpu, args);
+    launch_format(gpu, *args, packed_bf16::BYTES, launch_packed<packed_bf16>);
+    launch_format(gpu, *args, packed_fp8::BYTES, launch_packed<packed_fp8>);
+    launch_format(gpu, *args, packed_mxfp8::BYTES, launch_packed<packed_mxfp8>);
+    launch_format(gpu, *args, packed_nvfp4::BYTES, launch_packed<packed_nvfp4>);
+    launch_format(gpu, *args, block_bytes(FORMAT_EXL3), launch_exl3);
 }

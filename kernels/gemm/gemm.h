@@ -1,4 +1,5 @@
-/* Products of rows with weight matrices: output = input . matrix'. */
+/* A GEMM computes output[M][N] = input[M][K] times the transpose of matrix[N][K], with float32
+ * sums. One call takes several problems with the same M, and can be a grouped GEMM over experts. */
 #ifndef KERNELS_GEMM_GEMM_H
 #define KERNELS_GEMM_GEMM_H
 
@@ -9,25 +10,28 @@ enum { MAX_GEMM_PROBLEMS = 6 };
 
 /* A gated matrix gives silu(min(gate, limit)) * clamp(up, -limit, limit). */
 struct gemm_problem {
-    const struct matrix *matrix; /* the struct is the host's; NULL ends the list */
+    const struct matrix *matrix; /* The struct is the host's. NULL ends the list. */
     const void *input;
     int32_t input_stride;
     void *output;
     int32_t output_stride;
-    /* The output is float32, of any width and stride; not for gated matrices or experts. Otherwise
-     * `n` is a multiple of 8. */
+    /* With this set the output is float32, of any N and stride, which gated matrices and experts
+     * do not allow. Otherwise N is a multiple of 8. */
     bool float_output;
-    /* If not 0, each run of this many outputs (a multiple of 256) has inputs of its own, which
-     * follow the last run's in the row: one matrix a head. */
+    /* If this is not 0, the problem is a batch of one matrix a head. Each run of this many
+     * outputs (a multiple of 256) then has K inputs of its own, which follow the last run's in
+     * the row. */
     int32_t group_outputs;
 };
 
-/* The products share their rows, and none reads what another writes.
+/* No problem may read what another writes.
  *
- * Without `row_map`, output row r is made from input row r; with it, from row_map[r], divided by
- * `picks_per_input` if that is set. With `tiles`, which `sort` made of `picks` picks, the rows are
- * those from `first_row` on in its order, and each takes the matrix of its tile's expert.
- */
+ * Without `row_map`, output row r is made from input row r. With it, the input row is
+ * row_map[r], divided by `picks_per_input` if that is set.
+ *
+ * With `tiles`, the call is a grouped GEMM. `sort` made the tiles from `picks` picks and
+ * `tile_rows`. The M rows are those from `first_row` on in the sort's order, and each takes the
+ * matrix of its tile's expert. */
 struct gemm_args {
     struct gemm_problem problems[MAX_GEMM_PROBLEMS];
     int32_t m;
@@ -36,7 +40,5 @@ struct gemm_args {
     const struct expert_tile *tiles; /* Early: unless there is a `row_map`. */
     int32_t picks, tile_rows, first_row, picks_per_input;
 };
-
-DECLARE_OPERATION(gemm);
 
 #endif

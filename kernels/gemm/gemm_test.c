@@ -118,7 +118,7 @@ KERNEL_TEST(gemm_gives_any_slice_the_same_bits, ON_BOTH) {
     }
 }
 
-/* The first product is long, and the third reads what the second wrote beside it. */
+/* The first GEMM is long, and the third reads what the second wrote beside it. */
 KERNEL_TEST(gemm_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
     enum { DEEP = 8192, WIDTH = 512, ROWS = 3 };
     struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH / 2, DEEP),
@@ -130,7 +130,7 @@ KERNEL_TEST(gemm_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
     for (int beside = 0; beside < 2; beside++) {
         void *halves = poisoned_elements(rig, (size_t)ROWS * WIDTH),
              *output = poisoned_elements(rig, ROWS * WIDTH / 2);
-        const struct gemm_problem products[] = {
+        const struct gemm_problem problems[] = {
             {&slow, input, DEEP, halves, WIDTH, false, 0},
             {&quick, input, DEEP, element_at(rig, halves, WIDTH / 2), WIDTH, false, 0},
             {&quick, halves, WIDTH, output, WIDTH / 2, false, 0}};
@@ -138,14 +138,14 @@ KERNEL_TEST(gemm_runs_beside_another_and_holds_back_the_next, ON_CUDA) {
         for (int i = 0; i < 3; i++) {
             rig->device.launch_order =
                 (struct launch_order){.start = beside && i == 1 ? START_BESIDE : START_EARLY};
-            rig->device.ops->gemm(&rig->device, &(struct gemm_args){{products[i]}, .m = ROWS});
+            rig->device.ops->gemm(&rig->device, &(struct gemm_args){{problems[i]}, .m = ROWS});
         }
         results[beside] = get_elements(rig, output, ROWS * WIDTH / 2);
     }
     assert_same_floats(results[1], results[0], ROWS * WIDTH / 2);
 }
 
-/* The first wave of tiles lies before the call's rows, and a slow product writes its input. */
+/* The first wave of tiles lies before the call's rows, and a slow GEMM writes its input. */
 KERNEL_TEST(gemm_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
     enum { DEEP = 16384, WIDTH = 128, TILES = 16, SKIPPED = 8, ROWS = TILES - SKIPPED };
     struct matrix_rows deep = random_rows(rig, FORMAT_BF16, WIDTH, DEEP), sources[TILES];
@@ -183,7 +183,7 @@ KERNEL_TEST(gemm_waits_for_its_input_when_it_skips_tiles, ON_CUDA) {
     assert_same_floats(results[1], results[0], (size_t)ROWS * WIDTH);
 }
 
-/* A few rows take a relay, with long legs or short, and many take tiles. */
+/* A few rows take serial split-K, with long splits or short, and many take tiles. */
 KERNEL_TEST(gemm_relays_with_the_bits_of_tiles, ON_CUDA) {
     static const struct slice ROWS[] = {{7, 1}, {20, 11}}, OUTPUTS[] = {{16, 40}, {0, 264}};
     for (size_t i = 0; FORMATS[i / 2] != FORMAT_EXL3; i++) {
@@ -210,24 +210,29 @@ static float *multiply_together(struct rig *rig, int32_t rows, const int32_t *ro
     static const struct {
         enum matrix_format format;
         int32_t outputs, group_outputs;
-    } PARTS[MAX_GEMM_PROBLEMS] = {{FORMAT_BF16, 40, 0},
-                                  {FORMAT_FP8, 24, 0},
-                                  {FORMAT_MXFP8, 8, 0},
-                                  {FORMAT_EXL3, 128, 0},
-                                  {FORMAT_NVFP4, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS},
-                                  {FORMAT_EXL3, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS}};
+    } PROBLEMS[MAX_GEMM_PROBLEMS] = {{FORMAT_BF16, 40, 0},
+                                     {FORMAT_FP8, 24, 0},
+                                     {FORMAT_MXFP8, 8, 0},
+                                     {FORMAT_EXL3, 128, 0},
+                                     {FORMAT_NVFP4, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS},
+                                     {FORMAT_EXL3, HEADS * HEAD_OUTPUTS, HEAD_OUTPUTS}};
     reseed(rig, rows);
     struct matrix matrices[MAX_GEMM_PROBLEMS];
     struct gemm_args args = {
         .m = rows, .row_map = row_map ? put_bytes(rig, row_map, rows * sizeof *row_map) : NULL};
     void *input = random_elements(rig, (size_t)200 * STRIDE, 1),
          *output = poisoned_elements(rig, (size_t)rows * TOGETHER);
-    for (int32_t p = 0, column = 0; p < MAX_GEMM_PROBLEMS; column += PARTS[p++].outputs) {
-        struct matrix_rows source = random_rows(rig, PARTS[p].format, PARTS[p].outputs, INPUTS);
+    for (int32_t p = 0, column = 0; p < MAX_GEMM_PROBLEMS; column += PROBLEMS[p++].outputs) {
+        struct matrix_rows source =
+            random_rows(rig, PROBLEMS[p].format, PROBLEMS[p].outputs, INPUTS);
         matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, source.rows});
-        args.problems[p] = (struct gemm_problem){
-            &matrices[p],          input, STRIDE, element_at(rig, output, column), TOGETHER, false,
-            PARTS[p].group_outputs};
+        args.problems[p] = (struct gemm_problem){&matrices[p],
+                                                 input,
+                                                 STRIDE,
+                                                 element_at(rig, output, column),
+                                                 TOGETHER,
+                                                 false,
+                                                 PROBLEMS[p].group_outputs};
     }
     rig->device.ops->gemm(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
@@ -247,7 +252,7 @@ KERNEL_TEST(gemm_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
 enum { EXPERTS = 6, PICKS = 3 };
 
 /* Picks are drawn from the first `busy` experts, so some rows have one twice and others idle. Each
- * expert's rows must get the bits that a dense product with its matrix gives. */
+ * expert's rows must get the bits that a dense GEMM with its matrix gives. */
 static void check_experts(struct rig *rig, struct problem problem, int32_t busy,
                           int32_t tile_rows) {
     struct matrix_rows sources[2 * EXPERTS];

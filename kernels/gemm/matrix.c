@@ -6,19 +6,23 @@
 
 static const struct {
     const char *name;
-    size_t bits;
+    int32_t bits, block_bytes;
 } FORMATS[] = {
-    [FORMAT_BF16] = {"BF16", 16},
-    [FORMAT_F16] = {"F16", 16},
-    [FORMAT_F32] = {"F32", 32},
-    [FORMAT_FP8] = {"FP8", 8},
-    [FORMAT_NVFP4] = {"NVFP4", 4},
-    [FORMAT_MXFP8] = {"MXFP8", 8},
-    [FORMAT_EXL3] = {"EXL3", EXL3_MAX_BITS},
+    [FORMAT_BF16] = {"BF16", 16, BF16_BLOCK_BYTES},
+    [FORMAT_F16] = {"F16", 16, BF16_BLOCK_BYTES},
+    [FORMAT_F32] = {"F32", 32, BF16_BLOCK_BYTES},
+    [FORMAT_FP8] = {"FP8", 8, FP8_BLOCK_BYTES},
+    [FORMAT_NVFP4] = {"NVFP4", 4, NVFP4_BLOCK_BYTES},
+    [FORMAT_MXFP8] = {"MXFP8", 8, MXFP8_BLOCK_BYTES},
+    [FORMAT_EXL3] = {"EXL3", EXL3_MAX_BITS, 0},
 };
 
 const char *format_name(enum matrix_format format) {
     return FORMATS[format].name;
+}
+
+int32_t block_bytes(enum matrix_format format) {
+    return FORMATS[format].block_bytes;
 }
 
 int32_t format_row_granule(enum matrix_format format) {

@@ -1,8 +1,6 @@
-/* Weight matrices: as checkpoints store them, and as a device holds them. */
+/* These types describe weight matrices, as checkpoints store them and as a device holds them. */
 #ifndef KERNELS_GEMM_MATRIX_H
 #define KERNELS_GEMM_MATRIX_H
-
-#include <stdbool.h>
 
 #include "kernels/device/operation.h"
 
@@ -20,15 +18,16 @@ enum { FP8_ROWS = 8, FP8_INPUTS = 128, NVFP4_INPUTS = 16, MXFP8_INPUTS = 32 };
 enum { EXL3_RUN = 128, EXL3_MIN_BITS = 2, EXL3_MAX_BITS = 6 };
 enum exl3_codebook { CODEBOOK_3INST, CODEBOOK_MCG, CODEBOOK_MUL1 };
 
-/* The largest scales, since the CUDA decoders fold 2^120 into them. */
+/* No scale may be larger, since the CUDA decoders fold 2^120 into it. */
 #define FP8_SCALE_LIMIT 128.0F
 enum { MXFP8_SCALE_LIMIT = 127 + 7 };
 
-/* Consecutive rows of one matrix, row-major.
+/* These are consecutive rows of one matrix in a checkpoint's layout, row-major, with K =
+ * `inputs`.
  *
- * EXL3 rows come in whole runs of EXL3_RUN. Their `values` are the trellis, cut on its middle axis
- * to [inputs / 16][rows / 16][16 * bits], and their `scales` are float16: all of `suh`, then these
- * rows' `svh`. */
+ * EXL3 rows come in whole runs of EXL3_RUN. Their `values` are the trellis, cut on its middle
+ * axis to [inputs / 16][rows / 16][16 * bits], and their `scales` are float16: all of `suh`,
+ * then these rows' `svh`. */
 struct matrix_rows {
     enum matrix_format format;
     int32_t rows, inputs;
@@ -48,15 +47,15 @@ C_LINKAGE size_t format_value_bytes(enum matrix_format format, int32_t rows, int
 C_LINKAGE size_t format_scale_bytes(enum matrix_format format, int32_t rows, int32_t inputs);
 C_LINKAGE size_t matrix_value_bytes(const struct matrix_rows *rows);
 
-/* The weights of one row, which is not EXL3, from and to host memory. */
+/* Decodes one row, which is not EXL3, from and to host memory. */
 C_LINKAGE void matrix_decode_row(const struct matrix_rows *source, int32_t row, float *weights);
 
-/* The same for all the rows, of any format: [rows][inputs], with EXL3's rotations applied. */
+/* Decodes all the rows of any format to [rows][inputs], with EXL3's rotations applied. */
 C_LINKAGE void matrix_decode(const struct matrix_rows *source, float *weights);
 
-/* `count` matrices of one format and shape, in a layout of the device's own. A gated matrix is a
- * gate and an up projection, each of `n` rows. Each of these halves is a member, as is a
- * matrix that is not gated. EXL3 members may differ in width and codebook. */
+/* This holds `count` matrices of one format and of N x K weights, in a layout of the device's
+ * own. A gated matrix is a gate and an up projection, each of N rows. Each of these halves is a
+ * member, as is a matrix that is not gated. EXL3 members may differ in width and codebook. */
 struct matrix {
     enum matrix_format format;
     int32_t count, n;
@@ -76,6 +75,10 @@ C_LINKAGE size_t matrix_bytes_cuda(const struct matrix *matrix);
 
 enum matrix_half { HALF_GATE, HALF_UP };
 
+PORTABLE int32_t matrix_member(const struct matrix *matrix, int32_t index, enum matrix_half half) {
+    return index * matrix_halves(matrix) + (int32_t)half;
+}
+
 /* The device must be idle before a stored matrix is used: kernels fetch weights early. */
 struct matrix_store_args {
     const struct matrix *matrix; /* the struct is the host's */
@@ -87,7 +90,5 @@ struct matrix_store_args {
      * all stores to the matrix. */
     int32_t bits_before;
 };
-
-DECLARE_OPERATION(matrix_store);
 
 #endif

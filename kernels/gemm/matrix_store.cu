@@ -22,16 +22,16 @@ __global__ void store_rows(store_job job) {
     size_t thread = size_t(blockIdx.x) * THREADS + threadIdx.x;
     if (thread < 2 && (!job.gated || int(thread) == job.half))
         job.scales[thread] = job.source.global_scale * Packing::FACTOR;
-    int groups = 4 * job.source.inputs / Packing::INPUTS;
+    int groups = 4 * job.source.inputs / Packing::K;
     int row = int(thread / groups), group = int(thread % groups);
     if (row >= job.source.rows)
         return;
     int output = job.first_output + row, place = job.gated ? 2 * output + job.half : output;
     uint8_t *block =
-        job.blocks + (size_t(place / PANEL_OUTPUTS) * (groups / 4) + group / 4) * Packing::BYTES;
+        job.blocks + (size_t(place / PANEL_N) * (groups / 4) + group / 4) * Packing::BYTES;
     Packing::encode(block,
                     {place / 2 % PANEL_STRIPS, place / 8 % 8 * 4 + group % 4, place % 2, job.gated},
-                    job.source, row, group * Packing::INPUTS / 4);
+                    job.source, row, group * Packing::K / 4);
 }
 
 } // namespace
@@ -47,7 +47,7 @@ void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
                      args->half,
                      m.gated};
     with_packing(m.format, [&](auto packing) {
-        size_t threads = size_t(args->source.rows) * (4 * m.k / packing.INPUTS);
+        size_t threads = size_t(args->source.rows) * (4 * m.k / packing.K);
         launch(gpu, store_rows<decltype(packing)>, round_up(threads, THREADS) / THREADS, THREADS,
                job);
     });

@@ -1,28 +1,32 @@
-/* How CUDA holds a matrix, and how each format becomes bf16 operands.
+/* This is how CUDA holds a matrix, and how each format becomes bf16 operands.
  *
- * A matrix is cut into panels of 64 outputs, and a panel into blocks of inputs, which follow one
- * another in memory. Two global scales a matrix come after all the blocks.
+ * A matrix is cut along N into panels of 64 outputs, and a panel along K into blocks, which
+ * follow one another in memory. Each matrix has two global scales, which come after all the
+ * blocks.
  *
- * The weights are the A operand, and a panel is four strips of 16. Row g of strip s is output
- * 8g + 2s and row g + 8 is the next, so that a lane ends with eight neighbours and stores them at
- * once. In a gated matrix, of 32 outputs a panel, those rows are the gate and up of output 4g + s.
+ * The weights are the MMA's A operand, and a panel is four strips of 16 rows. Row g of strip s
+ * is output 8g + 2s and row g + 8 is the next, so that a lane ends with eight neighbours and
+ * stores them at once. A gated matrix has 32 outputs a panel, and those rows are the gate and up
+ * of output 4g + s.
  *
- * Lane 4g + t owns quarter t of a block's inputs and gives four to each MMA step, so it reads a
- * row's activations 16 bytes at a time, for a pair of steps. This fixes the order of every output's
- * sum: blocks ascending, steps ascending, one chain from zero, and the global scale at the end. */
+ * A step is one MMA, 16 deep. Lane 4g + t owns quarter t of a block's inputs and gives four to
+ * each step, so it reads a row's activations 16 bytes at a time, for a pair of steps.
+ *
+ * Order of sums: every output is one chain from zero, with blocks ascending and steps ascending,
+ * and the global scale comes at the end. */
 #ifndef KERNELS_GEMM_PACKED_CUH
 #define KERNELS_GEMM_PACKED_CUH
 
 #include "kernels/device/cuda/tensor_core.cuh"
 #include "kernels/gemm/panels.h"
 
-constexpr int PANEL_STRIPS = 4, PAIR_INPUTS = 32;
+constexpr int PANEL_STRIPS = 4, PAIR_K = 32;
 
 struct step_pair {
     uint4 first, second;
 };
 
-/* From four pairs of weights of the upper row and four of the lower. */
+/* Builds two A operands from four pairs of weights of the upper row and four of the lower. */
 __device__ inline step_pair interleave(uint4 upper, uint4 lower) {
     return {{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}};
 }
@@ -33,7 +37,7 @@ __device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
     return product;
 }
 
-/* One half of a pair, twice. It costs nothing as an operand of multiply_pairs(). */
+/* Returns one half of a pair twice, which costs nothing as an operand of multiply_pairs(). */
 template <int HALF>
 __device__ inline uint32_t doubled(uint32_t pair) {
     uint16_t halves[2];
@@ -42,20 +46,20 @@ __device__ inline uint32_t doubled(uint32_t pair) {
     return pair;
 }
 
-/* Where a quarter of one row's block of weights belongs. */
+/* This says where a quarter of one row's block of weights belongs. */
 struct weight_place {
     int strip, lane, half;
     bool gated;
 };
 
 /* Each format has:
- *     INPUTS, BYTES  of a block
+ *     K, BYTES  of a block
  *     FACTOR         what its decoded weights must be multiplied by; it goes into the global scale
  *     decode         the calling lane's part of one strip's steps 2 * pair and 2 * pair + 1
- *     encode         INPUTS / 4 weights of a row, from `first_input` on */
+ *     encode         K / 4 weights of a row, from `first_input` on */
 
 struct packed_bf16 {
-    static constexpr int INPUTS = BF16_BLOCK_INPUTS, BYTES = BF16_BLOCK_BYTES,
+    static constexpr int K = BF16_BLOCK_K, BYTES = BF16_BLOCK_BYTES,
                          STRIP_BYTES = BYTES / PANEL_STRIPS;
     static constexpr float FACTOR = 1;
 
@@ -84,7 +88,7 @@ struct packed_bf16 {
 /* Shifted into a bf16's fields, an e4m3 code reads as its value over 2^120. The scale, times 2^120,
  * is kept as the sum of two bf16s, so that a weight is rounded to bf16 once. */
 struct packed_fp8 {
-    static constexpr int INPUTS = CODED_BLOCK_INPUTS, CODE_BYTES = 4096, BYTES = FP8_BLOCK_BYTES;
+    static constexpr int K = CODED_BLOCK_K, CODE_BYTES = 4096, BYTES = FP8_BLOCK_BYTES;
     static constexpr float FACTOR = 1;
 
     /* A block has a scale for each FP8_ROWS outputs, of the gate and of up. */
@@ -92,7 +96,7 @@ struct packed_fp8 {
         return CODE_BYTES + 4 * (gated ? lane / 8 * 2 + half : lane / 4);
     }
 
-    /* Of the codes in bytes 1 and 3. */
+    /* Decodes the codes in bytes 1 and 3. */
     __device__ static uint32_t unscaled(uint32_t codes) {
         return (codes & 0x80008000) | (codes >> 4 & 0x07F007F0);
     }
@@ -147,10 +151,10 @@ struct packed_fp8 {
 /* The codes lie as FP8's do. A scale is kept as the exponent field of itself times 2^120, and the
  * product is exact. Two lanes share a scale. */
 struct packed_mxfp8 {
-    static constexpr int INPUTS = CODED_BLOCK_INPUTS, BYTES = MXFP8_BLOCK_BYTES;
+    static constexpr int K = CODED_BLOCK_K, BYTES = MXFP8_BLOCK_BYTES;
     static constexpr float FACTOR = 1;
 
-    /* Of the upper row's scale, which the lower row's follows. */
+    /* Returns the offset of the upper row's scale, which the lower row's follows. */
     __device__ static int scale_offset(int strip, int lane) {
         return packed_fp8::CODE_BYTES + lane / 2 * 8 + strip * 2;
     }
@@ -189,7 +193,7 @@ struct packed_mxfp8 {
  * 2^118, a form without subnormals; its sign goes into the codes, and a scale of zero clears them.
  * A word holds two strips' scales, the odd strip's rotated by 8 bits. The product is exact. */
 struct packed_nvfp4 {
-    static constexpr int INPUTS = CODED_BLOCK_INPUTS, CODE_BYTES = 2048, BYTES = NVFP4_BLOCK_BYTES;
+    static constexpr int K = CODED_BLOCK_K, CODE_BYTES = 2048, BYTES = NVFP4_BLOCK_BYTES;
     static constexpr float FACTOR = 0x1p8F;
     static constexpr uint32_t FIELDS = 0x81C081C0;
 
@@ -246,7 +250,7 @@ auto with_packing(matrix_format format, Action action) {
     return format == FORMAT_FP8 ? action(packed_fp8{}) : action(packed_bf16{});
 }
 
-/* [count][2] */
+/* The scales lie as [count][2]. */
 inline float *global_scales(const matrix &m) {
     return reinterpret_cast<float *>(static_cast<uint8_t *>(m.data) + packed_bytes(&m) * m.count);
 }

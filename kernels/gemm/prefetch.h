@@ -1,5 +1,6 @@
-/* A hint that some weights are read next. They are brought into the device's cache, in order and as
- * far as they fit, once the work before has ended and beside the work that follows. */
+/* A prefetch is a hint that some weights are read next. They are brought into the device's
+ * cache, in order and as far as they fit. The fetch starts once the work before has ended, runs
+ * beside the work that follows, and ignores the launch order. */
 #ifndef KERNELS_GEMM_PREFETCH_H
 #define KERNELS_GEMM_PREFETCH_H
 
@@ -10,11 +11,9 @@ enum { MAX_PREFETCHED = 6 };
 
 struct prefetch_args {
     const struct matrix *matrices[MAX_PREFETCHED]; /* the structs are the host's; NULL ends them */
-    /* NULL, or as `sort` wrote them: there is one matrix, and these tiles' experts are fetched. */
+    /* If `sort`'s tiles are given, there is one matrix, and only the tiles' experts are fetched. */
     const struct expert_tile *tiles;
     int32_t tile_count;
 };
-
-DECLARE_OPERATION(prefetch);
 
 #endif

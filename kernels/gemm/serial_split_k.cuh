@@ -1,6 +1,12 @@
-/* Dense products with so few outputs and rows that their time is that of one chain of MMAs. Several
- * warps take turns at a strip's chain, a leg of PAIRS pairs of steps each, and hand its sums on.
- * Between its turns a warp reads and decodes its next leg, straight into registers. */
+/* Serial split-K serves dense GEMMs whose M and N are so small that their time is that of one
+ * chain of MMAs.
+ *
+ * Tiling: a thread block takes 8 rows by one or two strips of 16 outputs. K is cut into splits
+ * of PAIRS pairs of steps, and a strip's warps, each in its seat, take the splits in turn.
+ * Between its turns a warp reads and decodes its next split, straight into registers.
+ *
+ * Order of sums: each warp goes on from the sums that the one before handed it, so nothing is
+ * reduced afterwards and every output is the one chain of packed.cuh. */
 #ifndef KERNELS_GEMM_SERIAL_SPLIT_K_CUH
 #define KERNELS_GEMM_SERIAL_SPLIT_K_CUH
 
@@ -8,33 +14,37 @@
 
 #include "kernels/gemm/tile_sums.cuh"
 
-constexpr int RELAY_WARPS = 8, RELAY_ROWS = 8, SHORT_LEG = 4, LONG_LEG = 16;
+constexpr int SPLIT_K_WARPS = 8, SPLIT_K_ROWS = 8, SHORT_SPLIT = 4, LONG_SPLIT = 16;
 
-/* Of a thread block. Coded strips share their sectors in pairs. */
+/* With short splits, the launch bounds fit this many blocks of all their warps on a multiprocessor.
+ */
+constexpr int SPLIT_K_RESIDENT = 3;
+
+/* A thread block takes this many strips. Quantised strips share their sectors in pairs. */
 template <class Packing>
-constexpr int RELAY_STRIPS = Packing::BYTES == packed_bf16::BYTES ? 1 : 2;
+constexpr int SPLIT_K_STRIPS = Packing::BYTES == packed_bf16::BYTES ? 1 : 2;
 
 template <class Packing, int PAIRS>
-class relay : tile_sums<1, 1> {
-    static constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS, BLOCKS = PAIRS / BLOCK_PAIRS;
-    static constexpr int STRIPS = RELAY_STRIPS<Packing>, LEG_INPUTS = PAIRS * PAIR_INPUTS;
+class serial_split_k : tile_sums<1, 1> {
+    static constexpr int BLOCK_PAIRS = Packing::K / PAIR_K, BLOCKS = PAIRS / BLOCK_PAIRS;
+    static constexpr int STRIPS = SPLIT_K_STRIPS<Packing>, SPLIT_K = PAIRS * PAIR_K;
 
   public:
     struct storage {
-        float4 batons[STRIPS][WARP];
-        mbarrier turns[RELAY_WARPS];
+        float4 partial_sums[STRIPS][WARP];
+        mbarrier turns[SPLIT_K_WARPS];
     };
 
-    __device__ explicit relay(const gemm_job &job, storage &shared)
+    __device__ explicit serial_split_k(const packed_job &job, storage &shared)
         : tile_sums(job), shared(shared) {
     }
 
     __device__ void run() {
-        if (threadIdx.x < RELAY_WARPS)
+        if (threadIdx.x < SPLIT_K_WARPS)
             shared.turns[threadIdx.x].init(WARP);
         __syncthreads();
-        if (place.real() && runner < legs)
-            run_legs();
+        if (place.real() && seat < splits)
+            run_splits();
         else
             await_job_inputs(job);
         finish_job(job);
@@ -42,37 +52,35 @@ class relay : tile_sums<1, 1> {
 
   private:
     storage &shared;
-    const int warp = uniform_warp_index(), runner = warp / STRIPS,
-              runners = blockDim.x / WARP / STRIPS;
+    const int warp = uniform_warp_index(), seat = warp / STRIPS, seats = blockDim.x / WARP / STRIPS;
     const int strip = (blockIdx.x * STRIPS + warp % STRIPS) % PANEL_STRIPS;
     const panel_place place = panel_at(job, blockIdx.x *STRIPS / PANEL_STRIPS);
-    const int legs = unsigned(place.part.inputs) / LEG_INPUTS;
+    const int splits = unsigned(place.problem.k) / SPLIT_K;
     step_pair weights[PAIRS];
     uint4 inputs[PAIRS];
 
-    __device__ void read_weights(int leg) {
+    __device__ void read_weights(int split) {
         const uint8_t *blocks = cuda::associate_access_property(
-            place.weights<Packing>(0) + size_t(leg) * BLOCKS * Packing::BYTES,
+            place.weights<Packing>(0) + size_t(split) * BLOCKS * Packing::BYTES,
             cuda::access_property::streaming{});
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
             weights[pair] = Packing::decode(blocks + pair / BLOCK_PAIRS * Packing::BYTES, strip,
-                                            pair % BLOCK_PAIRS, place.part.gated);
+                                            pair % BLOCK_PAIRS, place.problem.gated);
     }
 
-    __device__ void read_inputs(const bf16 *row, int leg) {
+    __device__ void read_inputs(const bf16 *row, int split) {
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
-            inputs[pair] =
-                load_fresh(row + leg * LEG_INPUTS + pair / BLOCK_PAIRS * Packing::INPUTS +
-                           pair % BLOCK_PAIRS * 8);
+            inputs[pair] = load_fresh(row + split * SPLIT_K + pair / BLOCK_PAIRS * Packing::K +
+                                      pair % BLOCK_PAIRS * 8);
     }
 
-    __device__ void take_turn(int leg, int parity) {
-        float4 &baton = shared.batons[warp % STRIPS][lane_index()], so_far = {};
-        if (leg > 0) {
+    __device__ void take_turn(int split, int parity) {
+        float4 &partial = shared.partial_sums[warp % STRIPS][lane_index()], so_far = {};
+        if (split > 0) {
             shared.turns[warp].await(parity);
-            so_far = baton;
+            so_far = partial;
         }
         float(&chain)[4] = sums[0][0];
 #pragma unroll
@@ -83,41 +91,44 @@ class relay : tile_sums<1, 1> {
             mma(chain, weights[pair].first, inputs[pair].x, inputs[pair].y);
             mma(chain, weights[pair].second, inputs[pair].z, inputs[pair].w);
         }
-        baton = {chain[0], chain[1], chain[2], chain[3]};
-        shared.turns[runner + 1 < runners ? warp + STRIPS : warp % STRIPS].arrive();
+        partial = {chain[0], chain[1], chain[2], chain[3]};
+        shared.turns[seat + 1 < seats ? warp + STRIPS : warp % STRIPS].arrive();
     }
 
-    /* The first legs are read while the kernel before is still running. */
-    __device__ void run_legs() {
-        int leg = runner, first_row = blockIdx.y * RELAY_ROWS;
-        read_weights(leg);
-        scales = *reinterpret_cast<const float2 *>(place.part.scales);
-        const bf16 *row = kept(place.inputs() + lane_t() * (Packing::INPUTS / 4));
-        int source = min(first_row + lane_g(), job.rows - 1);
+    /* The first splits' weights are read while the kernel before is still running. */
+    __device__ void run_splits() {
+        int split = seat, first_row = blockIdx.y * SPLIT_K_ROWS;
+        read_weights(split);
+        scales = *reinterpret_cast<const float2 *>(place.problem.scales);
+        const bf16 *row = kept(place.inputs() + lane_t() * (Packing::K / 4));
+        int source = min(first_row + lane_g(), job.m - 1);
         await_job_inputs(job);
         if (job.row_map)
             source = job.row_map[source] / job.picks_per_input;
-        row += size_t(source) * place.part.input_stride;
-        read_inputs(row, leg);
+        row += size_t(source) * place.problem.input_stride;
+        read_inputs(row, split);
 #pragma unroll 1
-        for (int parity = runner == 0;; parity ^= 1) {
-            take_turn(leg, parity);
-            if (leg + runners >= legs)
+        for (int parity = seat == 0;; parity ^= 1) {
+            take_turn(split, parity);
+            if (split + seats >= splits)
                 break;
-            leg += runners;
-            read_inputs(row, leg);
-            read_weights(leg);
+            split += seats;
+            read_inputs(row, split);
+            read_weights(split);
         }
-        if (leg == legs - 1)
-            write(place, strip, {0, first_row, min(job.rows - first_row, RELAY_ROWS)});
+        if (split == splits - 1)
+            write(place, strip, {0, first_row, min(job.m - first_row, SPLIT_K_ROWS)});
     }
 };
 
 template <class Packing, int PAIRS>
-__global__ __launch_bounds__(RELAY_WARPS *WARP, PAIRS == LONG_LEG ? 1 : 3) void gemm_serial_split_k(
-    const __grid_constant__ gemm_job job) {
-    __shared__ typename relay<Packing, PAIRS>::storage shared;
-    relay<Packing, PAIRS>(job, shared).run();
+__global__ __launch_bounds__(
+    SPLIT_K_WARPS *WARP,
+    PAIRS == LONG_SPLIT
+        ? 1
+        : SPLIT_K_RESIDENT) void gemm_serial_split_k(const __grid_constant__ packed_job job) {
+    __shared__ typename serial_split_k<Packing, PAIRS>::storage shared;
+    serial_split_k<Packing, PAIRS>(job, shared).run();
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The warps that multiply what a thread block's ring brings, and store the results. */
+/* The consumer warps multiply what the pipeline brings, and store the results. */
 #ifndef KERNELS_GEMM_TILE_CONSUMER_CUH
 #define KERNELS_GEMM_TILE_CONSUMER_CUH
 
@@ -8,23 +8,23 @@ template <class Packing, class Tiling>
 class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
     using base::job, base::sums, base::scales, base::write;
-    using ring_type = tile_pipeline<Packing, Tiling>;
+    using pipeline_type = tile_pipeline<Packing, Tiling>;
     static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
-    static constexpr int STEPS = ring_type::WHOLE_LAPS ? ring_type::STAGES : 1;
+    static constexpr int STEPS = pipeline_type::WHOLE_LAPS ? pipeline_type::STAGES : 1;
 
   public:
-    __device__ explicit tile_consumer(const gemm_job &job) : base(job) {
+    __device__ explicit tile_consumer(const packed_job &job) : base(job) {
     }
 
     __device__ void run() {
         await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
             panel_place place = tile.panel_of(job, strip);
-            int octets = ceil_div(tile.rows.count, 8 * Tiling::DOWN);
-            int first = warp / Tiling::ACROSS * octets * 8;
+            int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
+            int first = warp / Tiling::WARPS_N * octets * 8;
             int count = place.real() ? min(tile.rows.count - first, 8 * octets) : 0;
-            scales = reinterpret_cast<const float2 *>(place.part.scales)[tile.rows.expert];
-            multiply<OCTETS>(place.part, first, count);
+            scales = reinterpret_cast<const float2 *>(place.problem.scales)[tile.rows.expert];
+            multiply<OCTETS>(place.problem, first, count);
             write(place, (tile.first_strip + strip) % PANEL_STRIPS,
                   {tile.rows.expert, tile.rows.first + first, count});
         });
@@ -32,17 +32,17 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     }
 
   private:
-    ring_type &ring = shared_as<ring_type>();
-    pipeline_cursor<ring_type::STAGES> cursor;
+    pipeline_type &pipeline = shared_as<pipeline_type>();
+    pipeline_cursor<pipeline_type::STAGES> cursor;
     const int warp = uniform_warp_index();
-    const int strip = warp % Tiling::ACROSS * STRIPS;
+    const int strip = warp % Tiling::WARPS_N * STRIPS;
 
     template <int HEIGHT>
     __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,
                             bool gated) {
-        constexpr int BLOCK_PAIRS = Packing::INPUTS / PAIR_INPUTS;
+        constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
 #pragma unroll
-        for (int pair = 0; pair < ring_type::PAIRS; pair++) {
+        for (int pair = 0; pair < pipeline_type::PAIRS; pair++) {
             step_pair a[STRIPS];
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)
@@ -51,7 +51,7 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
                                        gated);
 #pragma unroll
             for (int o = 0; o < HEIGHT; o++) {
-                uint4 b = (pair % 2 ? odd : even)[(pair * Tiling::ROWS + 8 * o) * 4];
+                uint4 b = (pair % 2 ? odd : even)[(pair * Tiling::BLOCK_M + 8 * o) * 4];
 #pragma unroll
                 for (int s = 0; s < STRIPS; s++)
                     mma(sums[s][o], a[s].first, b.x, b.y);
@@ -64,27 +64,27 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
     template <int HEIGHT>
-    __device__ void multiply(const gemm_operands &part, int first, int count) {
+    __device__ void multiply(const packed_problem &problem, int first, int count) {
         if constexpr (HEIGHT > 0) {
             constexpr int LOWER = Tiling::template NEXT_LOWER<HEIGHT>;
             if (count <= 8 * LOWER)
-                return multiply<LOWER>(part, first, count);
+                return multiply<LOWER>(problem, first, count);
         }
 #pragma unroll
         for (int i = 0; i < STRIPS * OCTETS * 4; i++)
             sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
         int even = 4 * first + lane_index(), odd = even ^ 4;
 #pragma unroll 1
-        for (int left = part.inputs / Tiling::DEPTH; left > 0; left -= STEPS) {
-            if constexpr (ring_type::WHOLE_LAPS)
+        for (int left = problem.k / Tiling::BLOCK_K; left > 0; left -= STEPS) {
+            if constexpr (pipeline_type::WHOLE_LAPS)
                 cursor.slot = 0;
 #pragma unroll
             for (int step = 0; step < STEPS; step++, cursor.advance()) {
-                const auto &stage = ring.stages[cursor.slot];
-                ring.filled[cursor.slot].await(cursor.parity);
+                const auto &stage = pipeline.stages[cursor.slot];
+                pipeline.filled[cursor.slot].await(cursor.parity);
                 consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
-                                stage.inputs[0][0] + odd, part.gated);
-                ring.emptied[cursor.slot].arrive();
+                                stage.inputs[0][0] + odd, problem.gated);
+                pipeline.emptied[cursor.slot].arrive();
             }
         }
     }

@@ -1,4 +1,4 @@
-/* A warp's sums for STRIPS strips by OCTETS times 8 rows, and how they become outputs. */
+/* This holds a warp's accumulators, STRIPS strips by OCTETS times 8 rows, and their epilogue. */
 #ifndef KERNELS_GEMM_TILE_SUMS_CUH
 #define KERNELS_GEMM_TILE_SUMS_CUH
 
@@ -9,11 +9,11 @@ class tile_sums {
     static_assert(STRIPS == 1 || STRIPS == PANEL_STRIPS);
 
   protected:
-    const gemm_job &job;
+    const packed_job &job;
     float sums[STRIPS][OCTETS][4];
     float2 scales;
 
-    __device__ explicit tile_sums(const gemm_job &job) : job(job) {
+    __device__ explicit tile_sums(const packed_job &job) : job(job) {
     }
 
     /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
@@ -26,13 +26,13 @@ class tile_sums {
     /* Calls emit(a row's first output, the lane's 2 * STRIPS values) for each of the lane's rows.
      */
     template <class Output, class Emit>
-    __device__ void each_row(const gemm_operands &part, const expert_tile &rows, int column,
+    __device__ void each_row(const packed_problem &problem, const expert_tile &rows, int column,
                              Emit emit) {
-        if (rows.count <= 0 || column >= part.outputs)
+        if (rows.count <= 0 || column >= problem.n)
             return;
-        size_t stride = part.output_stride;
+        size_t stride = problem.output_stride;
         Output *to =
-            static_cast<Output *>(part.output) + (rows.first + 2 * lane_t()) * stride + column;
+            static_cast<Output *>(problem.output) + (rows.first + 2 * lane_t()) * stride + column;
 #pragma unroll
         for (int i = 0; i < 2 * OCTETS; i++) {
             int r = i / 2 * 8 + i % 2;
@@ -46,20 +46,20 @@ class tile_sums {
     }
 
     __device__ void write(const panel_place &place, int first_strip, const expert_tile &rows) {
-        const gemm_operands &part = place.part;
+        const packed_problem &problem = place.problem;
         int column = (8 * place.panel + lane_g()) * PANEL_STRIPS + first_strip;
-        if (part.float_output)
-            each_row<float>(part, rows, 2 * column, [&](float *to, const auto &v) {
+        if (problem.float_output)
+            each_row<float>(problem, rows, 2 * column, [&](float *to, const auto &v) {
                 if constexpr (STRIPS == PANEL_STRIPS)
-                    if (part.whole_octets)
+                    if (problem.whole_octets)
                         return store_octet(to, {v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]});
 #pragma unroll
                 for (int j = 0; j < 2 * STRIPS; j++)
-                    if (2 * column + j < part.outputs)
+                    if (2 * column + j < problem.n)
                         to[j] = v[j];
             });
-        else if (part.gated)
-            each_row<bf16>(part, rows, column, [&](bf16 *to, const auto &v) {
+        else if (problem.gated)
+            each_row<bf16>(problem, rows, column, [&](bf16 *to, const auto &v) {
                 if constexpr (STRIPS == 1)
                     *to = to_bf16(swiglu(v[0], v[1]));
                 else
@@ -68,7 +68,7 @@ class tile_sums {
                         pack_pair(swiglu(v[4], v[5]), swiglu(v[6], v[7]))};
             });
         else
-            each_row<bf16>(part, rows, 2 * column, [&](bf16 *to, const auto &v) {
+            each_row<bf16>(problem, rows, 2 * column, [&](bf16 *to, const auto &v) {
                 if constexpr (STRIPS == 1)
                     *reinterpret_cast<uint32_t *>(to) = pack_pair(v[0], v[1]);
                 else

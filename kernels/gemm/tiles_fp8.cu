@@ -1,3 +1,3 @@
-#include "kernels/gemm/launch_tiles.cuh"
+#include "kernels/gemm/heuristics.cuh"
 
-template void launch_tiles<packed_fp8>(device *, const gemm_job &);
+template void launch_packed<packed_fp8>(device *, packed_job);

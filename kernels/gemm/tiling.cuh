@@ -1,41 +1,16 @@
-/* How a call's products are cut into tiles of outputs by rows. The tiling decides only who computes
- * an output: the order of its sum is that of packed.cuh. */
+/* These types cut a job into tiles of BLOCK_M rows by some panels. The tiling decides only who
+ * computes an output: the order of its sum is that of packed.cuh. */
 #ifndef KERNELS_GEMM_TILING_CUH
 #define KERNELS_GEMM_TILING_CUH
 
 #include <bit>
 
-#include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
+#include "kernels/gemm/job.cuh"
 #include "kernels/gemm/packed.cuh"
 
-struct gemm_operands {
-    const uint8_t *weights;
-    const float *scales;
-    const bf16 *input;
-    void *output;
-    int input_stride, output_stride;
-    int inputs, outputs, panels, group_panels;
-    int first_panel; /* among all the parts'; only parts with the same input share a tile */
-    bool gated, float_output;
-    bool whole_octets; /* the output can be stored eight values at a time */
-};
-
-struct gemm_job {
-    gemm_operands parts[MAX_GEMM_PROBLEMS];
-    int part_count, first_row, rows, picks_per_input;
-    int columns, row_tiles, tile_rows, band_tiles;
-    bool reads_once; /* the weights, which then need not stay in L2 */
-    bool late_tiles; /* the kernel before may still be writing them */
-    bool evens_last_wave;
-    bool beside, releases_early; /* These come from the launch order. */
-    float swiglu_limit;
-    const int32_t *row_map;
-    const expert_tile *tiles;
-};
-
 /* A job that runs beside the kernel before it waits for that only at its end. */
-__device__ inline void await_job_inputs(const gemm_job &job) {
+__device__ inline void await_job_inputs(const packed_job &job) {
     if (job.beside)
         let_next_start();
     else if (job.releases_early)
@@ -45,29 +20,33 @@ __device__ inline void await_job_inputs(const gemm_job &job) {
 }
 
 /* One thread block's wait keeps the whole kernel from ending first. */
-__device__ inline void finish_job(const gemm_job &job) {
+__device__ inline void finish_job(const packed_job &job) {
     if (job.beside && blockIdx.x == gridDim.x - 1)
         await_earlier();
 }
 
-/* Lays a job out and launches it. With `tiles`, the caller sets `row_tiles` and `tile_rows`. */
-template <class Packing>
-void launch_tiles(device *gpu, const gemm_job &job);
+struct tile_shape {
+    /* A tile has up to block_m rows and block_n weight rows, and a pipeline stage holds block_k of
+     * K. */
+    int block_m, block_n, block_k;
+    int warps_m, warps_n; /* The consumer warps divide a tile in this grid. */
+    /* Bit i says that there is code for a warp with 8 i rows, so that a low tile does less work. */
+    unsigned heights;
+    int producer_warps;
+    int resident; /* This many thread blocks should fit a multiprocessor. */
+};
 
-/* ACROSS x DOWN warps multiply, each WARP_STRIPS strips by up to OCTETS times 8 rows, while
- * PRODUCER_WARPS more fill a ring of stages, each DEPTH inputs deep. Bit n of HEIGHTS says that
- * there is code for n octets. */
-template <int WARP_STRIPS_, int HEIGHTS_, int ACROSS_, int DOWN_, int LOADERS_, int DEPTH_,
-          int RESIDENT_>
+/* A consumer warp multiplies WARP_STRIPS strips of 16 weight rows by up to OCTETS times 8 rows. */
+template <tile_shape SHAPE>
 struct tiling {
-    static constexpr int WARP_STRIPS = WARP_STRIPS_, HEIGHTS = HEIGHTS_, ACROSS = ACROSS_,
-                         DOWN = DOWN_;
-    static constexpr int PRODUCER_WARPS = LOADERS_, DEPTH = DEPTH_, RESIDENT = RESIDENT_;
-    static constexpr int OCTETS = std::bit_width(unsigned(HEIGHTS)) - 1,
-                         CONSUMER_WARPS = ACROSS * DOWN;
-    static constexpr int STRIPS = WARP_STRIPS * ACROSS, ROWS = 8 * OCTETS * DOWN;
-    static constexpr int PANELS = STRIPS / PANEL_STRIPS;
-    static constexpr int THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
+    static constexpr int BLOCK_M = SHAPE.block_m, BLOCK_K = SHAPE.block_k, HEIGHTS = SHAPE.heights,
+                         WARPS_M = SHAPE.warps_m, WARPS_N = SHAPE.warps_n,
+                         PRODUCER_WARPS = SHAPE.producer_warps, RESIDENT = SHAPE.resident;
+    static constexpr int PANELS = SHAPE.block_n / PANEL_N, STRIPS = PANELS * PANEL_STRIPS,
+                         WARP_STRIPS = STRIPS / WARPS_N, OCTETS = BLOCK_M / WARPS_M / 8;
+    static constexpr int CONSUMER_WARPS = WARPS_M * WARPS_N,
+                         THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
+    static_assert(HEIGHTS >> OCTETS == 1);
     template <int HEIGHT>
     static constexpr int NEXT_LOWER = std::bit_width(unsigned(HEIGHTS | 1) % (1 << HEIGHT)) - 1;
 };
@@ -77,86 +56,86 @@ constexpr int HEIGHTS = (... | (1 << OCTETS));
 
 template <class Packing, class Tiling>
 struct tile_pipeline {
-    static constexpr int BLOCKS = Tiling::DEPTH / Packing::INPUTS,
-                         PAIRS = Tiling::DEPTH / PAIR_INPUTS;
+    static constexpr int BLOCKS = Tiling::BLOCK_K / Packing::K, PAIRS = Tiling::BLOCK_K / PAIR_K;
 
     struct alignas(128) stage {
         /* Odd pairs swap each two rows, so that a row's pieces arrive without a bank conflict. */
-        uint4 inputs[PAIRS][Tiling::ROWS][4];
+        uint4 inputs[PAIRS][Tiling::BLOCK_M][4];
         uint8_t weights[Tiling::PANELS][BLOCKS][Packing::BYTES];
     };
     static constexpr int BUDGET_BYTES = Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
     static_assert(STAGES >= 2);
-    /* Inputs come in multiples of 128. If that is one lap, each step of it has a slot known in
-     * advance. */
-    static constexpr bool WHOLE_LAPS = STAGES * Tiling::DEPTH == 128;
+    /* K is a multiple of 128. If that is one lap of the pipeline, each step's stage is known at
+     * compile time. */
+    static constexpr bool WHOLE_LAPS = STAGES * Tiling::BLOCK_K == 128;
 
     stage stages[STAGES];
     mbarrier filled[STAGES], emptied[STAGES];
 };
 
-/* A panel of a part. It may lie past the part's last, as padding. */
+/* This names a panel of a problem. The panel may lie past the problem's last, as padding. */
 struct panel_place {
-    const gemm_operands &part;
+    const packed_problem &problem;
     int panel;
 
     __device__ bool real() const {
-        return panel < part.panels;
+        return panel < problem.panels;
     }
 
-    /* Of row 0. */
+    /* Returns the panel's inputs in row 0. */
     __device__ const bf16 *inputs() const {
-        return part.input + (part.group_panels ? panel / part.group_panels * part.inputs : 0);
+        return problem.input +
+               (problem.group_panels ? panel / problem.group_panels * problem.k : 0);
     }
 
     template <class Packing>
     __device__ const uint8_t *weights(int expert) const {
-        size_t blocks = part.inputs / Packing::INPUTS;
-        return part.weights + (expert * part.panels + panel) * blocks * Packing::BYTES;
+        size_t blocks = problem.k / Packing::K;
+        return problem.weights + (expert * problem.panels + panel) * blocks * Packing::BYTES;
     }
 };
 
-/* Past L1, since it may be read before the wait. */
-__device__ inline expert_tile fresh_tile(const gemm_job &job, int index) {
+/* The loads go past L1, since they may come before the wait. */
+__device__ inline expert_tile fresh_tile(const packed_job &job, int index) {
     const expert_tile &tile = job.tiles[index];
     return {__ldcg(&tile.expert), __ldcg(&tile.first), __ldcg(&tile.count)};
 }
 
-/* From its number among all the parts'. */
-__device__ inline panel_place panel_at(const gemm_job &job, int panel) {
+/* Finds a panel from its number among all the problems' panels. */
+__device__ inline panel_place panel_at(const packed_job &job, int panel) {
     int p = 0;
-    while (p + 1 < job.part_count && job.parts[p + 1].first_panel <= panel)
+    while (p + 1 < job.problem_count && job.problems[p + 1].start <= panel)
         p++;
-    return {job.parts[p], panel - job.parts[p].first_panel};
+    return {job.problems[p], panel - job.problems[p].start};
 }
 
 struct tile_place {
     int first_strip;
-    bool unused = false; /* as are all after it */
-    expert_tile rows;    /* from the call's first row; none if the tile is to be skipped */
+    bool unused = false; /* All later tiles are then unused too. */
+    expert_tile rows;    /* These count from the call's first row. A tile with none is skipped. */
 
     /* The tiles that run together share a dense matrix's weights and cover a band of rows,
      * whose inputs then stay in L2; or they share an expert's rows. */
-    __device__ tile_place(const gemm_job &job, int strips, int index) {
+    __device__ tile_place(const packed_job &job, int strips, int index) {
         if (job.tiles) {
-            expert_tile whole = fresh_tile(job, index / job.columns);
+            expert_tile whole = fresh_tile(job, index / job.n_tiles);
             int first = max(whole.first - job.first_row, 0);
-            first_strip = index % job.columns * strips;
+            first_strip = index % job.n_tiles * strips;
             unused = whole.count == 0;
             rows = {whole.expert, first,
-                    min(whole.first + whole.count - job.first_row, job.rows) - first};
+                    min(whole.first + whole.count - job.first_row, job.m) - first};
             return;
         }
-        int band = index / (job.band_tiles * job.columns),
-            within = index % (job.band_tiles * job.columns);
-        int height = min(job.band_tiles, job.row_tiles - band * job.band_tiles);
+        int band = index / (job.band_tiles * job.n_tiles),
+            within = index % (job.band_tiles * job.n_tiles);
+        int height = min(job.band_tiles, job.m_tiles - band * job.band_tiles);
         int first = (band * job.band_tiles + within % height) * job.tile_rows;
         first_strip = within / height * strips;
-        rows = {0, first, min(job.tile_rows, job.rows - first)};
+        rows = {0, first, min(job.tile_rows, job.m - first)};
     }
 
-    __device__ panel_place panel_of(const gemm_job &job, int strip) const {
+    __device__ panel_place panel_of(const packed_job &job, int strip) const {
         return panel_at(job, (first_strip + strip) / PANEL_STRIPS);
     }
 };
@@ -164,13 +143,13 @@ struct tile_place {
 /* Calls visit(tile, whether it is the first) for the calling thread block's tiles. If a last wave
  * of experts would leave half of the blocks idle, two blocks share each tile's rows. */
 template <class Tiling, class Visit>
-__device__ inline void each_tile(const gemm_job &job, Visit visit) {
-    int tiles = job.columns * job.row_tiles, half = gridDim.x / 2;
+__device__ inline void each_tile(const packed_job &job, Visit visit) {
+    int tiles = job.n_tiles * job.m_tiles, half = gridDim.x / 2;
     bool first = true;
     for (int wave = 0; wave < tiles; wave += gridDim.x) {
         bool shared =
             job.evens_last_wave &&
-            (wave + half >= tiles || fresh_tile(job, (wave + half) / job.columns).count == 0);
+            (wave + half >= tiles || fresh_tile(job, (wave + half) / job.n_tiles).count == 0);
         int index = wave + (shared ? blockIdx.x / 2 : blockIdx.x);
         if (index >= tiles)
             return;

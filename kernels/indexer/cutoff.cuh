@@ -1,4 +1,4 @@
-/* An exact radix select by a thread block, from the highest digit down. */
+/* A thread block finds a top-k cutoff by an exact radix select, from the highest digit down. */
 #ifndef KERNELS_INDEXER_CUTOFF_CUH
 #define KERNELS_INDEXER_CUTOFF_CUH
 
@@ -85,7 +85,7 @@ inline bool peaks_help(const select_args &args) {
     return args.peaks && args.k <= MOST_PICKS_BY_PEAKS;
 }
 
-/* The one-pass select, for rows of any length. */
+/* Launches streaming.cu's one-pass select, which takes rows of any length. */
 void select_streaming(device *gpu, const select_args &args);
 
 #endif

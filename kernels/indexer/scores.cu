@@ -1,10 +1,11 @@
-/* A warp keeps one page of pool keys in registers, as four A operands, while the thread block
- * streams rows' queries past it through shared memory. An MMA's columns are two heads of four rows.
+/* Tiling: a warp keeps one page of index keys in registers, as four A operands, while the thread
+ * block streams rows' queries past it through shared memory. An MMA's columns are two heads of
+ * four rows.
  *
- * The sum over heads is an MMA chain too, four heads a step and ascending, since float32 arithmetic
- * would take a quarter of the tensor core's time. Its operands are float16: the matches after relu,
- * and each head weight as a rounded part and a remainder, in two columns that are zero for other
- * rows. */
+ * Order of sums: a match is one MMA chain over the key's width. The sum over heads is an MMA
+ * chain too, four heads a step and ascending, since float32 arithmetic would take a quarter of
+ * the tensor core's time. That chain's operands are float16: the matches after relu, and each
+ * head weight as a rounded value and a remainder, in two columns that are zero for other rows. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
 
@@ -23,7 +24,7 @@ struct scores_job : scores_args {
 struct stage {
     /* Odd heads swap each two groups of four pieces, against bank conflicts. */
     uint4 queries[STAGE_ROWS][INDEX_HEADS][PIECES];
-    /* Pairs of heads, by column of the sum; then zeros. */
+    /* These are pairs of heads, by column of the sum, and then zeros. */
     uint32_t head_weights[2 * STAGE_ROWS + 1][INDEX_HEADS / 2 + 4];
 };
 
@@ -80,7 +81,7 @@ __device__ uint32_t pack_relu(float low, float high) {
     return pair;
 }
 
-/* The scores of row t and pools 8g on. */
+/* Returns the scores of row t for the pools from 8g on. */
 __device__ octet score_stage(const page_keys &keys, const stage &from) {
     const uint4 *queries = from.queries[lane_g() / 2][lane_g() % 2];
     const uint4 *halves[2] = {queries + (lane_t() ^ lane_g() % 2 * 4),
@@ -133,13 +134,13 @@ __device__ void write_scores(const scores_job &job, const octet &scores, size_t 
         job.peaks[at / PEAK_POOLS] = peak;
 }
 
-/* Rows [first, end) of one sequence. */
+/* A run is rows [first, end) of one sequence. */
 struct row_run {
     const scores_job &job;
     int slot, first, end;
     pool_range range = job.ranges[end - 1];
 
-    /* NULL past the range. */
+    /* Returns NULL past the range. */
     __device__ const uint4 *page_at(int offset) const {
         if (offset >= range.count)
             return nullptr;
@@ -165,7 +166,7 @@ __device__ bool leads() {
 }
 
 /* Many rows pass each of the block's pages. */
-__device__ void score_chunk(const row_run &run) {
+__device__ void score_prefill(const row_run &run) {
     auto &stages = shared_as<stage[STAGES]>();
     if (int(blockIdx.x) * BLOCK_POOLS >= run.range.count)
         return;
@@ -204,7 +205,7 @@ __device__ void score_chunk(const row_run &run) {
 }
 
 /* The rows fit one stage and stay, and each warp goes from page to page. */
-__device__ void score_window(const row_run &run) {
+__device__ void score_decode(const row_run &run) {
     stage &rows = shared_as<stage>();
     float2 weights = fetch(rows, run.job, run.first, run.end);
     int offset = (uniform_warp_index() * gridDim.x + blockIdx.x) * PAGE_POOLS,
@@ -266,14 +267,14 @@ void scores_cuda(device *gpu, const scores_args *args) {
     scores_job job = {*args, ceil_div(args->batch.rows, args->batch.span_count),
                       gpu->multiprocessors};
     if (job.block_rows <= STAGE_ROWS) {
-        int windows = ceil_div(job.rows, job.block_rows);
-        int pages = job.stride / PAGE_POOLS, most = max_i32(gpu->multiprocessors / windows, 1);
+        int row_blocks = ceil_div(job.rows, job.block_rows);
+        int pages = job.stride / PAGE_POOLS, most = max_i32(gpu->multiprocessors / row_blocks, 1);
         int blocks = ceil_div(pages, ceil_div(pages, most));
-        return launch(gpu, score_pages<score_window>, dim3(blocks, windows), THREADS, job,
+        return launch(gpu, score_pages<score_decode>, dim3(blocks, row_blocks), THREADS, job,
                       sizeof(stage));
     }
     int columns = ceil_div(job.stride, BLOCK_POOLS);
     job.block_rows = best_block_rows(job.rows, columns, gpu->multiprocessors);
-    launch(gpu, score_pages<score_chunk>, dim3(columns, ceil_div(job.rows, job.block_rows)),
+    launch(gpu, score_pages<score_prefill>, dim3(columns, ceil_div(job.rows, job.block_rows)),
            THREADS, job, STAGES * sizeof(stage));
 }

@@ -1,6 +1,6 @@
-/* The indexer's scores: for a row and a pool, the sum over the index heads of
- * head weight * relu(query . pool key), times SCORE_SCALE. CUDA rounds each relu to float16, and a
- * NaN spreads to nearby rows of its sequence. */
+/* The indexer scores a pool for a row as the sum over the index heads of head weight *
+ * relu(query . index key), times SCORE_SCALE. CUDA rounds each relu to float16, and there a NaN
+ * spreads to nearby rows of its sequence. */
 #ifndef KERNELS_INDEXER_SCORES_H
 #define KERNELS_INDEXER_SCORES_H
 
@@ -11,7 +11,8 @@
 
 enum { PEAK_POOLS = 16 };
 
-/* Covers rows [first_row, first_row + rows) of the batch; the arrays below begin at first_row. */
+/* A call covers rows [first_row, first_row + rows) of the batch, and the arrays below begin
+ * there. */
 struct scores_args {
     struct batch batch;
     int32_t first_row, rows;
@@ -21,12 +22,11 @@ struct scores_args {
     const struct pool_range *ranges;
     const void *index_key_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
     float *scores; /* [rows][stride], from the range's first pool; past it, anything */
-    /* NULL, or [rows][stride / PEAK_POOLS]: for each run of pools that begins in the range, NaN or
-     * no less than any of their scores. NaN if one of those is. */
+    /* NULL, or [rows][stride / PEAK_POOLS]. Each run of pools that begins in the range gets a
+     * peak, which is NaN or no less than any of their scores. The peak is NaN if one of those
+     * scores is. */
     float *peaks;
     int32_t stride; /* a multiple of PAGE_POOLS, and at least every count */
 };
-
-DECLARE_OPERATION(scores);
 
 #endif

@@ -1,5 +1,5 @@
 #include "kernels/device/cpu_math.h"
-#include "kernels/indexer/scores.h"
+#include "kernels/device/device.h"
 
 static float score(const float *queries, const float *head_weights, const float *key) {
     float sum = 0;

@@ -1,6 +1,7 @@
-/* Choices among at most MAX_CANDIDATES entries, which a thread block holds in registers: a merge, a
- * short row, or one part of a long row. When there are too few long rows to fill the GPU, and no
- * peaks to go by, they are cut into such parts, whose choices are merged. */
+/* This kernel chooses among at most MAX_CANDIDATES entries, which a thread block holds in
+ * registers: a merge, a short row, or one slice of a long row. When there are too few long rows
+ * to fill the GPU, and no peaks to go by, they are cut into such slices, whose choices are
+ * merged. Nothing is summed, so the cut cannot change a choice. */
 #include "kernels/indexer/cutoff.cuh"
 
 namespace {
@@ -9,8 +10,8 @@ struct contest_job {
     const float *scores;
     const pool_range *ranges;
     const candidate *candidates; /* if there are no scores */
-    chosen out;                  /* [rows][parts][k] */
-    int stride, part_size, k;
+    chosen out;                  /* [rows][slices][k] */
+    int stride, slice_size, k;
 };
 
 /* A warp holds ITEMS * 32 consecutive entries, item i of lane l being number 32 i + l. */
@@ -35,7 +36,7 @@ struct entrants {
             return;
         }
         /* The scores are read up to the stride, so that they need not wait for the range. */
-        int first = blockIdx.y * job.part_size, end = min(first + job.part_size, job.stride);
+        int first = blockIdx.y * job.slice_size, end = min(first + job.slice_size, job.stride);
         pool_range range = job.ranges[row];
 #pragma unroll
         for (int i = 0; i < ITEMS; i++) {
@@ -93,18 +94,18 @@ __global__ __launch_bounds__(THREADS) void choose_in_registers(contest_job job) 
         write_chosen(&job.out, origin + at, NO_POOL, 0);
 }
 
-void launch_contests(device *gpu, const contest_job &job, int rows, int parts) {
-    dim3 grid(rows, parts);
-    if (job.part_size <= 2048)
+void launch_contests(device *gpu, const contest_job &job, int rows, int slices) {
+    dim3 grid(rows, slices);
+    if (job.slice_size <= 2048)
         launch(gpu, choose_in_registers<512, 4>, grid, 512, job);
-    else if (job.part_size <= 8192)
+    else if (job.slice_size <= 8192)
         launch(gpu, choose_in_registers<1024, 8>, grid, 1024, job);
     else
         launch(gpu, choose_in_registers<1024, MAX_CANDIDATES / 1024>, grid, 1024, job);
 }
 
-/* Parts as small as the merge allows: 0 if no size will do. */
-int wide_part_size(const select_args &args) {
+/* Returns the smallest slice whose choices one merge can take, or 0 if no size will do. */
+int wide_slice_size(const select_args &args) {
     for (int size = MAX_CANDIDATES / 2; size <= MAX_CANDIDATES; size *= 2)
         if (args.rows <= WIDE_SELECT_ROWS && ceil_div(args.stride, size) * args.k <= MAX_CANDIDATES)
             return size;
@@ -114,12 +115,11 @@ int wide_part_size(const select_args &args) {
 } // namespace
 
 void merge_cuda(device *gpu, const merge_args *args) {
-    INVARIANT(args->count <= MAX_CANDIDATES);
     launch_contests(gpu,
                     {.candidates = args->candidates,
                      .out = args->chosen,
                      .stride = args->count,
-                     .part_size = args->count,
+                     .slice_size = args->count,
                      .k = args->k},
                     args->rows, 1);
 }
@@ -129,12 +129,12 @@ void select_cuda(device *gpu, const select_args *args) {
                        args->stride, args->stride, args->k};
     if (args->stride <= MAX_CANDIDATES)
         return launch_contests(gpu, job, args->rows, 1);
-    job.part_size = wide_part_size(*args);
-    if (job.part_size == 0 || peaks_help(*args))
+    job.slice_size = wide_slice_size(*args);
+    if (job.slice_size == 0 || peaks_help(*args))
         return select_streaming(gpu, *args);
-    int parts = ceil_div(args->stride, job.part_size);
+    int slices = ceil_div(args->stride, job.slice_size);
     job.out = {.candidates = args->workspace};
-    launch_contests(gpu, job, args->rows, parts);
-    merge_args merge = {args->workspace, args->chosen, args->rows, args->k, parts * args->k};
+    launch_contests(gpu, job, args->rows, slices);
+    merge_args merge = {args->workspace, args->chosen, args->rows, args->k, slices * args->k};
     merge_cuda(gpu, &merge);
 }

@@ -1,5 +1,6 @@
-/* Top-k choices among pools. Scores compare by order_key(), ties go to the lower pool, the k best
- * come out in pool order, and a row with fewer than k is padded with pool -1. */
+/* `select` and `merge` are top-k choices among pools. Scores compare by order_key(), ties go to
+ * the lower pool, the k best come out in pool order, and a row with fewer than k is padded with
+ * NO_POOL. */
 #ifndef KERNELS_INDEXER_SELECT_H
 #define KERNELS_INDEXER_SELECT_H
 
@@ -18,7 +19,7 @@ struct candidate {
     float score; /* 0 for NO_POOL */
 };
 
-/* Where a choice goes: exactly one of the two is set. Both are [rows][k]. */
+/* A choice goes to exactly one of these two arrays, which are [rows][k]. */
 struct chosen {
     int32_t *picks;
     struct candidate *candidates;
@@ -44,17 +45,12 @@ struct select_args {
     int32_t k; /* at most MAX_PICKS */
 };
 
-DECLARE_OPERATION(select);
-
-/* Chooses among the choices made from consecutive ranges, which gives the choice from their union.
- */
+/* A merge chooses among the choices from consecutive ranges, which gives their union's choice. */
 struct merge_args {
     const struct candidate *candidates; /* [rows][count], in pool order apart from NO_POOL */
     struct chosen chosen;
     int32_t rows, k;
     int32_t count; /* at most MAX_CANDIDATES */
 };
-
-DECLARE_OPERATION(merge);
 
 #endif

@@ -1,16 +1,16 @@
 /* Keeps the k best ranks so far in a heap with the worst on top; that one is then the cutoff. */
-#include "kernels/indexer/select.h"
+#include "kernels/device/device.h"
 
-/* One row of either operation. */
+/* One row of a select, which has scores, or of a merge, which has candidates. */
 struct contest {
+    struct pool_range range;
     const float *scores;
-    const struct candidate *candidates; /* if there are no scores */
-    int32_t first_pool, count;
+    const struct candidate *candidates;
 };
 
 static struct candidate entrant(const struct contest *contest, int32_t i) {
     if (contest->scores)
-        return (struct candidate){contest->first_pool + i, contest->scores[i]};
+        return (struct candidate){contest->range.first + i, contest->scores[i]};
     return contest->candidates[i];
 }
 
@@ -32,11 +32,11 @@ static void replace_worst(uint64_t *heap, int32_t k, uint64_t rank) {
 static void choose(const struct contest *contest, int32_t k, const struct chosen *chosen,
                    size_t row) {
     uint64_t heap[MAX_PICKS] = {0};
-    for (int32_t i = 0; i < contest->count; i++)
+    for (int32_t i = 0; i < contest->range.count; i++)
         if (rank_of(entrant(contest, i)) > heap[0])
             replace_worst(heap, k, rank_of(entrant(contest, i)));
     int32_t written = 0;
-    for (int32_t i = 0; i < contest->count && written < k; i++) {
+    for (int32_t i = 0; i < contest->range.count && written < k; i++) {
         struct candidate candidate = entrant(contest, i);
         if (candidate.pool >= 0 && rank_of(candidate) >= heap[0])
             write_chosen(chosen, row * k + written++, candidate.pool, candidate.score);
@@ -48,16 +48,13 @@ static void choose(const struct contest *contest, int32_t k, const struct chosen
 void select_cpu(struct device *device, const struct select_args *args) {
     (void)device;
     for (size_t row = 0; row < (size_t)args->rows; row++)
-        choose(&(struct contest){.scores = args->scores + row * args->stride,
-                                 .first_pool = args->ranges[row].first,
-                                 .count = args->ranges[row].count},
+        choose(&(struct contest){args->ranges[row], .scores = args->scores + row * args->stride},
                args->k, &args->chosen, row);
 }
 
 void merge_cpu(struct device *device, const struct merge_args *args) {
     (void)device;
     for (size_t row = 0; row < (size_t)args->rows; row++)
-        choose(&(struct contest){.candidates = args->candidates + row * args->count,
-                                 .count = args->count},
+        choose(&(struct contest){{0, args->count}, NULL, args->candidates + row * args->count},
                args->k, &args->chosen, row);
 }

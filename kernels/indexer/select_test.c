@@ -138,7 +138,7 @@ static void check_chosen(struct rig *rig, struct chosen chosen, const struct can
 }
 
 /* Few rows and many take other kernels, and each runs with peaks and without. */
-static void check_select(struct rig *rig, int32_t count, int32_t k) {
+static void try_select(struct rig *rig, int32_t count, int32_t k) {
     static const int32_t ROWS[] = {PATTERNS, 3, WIDE_SELECT_ROWS + 1, WIDE_SELECT_ROWS + 1};
     struct trial trial = make_trial(
         rig, rig->device.kind == DEVICE_CPU ? PATTERNS : WIDE_SELECT_ROWS + 1, count, k, count);
@@ -160,9 +160,9 @@ KERNEL_TEST(select_equals_a_sort_around_k, ON_BOTH) {
     static const int32_t KS[] = {16, 512, MAX_PICKS};
     for (size_t i = 0; i < COUNT_OF(KS); i++) {
         for (int32_t count = 0; count <= 1; count++)
-            check_select(rig, count, KS[i]);
+            try_select(rig, count, KS[i]);
         for (int32_t count = KS[i] - 1; count <= KS[i] + 2; count++)
-            check_select(rig, count, KS[i]);
+            try_select(rig, count, KS[i]);
     }
 }
 
@@ -170,9 +170,9 @@ KERNEL_TEST(select_equals_a_sort_at_every_size, ON_BOTH) {
     static const int32_t COUNTS[] = {2049,  4609,  8192,  16385, 40001,  4096,   8193,
                                      16384, 65535, 65536, 65537, 147456, 262143, 262144};
     for (size_t i = 0; i < (rig->thorough ? COUNT_OF(COUNTS) : 5); i++)
-        check_select(rig, COUNTS[i], 512);
-    check_select(rig, 20000, 16);
-    check_select(rig, rig->thorough ? 262144 : 20000, MAX_PICKS);
+        try_select(rig, COUNTS[i], 512);
+    try_select(rig, 20000, 16);
+    try_select(rig, rig->thorough ? 262144 : 20000, MAX_PICKS);
 }
 
 /* One stride serves a batch's longest row, so the others end early in it. */

@@ -105,8 +105,8 @@ __device__ void each_peak(const score_row &row, int runs, Visit visit) {
     }
 }
 
-/* The same, with the k-th largest of SAMPLES sets' peaks for the floor. Returns 0 if it gives up.
- */
+/* Collects likewise, with the k-th largest of SAMPLES sets' peaks for the floor. Returns 0 if it
+ * gives up. */
 __device__ int collect_by_peaks(storage &shared, const score_row &row, int k) {
     uint32_t tops[4] = {};
     each_peak(row, row.count / PEAK_POOLS,

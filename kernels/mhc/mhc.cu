@@ -1,7 +1,11 @@
-/* One pass over the streams. A cluster takes eight rows, and a warp holds one segment of their
- * columns in registers from the merge to the draw. A segment's products with `fn` are one MMA
- * chain, in the order block of inputs, stream. A thread block adds its warps' sums in ascending
- * order, and then every block adds all the blocks' likewise. */
+/* The mHC kernel reads the streams once and writes them once.
+ *
+ * Tiling: a cluster of eight blocks takes eight rows, and a warp holds one segment of 64 of
+ * their columns in registers from the merge to the draw.
+ *
+ * Order of sums: a segment's GEMM with `fn` is one MMA chain, over its two slabs of columns and
+ * within each over the streams. A thread block adds its warps' sums in ascending order, and then
+ * every block adds all the blocks' sums likewise. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/gemm/packed.cuh"
@@ -9,7 +13,7 @@
 
 namespace {
 
-constexpr int ROWS = 8, BLOCKS = 8, SLABS = 2, SEGMENT = SLABS * packed_bf16::INPUTS;
+constexpr int ROWS = 8, BLOCKS = 8, SLABS = 2, SEGMENT = SLABS * packed_bf16::K;
 constexpr int MAX_SEGMENTS = MAX_HIDDEN / SEGMENT, MAX_WARPS = MAX_SEGMENTS / BLOCKS;
 constexpr int SQUARES = MHC_LOGITS, SUMS = MHC_LOGITS + 1, MERGE_LOGITS = MHC_LOGITS - MHC_STREAMS;
 
@@ -28,7 +32,7 @@ struct storage {
     mbarrier summed, drawn;
 };
 
-/* Eight columns of a row: the streams, then the block's output. */
+/* A group is eight columns of a row, in each stream and then in the block's output. */
 using column_group = uint4[MHC_STREAMS + 1];
 
 __device__ void merge_group(column_group &group, const mhc_merge &merge) {
@@ -73,14 +77,14 @@ __device__ float sinkhorn(float logit, int rounds, float eps) {
 /* Lane 4g + t has row g. With FEW rows, all but the block's output is read, and the Sinkhorn rounds
  * are run, under the kernel before. With many, they run under the streams' loads. */
 template <bool FEW>
-class connection {
+class mhc_rows {
   public:
-    __device__ explicit connection(const mhc_job &job) : job(job) {
+    __device__ explicit mhc_rows(const mhc_job &job) : job(job) {
     }
 
     __device__ void run() {
         float2 logits = merge_logits(2 * warp);
-        open_signals();
+        init_mbarriers();
         if constexpr (FEW) {
             load_streams();
             load_weights();
@@ -130,12 +134,12 @@ class connection {
     step_pair held_fn[SLABS * MHC_STREAMS][2];
     octet held_norm[SLABS];
 
-    /* A logit's scale and base. */
+    /* Returns a logit's scale and base. */
     __device__ float2 affine(int i) const {
         return job.fn ? float2{job.scale[min(i / MHC_STREAMS, 2)], job.base[i]} : float2{};
     }
 
-    __device__ void open_signals() {
+    __device__ void init_mbarriers() {
         if (threadIdx.x == 0) {
             shared.summed.init(1);
             shared.drawn.init(1);
@@ -150,7 +154,7 @@ class connection {
         cluster_arrive();
     }
 
-    /* Half a warp a row, and its lanes' entries of `post` and `mix`. */
+    /* Half a warp takes a row, and each lane gets its entries of `post` and `mix`. */
     __device__ float2 merge_logits(int pair) const {
         int r = pair + lane_index() / 16;
         if (r >= merged_rows)
@@ -160,7 +164,7 @@ class connection {
                 __ldcg(&logits.mix[0][0] + lane_index() % 16)};
     }
 
-    /* From the logits of the warp's first pair of rows. */
+    /* `logits` are those of the warp's first pair of rows. */
     __device__ void find_merges(float2 logits) {
         for (int pair = 2 * warp, entry = lane_index() % 16; pair < merged_rows;
              logits = merge_logits(pair += 2 * warps)) {
@@ -190,7 +194,7 @@ class connection {
     }
 
     __device__ int slab_column(int slab) const {
-        return column + slab * packed_bf16::INPUTS;
+        return column + slab * packed_bf16::K;
     }
 
     __device__ void load_output() {
@@ -204,7 +208,7 @@ class connection {
 #pragma unroll
         for (int i = 0; i < SLABS * MHC_STREAMS && real && !job.first; i++)
             groups[i % SLABS][i / SLABS] =
-                load_fresh(streams + i / SLABS * job.hidden + i % SLABS * packed_bf16::INPUTS);
+                load_fresh(streams + i / SLABS * job.hidden + i % SLABS * packed_bf16::K);
     }
 
     /* `fn` fills three eighths of a panel. Its pairs of rows are regrouped into two strips. */
@@ -265,7 +269,7 @@ class connection {
         for (int i = 0; i < MHC_STREAMS; i++)
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
-                store16(streams + i * job.hidden + slab * packed_bf16::INPUTS, groups[slab][i]);
+                store16(streams + i * job.hidden + slab * packed_bf16::K, groups[slab][i]);
     }
 
     __device__ void multiply() {
@@ -381,8 +385,8 @@ static_assert(ROWS == BLOCKS);
 /* Half as many warps have registers enough to hold the weights. */
 template <bool FEW>
 __global__ __launch_bounds__(MAX_WARPS *WARP / (FEW ? 2 : 1),
-                             1) void connect_rows(const __grid_constant__ mhc_job job) {
-    connection<FEW>(job).run();
+                             1) void mhc_kernel(const __grid_constant__ mhc_job job) {
+    mhc_rows<FEW>(job).run();
 }
 
 } // namespace
@@ -391,13 +395,12 @@ void mhc_cuda(device *gpu, const mhc_args *args) {
     mhc_job job = {*args, digest_key(&args->block_output)};
     job.rows_ahead = gpu->multiprocessors;
     if (const mhc_weights *weights = args->weights) {
-        INVARIANT(block_bytes(weights->fn.format) == packed_bf16::BYTES);
         job.fn = static_cast<const uint8_t *>(weights->fn.data);
         job.base = weights->base;
         job.scale = weights->scale;
     }
     int warps = ceil_div(job.hidden / SEGMENT, BLOCKS);
     bool few = job.rows <= MAX_DECODE_ROWS && warps <= MAX_WARPS / 2;
-    launch(gpu, few ? connect_rows<true> : connect_rows<false>,
-           dim3(BLOCKS, ceil_div(job.rows, ROWS)), warps * WARP, job, sizeof(storage), BLOCKS);
+    launch(gpu, few ? mhc_kernel<true> : mhc_kernel<false>, dim3(BLOCKS, ceil_div(job.rows, ROWS)),
+           warps * WARP, job, sizeof(storage), BLOCKS);
 }

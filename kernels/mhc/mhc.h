@@ -1,5 +1,6 @@
-/* The hyper-connection between two blocks: takes the last block's output into the four residual
- * streams, then draws the next block's normalised input from them. */
+/* mHC, the manifold-constrained hyper-connection, lies between two blocks. The operation merges
+ * the last block's output into the four residual streams, and then draws the next block's
+ * normalised input from them. `hidden` is a multiple of 128, and at most MAX_HIDDEN. */
 #ifndef KERNELS_MHC_MHC_H
 #define KERNELS_MHC_MHC_H
 
@@ -11,8 +12,9 @@ enum {
     MHC_LOGITS = (2 + MHC_STREAMS) * MHC_STREAMS, /* pre, post, then the mixing matrix by rows */
 };
 
-/* How a block's output y will enter: stream j becomes post[j] y + sum over i of mix[i][j] stream i.
- * Between calls it holds their logits, before the sigmoid and the Sinkhorn rounds. */
+/* A merge says how a block's output y will enter: stream j becomes post[j] y + the sum over i of
+ * mix[i][j] stream i. Between calls the struct holds their logits, before the sigmoid and the
+ * Sinkhorn rounds. */
 struct mhc_merge {
     float post[MHC_STREAMS], mix[MHC_STREAMS][MHC_STREAMS];
 };
@@ -27,7 +29,8 @@ struct mhc_args {
     bool first;    /* The output is the embedding, and the streams become four copies of it. */
     void *streams; /* Early: [rows][MHC_STREAMS][hidden], in and out */
     struct mhc_merge *merges; /* Early: [rows], the last block's in and the next block's out */
-    /* The host's struct. NULL after the last block: the streams' mean is drawn. */
+    /* This struct is the host's. After the last block it is NULL, and the streams' mean is
+     * drawn. */
     const struct mhc_weights *weights;
     const float *norm_weight; /* [hidden] */
     void *block_input;        /* [rows][hidden] */
@@ -35,7 +38,5 @@ struct mhc_args {
     int32_t rows, hidden, sinkhorn_rounds;
     float norm_eps, hc_eps;
 };
-
-DECLARE_OPERATION(mhc);
 
 #endif

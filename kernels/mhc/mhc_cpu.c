@@ -1,6 +1,5 @@
 #include "kernels/device/cpu_math.h"
-#include "kernels/gemm/gemm.h"
-#include "kernels/mhc/mhc.h"
+#include "kernels/device/device.h"
 
 /* Divides each line of the matrix by its sum plus eps. Lines lie `across` apart and their entries
  * `along` apart. */
@@ -46,25 +45,25 @@ static void merge_row(const struct mhc_args *args, size_t row) {
     }
 }
 
-/* From the row's products with `fn`. */
+/* Works out the next merge and `pre` from the row's GEMM with `fn`. */
 static void coefficients(const struct mhc_args *args, size_t row, const float *streams,
-                         const float *products, float *pre) {
+                         const float *sums, float *pre) {
     float scale = inverse_rms(streams, MHC_STREAMS * args->hidden, args->norm_eps);
     float logits[MHC_LOGITS];
     for (int i = 0; i < MHC_LOGITS; i++)
-        logits[i] = products[i] * scale * args->weights->scale[min_i32(i / MHC_STREAMS, 2)] +
+        logits[i] = sums[i] * scale * args->weights->scale[min_i32(i / MHC_STREAMS, 2)] +
                     args->weights->base[i];
     for (int i = 0; i < MHC_STREAMS; i++)
         pre[i] = sigmoid(logits[i]) + args->hc_eps;
     memcpy(&args->merges[row], logits + MHC_STREAMS, sizeof *args->merges);
 }
 
-static void draw_row(const struct mhc_args *args, size_t row, const float *products) {
+static void draw_row(const struct mhc_args *args, size_t row, const float *sums) {
     size_t hidden = args->hidden;
     const float *streams = (const float *)args->streams + row * MHC_STREAMS * hidden;
     float pre[MHC_STREAMS] = {0.25F, 0.25F, 0.25F, 0.25F};
     if (args->weights)
-        coefficients(args, row, streams, products, pre);
+        coefficients(args, row, streams, sums, pre);
     float *input = (float *)args->block_input + row * hidden;
     memset(input, 0, hidden * sizeof(float));
     for (int i = 0; i < MHC_STREAMS; i++)
@@ -80,15 +79,15 @@ void mhc_cpu(struct device *device, const struct mhc_args *args) {
     enum { AT_ONCE = 64 };
     int32_t width = MHC_STREAMS * args->hidden;
     for (int32_t first = 0; first < args->rows; first += AT_ONCE) {
-        float products[AT_ONCE][MHC_LOGITS];
+        float sums[AT_ONCE][MHC_LOGITS];
         int32_t rows = min_i32(AT_ONCE, args->rows - first);
         if (args->weights)
             gemm_cpu(device, &(struct gemm_args){
                                  .problems = {{&args->weights->fn,
                                                (float *)args->streams + (size_t)first * width,
-                                               width, products, MHC_LOGITS, .float_output = true}},
+                                               width, sums, MHC_LOGITS, .float_output = true}},
                                  .m = rows});
         for (int32_t r = 0; r < rows; r++)
-            draw_row(args, first + r, products[r]);
+            draw_row(args, first + r, sums[r]);
     }
 }

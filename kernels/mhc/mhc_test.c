@@ -30,23 +30,23 @@ static struct connection random_connection(struct rig *rig, size_t hidden) {
 }
 
 /* The rows of a block's output, as ranks with these bounds would have gathered them. */
-static void put_parts(struct rig *rig, const float *output, size_t rows, size_t hidden,
-                      struct gathered *parts) {
+static void put_shards(struct rig *rig, const float *output, size_t rows, size_t hidden,
+                       struct gathered *shards) {
     size_t element = element_bytes(rig);
-    for (int32_t rank = 0; rank < parts->ranks; rank++) {
-        size_t first = parts->bounds[rank] / element,
-               width = parts->bounds[rank + 1] / element - first;
-        float *part = host_zeros(rig, rows * width, sizeof *part);
+    for (int32_t rank = 0; rank < shards->ranks; rank++) {
+        size_t first = shards->bounds[rank] / element,
+               width = shards->bounds[rank + 1] / element - first;
+        float *shard = host_zeros(rig, rows * width, sizeof *shard);
         for (size_t row = 0; row < rows; row++)
-            memcpy(part + row * width, output + row * hidden + first, width * sizeof *part);
-        parts->shards[rank] = put_elements(rig, part, rows * width);
+            memcpy(shard + row * width, output + row * hidden + first, width * sizeof *shard);
+        shards->shards[rank] = put_elements(rig, shard, rows * width);
     }
-    parts->digest = zeroed(rig, sizeof *parts->digest);
+    shards->digest = zeroed(rig, sizeof *shards->digest);
 }
 
-/* With `parts`, of which it fills in the memory, the block's output comes in those. */
+/* With `shards`, of which it fills in the memory, the block's output comes in those. */
 static struct connection connected_from(struct rig *rig, size_t hidden, struct slice rows,
-                                        enum place place, struct gathered *parts) {
+                                        enum place place, struct gathered *shards) {
     struct connection c = random_connection(rig, hidden);
     struct mhc_weights weights = {put_matrix(rig, &c.fn, 1, false, (struct slice){0, MHC_LOGITS}),
                                   put_bytes(rig, c.base, sizeof(float[MHC_LOGITS])),
@@ -60,11 +60,11 @@ static struct connection connected_from(struct rig *rig, size_t hidden, struct s
                        ? poisoned(rig, merge_bytes)
                        : put_bytes(rig, c.merges + (size_t)rows.first * MERGE_FLOATS, merge_bytes);
     void *input = poisoned_elements(rig, count);
-    if (parts)
-        put_parts(rig, c.output + first, rows.count, hidden, parts);
+    if (shards)
+        put_shards(rig, c.output + first, rows.count, hidden, shards);
     struct gathered whole = {
         {put_elements(rig, c.output + first, count)}, {0, hidden * element_bytes(rig)}, .ranks = 1};
-    PERFORM(rig, mhc, .block_output = parts ? *parts : whole, .first = place == FIRST,
+    PERFORM(rig, mhc, .block_output = shards ? *shards : whole, .first = place == FIRST,
             .streams = streams, .merges = merges, .weights = place == LAST ? NULL : &weights,
             .norm_weight = put_bytes(rig, c.norm, hidden * sizeof(float)), .block_input = input,
             .rows = rows.count, .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS,
@@ -168,16 +168,16 @@ KERNEL_TEST(mhc_matches_the_reference, ON_CUDA) {
 }
 
 KERNEL_TEST(mhc_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
-    static const struct slice PARTS[] = {{77, 1}, {3, 9}, {100, 32}};
+    static const struct slice SLICES[] = {{77, 1}, {3, 9}, {100, 32}};
     size_t hidden = rig->thorough ? 4096 : 384;
     struct connection whole = connected(rig, hidden, (struct slice){0, ALL_ROWS}, BETWEEN);
-    for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
-        struct connection part = connected(rig, hidden, PARTS[i], BETWEEN);
-        size_t first = PARTS[i].first, count = PARTS[i].count;
-        assert_same_floats(part.streams, whole.streams + first * MHC_STREAMS * hidden,
+    for (size_t i = 0; i < COUNT_OF(SLICES); i++) {
+        struct connection some = connected(rig, hidden, SLICES[i], BETWEEN);
+        size_t first = SLICES[i].first, count = SLICES[i].count;
+        assert_same_floats(some.streams, whole.streams + first * MHC_STREAMS * hidden,
                            count * MHC_STREAMS * hidden);
-        assert_same_floats(part.merges, whole.merges + first * MERGE_FLOATS, count * MERGE_FLOATS);
-        assert_same_floats(part.input, whole.input + first * hidden, count * hidden);
+        assert_same_floats(some.merges, whole.merges + first * MERGE_FLOATS, count * MERGE_FLOATS);
+        assert_same_floats(some.input, whole.input + first * hidden, count * hidden);
     }
 }
 
@@ -187,20 +187,20 @@ KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
     uint32_t element = element_bytes(rig);
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         struct slice rows = {0, ROWS[i]};
-        struct gathered parts = {
+        struct gathered shards = {
             .bounds = {0, 112 * element, 112 * element, 208 * element, HIDDEN * element},
             .ranks = 4,
             .number = 7,
             .first_row = 3};
         struct connection whole = connected(rig, HIDDEN, rows, i),
-                          gathered = connected_from(rig, HIDDEN, rows, i, &parts);
+                          gathered = connected_from(rig, HIDDEN, rows, i, &shards);
         assert_same_floats(gathered.streams, whole.streams,
                            (size_t)rows.count * MHC_STREAMS * HIDDEN);
         assert_same_floats(gathered.input, whole.input, (size_t)rows.count * HIDDEN);
-        uint64_t digest = *(uint64_t *)get_bytes(rig, parts.digest, sizeof digest);
-        parts.digest = zeroed(rig, sizeof digest);
+        uint64_t digest = *(uint64_t *)get_bytes(rig, shards.digest, sizeof digest);
+        shards.digest = zeroed(rig, sizeof digest);
         rig->device.ops->assemble(&rig->device,
-                                  &(struct assemble_args){{{parts, NULL, rows.count}}});
-        assert_int_equal(*(uint64_t *)get_bytes(rig, parts.digest, sizeof digest), digest);
+                                  &(struct assemble_args){{{shards, NULL, rows.count}}});
+        assert_int_equal(*(uint64_t *)get_bytes(rig, shards.digest, sizeof digest), digest);
     }
 }

@@ -1,4 +1,4 @@
-/* A thread sums eight columns of a row in float32. */
+/* A thread takes eight columns of a row, and adds the picks to them in order, in float32. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/device/cuda/vectors.cuh"
@@ -7,11 +7,7 @@ namespace {
 
 constexpr int THREADS = 128, AT_ONCE = 8;
 
-struct combine_job : combine_args {
-    bool releases_early;
-};
-
-__global__ __launch_bounds__(THREADS) void combine_rows(combine_job args) {
+__global__ __launch_bounds__(THREADS) void combine_rows(releasing<combine_args> args) {
     size_t row = blockIdx.x, mine = row * args.picks + min(lane_index(), args.picks - 1);
     int place = __ldcg(args.places + mine);
     float weight = __ldcg(args.weights + mine);
@@ -45,5 +41,5 @@ __global__ __launch_bounds__(THREADS) void combine_rows(combine_job args) {
 
 void combine_cuda(device *gpu, const combine_args *args) {
     launch(gpu, combine_rows, dim3(args->rows, ceil_div(args->width, 8 * THREADS)), THREADS,
-           combine_job{*args, gpu->launch_order.releases_early});
+           releasing<combine_args>{*args, gpu->launch_order.releases_early});
 }

@@ -1,4 +1,5 @@
-/* Adds each row's weighted expert outputs, in the order of its picks, to the shared expert's. */
+/* This adds each row's weighted expert outputs, in the order of its picks, to the shared
+ * expert's output. A row has from 1 to MAX_EXPERTS_PER_TOKEN picks. */
 #ifndef KERNELS_MOE_COMBINE_H
 #define KERNELS_MOE_COMBINE_H
 
@@ -12,7 +13,5 @@ struct combine_args {
     int32_t rows, picks;
     int32_t width; /* a multiple of 16 */
 };
-
-DECLARE_OPERATION(combine);
 
 #endif

@@ -1,5 +1,5 @@
 #include "kernels/device/cpu_math.h"
-#include "kernels/moe/combine.h"
+#include "kernels/device/device.h"
 
 void combine_cpu(struct device *device, const struct combine_args *args) {
     (void)device;

@@ -1,5 +1,6 @@
-/* A warp a row, with HELD consecutive experts in each lane's registers. Each round takes the best
- * that remains. Rows that fit one thread block are sorted by it too. */
+/* A warp takes a row, with HELD consecutive experts in each lane's registers. Each round takes
+ * the best that remains, and the picked sigmoids are added as a tree in that order. If the rows
+ * fit one thread block, that block sorts their picks too. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/moe/small_sort.cuh"
 
@@ -7,18 +8,14 @@ namespace {
 
 constexpr int WARPS = FEW_PICKS / WARP;
 
-struct route_job : route_args {
-    bool releases_early;
-};
-
 /* The approximate sigmoid of vectors.cuh would reorder close experts. */
 __device__ float exact_sigmoid(float x) {
     return 1 / (1 + expf(-x));
 }
 
-/* It waits for the kernel before. `ids` gets the block's picks too. */
+/* This waits for the kernel before. `ids` gets a copy of the block's picks. */
 template <int HELD>
-__device__ void route_row(const route_job &args, int *ids) {
+__device__ void route_row(const releasing<route_args> &args, int *ids) {
     __shared__ float all_shares[WARPS][HELD * WARP];
     __shared__ int winners[WARPS][MAX_EXPERTS_PER_TOKEN];
     float biases[HELD];
@@ -79,7 +76,8 @@ __device__ void route_row(const route_job &args, int *ids) {
 }
 
 template <int HELD>
-__global__ __launch_bounds__(WARPS *WARP) void route_rows(const __grid_constant__ route_job job) {
+__global__
+__launch_bounds__(WARPS *WARP) void route_rows(const __grid_constant__ releasing<route_args> job) {
     __shared__ int ids[WARPS * MAX_EXPERTS_PER_TOKEN];
     route_row<HELD>(job, ids);
     if (job.sort.picks == 0)
@@ -91,7 +89,7 @@ __global__ __launch_bounds__(WARPS *WARP) void route_rows(const __grid_constant_
 } // namespace
 
 void route_cuda(device *gpu, const route_args *args) {
-    route_job job = {*args, gpu->launch_order.releases_early};
+    releasing<route_args> job = {*args, gpu->launch_order.releases_early};
     if (args->rows > WARPS)
         job.sort.picks = 0;
     launch(gpu, args->experts <= 9 * WARP ? route_rows<9> : route_rows<MAX_EXPERTS / WARP>,

@@ -1,10 +1,9 @@
-/* Picks each row's experts: the `picks` best of sigmoid(logit) + bias, ties to the lower expert,
- * written in expert order. A pick's weight is `scale` times its sigmoid, over the sum of the picked
- * sigmoids if `normalise`. The picks are valid experts whatever the logits are. */
+/* The router picks each row's experts: the `picks` best of sigmoid(logit) + bias, with ties to
+ * the lower expert, written in expert order. A pick's weight is `scale` times its sigmoid, over
+ * the sum of the picked sigmoids if `normalise`. The picks are valid experts whatever the logits
+ * are. There are at most MAX_EXPERTS experts and MAX_EXPERTS_PER_TOKEN picks. */
 #ifndef KERNELS_MOE_ROUTE_H
 #define KERNELS_MOE_ROUTE_H
-
-#include <stdbool.h>
 
 #include "kernels/moe/sort.h"
 
@@ -20,7 +19,5 @@ struct route_args {
     bool normalise;
     struct sort_args sort; /* This sorts just these picks afterwards, unless it has 0 picks. */
 };
-
-DECLARE_OPERATION(route);
 
 #endif

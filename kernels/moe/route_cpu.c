@@ -1,6 +1,5 @@
 #include "kernels/device/cpu_math.h"
-#include "kernels/moe/route.h"
-#include "proto/model/limits.h"
+#include "kernels/device/device.h"
 
 static void route_row(const struct route_args *args, const float *logits, int32_t *ids,
                       float *weights) {

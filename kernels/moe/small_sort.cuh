@@ -1,5 +1,5 @@
-/* The sort of a few picks, by one thread block: each pick counts those that come before it, and the
- * first of each tile writes the tile. */
+/* One thread block sorts a few picks: each pick counts those that come before it, and the first
+ * of each tile writes the tile. */
 #ifndef KERNELS_MOE_SMALL_SORT_CUH
 #define KERNELS_MOE_SMALL_SORT_CUH
 

@@ -1,6 +1,7 @@
-/* A counting sort. A thread block places THREADS picks: after those of lower experts, of earlier
- * blocks, of earlier warps, and of lower lanes. Of a few picks, each block counts all for itself.
- * Many are first counted in slices, and a block then counts only its own slice. */
+/* This is a stable counting sort. A thread block places THREADS picks, each after those of lower
+ * experts, of earlier blocks, of earlier warps, and of lower lanes. With a few picks, each block
+ * counts them all for itself. Many picks are first counted in slices, and a block then counts
+ * only its own slice. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/device/cuda/vectors.cuh"
@@ -12,10 +13,9 @@ constexpr int THREADS = MAX_EXPERTS; /* a thread an expert, while counts are sca
 
 constexpr int MOST_IN_ONE_SLICE = 32768;
 
-struct sort_job : sort_args {
+struct sort_job : releasing<sort_args> {
     device_fault *fault;
     int slices, slice_picks;
-    bool releases_early;
 };
 
 __device__ int expert_of(const sort_job &job, int pick) {
@@ -23,7 +23,7 @@ __device__ int expert_of(const sort_job &job, int pick) {
     return uint32_t(id) < uint32_t(job.experts) ? id : 0;
 }
 
-/* As __match_any_sync, which is slow when most lanes differ. */
+/* This does what __match_any_sync does, which is slow when most lanes differ. */
 __device__ unsigned lanes_with(int expert) {
     unsigned peers = ALL_LANES;
 #pragma unroll
@@ -34,7 +34,7 @@ __device__ unsigned lanes_with(int expert) {
     return peers;
 }
 
-/* Of the first `warps` of an expert's counts. */
+/* Returns the sum of the first `warps` of an expert's counts. */
 __device__ int sum_warps(const uint8_t *counts, int warps) {
     uint4 halves[2] = {load16(counts), load16(counts + 16)};
     unsigned sum = 0;
@@ -145,7 +145,7 @@ __global__ __launch_bounds__(FEW_PICKS) void sort_in_block(sort_job job) {
 } // namespace
 
 void sort_cuda(device *gpu, const sort_args *args) {
-    sort_job job = {*args, gpu->fault, 1, MOST_IN_ONE_SLICE, gpu->launch_order.releases_early};
+    sort_job job = {{*args, gpu->launch_order.releases_early}, gpu->fault, 1, MOST_IN_ONE_SLICE};
     if (job.picks <= FEW_PICKS)
         return launch(gpu, sort_in_block, job.picks > 0, FEW_PICKS, job);
     if (job.picks > MOST_IN_ONE_SLICE) {

@@ -1,4 +1,5 @@
-/* Groups a step's expert picks by expert, and cuts the groups into tiles for `linear`. */
+/* The sort groups a step's expert picks by expert, and cuts the groups into a grouped GEMM's
+ * tiles. */
 #ifndef KERNELS_MOE_SORT_H
 #define KERNELS_MOE_SORT_H
 
@@ -7,22 +8,32 @@
 
 enum { NARROW_TILE_ROWS = 8, WIDE_TILE_ROWS = 72 };
 
-/* `count` entries of the order, from `first` on, that all picked `expert`. */
+/* A tile is `count` entries of the order, from `first` on, that all picked `expert`. */
 struct expert_tile {
     int32_t expert, first, count;
 };
 
-/* The most entries in a tile is one of these two. This chooses for the average expert. */
+/* Returns the tile's entries among the `rows` from `first_row` on, counted from there. The count is
+ * 0 or less if there are none. */
+PORTABLE struct expert_tile clip_tile(struct expert_tile tile, int32_t first_row, int32_t rows) {
+    int32_t first = max_i32(tile.first - first_row, 0);
+    struct expert_tile clipped = {tile.expert, first,
+                                  min_i32(tile.first + tile.count - first_row, rows) - first};
+    return clipped;
+}
+
+/* A tile has at most NARROW_TILE_ROWS or WIDE_TILE_ROWS entries. This chooses between them for
+ * the average expert. */
 PORTABLE int32_t expert_tile_rows(int32_t picks, int32_t experts) {
     return picks <= NARROW_TILE_ROWS * experts ? NARROW_TILE_ROWS : WIDE_TILE_ROWS;
 }
 
-/* Enough tiles for any routing. */
+/* Returns enough tiles for any routing. */
 PORTABLE int32_t expert_tile_count(int32_t picks, int32_t experts, int32_t tile_rows) {
     return min_i32(picks, picks / tile_rows + experts);
 }
 
-/* Enough for any number of picks up to `picks`. */
+/* Returns enough tiles for any number of picks up to `picks`. */
 PORTABLE int32_t expert_tile_capacity(int32_t picks, int32_t experts) {
     return expert_tile_count(picks, experts, NARROW_TILE_ROWS);
 }
@@ -43,7 +54,5 @@ struct sort_args {
     int32_t *workspace;        /* SORT_WORKSPACE_BYTES */
     int32_t picks, experts, tile_rows;
 };
-
-DECLARE_OPERATION(sort);
 
 #endif

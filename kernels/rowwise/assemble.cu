@@ -1,4 +1,4 @@
-/* A row of the grid takes one rank's part of one output, 16 bytes a thread. */
+/* A row of the grid takes one rank's shard of one output, 16 bytes a thread. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/rowwise/pieces.cuh"
@@ -17,11 +17,11 @@ struct assemble_job {
 };
 
 __global__
-__launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_job job) {
+__launch_bounds__(THREADS) void assemble_shards(const __grid_constant__ assemble_job job) {
     const auto &args = job.outputs[blockIdx.z];
     uint32_t first = args.bounds[blockIdx.y] / 16, width = args.bounds[blockIdx.y + 1] / 16 - first;
     size_t whole_width = args.bounds[args.ranks] / 16;
-    auto *part = static_cast<const uint4 *>(args.shards[blockIdx.y]);
+    auto *shard = static_cast<const uint4 *>(args.shards[blockIdx.y]);
     await_inputs(job.releases_early);
     if (blockIdx.x * THREADS >= args.rows * width)
         return;
@@ -30,7 +30,7 @@ __launch_bounds__(THREADS) void assemble_parts(const __grid_constant__ assemble_
     for (uint32_t at = blockIdx.x * THREADS + threadIdx.x; at < args.rows * width;
          at += gridDim.x * THREADS) {
         size_t place = at / width * whole_width + first + at % width;
-        uint4 piece = __ldcs(part + at);
+        uint4 piece = __ldcs(shard + at);
         if (args.whole)
             args.whole[place] = piece;
         sum += piece_digest(args.key, place, piece);
@@ -57,7 +57,7 @@ void assemble_cuda(device *gpu, const assemble_args *args) {
     INVARIANT(pieces <= INT32_MAX);
     int blocks = min_i32(int(round_up(pieces, THREADS) / THREADS),
                          BLOCKS_PER_MULTIPROCESSOR * gpu->multiprocessors);
-    launch(gpu, assemble_parts,
+    launch(gpu, assemble_shards,
            dim3(ceil_div(blocks, max_i32(ranks, 1)), ranks, args->outputs[1].rows ? 2 : 1), THREADS,
            job);
 }

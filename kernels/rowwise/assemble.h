@@ -44,6 +44,4 @@ PORTABLE const char *gathered_at(const struct gathered *input, size_t row, uint3
            row * (input->bounds[rank + 1] - input->bounds[rank]) + (byte - input->bounds[rank]);
 }
 
-DECLARE_OPERATION(assemble);
-
 #endif

@@ -1,4 +1,4 @@
-#include "kernels/rowwise/assemble.h"
+#include "kernels/device/device.h"
 
 static void join(const struct assemble_output *output) {
     const struct gathered *input = &output->input;

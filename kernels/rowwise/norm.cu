@@ -1,5 +1,7 @@
-/* A thread block a row, which stays in registers. A thread sums the squares of every THREADS-th
- * group of eight columns in order, and the threads' sums are added as a tree. */
+/* Tiling: a thread block takes a row, which stays in registers.
+ *
+ * Order of sums: a thread sums the squares of every THREADS-th group of eight columns in order,
+ * and the threads' sums are added as a tree. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/device/cuda/vectors.cuh"

@@ -22,6 +22,4 @@ struct norm_args {
     float eps;
 };
 
-DECLARE_OPERATION(norm);
-
 #endif

@@ -1,6 +1,5 @@
 #include "kernels/device/cpu_math.h"
-#include "kernels/rowwise/norm.h"
-#include "proto/model/limits.h"
+#include "kernels/device/device.h"
 
 void norm_cpu(struct device *device, const struct norm_args *args) {
     (void)device;

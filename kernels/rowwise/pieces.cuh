@@ -1,4 +1,4 @@
-/* Gathered data, 16 bytes at a time. */
+/* Kernels digest gathered data in pieces of 16 bytes. */
 #ifndef KERNELS_ROWWISE_PIECES_CUH
 #define KERNELS_ROWWISE_PIECES_CUH
 

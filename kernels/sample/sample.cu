@@ -1,5 +1,7 @@
-/* A thread block a row, by the reference's method. A thread sums every THREADS-th group of four
- * tokens in order, and the threads' sums are added as a tree. */
+/* Tiling: a thread block takes a row, by the method of sample_cpu.c.
+ *
+ * Order of sums: a thread sums every THREADS-th group of four tokens in order, and the threads'
+ * sums are added as a tree. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/indexer/cutoff.cuh"
@@ -25,7 +27,7 @@ __device__ void each_logit(const float *logits, int count, Visit visit) {
     }
 }
 
-/* The least rank among the k best, or 0 if there are no more than k. */
+/* Returns the least rank among the k best, or 0 if there are no more than k. */
 __device__ uint64_t top_k_cutoff(const float *logits, int count, int k) {
     __shared__ histogram counts;
     __syncthreads();

@@ -13,13 +13,12 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdbool.h>
 
 #include "kernels/device/operation.h"
 #include "proto/model/limits.h"
 #include "proto/model/sampling.h"
 
-/* What a sequence's request and text say of one token. */
+/* A tally is what a sequence's request and text say of one token. */
 struct tally {
     float bias;
     uint32_t in_prompt : 1, generated : 31;
@@ -90,7 +89,5 @@ PORTABLE float gumbel_noise(uint64_t key, int32_t token) {
     float uniform = ((float)(uint32_t)(counted_bits(key, token) >> 32) + 0.5F) * 0x1p-32F;
     return -logf(-log1pf(-fminf(uniform, 0x1.fffffep-1F)));
 }
-
-DECLARE_OPERATION(sample);
 
 #endif

@@ -1,13 +1,14 @@
-#include "kernels/sample/sample.h"
+#include "kernels/device/device.h"
 
-/* The tokens in the running: those of the first `count` whose rank is at least `least`. */
+/* A field holds the tokens in the running: those of the first `count` whose rank is at least
+ * `least`. */
 struct field {
     const float *logits;
     int32_t count;
     uint64_t least;
 };
 
-/* The best rank below `limit`, or 0. */
+/* Returns the best rank below `limit`, or 0. */
 static uint64_t best_below(const float *logits, int32_t count, uint64_t limit) {
     uint64_t best = 0;
     for (int32_t token = 0; token < count; token++) {
@@ -21,7 +22,7 @@ static float largest(const float *logits, int32_t count) {
     return logits[choice_index(best_below(logits, count, UINT64_MAX))];
 }
 
-/* A rank that exactly k tokens reach, found bit by bit. */
+/* Finds, bit by bit, a rank that exactly k tokens reach. */
 static uint64_t top_k_cutoff(const float *logits, int32_t count, int32_t k) {
     uint64_t least = 0;
     for (int32_t bit = 63, reach = count; bit >= 0 && reach > k; bit--) {
@@ -41,7 +42,7 @@ static bool runs(struct field field, int32_t token, float floor) {
     return field.logits[token] > floor && choice_rank(field.logits[token], token) >= field.least;
 }
 
-/* Of the logits above `floor`, relative to `top`. */
+/* Returns the mass of the logits above `floor`, relative to `top`. */
 static double mass_above(struct field field, float floor, float top, float temperature) {
     double mass = 0;
     for (int32_t token = 0; token < field.count; token++)

@@ -27,7 +27,7 @@ struct matrix_rows random_trellis(struct rig *rig, int32_t bits, enum exl3_codeb
     uint16_t *scales = host_zeros(rig, inputs + rows, sizeof *scales);
     for (size_t i = 0; i < words; i++)
         trellis[i] = random_bits(rig);
-    /* Of either sign: `suh` from 2^-6 to 2^-4, and `svh` from 1/2 to 2. */
+    /* Signs are random, with `suh` from 2^-6 to 2^-4, and `svh` from 1/2 to 2. */
     for (int32_t i = 0; i < inputs + rows; i++)
         scales[i] = (random_bits(rig) & 0x87FF) + (i < inputs ? 0x2400 : 0x3800);
     return (struct matrix_rows){FORMAT_EXL3, rows,   inputs, 24 / sqrtf((float)inputs),

@@ -39,9 +39,8 @@ static inline void *element_at(const struct rig *rig, void *elements, size_t ind
         assert_ok(device_finish(&(rig)->device));                                                  \
     } while (0)
 
-/* Makes a GPU launch as others would: 0 as itself, 1 with a GB10's sizes, 2 with so few
- * multiprocessors that each takes many tiles, 3 as beside a gather. It lasts until the test ends.
- */
+/* Makes a GPU launch as others would, until the test ends: 0 as itself, 1 with a GB10's sizes, 2
+ * with so few multiprocessors that each takes many tiles, and 3 as beside a collective. */
 enum { DISGUISES = 4 };
 void disguise(struct rig *rig, size_t number);
 
@@ -86,7 +85,7 @@ void assert_rows_near(const float *actual, const float *expected, size_t rows, s
 /* A NaN fails. */
 void assert_same_floats(const float *actual, const float *expected, size_t count);
 
-/* Of a result that was rounded to bf16 a few times. */
+/* This suits a result that was rounded to bf16 a few times. */
 #define BF16_TOLERANCE 6e-3
 
 #endif

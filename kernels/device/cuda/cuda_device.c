@@ -1,4 +1,4 @@
-/* A GPU, driven through one stream, a more urgent one for asides, and one for prefetches. */
+/* A GPU is driven through a main stream, a more urgent side stream, and a stream for prefetches. */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
@@ -124,7 +124,9 @@ static void cuda_release_graph(struct device *device, void *graph) {
     note_error(device, cudaGraphExecDestroy(graph));
 }
 
-#define CUDA_OPERATION(name) .name = name##_cuda,
+#define CUDA_OPERATION(name) DEFINE_CHECKED(name, name##_cuda)
+DEVICE_OPERATIONS(CUDA_OPERATION)
+CUDA_OPERATION(matrix_store)
 
 static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
                                            .release = cuda_release,
@@ -144,10 +146,10 @@ static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
                                            .replay_graph = cuda_replay_graph,
                                            .release_graph = cuda_release_graph,
                                            .matrix_bytes = matrix_bytes_cuda,
-                                           .matrix_store = matrix_store_cuda,
-                                           DEVICE_OPERATIONS(CUDA_OPERATION)};
+                                           .matrix_store = checked_matrix_store,
+                                           DEVICE_OPERATIONS(CHECKED_ENTRY)};
 
-/* A GB10's where the memory is the host's, whose clock is not reported as a GPU's own is. */
+/* A GPU that shares the host's memory reports no usable memory clock, and gets a GB10's figure. */
 static float bytes_a_cycle(int ordinal, bool integrated) {
     int core_khz = 0, memory_khz = 0, bus_bits = 0;
     cudaDeviceGetAttribute(&core_khz, cudaDevAttrClockRate, ordinal);

@@ -4,10 +4,10 @@
 
 #include "kernels/device/cuda/probe.h"
 
-/* GB10's limit for a block. */
+/* A thread block of GB10 can have no more than this. */
 constexpr size_t MAX_SHARED_BYTES = 99 * 1024;
 
-/* The most that a multiprocessor holds, for launch bounds. */
+/* A multiprocessor holds at most this many threads, which launch bounds need to know. */
 #if __CUDA_ARCH__ >= 1200
 constexpr int RESIDENT_THREADS = 1536;
 #else
@@ -33,18 +33,25 @@ __device__ inline void await_inputs(bool releases_early = false) {
         let_next_start();
 }
 
+/* The arguments of a kernel that obeys the launch order's `releases_early`. */
+template <class Args>
+struct releasing : Args {
+    bool releases_early;
+};
+
 /* nvcc ignores an alignment given to a variable template itself. */
 struct alignas(128) shared_line {
     uint4 pieces[8];
 };
 
-/* Its size is in its name, from which the build checks that each kernel's static and dynamic shared
- * memory together fit GB10. */
+/* The array's size is in its symbol, from which the build checks that each kernel's static and
+ * dynamic shared memory together fit GB10. */
 template <size_t BYTES>
 extern __shared__ shared_line dynamic_shared[];
 
-/* The block's dynamic shared memory, of which the launch gives sizeof(Layout). Whole warps call it:
- * the shuffle keeps the compiler from working the address out again at every use. */
+/* Returns the block's dynamic shared memory, of which the launch gives sizeof(Layout). Whole
+ * warps must call this, since a shuffle keeps the compiler from working the address out again at
+ * every use. */
 template <class Layout>
 __device__ inline Layout &shared_as() {
     static_assert(sizeof(Layout) <= MAX_SHARED_BYTES);
@@ -53,8 +60,9 @@ __device__ inline Layout &shared_as() {
     return *static_cast<Layout *>(__cvta_shared_to_generic(address));
 }
 
-/* A multiprocessor must be empty to move the line between its shared memory and its L1 cache. Small
- * kernels, as a window's are, all put it halfway, so that each can start beside the last. */
+/* A multiprocessor must be empty to move the line between its shared memory and its L1 cache.
+ * Small kernels, as a decode step's are, all put the line halfway, so that each can start beside
+ * the last. */
 inline bool leaves_room(const device *gpu, dim3 grid, size_t shared_bytes) {
     size_t deep =
         round_up(size_t(grid.x) * grid.y * grid.z, gpu->multiprocessors) / gpu->multiprocessors;

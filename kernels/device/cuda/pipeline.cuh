@@ -1,10 +1,10 @@
-/* Hand-overs between warps with different jobs, within a thread block or a cluster. */
+/* Producer and consumer warps hand data over with these, within a thread block or a cluster. */
 #ifndef KERNELS_DEVICE_CUDA_PIPELINE_CUH
 #define KERNELS_DEVICE_CUDA_PIPELINE_CUH
 
 #include "kernels/device/cuda/tensor_core.cuh"
 
-/* The address of the same place in another block of the cluster. */
+/* Returns the address of the same place in another block of the cluster. */
 __device__ inline uint32_t address_in_block(const void *pointer, int block) {
     uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
@@ -13,8 +13,8 @@ __device__ inline uint32_t address_in_block(const void *pointer, int block) {
     return address;
 }
 
-/* Every thread of the cluster calls both, in turn. They order no memory accesses, other than the
- * making of signals: a wait for global stores would take a microsecond. */
+/* Every thread of the cluster calls both, in turn. They order the initialisation of mbarriers
+ * and no other memory access, since a wait for global stores would take a microsecond. */
 __device__ inline void cluster_arrive() {
     asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::
                      : "memory");
@@ -24,7 +24,7 @@ __device__ inline void cluster_wait() {
     asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
-/* A barrier for THREADS threads. Numbers begin at 1. */
+/* THREADS threads meet at a named barrier. Numbers begin at 1. */
 template <int THREADS>
 __device__ inline void team_sync(int number) {
     asm volatile("barrier.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
@@ -35,7 +35,7 @@ __device__ inline void fence_before_bulk() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* A hint. `bytes` is a multiple of 16. */
+/* This is only a hint. `bytes` is a multiple of 16. */
 __device__ inline void prefetch_to_l2(const void *from, uint32_t bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
@@ -49,7 +49,7 @@ __device__ inline uint64_t l2_policy(bool read_once) {
     return read_once ? first : normal;
 }
 
-/* A round ends when all its arrivals, and all the bytes announced for it, are in. */
+/* A phase of an mbarrier ends when all its arrivals, and all the bytes announced for it, are in. */
 struct alignas(8) mbarrier {
     uint64_t state;
 
@@ -58,7 +58,7 @@ struct alignas(8) mbarrier {
                      : "memory");
     }
 
-    /* For the round of this parity. On a new signal, the wait for an odd one ends at once. */
+    /* Waits for the phase of this parity. On a new mbarrier, the wait for parity 1 ends at once. */
     __device__ void await(int parity) {
         asm volatile(
             "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; "
@@ -85,7 +85,7 @@ struct alignas(8) mbarrier {
             : "memory");
     }
 
-    /* Stores a value in a block of the cluster, and counts its bytes on that block's signal. */
+    /* Stores a value in a block of the cluster, and counts its bytes on that block's mbarrier. */
     __device__ void send(int block, float *to, float value) {
         asm volatile(
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
@@ -109,7 +109,7 @@ struct alignas(8) mbarrier {
                      : "memory");
     }
 
-    /* The same in another block, from this block's shared memory. */
+    /* Arrives in another block, and starts a bulk copy to it from this block's shared memory. */
     __device__ void arrive_with_push(int block, void *to, const void *from, uint32_t bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], %1;\n"
                      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%2], "
@@ -119,7 +119,7 @@ struct alignas(8) mbarrier {
     }
 };
 
-/* A place in a ring of SIZE slots, and the parity of the lap. */
+/* A cursor holds a stage of a pipeline of SIZE stages, and the parity of its phase. */
 template <int SIZE>
 struct pipeline_cursor {
     int slot = 0, parity = 0;

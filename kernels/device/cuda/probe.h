@@ -5,7 +5,7 @@
 
 #include "kernels/device/device.h"
 
-/* Whether the kernels were compiled for the current GPU. */
+/* Returns whether the kernels were compiled for the current GPU. */
 C_LINKAGE bool build_fits_gpu(void);
 
 /* Keeps the first failure for poll(). */

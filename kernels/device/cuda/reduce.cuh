@@ -1,4 +1,4 @@
-/* Sums, maxima and scans over warps and blocks, each in one fixed order. */
+/* These sums, maxima and scans over warps and blocks each have one fixed order. */
 #ifndef KERNELS_DEVICE_CUDA_REDUCE_CUH
 #define KERNELS_DEVICE_CUDA_REDUCE_CUH
 
@@ -15,7 +15,7 @@ __device__ inline int warp_index() {
     return threadIdx.x / WARP;
 }
 
-/* The same, in a form that the compiler knows to be one value a warp. Whole warps call it. */
+/* The compiler knows this index to be one value a warp. Whole warps must call this. */
 __device__ inline int uniform_warp_index() {
     return __shfl_sync(ALL_LANES, warp_index(), 0);
 }
@@ -38,7 +38,7 @@ struct by_max {
     }
 };
 
-/* Over each aligned group of LANES lanes, all of which get the result. */
+/* Reduces over each aligned group of LANES lanes, all of which get the result. */
 template <int LANES = WARP, class T, class Join = by_sum>
 __device__ inline T warp_reduce(T value, Join join = {}) {
 #pragma unroll
@@ -63,7 +63,7 @@ __device__ inline void warp_deal_sums(float (&values)[SIZE]) {
     }
 }
 
-/* Every thread of the block calls it and gets the result. */
+/* Every thread of the block must call this, and gets the result. */
 template <int THREADS, class T, class Join = by_sum>
 __device__ inline T block_reduce(T value, Join join = {}) {
     __shared__ T of_warp[THREADS / WARP];
@@ -88,7 +88,8 @@ struct prefix {
     int before, total;
 };
 
-/* The sum over the threads before this one, and over all. Every thread of the block calls it. */
+/* Returns the sums over the threads before this one and over all. Every thread of the block must
+ * call this. */
 template <int THREADS>
 __device__ inline prefix block_prefix(int value) {
     __shared__ int of_warp[THREADS / WARP];

@@ -1,7 +1,7 @@
-/* The matrix and copy instructions that H100 and GB10 share.
+/* H100 and GB10 share these matrix and copy instructions.
  *
- * In an m16n8k16 product, lane 4g + t holds rows g and g + 8 of A, column g of B, and columns 2t
- * and 2t + 1 of rows g (sums 0, 1) and g + 8 (sums 2, 3) of the result. */
+ * In an m16n8k16 MMA, lane 4g + t holds rows g and g + 8 of A, column g of B, and columns 2t and
+ * 2t + 1 of rows g (sums 0, 1) and g + 8 (sums 2, 3) of the result. */
 #ifndef KERNELS_DEVICE_CUDA_TENSOR_CORE_CUH
 #define KERNELS_DEVICE_CUDA_TENSOR_CORE_CUH
 
@@ -23,7 +23,7 @@ __device__ inline void mma(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) 
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-/* The same with float16 operands. */
+/* This MMA takes float16 operands. */
 __device__ inline void mma_halves(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
@@ -31,7 +31,7 @@ __device__ inline void mma_halves(float (&sums)[4], uint4 a, uint32_t b0, uint32
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
-/* Two adjacent result tiles as the A operand of a further product. */
+/* Turns two adjacent result tiles into the A operand of a further MMA. */
 template <auto PACK = pack_pair>
 __device__ inline uint4 sums_as_operand(const float (&left)[4], const float (&right)[4]) {
     return {PACK(left[0], left[1]), PACK(left[2], left[3]), PACK(right[0], right[1]),
@@ -51,7 +51,7 @@ __device__ inline uint32_t tile_row_address(const bf16 *corner, int stride) {
     return shared_address(corner + row * stride + (ORDER == quarters::down_first ? major : minor));
 }
 
-/* Four 8 x 8 matrices. Lane 8i + r gives the address of row r of number i. */
+/* Loads four 8 x 8 matrices. Lane 8i + r gives the address of row r of matrix i. */
 template <bool TRANSPOSED>
 __device__ inline uint4 load_quarters(uint32_t at) {
     uint4 v;
@@ -68,9 +68,9 @@ __device__ inline uint4 load_quarters(uint32_t at) {
     return v;
 }
 
-/* The four 8 x 8 quarters of the 16 x 16 tile at `corner` in shared memory. Stored by rows, the
- * tile is an A operand when taken down first, and two B operands (x, y and z, w) when taken across
- * first. Transposed, it is the other way round. */
+/* Loads the four 8 x 8 quarters of the 16 x 16 tile at `corner` in shared memory. A tile that is
+ * stored by rows is an A operand when taken down first, and two B operands (x, y and z, w) when
+ * taken across first. For a transposed tile the two orders trade places. */
 template <quarters ORDER, bool TRANSPOSED = false>
 __device__ inline uint4 load_tile(const bf16 *corner, int stride) {
     return load_quarters<TRANSPOSED>(tile_row_address<ORDER>(corner, stride));
@@ -84,7 +84,7 @@ __device__ inline void store_tile_transposed(bf16 *corner, int stride, uint4 v) 
                  : "memory");
 }
 
-/* The transpose of an 8 x 8 tile of which lane 4g + t holds columns 2t and 2t + 1 of row g. */
+/* Transposes an 8 x 8 tile of which lane 4g + t holds columns 2t and 2t + 1 of row g. */
 __device__ inline uint32_t transpose_8x8(uint32_t pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
@@ -97,7 +97,7 @@ __device__ inline void copy_async(void *to, const void *from, bool real = true) 
                  : "memory");
 }
 
-/* The same, or nothing at all. */
+/* Starts the same copy if `wanted`, and otherwise writes nothing. */
 __device__ inline void copy_async_if(bool wanted, void *to, const void *from) {
     asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted "
                  "cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared_address(to)),

@@ -1,4 +1,4 @@
-/* bf16 values in registers, and the scalar functions that several kernels use. */
+/* Kernels share these helpers for bf16 values in registers, and these scalar functions. */
 #ifndef KERNELS_DEVICE_CUDA_VECTORS_CUH
 #define KERNELS_DEVICE_CUDA_VECTORS_CUH
 
@@ -14,7 +14,7 @@ __device__ inline uint32_t pack_pair(float low, float high) {
     return pair;
 }
 
-/* As float16, which saturates. */
+/* Packs two values as float16, which saturates. */
 __device__ inline uint32_t pack_halves(float low, float high) {
     uint32_t pair;
     asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -33,7 +33,7 @@ __device__ inline float high_of(uint32_t pair) {
     return __uint_as_float(pair & 0xFFFF0000);
 }
 
-/* Eight consecutive values: one 16-byte access in bf16. */
+/* An octet is eight consecutive values, which are one 16-byte access in bf16. */
 struct octet {
     float values[8];
 
@@ -59,7 +59,7 @@ __device__ inline uint4 load16(const void *from) {
     return *static_cast<const uint4 *>(from);
 }
 
-/* Past L1, which only a wait for the kernel before is sure to have cleared. */
+/* This load goes past L1, which only a wait for the kernel before is sure to have cleared. */
 __device__ inline uint4 load_fresh(const void *from) {
     return __ldcg(static_cast<const uint4 *>(from));
 }
@@ -96,7 +96,7 @@ __device__ inline float add_squares(float sum, const octet &x) {
     return sum;
 }
 
-/* The last step of an RMS norm. */
+/* This is the last step of an RMS norm. */
 __device__ inline octet weighted(octet x, float inverse_rms, const octet &weight) {
 #pragma unroll
     for (int i = 0; i < 8; i++)
@@ -120,7 +120,7 @@ __device__ inline float fast_inverse(float x) {
     return inverse;
 }
 
-/* To about one part in 2,000. */
+/* The result is good to about one part in 2,000. */
 __device__ inline float fast_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;

@@ -1,16 +1,17 @@
-/* EXL3 matrices, which `linear` and `matrix_store` hand on to the functions here.
+/* This is the EXL3 format, whose matrices `gemm` and `matrix_store` hand on to the functions
+ * here.
  *
- * A product is (((x * suh) H) Q H) * svh, where * is by elements and H is the orthonormal Hadamard
- * transform of each EXL3_RUN neighbours.
+ * The GEMM is (((x * suh) H) Q H) * svh, where * is by elements and H is the orthonormal
+ * Hadamard transform of each EXL3_RUN neighbours.
  *
- * Q is coded in tiles of 16 inputs by 16 outputs. A tile is a circle of 256 * bits bits, read from
- * the top of each 32-bit word down. The 16 bits that end with the tile's first (p + 1) * bits are
- * the state of value p, which the codebook hashes to a float16. Value 32g + 8t + j belongs to
- * output g + 8 (j / 4) and input 2t + j % 2 + 8 (j / 2 % 2). */
+ * Q is coded in tiles of 16 inputs by 16 outputs. A tile is a circle of 256 * bits bits, read
+ * from the top of each 32-bit word down. The 16 bits that end with the tile's first (p + 1) *
+ * bits are the state of value p, which the codebook hashes to a float16. Value 32g + 8t + j
+ * belongs to output g + 8 (j / 4) and input 2t + j % 2 + 8 (j / 2 % 2). */
 #ifndef KERNELS_GEMM_EXL3_EXL3_H
 #define KERNELS_GEMM_EXL3_EXL3_H
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/matrix.h"
 
 enum { EXL3_TILE = 16, RUN_TILES = EXL3_RUN / EXL3_TILE };
 
@@ -59,12 +60,7 @@ static inline struct exl3_layout exl3_layout_of(const struct matrix *matrix) {
     return layout;
 }
 
-static inline int32_t exl3_member_number(const struct matrix *matrix, int32_t index,
-                                         enum matrix_half half) {
-    return index * matrix_halves(matrix) + (int32_t)half;
-}
-
-/* Where a store's parts belong. */
+/* These say where a store's table entry, scales and trellis belong. */
 struct exl3_places {
     struct exl3_member *entry, member;
     uint16_t *suh, *svh;
@@ -78,11 +74,8 @@ C_LINKAGE void exl3_decode(const struct matrix_rows *source, float *weights);
 C_LINKAGE void exl3_store_cpu(const struct matrix_store_args *args);
 C_LINKAGE void exl3_store_cuda(struct device *device, const struct matrix_store_args *args);
 
-/* One member's run of outputs from `first_output` on, for each of `rows` inputs. */
+/* Computes one member's run of outputs from `first_output` on, for each of `rows` input rows. */
 C_LINKAGE void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, int32_t first_output,
                                  const float *const *inputs, int32_t rows, float (*sums)[EXL3_RUN]);
-
-/* Launches those of the call's products that are EXL3. */
-C_LINKAGE void exl3_gemm_cuda(struct device *device, const struct gemm_args *args);
 
 #endif

@@ -1,10 +1,9 @@
 /* The CPU holds a run of outputs as a checkpoint would hold that run alone. */
-#include "base/status.h"
 #include "kernels/device/cpu_math.h"
 #include "kernels/gemm/exl3/exl3.h"
 
-/* To nearest, ties to even. No codebook's value overflows, or is a subnormal that needs rounding.
- */
+/* Rounds to nearest, with ties to even. No codebook's value overflows, or is a subnormal that
+ * needs rounding. */
 static float rounded_to_f16(float value) {
     uint32_t bits = float_bits(value);
     return bits_float((bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU);
@@ -24,21 +23,21 @@ float codebook_value(enum exl3_codebook codebook, uint16_t state) {
 /* Writes the tile at [output][input] from `corner` on. */
 static void decode_tile(const struct matrix_rows *source, const uint32_t *words, float *corner,
                         size_t stride) {
-    uint64_t window = words[8 * source->bits - 1];
+    uint64_t recent = words[8 * source->bits - 1];
     int32_t unread = 0;
     for (int32_t p = 0; p < EXL3_TILE * EXL3_TILE; p++) {
         if (unread < source->bits) {
-            window = window << 32 | *words++;
+            recent = recent << 32 | *words++;
             unread += 32;
         }
         unread -= source->bits;
         int32_t output = p / 32 + p / 4 % 2 * 8, input = p / 8 % 4 * 2 + p % 2 + p / 2 % 2 * 8;
         corner[output * stride + input] =
-            codebook_value(source->codebook, (uint16_t)(window >> unread));
+            codebook_value(source->codebook, (uint16_t)(recent >> unread));
     }
 }
 
-/* EXL3_RUN outputs by EXL3_RUN inputs of Q. */
+/* Decodes EXL3_RUN outputs by EXL3_RUN inputs of Q. */
 static void decode_square(const struct matrix_rows *source, int32_t first_output,
                           int32_t first_input, float *corner, size_t stride) {
     for (int32_t k = 0; k < EXL3_RUN; k += EXL3_TILE)
@@ -50,7 +49,7 @@ static void decode_square(const struct matrix_rows *source, int32_t first_output
         }
 }
 
-/* The Hadamard transform times sqrt(EXL3_RUN), of each of `width` neighbouring columns. */
+/* Applies the Hadamard transform, times sqrt(EXL3_RUN), to each of `width` neighbouring columns. */
 static inline void rotate(float *x, size_t stride, int32_t width) {
     for (int32_t gap = 1; gap < EXL3_RUN; gap *= 2)
         for (int32_t first = 0; first < EXL3_RUN; first += 2 * gap)
@@ -95,16 +94,10 @@ static struct exl3_places places_in(const struct matrix *matrix, int32_t number,
 }
 
 struct exl3_places exl3_places_of(const struct matrix_store_args *args) {
-    const struct matrix *matrix = args->matrix;
-    const struct matrix_rows *source = &args->source;
-    INVARIANT(matrix->format == FORMAT_EXL3 && source->format == FORMAT_EXL3);
-    INVARIANT((matrix->n | args->first_output | source->rows) % EXL3_RUN == 0);
-    INVARIANT(source->bits >= EXL3_MIN_BITS && source->bits <= EXL3_MAX_BITS);
-    INVARIANT(args->bits_before + source->bits <= matrix->total_bits);
-    return places_in(matrix, exl3_member_number(matrix, args->index, args->half),
-                     (struct exl3_member){source->bits, args->bits_before, source->codebook,
-                                          source->global_scale},
-                     args->first_output);
+    const struct matrix_rows *rows = &args->source;
+    struct exl3_member member = {rows->bits, args->bits_before, rows->codebook, rows->global_scale};
+    int32_t number = matrix_member(args->matrix, args->index, args->half);
+    return places_in(args->matrix, number, member, args->first_output);
 }
 
 void exl3_store_cpu(const struct matrix_store_args *args) {

@@ -33,6 +33,8 @@ __global__ void store_trellis(store_job job) {
 } // namespace
 
 void exl3_store_cuda(device *gpu, const matrix_store_args *args) {
-    launch(gpu, store_trellis, matrix_value_bytes(&args->source) / sizeof(uint32_t) / THREADS,
+    launch(gpu, store_trellis,
+           trellis_bytes(args->source.bits, args->source.rows, args->source.inputs) /
+               sizeof(uint32_t) / THREADS,
            THREADS, store_job{args->source, exl3_places_of(args)});
 }

@@ -1,88 +1,76 @@
-/* One thread block's share of an EXL3 product: some runs of outputs for some rows.
+/* The EXL3 GEMM kernel rotates, decodes and multiplies in one pass.
  *
- * Each warp fetches and decodes strips of its own. All of them fetch the rows a span of inputs
- * ahead and rotate them in shared memory, so nothing rotated is ever written to device memory. A
- * gated matrix takes two passes, between which the output holds silu(gate).
+ * Tiling: a thread block takes BLOCK_M rows by BLOCK_N outputs; exl3.cu lists the tilings. Each
+ * warp fetches and decodes strips of its own. All warps fetch the rows one span of BLOCK_K ahead
+ * and rotate them in shared memory, so nothing rotated is ever written to device memory. A gated
+ * matrix takes two passes, between which the output holds silu(gate).
  *
- * The order of an output's sum is the same in every tiling. The input is scaled and rotated in
- * float32 and rounded to float16; the steps of trellis.cuh are one chain from zero, blocks
- * ascending; the sums are rotated and scaled in float32. Neither rotation is normalised until that
- * last scaling, which keeps small inputs clear of float16's subnormals. */
+ * Order of sums, in every tiling: the input is scaled and rotated in float32 and rounded to
+ * float16; the steps of trellis.cuh are one chain from zero, blocks ascending; the sums are
+ * rotated and scaled in float32. Neither rotation is normalised until that last scaling, which
+ * keeps small inputs clear of float16's subnormals. */
 #ifndef KERNELS_GEMM_EXL3_EXL3_TILE_CUH
 #define KERNELS_GEMM_EXL3_EXL3_TILE_CUH
 
 #include "base/slice.h"
-#include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/gemm/exl3/rotation.cuh"
 #include "kernels/gemm/exl3/trellis.cuh"
+#include "kernels/gemm/job.cuh"
 
-struct exl3_part {
-    const exl3_member *members;
-    const uint16_t *scales;
-    const uint8_t *trellises;
-    const bf16 *input;
-    void *output;
-    int input_stride, output_stride;
-    int inputs, outputs, group_outputs, halves;
-    int first_column; /* of tiles, among all the parts' */
-    bool float_output;
-    bool whole_octets; /* the output can be stored eight values at a time */
+struct exl3_shape {
+    /* A tile has up to block_m rows and block_n outputs. Its rows are rotated a span of block_k
+     * inputs at a time. */
+    int block_m, block_n, block_k;
+    int warps;    /* The warps divide a tile's outputs. */
+    int stages;   /* Each warp's pipeline holds this many blocks of codes. */
+    int resident; /* This many thread blocks should fit a multiprocessor. */
 };
 
-struct exl3_job {
-    exl3_part parts[MAX_GEMM_PROBLEMS];
-    int part_count, columns, first_row, rows, picks_per_input;
-    int tile_count, wave_tiles; /* a wave is a tile for each multiprocessor */
-    float swiglu_limit;
-    const int32_t *row_map;
-    const expert_tile *tiles;
-};
-
-/* Each of WARPS warps multiplies STRIPS strips by up to 8 * OCTETS rows. A span is SPAN_RUNS runs
- * of inputs, and a warp's ring holds DEPTH blocks. */
-template <int WARPS_, int STRIPS_, int OCTETS_, int SPAN_RUNS_, int DEPTH_, int RESIDENT_>
+/* A warp multiplies STRIPS strips of 16 outputs by up to OCTETS times 8 rows. */
+template <exl3_shape SHAPE>
 struct exl3_tiling {
-    static constexpr int WARPS = WARPS_, STRIPS = STRIPS_, OCTETS = OCTETS_, SPAN_RUNS = SPAN_RUNS_,
-                         DEPTH = DEPTH_, RESIDENT = RESIDENT_;
-    static constexpr int THREADS = WARPS * WARP, RUNS = WARPS * STRIPS / RUN_TILES;
-    static constexpr int OUTPUTS = RUNS * EXL3_RUN, ROWS = 8 * OCTETS, SPAN = SPAN_RUNS * EXL3_RUN;
+    static constexpr int BLOCK_M = SHAPE.block_m, BLOCK_N = SHAPE.block_n, BLOCK_K = SHAPE.block_k,
+                         WARPS = SHAPE.warps, STAGES = SHAPE.stages, RESIDENT = SHAPE.resident;
+    static constexpr int THREADS = WARPS * WARP, RUNS = BLOCK_N / EXL3_RUN,
+                         SPAN_RUNS = BLOCK_K / EXL3_RUN, STRIPS = RUNS * RUN_TILES / WARPS,
+                         OCTETS = BLOCK_M / 8;
     static constexpr int TURN_OCTETS = RUNS == 1 ? OCTETS : 3; /* whose sums fit at once */
 
     struct shared {
         union {
             struct {
-                uint4 codes[WARPS][DEPTH][STRIPS * EXL3_MAX_BITS * WARP / 4];
+                uint4 codes[WARPS][STAGES][STRIPS * EXL3_MAX_BITS * WARP / 4];
                 /* Once rotated, a row is [block][pair][tile]; odd rows swap their pairs, so that
                  * two rows are read without a bank conflict. */
-                uint4 inputs[2][SPAN_RUNS][ROWS][RUN_LANES];
+                uint4 inputs[2][SPAN_RUNS][BLOCK_M][RUN_LANES];
             };
-            alignas(16) float sums[8 * TURN_OCTETS][OUTPUTS + 4];
+            alignas(16) float sums[8 * TURN_OCTETS][BLOCK_N + 4];
         };
-        const bf16 *sources[ROWS];
+        const bf16 *sources[BLOCK_M];
     };
 };
 
 template <class Tiling>
 class exl3_tile {
     static constexpr int STRIPS = Tiling::STRIPS, RUNS = Tiling::RUNS, OCTETS = Tiling::OCTETS,
-                         DEPTH = Tiling::DEPTH;
-    static constexpr int SPAN_BLOCKS = Tiling::SPAN / BLOCK_INPUTS;
+                         STAGES = Tiling::STAGES;
+    static constexpr int SPAN_BLOCKS = Tiling::BLOCK_K / BLOCK_INPUTS;
     static constexpr int ROTATORS = Tiling::THREADS / RUN_LANES;
     static constexpr int ROWS_AT_ONCE = ROTATORS / Tiling::SPAN_RUNS;
 
   public:
-    __device__ exl3_tile(const exl3_job &job, const exl3_part &part, slice outputs,
+    __device__ exl3_tile(const exl3_job &job, const exl3_problem &problem, slice outputs,
                          expert_tile rows)
-        : job(job), part(part), outputs(outputs), rows(rows) {
+        : job(job), problem(problem), outputs(outputs), rows(rows) {
     }
 
     __device__ void run() {
 #pragma unroll 1
-        for (int half = 0; half < part.halves; half++) {
-            int number = rows.expert * part.halves + half;
-            exl3_member member = part.members[number];
-            suh = part.scales + size_t(number) * (part.inputs + part.outputs);
+        for (int half = 0; half < problem.halves; half++) {
+            int number = rows.expert * problem.halves + half;
+            exl3_member member = problem.members[number];
+            suh = problem.scales + size_t(number) * (problem.k + problem.n);
             start(member);
             if (member.codebook == CODEBOOK_MUL1)
                 multiply<EXL3_MIN_BITS>(member.bits, mul1_codebook(member.codebook));
@@ -94,7 +82,7 @@ class exl3_tile {
 
   private:
     const exl3_job &job;
-    const exl3_part &part;
+    const exl3_problem &problem;
     const slice outputs;
     const expert_tile rows;
     typename Tiling::shared &shared = shared_as<typename Tiling::shared>();
@@ -123,12 +111,12 @@ class exl3_tile {
     /* A thread fetches the very inputs that it will rotate. */
     __device__ void fetch_inputs(int span) {
         int run = rotator % Tiling::SPAN_RUNS;
-        int input = span * Tiling::SPAN + run * EXL3_RUN + 8 * piece;
-        if (input >= part.inputs)
+        int input = span * Tiling::BLOCK_K + run * EXL3_RUN + 8 * piece;
+        if (input >= problem.k)
             return;
         span_suh = load16(suh + input);
 #pragma unroll
-        for (int first = 0; first < Tiling::ROWS; first += ROWS_AT_ONCE)
+        for (int first = 0; first < Tiling::BLOCK_M; first += ROWS_AT_ONCE)
             if (int row = first + rotator / Tiling::SPAN_RUNS; row < rows.count)
                 copy_async(&shared.inputs[span % 2][run][row][piece], shared.sources[row] + input);
     }
@@ -155,22 +143,22 @@ class exl3_tile {
     __device__ void start(const exl3_member &member) {
         int strip = warp * STRIPS;
         codes = reinterpret_cast<const uint4 *>(
-                    part.trellises + trellis_bytes(member.bits_before, part.outputs, part.inputs) +
+                    problem.trellises + trellis_bytes(member.bits_before, problem.n, problem.k) +
                     trellis_bytes(member.bits, outputs.first + strip / RUN_TILES * EXL3_RUN,
-                                  part.inputs) +
+                                  problem.k) +
                     trellis_bytes(member.bits, strip % RUN_TILES * EXL3_TILE, BLOCK_INPUTS)) +
                 lane_index();
-        blocks_to_fetch = has_strips ? part.inputs / BLOCK_INPUTS : 0;
+        blocks_to_fetch = has_strips ? problem.k / BLOCK_INPUTS : 0;
 #pragma unroll
-        for (int slot = 0; slot < DEPTH - 1; slot++)
+        for (int slot = 0; slot < STAGES - 1; slot++)
             fetch_codes(member.bits, slot);
         await_inputs();
         if (int(threadIdx.x) < rows.count) {
             int row = rows.first + threadIdx.x;
-            int group = part.group_outputs ? outputs.first / part.group_outputs : 0;
+            int group = problem.group_outputs ? outputs.first / problem.group_outputs : 0;
             size_t source = job.row_map ? job.row_map[row] / job.picks_per_input : row;
             shared.sources[threadIdx.x] =
-                part.input + source * part.input_stride + group * part.inputs;
+                problem.input + source * problem.input_stride + group * problem.k;
         }
         __syncthreads();
         span_suh = {};
@@ -220,22 +208,21 @@ class exl3_tile {
         if constexpr (BITS < EXL3_MAX_BITS)
             if (bits > BITS)
                 return multiply<BITS + 1>(bits, codebook);
-        int slot = 0, vacant = DEPTH - 1;
+        int slot = 0, vacant = STAGES - 1;
 #pragma unroll 1
-        for (int span = 0, left = part.inputs / BLOCK_INPUTS; left > 0;
-             span++, left -= SPAN_BLOCKS) {
+        for (int span = 0, left = problem.k / BLOCK_INPUTS; left > 0; span++, left -= SPAN_BLOCKS) {
             rotate_inputs(span);
             fetch_inputs(span + 1);
 #pragma unroll 1
             for (int block = 0; block < min(left, SPAN_BLOCKS); block++) {
-                await_copies<DEPTH - 2>();
+                await_copies<STAGES - 2>();
                 __syncwarp();
                 fetch_codes(BITS, vacant);
                 if (RUNS == 1 || has_strips)
                     consume<BITS>(codebook, shared.codes[warp][slot],
                                   shared.inputs[span % 2][block / 2][0] + block % 2 * 8);
                 vacant = slot;
-                slot = slot + 1 == DEPTH ? 0 : slot + 1;
+                slot = slot + 1 == STAGES ? 0 : slot + 1;
             }
             /* The next inputs were committed with the span's first block. */
             await_copies<SPAN_BLOCKS - 1>();
@@ -246,9 +233,9 @@ class exl3_tile {
     /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
     __device__ void write(size_t at, octet y, int half, uint4 gates) const {
         float limit = job.swiglu_limit;
-        if (part.float_output) {
-            float *to = static_cast<float *>(part.output) + at;
-            if (part.whole_octets)
+        if (problem.float_output) {
+            float *to = static_cast<float *>(problem.output) + at;
+            if (problem.whole_octets)
                 return store_octet(to, y);
 #pragma unroll
             for (int i = 0; i < 8; i++)
@@ -260,26 +247,26 @@ class exl3_tile {
             for (int i = 0; i < 8; i++)
                 y[i] = fabsf(y[i]) > limit ? copysignf(limit, y[i]) : y[i];
             y = y * unpack(gates);
-        } else if (part.halves == 2) {
+        } else if (problem.halves == 2) {
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 float gate = y[i] > limit ? limit : y[i];
                 y[i] = gate * sigmoid(gate);
             }
         }
-        store16(static_cast<bf16 *>(part.output) + at, pack(y));
+        store16(static_cast<bf16 *>(problem.output) + at, pack(y));
     }
 
     __device__ void finish(const exl3_member &member, int half) {
         constexpr int TURN_OCTETS = Tiling::TURN_OCTETS, TURN_ROWS = 8 * TURN_OCTETS;
         int column = rotator % RUNS * EXL3_RUN + 8 * piece, output = outputs.first + column;
         bool real = column < outputs.count;
-        octet scales = unpack_halves(real ? load16(suh + part.inputs + output) : uint4{});
+        octet scales = unpack_halves(real ? load16(suh + problem.k + output) : uint4{});
 #pragma unroll
         for (int i = 0; i < 8; i++)
             scales[i] *= member.global_scale / EXL3_RUN;
 #pragma unroll
-        for (int first = 0; first < Tiling::ROWS; first += TURN_ROWS) {
+        for (int first = 0; first < Tiling::BLOCK_M; first += TURN_ROWS) {
             if (first >= rows.count)
                 break;
             __syncthreads();
@@ -295,11 +282,11 @@ class exl3_tile {
 #pragma unroll 1
             for (int done = 0; done + 2 * warp / RUNS < count; done += ROTATORS / RUNS) {
                 int row = done + rotator / RUNS;
-                size_t at = size_t(rows.first + first + row) * part.output_stride + output;
+                size_t at = size_t(rows.first + first + row) * problem.output_stride + output;
                 bool wanted = real && row < count;
                 uint4 gates = {};
                 if (wanted && half == HALF_UP)
-                    gates = load16(static_cast<const bf16 *>(part.output) + at);
+                    gates = load16(static_cast<const bf16 *>(problem.output) + at);
                 octet y = load_octet(&shared.sums[row][column]);
                 rotate(y);
                 if (wanted)
@@ -309,5 +296,44 @@ class exl3_tile {
         __syncthreads();
     }
 };
+
+__device__ inline bool is_used(const exl3_job &job, int tile) {
+    return tile < job.tile_count && (!job.tiles || job.tiles[tile / job.n_tiles].count > 0);
+}
+
+/* Returns the rows of tile number `index` along M, counted from the call's first row. */
+__device__ inline expert_tile tile_rows(const exl3_job &job, int index, int height) {
+    if (!job.tiles)
+        return {0, index * height, min(height, job.m - index * height)};
+    return clip_tile(job.tiles[index], job.first_row, job.m);
+}
+
+/* If a last wave of wide tiles would leave half of the GPU idle, two blocks share each tile's
+ * outputs. */
+template <class Tiling>
+__global__
+__launch_bounds__(Tiling::THREADS,
+                  Tiling::RESIDENT) void exl3_tiles(const __grid_constant__ exl3_job job) {
+    if (job.tiles)
+        await_inputs();
+    int tile = blockIdx.x, place = tile % job.wave_tiles;
+    slice outputs = {0, Tiling::BLOCK_N};
+    if (Tiling::RUNS > 1 && !is_used(job, tile - place + job.wave_tiles / 2)) {
+        tile += place / 2 - place;
+        outputs = {place % 2 * Tiling::BLOCK_N / 2, Tiling::BLOCK_N / 2};
+    }
+    if (tile >= job.tile_count)
+        return await_inputs();
+    int column = tile % job.n_tiles, p = 0;
+    while (p + 1 < job.problem_count && job.problems[p + 1].start <= column)
+        p++;
+    const exl3_problem &problem = job.problems[p];
+    outputs.first += (column - problem.start) * Tiling::BLOCK_N;
+    outputs.count = min(outputs.count, problem.n - outputs.first);
+    expert_tile rows = tile_rows(job, tile / job.n_tiles, Tiling::BLOCK_M);
+    if (rows.count <= 0 || outputs.count <= 0)
+        return await_inputs();
+    exl3_tile<Tiling>(job, problem, outputs, rows).run();
+}
 
 #endif

@@ -1,4 +1,4 @@
-/* The Hadamard transform of a run, which half a warp holds, eight neighbours to a lane. */
+/* Half a warp holds a run, eight neighbours to a lane, and takes its Hadamard transform. */
 #ifndef KERNELS_GEMM_EXL3_ROTATION_CUH
 #define KERNELS_GEMM_EXL3_ROTATION_CUH
 
@@ -8,7 +8,7 @@
 
 constexpr int RUN_LANES = EXL3_RUN / 8;
 
-/* Times sqrt(EXL3_RUN). Whole warps call it. */
+/* The result is too large by sqrt(EXL3_RUN). Whole warps must call this. */
 __device__ inline void rotate(octet &x) {
 #pragma unroll
     for (int gap = 1; gap < 8; gap *= 2)
@@ -28,7 +28,7 @@ __device__ inline void rotate(octet &x) {
     }
 }
 
-/* Of eight float16 values. */
+/* Unpacks eight float16 values. */
 __device__ inline octet unpack_halves(uint4 v) {
     const uint32_t pairs[] = {v.x, v.y, v.z, v.w};
     octet x;

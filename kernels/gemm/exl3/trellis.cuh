@@ -15,7 +15,7 @@
 
 constexpr int BLOCK_TILES = 4, BLOCK_INPUTS = BLOCK_TILES * EXL3_TILE;
 
-/* For `3inst` and `mcg`. */
+/* This decodes the codebooks `3inst` and `mcg`. */
 struct folding_codebook {
     uint32_t multiplier, increment;
 
@@ -28,7 +28,7 @@ struct folding_codebook {
     }
 
   private:
-    /* The sum, in both halves. */
+    /* Returns the sum of the hash's halves, in both halves. */
     __device__ uint32_t fold(uint32_t state) const {
         uint32_t halves, sum;
         asm("lop3.b32 %0, %1, %2, %3, 0x6A;"
@@ -56,13 +56,13 @@ struct mul1_codebook {
     }
 
   private:
-    /* Plus 1024, as a float16. */
+    /* Returns the sum of the hash's bytes plus 1024, as a float16. */
     __device__ static uint32_t byte_sum(uint32_t state) {
         return __dp4a(state * codebook_multiplier(CODEBOOK_MUL1), 0x01010101U, 0x6400U);
     }
 };
 
-/* The calling lane's words of one strip. */
+/* This holds the calling lane's words of one strip. */
 template <int BITS>
 class lane_codes {
   public:

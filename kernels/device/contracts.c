@@ -1,0 +1,114 @@
+/* The limits, multiples and alignments that the operations' headers state. Breaking one is a fault
+ * of the caller, which on a GPU would show only as wrong bits or a stray access. What lies in
+ * device memory cannot be checked here. */
+#include "kernels/device/device.h"
+
+static void check_gathered(const struct gathered *input) {
+    INVARIANT(input->ranks >= 0 && input->ranks <= MAX_RANKS && input->bounds[0] == 0);
+    for (int32_t rank = 0; rank < input->ranks; rank++)
+        INVARIANT(input->bounds[rank + 1] >= input->bounds[rank] &&
+                  input->bounds[rank + 1] % 16 == 0 && is_aligned(input->shards[rank]));
+}
+
+void check_assemble(const struct assemble_args *args) {
+    for (int i = 0; i < 2; i++) {
+        check_gathered(&args->outputs[i].input);
+        INVARIANT(is_aligned(args->outputs[i].whole));
+    }
+}
+
+void check_attention(const struct attention_args *args) {
+    INVARIANT(args->k <= MAX_PICKS && is_aligned(args->queries) && is_aligned(args->latent_cache));
+}
+
+void check_combine(const struct combine_args *args) {
+    INVARIANT(args->picks > 0 && args->picks <= MAX_EXPERTS_PER_TOKEN && args->width % 16 == 0);
+    INVARIANT(is_aligned(args->expert_outputs) && is_aligned(args->sums));
+}
+
+void check_delta(const struct delta_args *args) {
+    INVARIANT(args->heads == 0 || (args->key_heads > 0 && args->heads % args->key_heads == 0));
+    INVARIANT(args->gate_lower_bound >= -5 && args->gate_lower_bound <= 0);
+    INVARIANT(is_aligned(args->inputs) && is_aligned(args->output) && is_aligned(args->slots));
+}
+
+void check_gemm(const struct gemm_args *args) {
+    INVARIANT(!args->tiles || args->tile_rows == NARROW_TILE_ROWS ||
+              args->tile_rows == WIDE_TILE_ROWS);
+    for (int i = 0; i < MAX_GEMM_PROBLEMS && args->problems[i].matrix; i++) {
+        const struct gemm_problem *p = &args->problems[i];
+        INVARIANT(p->matrix->k % 128 == 0 && p->group_outputs % 256 == 0);
+        INVARIANT(p->input_stride % 8 == 0 && is_aligned(p->input));
+        INVARIANT(p->float_output
+                      ? !p->matrix->gated && !args->tiles
+                      : (p->matrix->n | p->output_stride) % 8 == 0 && is_aligned(p->output));
+    }
+}
+
+void check_kv_append(const struct kv_append_args *args) {
+    INVARIANT(args->q_rank % 16 == 0 && is_aligned(args->low_queries) && is_aligned(args->slots));
+}
+
+void check_lookup(const struct lookup_args *args) {
+    INVARIANT(args->rows >= 0 && args->width >= 0);
+}
+
+void check_matrix_store(const struct matrix_store_args *args) {
+    const struct matrix *matrix = args->matrix;
+    const struct matrix_rows *source = &args->source;
+    INVARIANT(args->index < matrix->count && (int32_t)args->half < matrix_halves(matrix));
+    INVARIANT(source->inputs == matrix->k && args->first_output + source->rows <= matrix->n);
+    INVARIANT(args->first_output % format_row_granule(matrix->format) == 0);
+    if (matrix->format != FORMAT_EXL3)
+        return;
+    INVARIANT(source->format == FORMAT_EXL3 && (matrix->n | source->rows) % EXL3_RUN == 0);
+    INVARIANT(source->bits >= EXL3_MIN_BITS && source->bits <= EXL3_MAX_BITS);
+    INVARIANT(args->bits_before + source->bits <= matrix->total_bits);
+}
+
+void check_merge(const struct merge_args *args) {
+    INVARIANT(args->count <= MAX_CANDIDATES && !args->chosen.picks != !args->chosen.candidates);
+}
+
+void check_mhc(const struct mhc_args *args) {
+    check_gathered(&args->block_output);
+    INVARIANT(args->hidden % 128 == 0 && args->hidden <= MAX_HIDDEN);
+    INVARIANT(is_aligned(args->streams) && is_aligned(args->block_input));
+    INVARIANT(!args->weights || args->weights->fn.format <= FORMAT_F32);
+}
+
+void check_norm(const struct norm_args *args) {
+    INVARIANT(args->width % 16 == 0 && args->width <= MAX_HIDDEN && args->output_stride % 8 == 0);
+    INVARIANT(is_aligned(args->input) && is_aligned(args->output));
+}
+
+void check_prefetch(const struct prefetch_args *args) {
+    INVARIANT(args->matrices[0] && !(args->tiles && args->matrices[1]));
+}
+
+void check_route(const struct route_args *args) {
+    INVARIANT(args->picks <= min_i32(args->experts, MAX_EXPERTS_PER_TOKEN));
+    INVARIANT(args->experts <= MAX_EXPERTS);
+    if (args->sort.picks == 0)
+        return;
+    INVARIANT(args->sort.picks == args->rows * args->picks &&
+              args->sort.expert_ids == args->expert_ids);
+    check_sort(&args->sort);
+}
+
+void check_sample(const struct sample_args *args) {
+    INVARIANT(args->candidates > 0 && args->candidates <= args->vocabulary);
+}
+
+void check_scores(const struct scores_args *args) {
+    INVARIANT(args->stride % PAGE_POOLS == 0 && args->first_row + args->rows <= args->batch.rows);
+}
+
+void check_select(const struct select_args *args) {
+    INVARIANT(args->k <= MAX_PICKS && !args->chosen.picks != !args->chosen.candidates);
+}
+
+void check_sort(const struct sort_args *args) {
+    INVARIANT(args->experts <= MAX_EXPERTS);
+    INVARIANT(args->tile_rows == NARROW_TILE_ROWS || args->tile_rows == WIDE_TILE_ROWS);
+}

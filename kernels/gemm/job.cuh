@@ -1,0 +1,62 @@
+/* What a GEMM kernel is told: those problems of one call that share a weight format. gemm.cu fills
+ * a job in, and the format's launcher adds the fields that follow from the tiling it chooses. */
+#ifndef KERNELS_GEMM_JOB_CUH
+#define KERNELS_GEMM_JOB_CUH
+
+#include "kernels/device/cuda/launch.cuh"
+#include "kernels/device/cuda/vectors.cuh"
+#include "kernels/gemm/exl3/exl3.h"
+
+/* These weights have the layout of packed.cuh. */
+struct packed_weights {
+    const uint8_t *weights;
+    const float *scales;
+};
+
+/* These weights have the layout of exl3/exl3.h. */
+struct exl3_weights {
+    const exl3_member *members;
+    const uint16_t *scales;
+    const uint8_t *trellises;
+    int group_outputs, halves;
+};
+
+template <class Weights>
+struct job_problem : Weights {
+    const bf16 *input;
+    void *output;
+    int input_stride, output_stride, k, n, panels, group_panels;
+    /* A job's problems lie side by side along N, and this one starts here. The unit is a panel for
+     * packed weights and a tile for EXL3. */
+    int start;
+    bool gated, float_output;
+    bool whole_octets; /* The output can be stored eight values at a time. */
+};
+
+template <class Weights>
+struct gemm_job {
+    job_problem<Weights> problems[MAX_GEMM_PROBLEMS];
+    int problem_count, first_row, m, picks_per_input;
+    int n_tiles, m_tiles, tile_rows; /* With `tiles`, the sort has fixed the last two. */
+    /* Only the packed kernels read the next six. `band_tiles` tiles along M run together, so that
+     * their inputs stay in L2. */
+    int band_tiles;
+    bool reads_once; /* Each weight is read once, and need not stay in L2. */
+    bool late_tiles; /* The kernel before may still be writing the tiles. */
+    bool evens_last_wave, beside, releases_early;
+    float swiglu_limit;
+    const int32_t *row_map;
+    const expert_tile *tiles;
+    int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
+};
+
+using packed_problem = job_problem<packed_weights>;
+using exl3_problem = job_problem<exl3_weights>;
+using packed_job = gemm_job<packed_weights>;
+using exl3_job = gemm_job<exl3_weights>;
+
+template <class Packing>
+void launch_packed(device *gpu, packed_job job);
+void launch_exl3(device *gpu, exl3_job job);
+
+#endif

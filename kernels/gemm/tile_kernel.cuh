@@ -1,0 +1,38 @@
+/* The tiled GEMM kernel, which is warp-specialised and may be persistent.
+ *
+ * Tiling: a thread block computes tiles of BLOCK_M rows by up to 512 outputs. Producer warps fill a
+ * pipeline of stages in shared memory, each BLOCK_K deep, and consumer warps decode the weights in
+ * registers and multiply. The weights are the MMA's A operand, so M can be as small as 8.
+ * heuristics.cuh lists the tilings.
+ *
+ * Order of sums: each output is the one chain of packed.cuh, whatever the tiling. */
+#ifndef KERNELS_GEMM_TILE_KERNEL_CUH
+#define KERNELS_GEMM_TILE_KERNEL_CUH
+
+#include "kernels/gemm/tile_consumer.cuh"
+#include "kernels/gemm/tile_producer.cuh"
+
+template <class Packing, class Tiling>
+__global__
+__launch_bounds__(Tiling::THREADS,
+                  Tiling::RESIDENT) void gemm_tiles(const __grid_constant__ packed_job job) {
+    auto &pipeline = shared_as<tile_pipeline<Packing, Tiling>>();
+    if (threadIdx.x < pipeline.STAGES) {
+        pipeline.filled[threadIdx.x].init(tile_producer<Packing, Tiling>::ARRIVALS);
+        pipeline.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
+        fence_before_bulk();
+    }
+    __syncthreads();
+    constexpr bool CROWDED = Tiling::CONSUMER_WARPS == 8;
+    if (uniform_warp_index() >= Tiling::CONSUMER_WARPS) {
+        if constexpr (CROWDED)
+            shrink_registers<40>();
+        tile_producer<Packing, Tiling>(job).run();
+    } else {
+        if constexpr (CROWDED)
+            grow_registers<232>();
+        tile_consumer<Packing, Tiling>(job).run();
+    }
+}
+
+#endif
