@@ -116,7 +116,7 @@ struct device_ops {
     size_t (*matrix_bytes)(const struct matrix *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
 
-#define OPERATION_MEMBER(name) void (*name)(struct device *, const struct name##_args *);
+#define OPERATION_MEMBER(name) void (*(name))(struct device *, const struct name##_args *);
     DEVICE_OPERATIONS(OPERATION_MEMBER)
 };
 

@@ -16,10 +16,13 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                         struct tensor output) {
     int32_t heads = x.columns / weight->matrix.k;
     INVARIANT(x.columns == heads * weight->matrix.k && output.columns == weight->matrix.n);
+    /* Only a float32 output may have any N, which must be said even where activations are float32.
+     */
+    bool float_output = output.type != pass->activation_type || output.columns % 8 != 0;
     *problem = (struct gemm_problem){.matrix = &weight->matrix,
                                      .input_stride = (int32_t)x.stride,
                                      .output_stride = (int32_t)output.stride,
-                                     .float_output = output.type != pass->activation_type,
+                                     .float_output = float_output,
                                      .group_outputs = heads > 1 ? output.columns / heads : 0};
     declare_strided(pass, &problem->input, x_access, x, pass->activation_type);
     declare_strided(pass, &problem->output, WRITES, output,
