@@ -7,7 +7,7 @@
 
 #include "coordinator/cli/template_check.h"
 
-/* From the executable's real folder, so that an install can be moved or linked to. */
+/* Paths start at the executable's real folder, so that an install can be moved or linked to. */
 static struct status installed_path(const char *relative, char path[PATH_MAX]) {
     char *folder = realpath("/proc/self/exe", NULL);
     if (folder == NULL)

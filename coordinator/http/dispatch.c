@@ -88,7 +88,7 @@ static const char *header(struct evhttp_request *request, const char *name) {
     return value != NULL ? value : "";
 }
 
-/* Its time does not depend on where the two differ. */
+/* The comparison's time does not depend on where the two differ. */
 static bool is_key(const char *given, const char *key) {
     size_t length = strlen(given), key_length = strlen(key);
     volatile unsigned difference = length != key_length;

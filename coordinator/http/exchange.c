@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-/* For the log alone, as in nginx. */
+/* Only the log sees this status, as in nginx. */
 enum { CLIENT_LEFT = 499 };
 
 static const struct timeval WATCH_INTERVAL = {.tv_usec = 20000};

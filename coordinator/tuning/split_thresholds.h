@@ -1,4 +1,4 @@
-/* From which position each split of the indexer pays, given what the ranks have timed. */
+/* Finds the position from which each split of the indexer pays, given the ranks' timings. */
 #ifndef COORDINATOR_TUNING_SPLIT_THRESHOLDS_H
 #define COORDINATOR_TUNING_SPLIT_THRESHOLDS_H
 

@@ -24,7 +24,7 @@ static struct status echo_gather(struct transport *transport, void *buffer, size
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
     if (settings->link_latency_us + wire_us > 0)
         occupy_link(gpu, settings->link_latency_us + wire_us);
-    /* The copy counts as work even when the gather runs aside, so no link can hide it. */
+    /* The copy counts as work even when the gather is on the side stream, so no link hides it. */
     void *gather_stream = gpu->stream;
     gpu->stream = self->work_stream;
     echo_part(gpu, buffer, stride_bytes, transport->ranks);

@@ -12,7 +12,7 @@ struct absent_ranks {
     void *work_stream;
 };
 
-/* Of rank 0. It goes through the simulated link, if the settings give one. It holds nothing. */
+/* Gives rank 0 a transport that owns nothing, over the simulated link if the settings give one. */
 struct absent_ranks absent_ranks(const struct bench_settings *settings, struct device *gpu,
                                  int32_t ranks);
 

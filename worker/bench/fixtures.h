@@ -15,7 +15,7 @@ C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
 /* Does nothing but MMAs, and returns their FLOPs. */
 C_LINKAGE double multiply_idly(struct device *gpu, void *sink);
 
-/* Copies rank 0's part of a gather to the other ranks' places. */
+/* Copies rank 0's shard of a gather to the other ranks' places. */
 C_LINKAGE void echo_part(struct device *gpu, void *buffer, size_t stride_bytes, int32_t ranks);
 
 /* Holds four multiprocessors for this long, as NCCL's four channels would. */

@@ -5,7 +5,7 @@
 
 #include "worker/bench/bench.h"
 
-/* Serves one epoch with the model's shape and synthetic weights, then reports its windows. */
+/* Serves one epoch with the model's shape and synthetic weights, then reports its decode steps. */
 void serve_as_rank(struct bench *bench, const char *coordinator, const char *model);
 
 #endif

@@ -88,7 +88,7 @@ static int32_t experts_used(struct device *gpu, const struct gemm_args *args, in
     return used;
 }
 
-/* Of one of the matrices, on average. */
+/* Gives the average size of one of the matrices. */
 static double stored_bytes(const struct matrix *matrix) {
     double halves = matrix_halves(matrix);
     double values =

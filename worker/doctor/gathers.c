@@ -30,7 +30,7 @@ static struct status gather(const struct trial *trial, size_t bytes, int32_t tim
     return await_device(trial->transport, trial->device);
 }
 
-/* It also opens the connections. `words` holds one part. */
+/* This first gather also opens the connections. `words` holds one shard. */
 static struct status gather_known_words(const struct trial *trial, uint64_t *words) {
     struct device *device = trial->device;
     size_t count = LARGE_PART_BYTES / sizeof *words;
@@ -51,7 +51,7 @@ static struct status gather_known_words(const struct trial *trial, uint64_t *wor
     return status_ok();
 }
 
-/* The best heat's mean. */
+/* Gives the mean time of a gather in the fastest run. */
 static struct status time_gather(const struct trial *trial, size_t bytes, int32_t run, double *us) {
     *us = INFINITY;
     for (int32_t heat = 0; heat < HEATS; heat++) {

@@ -14,7 +14,7 @@ struct status control_open(struct control **opened, const char *endpoint,
                            const struct cluster_key *key, const struct hello *hello);
 void control_close(struct control *control);
 
-/* For a worker that cannot start: says its HELLO once, to a coordinator that is listening now. */
+/* A worker that cannot start says its HELLO once, to a coordinator that is listening now. */
 void control_say_last_word(const char *endpoint, const struct cluster_key *key,
                            const struct hello *hello);
 

@@ -5,7 +5,7 @@
 #include "kernels/device/device.h"
 #include "worker/session/control.h"
 
-/* For one epoch. Start it with `control` and `device` alone. */
+/* This holds one epoch's injected faults. Start it with `control` and `device` alone. */
 struct faults {
     struct control *control;
     struct device *device;

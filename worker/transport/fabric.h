@@ -30,7 +30,7 @@ static inline bool port_is_usable(const struct rdma_port *port) {
     return port->is_active && (!port->is_roce || port->address != 0);
 }
 
-/* With a usable port. Two mean a triangle or a ring. */
+/* Counts the cables that have a usable port. Two mean a triangle or a ring. */
 int32_t fabric_cables(const struct fabric *fabric);
 
 /* The first line of a small file, or nothing. */

@@ -9,8 +9,8 @@ enum { PIECE_ROWS = 64 };
 
 static const float E4M3_MOST = 448, E2M1_MOST = 6;
 
-/* For matrices that may be rounded, which are then read once and only in part. Groups keep their
- * full precision while their largest weight is from 0.0002 to 5, and clip above that. */
+/* Matrices that may be rounded take this scale, so are read once and only in part. Groups keep
+ * their full precision while their largest weight is from 0.0002 to 5, and clip above that. */
 static const float FIXED_GLOBAL_SCALE = 0x1p-9F;
 
 /* Routers, gates, the indexer and kv_b_proj are small or sensitive, and stay as they are. */
@@ -43,8 +43,8 @@ static struct status find(struct weight_source *source, struct stored_matrix *ma
     return status_ok();
 }
 
-/* To the nearest value with this many fraction bits, ties to even, from 0 to `most`. Values below
- * 2^least_exponent are evenly spaced. Codes count the values from 0. */
+/* Rounds to the nearest value with this many fraction bits, ties to even, from 0 to `most`. Values
+ * below 2^least_exponent are evenly spaced. Codes count the values from 0. */
 static uint8_t small_float_code(float magnitude, int fraction_bits, int least_exponent,
                                 float most) {
     magnitude = magnitude < most ? magnitude : most;

@@ -43,7 +43,7 @@ static inline struct matrix_rows source_rows(const struct stored_matrix *matrix,
                                 .codebook = matrix->codebook};
 }
 
-/* Of values and scales together. */
+/* Counts the values and the scales together. */
 static inline size_t source_bytes(const struct stored_matrix *matrix, int32_t rows) {
     struct matrix_rows sized = source_rows(matrix, rows);
     return matrix_value_bytes(&sized) + format_scale_bytes(matrix->format, rows, matrix->inputs);

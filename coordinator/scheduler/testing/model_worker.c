@@ -54,7 +54,7 @@ static struct model_row *row_at(struct model_worker *worker, const struct model_
     return &worker->store.cache[slot->pages[position / PAGE_TOKENS]][position % PAGE_TOKENS];
 }
 
-/* Of the rows before `position`, which the stored state and the MTP layer's rows must bear out. */
+/* Hashes the rows before `position`. The stored state and the MTP layer's rows must agree. */
 static uint32_t read_back(struct model_worker *worker, const struct model_slot *slot,
                           int32_t position, int32_t token) {
     uint32_t hash = 0;

@@ -38,7 +38,7 @@ struct model_worker {
     struct model_slot slots[MODEL_SLOTS], snapshots[MODEL_SNAPSHOTS];
 };
 
-/* Of the tokens so far. */
+/* Adds a token to the hash of those before it. */
 uint32_t model_hash(uint32_t hash, int32_t token);
 
 int32_t model_sample(uint32_t hash, uint64_t seed, int32_t biases);

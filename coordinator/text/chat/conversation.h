@@ -25,7 +25,7 @@ struct tool {
     int32_t parameter_count;
     bool deferred; /* listed only by a tool result that refers to it */
     bool freeform; /* its calls are the text of one argument, not JSON */
-    /* For a tool in a namespace: that, and the tool's name there. */
+    /* A tool in a namespace has these: the namespace, and its own name there. */
     struct buffer group, own_name;
 };
 
@@ -101,7 +101,7 @@ void conversation_drop_last_message(struct conversation *conversation);
 void conversation_drop_messages(struct conversation *conversation);
 void conversation_free(struct conversation *conversation);
 
-/* For a list that only grows: makes room for a zeroed item after the first `count`. */
+/* Makes room for a zeroed item after the first `count`, in a list that only grows. */
 void *grow_list(void *items, int32_t count, size_t item_bytes);
 
 #endif

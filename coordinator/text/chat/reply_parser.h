@@ -57,7 +57,7 @@ struct reply_parser {
     size_t told_bytes;
 };
 
-/* For the reply to `conversation`, whose tools and options are borrowed, as `stops` are. */
+/* Begins the reply to `conversation`, whose tools and options are borrowed, as `stops` are. */
 void reply_parser_begin(struct reply_parser *parser, const struct conversation *conversation,
                         const struct stop_strings *stops);
 

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 
-/* It starts with a noncharacter, which Unicode sets aside for a program's own use. */
+/* The key starts with a noncharacter, which Unicode sets aside for a program's own use. */
 #define BIG_INTEGER_KEY "\xEF\xB7\x90integer"
 
 enum { ESCAPE_BYTES = 6 };

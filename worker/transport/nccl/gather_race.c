@@ -34,7 +34,7 @@ static struct status gather_evenly(const struct race *race, int32_t method, size
     return await_device(race->transport, race->device);
 }
 
-/* The best heat counts: the first opens the connections. Small gathers go in runs, which outlast
+/* The best trial counts: the first opens the connections. Small gathers go in runs, which outlast
  * the wait for the device. */
 static struct status time_size(struct race *race, int32_t size) {
     int32_t run = size < RACED_SIZES / 2 ? 8 : 1;

@@ -16,7 +16,7 @@ struct nccl_choice {
  * asks for still goes to standard output. A log that the user sends to a file is not read. */
 void nccl_log_watch(bool expects_rdma);
 
-/* For the present group. */
+/* Gives what NCCL chose for the present group. */
 struct nccl_choice nccl_log_choice(void);
 
 /* Whether the group gathers over TCP where RDMA was expected. If so, it logs a warning. */

@@ -21,7 +21,7 @@ struct binding {
 struct status bind_matrix(const struct checkpoint *checkpoint, const struct stored_matrix *matrix,
                           struct binding *binding);
 
-/* Of a tensor of BF16, F16 or F32. */
+/* Gives the format of a tensor of BF16, F16 or F32. */
 enum matrix_format float_format(const struct stored_tensor *tensor);
 
 #endif

@@ -25,8 +25,8 @@ const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint,
 const struct stored_tensor *checkpoint_under(const struct checkpoint *checkpoint,
                                              const char *prefix, size_t *count);
 
-/* Of every tensor's name, type and shape, and the first bytes of some hundreds, however they are
- * spread over files. */
+/* Hashes every tensor's name, type and shape, and the first bytes of some hundreds, however they
+ * are spread over files. */
 uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint);
 
 #endif

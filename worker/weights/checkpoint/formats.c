@@ -242,7 +242,7 @@ struct status checkpoint_source_open(struct checkpoint_source *source, const cha
     source->source = (struct weight_source){.find = find_matrix, .read = read_matrix};
     TRY(checkpoint_open(&source->checkpoint, dir));
     source->source.granule = has_trellis(&source->checkpoint) ? EXL3_RUN : 0;
-    /* The drafting layer that may follow the last one has no hyper-connections. */
+    /* The MTP layer that may follow the last one has no mHC. */
     char prefix[64];
     snprintf(prefix, sizeof prefix, LAYER_PREFIX, shape->layers);
     if (checkpoint_find(&source->checkpoint, prefix, "hc_attn_fn"))
