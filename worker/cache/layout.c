@@ -20,6 +20,7 @@ static void add_array(struct cache *cache, int32_t layer, enum cache_kind kind) 
     cache->arrays[cache->array_count++] = (struct cache_array){
         layer, kind, cache->slot_bytes, store->point_bytes, store->array_count};
     if (descriptor->paged) {
+        INVARIANT(descriptor->units.granule == 0 && store->array_count < MAX_PAGED_ARRAYS);
         cache->page_bytes += store->page_bytes[store->array_count++] = descriptor->unit_bytes;
     } else {
         cache->slot_bytes += descriptor->unit_bytes * descriptor->units.mine.count;

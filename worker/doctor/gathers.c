@@ -7,10 +7,10 @@
 
 enum {
     SMALL_PART_BYTES = 8 << 10, /* about a decoding row's */
-    LARGE_PART_BYTES = 8 << 20,
+    LARGE_SHARD_BYTES = 8 << 20,
     SMALL_RUN = 32,
     LARGE_RUN = 2,
-    HEATS = 3,
+    TRIALS = 3,
 };
 
 /* Well short of what owners of Sparks report: 22-90 us, and 20-24 GB/s, or 7-9 on a triangle. One
@@ -33,16 +33,16 @@ static struct status gather(const struct trial *trial, size_t bytes, int32_t tim
 /* This first gather also opens the connections. `words` holds one shard. */
 static struct status gather_known_words(const struct trial *trial, uint64_t *words) {
     struct device *device = trial->device;
-    size_t count = LARGE_PART_BYTES / sizeof *words;
+    size_t count = LARGE_SHARD_BYTES / sizeof *words;
     int32_t me = trial->transport->rank;
     for (size_t i = 0; i < count; i++)
         words[i] = counted_bits(me, i);
-    device->ops->upload(device, trial->buffer + (size_t)me * LARGE_PART_BYTES, words,
-                        LARGE_PART_BYTES);
-    TRY(gather(trial, LARGE_PART_BYTES, 1));
+    device->ops->upload(device, trial->buffer + (size_t)me * LARGE_SHARD_BYTES, words,
+                        LARGE_SHARD_BYTES);
+    TRY(gather(trial, LARGE_SHARD_BYTES, 1));
     for (int32_t rank = 0; rank < trial->transport->ranks; rank++) {
-        device->ops->download(device, words, trial->buffer + (size_t)rank * LARGE_PART_BYTES,
-                              LARGE_PART_BYTES);
+        device->ops->download(device, words, trial->buffer + (size_t)rank * LARGE_SHARD_BYTES,
+                              LARGE_SHARD_BYTES);
         for (size_t i = 0; i < count; i++)
             if (words[i] != counted_bits(rank, i))
                 return status_error(STATUS_IO, "rank %d's part arrived damaged at byte %zu", rank,
@@ -54,7 +54,7 @@ static struct status gather_known_words(const struct trial *trial, uint64_t *wor
 /* Gives the mean time of a gather in the fastest run. */
 static struct status time_gather(const struct trial *trial, size_t bytes, int32_t run, double *us) {
     *us = INFINITY;
-    for (int32_t heat = 0; heat < HEATS; heat++) {
+    for (int32_t heat = 0; heat < TRIALS; heat++) {
         int64_t start_us = monotonic_us();
         TRY(gather(trial, bytes, run));
         *us = fmin(*us, (double)(monotonic_us() - start_us + 1) / run);
@@ -87,9 +87,9 @@ static void report_transport(const struct reporter *reporter, const struct devic
 
 struct status check_gathers(const struct reporter *reporter, struct transport *transport,
                             struct device *device, bool over_rdma, void **buffer) {
-    TRY(device->ops->allocate(device, (size_t)transport->ranks * LARGE_PART_BYTES, buffer));
+    TRY(device->ops->allocate(device, (size_t)transport->ranks * LARGE_SHARD_BYTES, buffer));
     struct trial trial = {transport, device, *buffer};
-    uint64_t *words = allocate(LARGE_PART_BYTES, 1);
+    uint64_t *words = allocate(LARGE_SHARD_BYTES, 1);
     struct status status = gather_known_words(&trial, words);
     free(words);
     TRY(status);
@@ -103,12 +103,12 @@ struct status check_gathers(const struct reporter *reporter, struct transport *t
                    SMALL_PART_BYTES >> 10,
                    slow ? ", which is slow; stop other work on the nodes and their links" : "");
 
-    TRY(time_gather(&trial, LARGE_PART_BYTES, LARGE_RUN, &large_us));
-    double gb_s = (transport->ranks - 1) * 1e-3 * LARGE_PART_BYTES / large_us;
+    TRY(time_gather(&trial, LARGE_SHARD_BYTES, LARGE_RUN, &large_us));
+    double gb_s = (transport->ranks - 1) * 1e-3 * LARGE_SHARD_BYTES / large_us;
     slow = over_rdma && gb_s < (transport->ranks == 2 ? SLOW_PAIR_GB_S : SLOW_GB_S);
     report_measure(reporter, slow ? GRADE_WARNING : GRADE_OK, "bandwidth", gb_s,
                    "%.3g GB/s received in a gather of %d MiB from each rank%s", gb_s,
-                   LARGE_PART_BYTES >> 20,
+                   LARGE_SHARD_BYTES >> 20,
                    slow ? ", which is slow; see that both devices of each cable are in use" : "");
     return status_ok();
 }

@@ -1,5 +1,6 @@
 /* A layer is an attention block and an MLP block. Each takes its normalised input whole, and gives
- * its output as to_row_owners() does. `layer` is the index under which a block keeps its caches. */
+ * its output as to_row_owners() does: gathered, and never summed. `layer` is the index under which
+ * a block keeps its caches. */
 #ifndef WORKER_MODEL_BLOCKS_H
 #define WORKER_MODEL_BLOCKS_H
 

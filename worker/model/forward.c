@@ -4,9 +4,13 @@
 
 static struct tensor attention_block(struct pass *pass, int32_t index, struct tensor x) {
     const struct layer_weights *layer = &pass->weights->layers[index];
-    if (pass->shape->attention[index] == ATTENTION_KDA)
+    switch ((enum attention_kind)pass->shape->attention[index]) {
+    case ATTENTION_KDA:
         return kda_block(pass, &layer->kda, index, x);
-    return dsa_block(pass, &layer->dsa, index, x);
+    case ATTENTION_DSA:
+        return dsa_block(pass, &layer->dsa, index, x);
+    }
+    __builtin_unreachable();
 }
 
 static struct tensor mlp_block(struct pass *pass, int32_t index, struct tensor x) {
@@ -35,6 +39,7 @@ void forward(struct pass *pass) {
         return;
     }
     struct tensor states = mhc(pass, NULL, pass->weights->final_norm, &residual, output);
+    /* A chosen token becomes its row's next token, which the MTP layer takes as its input. */
     choose_tokens(pass, states, step->device.tokens, step->device.next_tokens);
     if (pass->sharding->has_mtp)
         keep_mtp_in_step(pass, states);

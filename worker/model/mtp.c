@@ -47,6 +47,7 @@ void draft_tokens(struct pass *pass) {
         x = normed(&level, weights->mlp_norm, x, &residual);
         x = moe_block(&level, &weights->moe, x);
         x = normed(&level, weights->final_norm, x, &residual);
+        /* A draft becomes the token of the step's next row. */
         choose_tokens(&level, x, step->device.tokens, step->device.tokens + 1);
     }
 }

@@ -53,8 +53,9 @@ static void gather(struct pass *pass, struct tensor *shards, int32_t count) {
     storage->buffer = buffer.storage;
     storage->slot_bytes = args->stride_bytes;
     storage->bytes = storage->slot_bytes * list->ranks * microbatches;
-    /* As an operand, the buffer is a microbatch's slots: one row for each rank, from rank 0 on. */
-    struct tensor slots = tensor_at(NULL, DTYPE_BYTE, list->ranks, (int32_t)args->stride_bytes);
+    /* As an operand, the buffer is a microbatch's slots: 16 bytes a row, from rank 0 on. */
+    struct tensor slots =
+        tensor_at(NULL, DTYPE_BYTE, (int32_t)(args->stride_bytes / 16 * list->ranks), 16);
     slots.data = buffer;
     op_list_declare(list, &args->buffer, UPDATES | ALL_ROWS, slots)->rank = 0;
 }

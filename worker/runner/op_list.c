@@ -27,6 +27,7 @@ void op_list_free(struct op_list *list) {
 
 struct op *op_list_append(struct op_list *list, struct op op) {
     list->ops = with_room(list->ops, list->op_count, &list->op_capacity, sizeof op);
+    op.block = list->block;
     op.first_operand = list->operand_count;
     list->ops[list->op_count++] = op;
     return op_list_last(list);

@@ -3,7 +3,8 @@
  * from first to last; schedule.h derives when each operation runs.
  *
  * An operation learns a tensor's address only by declaring it: op_list_bind() writes the addresses
- * into the arguments. Weights, and arrays that only the host writes, need no declaration. */
+ * into the arguments. Weights, arrays that only the host writes, and results that only the host
+ * reads, such as the digest, need no declaration. */
 #ifndef WORKER_RUNNER_OP_LIST_H
 #define WORKER_RUNNER_OP_LIST_H
 
@@ -55,7 +56,7 @@ struct row_fields {
 struct op {
     enum op_kind kind;
     union op_args args;
-    int32_t first_operand, operand_count;
+    int32_t block, first_operand, operand_count;
     /* It runs once for each of `microbatches` ranges of the pass's `rows`. */
     int32_t rows, microbatches;
     struct row_fields row_fields[2];

@@ -61,6 +61,7 @@ static inline struct tensor end_block(struct pass *pass, struct tensor result) {
 static inline void by_rows(struct pass *pass, const int32_t *count, const int32_t *first) {
     struct op *op = op_list_last(pass->list);
     const char *args = (const char *)&op->args;
+    INVARIANT((const char *)count != args && (const char *)first != args);
     op->microbatches = pass->step->microbatches;
     op->row_fields[op->row_fields[0].count != 0] =
         (struct row_fields){(const char *)count - args, first ? (const char *)first - args : 0};

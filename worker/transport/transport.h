@@ -11,7 +11,8 @@ struct transport {
     /* Joins the other ranks, all of which must call it. */
     struct status (*connect)(struct transport *, const struct start *start);
     /* Rank r's shard is `shard_bytes[r]` at `buffer` + r * `stride_bytes`, in device memory. It
-     * runs in order with the device's operations. The rest of each stride may be overwritten. */
+     * runs in order with the device's operations. The rest of each stride may be overwritten. On a
+     * GPU it must use `device->stream` as that is at the call, and be fit to record in a graph. */
     struct status (*all_gather)(struct transport *, void *buffer, size_t stride_bytes,
                                 const size_t *shard_bytes);
     /* Fails if a gather that is under way never will finish. May be NULL. */

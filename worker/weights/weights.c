@@ -113,10 +113,14 @@ static void load_layer(struct loader *loader, const struct sharding *sharding, i
     snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, index);
     load_mhc(loader, shape->hidden, "attn", &layer->attention_mhc);
     layer->attention_norm = load_vector(loader, "input_layernorm.weight", shape->hidden);
-    if (shape->attention[index] == ATTENTION_KDA)
+    switch ((enum attention_kind)shape->attention[index]) {
+    case ATTENTION_KDA:
         load_kda(loader, sharding, &layer->kda);
-    else
+        break;
+    case ATTENTION_DSA:
         load_dsa(loader, sharding, &layer->dsa);
+        break;
+    }
     load_mhc(loader, shape->hidden, "ffn", &layer->mlp_mhc);
     layer->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", shape->hidden);
     if (shape->mlp[index] == MLP_DENSE)

@@ -29,12 +29,13 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                     problem->float_output ? DTYPE_F32 : pass->activation_type);
 }
 
-/* Gives a free problem of the last operation, if that is a plain GEMM of as many rows which does
- * not make x; or else the first problem of a new GEMM. */
+/* Gives a free problem of the last operation, if that is a plain GEMM of this block and of as many
+ * rows which does not make x; or else the first problem of a new GEMM. */
 static struct gemm_problem *problem_for(struct pass *pass, struct tensor x) {
     struct op *last = op_list_last(pass->list);
-    bool joins = last && last->kind == OP_gemm && last->args.gemm.m == x.rows &&
-                 last->args.gemm.picks_per_input == 0 && last->args.gemm.picks == 0 &&
+    bool joins = last && last->kind == OP_gemm && last->block == pass->list->block &&
+                 last->args.gemm.m == x.rows && last->args.gemm.picks_per_input == 0 &&
+                 last->args.gemm.picks == 0 &&
                  pass->list->storages[x.data.storage].writer != pass->list->op_count - 1;
     for (int32_t i = 0; joins && i < MAX_GEMM_PROBLEMS; i++)
         if (!last->args.gemm.problems[i].matrix)

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-enum { METHODS = 2, HEATS = 3 };
+enum { METHODS = 2, TRIALS = 3 };
 
 struct race {
     struct transport *transport;
@@ -39,7 +39,7 @@ static struct status gather_evenly(const struct race *race, int32_t method, size
 static struct status time_size(struct race *race, int32_t size) {
     int32_t run = size < RACED_SIZES / 2 ? 8 : 1;
     double *best = race->us[race->transport->rank][size];
-    for (int32_t turn = 0; turn < HEATS * METHODS; turn++) {
+    for (int32_t turn = 0; turn < TRIALS * METHODS; turn++) {
         int64_t start_us = monotonic_us();
         TRY(gather_evenly(race, turn % METHODS, raced_bytes(size), run));
         double us = (double)(monotonic_us() - start_us) / run;
