@@ -29,6 +29,10 @@ bool buffer_equals(const struct buffer *a, const struct buffer *b) {
     return a->length == b->length && (a->length == 0 || memcmp(a->bytes, b->bytes, a->length) == 0);
 }
 
+bool buffer_is(const struct buffer *buffer, const char *text) {
+    return buffer_equals(buffer, &(struct buffer){.bytes = (char *)text, .length = strlen(text)});
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...) {
     char piece[256];
     va_list arguments;

@@ -17,6 +17,7 @@ void buffer_append_text(struct buffer *buffer, const char *text);
 void buffer_append_buffer(struct buffer *buffer, const struct buffer *other);
 
 bool buffer_equals(const struct buffer *a, const struct buffer *b);
+bool buffer_is(const struct buffer *buffer, const char *text);
 
 /* The formatted text may have at most 255 bytes. */
 void buffer_printf(struct buffer *buffer, const char *format, ...)

@@ -12,6 +12,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic.types
 import pytest
 
 from tests.support.scripted import ScriptedWorker, fitting_hello, result, scripted_group
@@ -85,6 +86,16 @@ def test_health_and_models(server):
     assert model["root"].endswith("share/lockstep/demo")
 
 
+def test_the_model_is_found_by_any_name(server):
+    (listed,) = server.get("/v1/models").json()["data"]
+    assert server.get("/v1/models/demo").json() == listed
+    named = server.get("/v1/models/zai-org%2FGLM/5").json()
+    assert named == listed | {"id": "zai-org/GLM/5"}
+    assert anthropic.types.ModelInfo.model_validate(named).max_input_tokens == CONTEXT
+    assert server.post_ok(ROUTE, BASE | {"model": "glm"})["model"] == "glm"
+    assert server.get("/tokenizer_info").json()["eos_token"] == "<|endoftext|>"
+
+
 def test_a_completion(server):
     reply = server.post_ok(ROUTE, BASE)
     count = len(tokenize(server, PROMPT))
@@ -147,6 +158,43 @@ def test_choices_sample_apart_and_the_first_is_the_lone_one(server):
     assert second["index"] == 1 and second["token_ids"] != first["token_ids"]
 
 
+def test_each_prompt_of_a_list_gets_its_solo_answers(server):
+    prompts = [PROMPT, tokenize(server, PROMPT * 3), "One"]
+    body = BASE | DETAILS | {"temperature": 5, "seed": 3, "n": 2, "echo": True, "max_tokens": 3}
+    alone = [server.post_ok(ROUTE, body | {"prompt": prompt}) for prompt in prompts]
+    choices = [choice for reply in alone for choice in reply["choices"]]
+    together = server.post_ok(ROUTE, body | {"prompt": prompts})
+    assert together["choices"] == [choice | {"index": i} for i, choice in enumerate(choices)]
+    for key in ("prompt_tokens", "total_tokens"):
+        assert together["usage"][key] == sum(reply["usage"][key] for reply in alone)
+    events = list(server.stream(ROUTE, body | {"prompt": prompts}))
+    for whole in together["choices"]:
+        assert joined(e for e in events if e["choices"][0]["index"] == whole["index"]) == whole
+    refusal = error_of(server.post(ROUTE, BASE | {"prompt": [[5], [5] * 600]}), 400)
+    assert refusal["message"].startswith("prompt is too long: 600 tokens")
+
+
+def test_prompt_logprobs_are_the_scores_that_echo_gives(server):
+    body = {"messages": [{"role": "user", "content": "Who are you?"}], "max_tokens": 1}
+    ids = server.post_ok("/tokenize", body)["tokens"]
+    echoed = choice(server, prompt=ids, echo=True, logprobs=2, max_tokens=0)["logprobs"]
+    reply = choice(server, prompt=ids, prompt_logprobs=2, logprobs=1)
+    first, *entries = scores = reply.pop("prompt_logprobs")
+    assert first is None and reply == choice(server, prompt=ids, logprobs=1)
+    rows = zip(
+        ids[1:], entries, echoed["token_logprobs"][1:], echoed["top_logprobs"][1:], strict=True
+    )
+    for token, entry, logprob, top in rows:
+        assert entry[str(token)]["logprob"] == logprob
+        assert {item["decoded_token"]: item["logprob"] for item in entry.values()} == top
+        ranks = [item["rank"] for item in sorted(entry.values(), key=lambda item: -item["logprob"])]
+        assert ranks in ([1, 2], [1, 2, None])
+    chat = server.post_ok("/v1/chat/completions", body | {"prompt_logprobs": 2, "n": 2})
+    assert chat["prompt_logprobs"] == scores
+    streamed = server.post(ROUTE, BASE | {"prompt_logprobs": 0, "stream": True})
+    assert error_of(streamed, 400)["param"] == "prompt_logprobs"
+
+
 def test_alternatives_hold_the_likeliest_and_the_one_that_came(server):
     logprobs = choice(server, logprobs=3, echo=True)["logprobs"]
     columns = (logprobs[key] for key in ("tokens", "token_logprobs", "top_logprobs"))
@@ -203,7 +251,9 @@ def test_neutral_and_unknown_fields_change_nothing(server):
         ("prompt", None),
         ("prompt", ""),
         ("prompt", []),
-        ("prompt", ["one", "two"]),
+        ("prompt", ["one", ""]),
+        ("prompt", ["one"] * 129),
+        ("prompt_logprobs", 21),
         ("prompt", [1, "two"]),
         ("prompt", [1, -1]),
         ("prompt", [1, 2**32 + 1]),

@@ -10,6 +10,7 @@ import shutil
 import struct
 from pathlib import Path
 
+import jinja2
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER
@@ -222,8 +223,19 @@ def test_what_codex_sends(reciter):
     assert reciter.prompt_of(RESPONSES.route, {"input": "Hello"}) == f"{START}<|user|>Hello{END}"
 
 
-def user_says(*parts):
-    return [{"role": "user", "content": list(parts)}]
+def test_the_input_of_a_response_is_counted(reciter):
+    body = RESPONSES.body(tools=[WEATHER])
+    count = len(reciter.tokens(reciter.prompt_of(RESPONSES.route, body)))
+    reply = reciter.server.post_ok("/v1/responses/input_tokens", body)
+    assert reply == {"object": "response.input_tokens", "input_tokens": count}
+
+
+def test_the_template_for_clients_gives_the_same_prompts(reciter):
+    template = jinja2.Template(reciter.server.get("/tokenizer_info").json()["chat_template"])
+    said = {"role": "assistant", "content": " Hi.\n"}
+    messages = [{"role": "system", "content": "Be brief. "}, HELLO, said, HELLO]
+    for fields in ({"add_generation_prompt": True}, {"add_generation_prompt": False}):
+        assert template.render(messages=messages, **fields) == render(reciter, messages, **fields)
 
 
 @pytest.mark.parametrize(
@@ -234,10 +246,6 @@ def user_says(*parts):
         (CHAT, "messages", [HELLO, {"role": "bot", "content": ""}], "messages[1]: role 'bot'"),
         (CHAT, "messages", [{"role": "user"}], "content is missing"),
         (CHAT, "messages", [{"role": "user", "content": 7}], "content: expected a string"),
-        (CHAT, "messages", user_says("a", IMAGE), "content[1]: a part of type 'image_url'"),
-        (CHAT, "messages", [called("a", arguments="{a}")], "arguments: malformed JSON"),
-        (CHAT, "messages", [called("a", arguments="[]")], "arguments: expected a JSON object"),
-        (CHAT, "messages", [called(*["a"] * 1025)], "more than 1024 tool calls"),
         (CHAT, "tools", [{"name": "f"}] * 1025, "more than 1024 tools"),
         (CHAT, "tools", [{"function": {"name": "a b"}}], "tools[0]: function: name must"),
         (CHAT, "tools", [{"type": "custom", "custom": {}}], "'custom' is not supported"),
@@ -248,7 +256,6 @@ def user_says(*parts):
         (CHAT, "reasoning_effort", "lots", "must be true, false, none"),
         (CHAT, "min_tokens", 5, "only with ignore_eos"),
         (CHAT, "n", 129, "from 1 to 128"),
-        (MESSAGES, "messages", user_says({"type": "image"}), "a part of type 'image'"),
         (MESSAGES, "system", [{"type": "text"}], "system[0]: text must be a string"),
         (MESSAGES, "stop_sequences", ["x"] * 17, "more than 16"),
         (MESSAGES, "output_config", {"format": {"type": "json_schema"}}, "format is not supported"),
@@ -258,7 +265,6 @@ def user_says(*parts):
             [{"type": "web_search_20250305"}],
             "does not run 'web_search_20250305'",
         ),
-        (RESPONSES, "input", user_says({"type": "input_image"}), "a part of type 'input_image'"),
         (RESPONSES, "input", [{"type": "item_reference", "id": "x"}], "'item_reference'"),
         (RESPONSES, "previous_response_id", "resp_1", "stores nothing"),
         (RESPONSES, "text", {"format": {"type": "json_schema"}}, "format is not supported"),

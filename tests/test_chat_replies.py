@@ -1,11 +1,12 @@
 """What each chat API makes of a scripted reply. Every reply is fetched plain and streamed."""
 
+import json
 import math
 
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER, Reply
-from tests.support.reciter import reciting
+from tests.support.reciter import call, reciting
 
 CONTEXT = 4096
 EDIT = {
@@ -42,11 +43,6 @@ def api(request):
     return request.param
 
 
-def call(name, **arguments):
-    pairs = (f"<arg_key>{k}</arg_key><arg_value>{v}</arg_value>" for k, v in arguments.items())
-    return f"<tool_call>{name}{''.join(pairs)}</tool_call>"
-
-
 def hear(api, reciter, text, tools=TOOLS, **fields):
     return api.read(api.ask(reciter.server, api.body(tools=tools, **reciter.say(text), **fields)))
 
@@ -65,15 +61,118 @@ def test_arguments_are_typed_by_the_schema(api, reciter):
     assert reply == Reply("", "Editing.", [("edit", typed), ("now", {})])
 
 
-def test_a_schema_that_refers_to_itself_is_followed_only_so_far(reciter):
-    properties = {"id": {"type": "string"}, "self": {"$ref": "#"}}
-    tool = {"name": "f", "parameters": {"properties": properties, "anyOf": [{"$ref": "#"}] * 50}}
-    reply = hear(CHAT, reciter, f"</think>{call('f', id=1)}", [tool])
-    assert reply.calls == [("f", {"id": "1"})]
+TEXT, COUNT = {"type": "string"}, {"type": "integer"}
+AS_TEXT = {"properties": {"kind": {"const": "text"}, "value": TEXT}}
+AS_COUNT = {"properties": {"kind": {"enum": ["count", "size"]}, "value": COUNT}}
+BY_KEYS = [
+    {"properties": {"value": TEXT, "font": TEXT}, "required": ["font"]},
+    {"properties": {"value": COUNT}, "additionalProperties": False},
+]
+CONDITION = {"if": {"properties": {"kind": {"const": "text"}}}, "then": AS_TEXT, "else": AS_COUNT}
+
+
+def of_value(schema, **more):
+    return {"properties": {"value": schema}, **more}
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments"),
+    [
+        ({"oneOf": [AS_TEXT, AS_COUNT]}, {"kind": "text", "value": "123"}),
+        ({"oneOf": [AS_TEXT, AS_COUNT]}, {"kind": "size", "value": 123}),
+        ({"anyOf": [AS_COUNT, AS_TEXT]}, {"value": "123", "other": "a", "kind": "text"}),
+        ({"anyOf": [AS_TEXT, of_value(TEXT, required=["x"])]}, {"kind": "none", "value": "123"}),
+        ({"anyOf": BY_KEYS}, {"value": "123", "font": "1"}),
+        ({"anyOf": BY_KEYS}, {"value": 123}),
+        (CONDITION, {"value": "123", "kind": "text"}),
+        (CONDITION, {"kind": "count", "value": 123}),
+        ({"allOf": [of_value({"type": ["integer", "string"]}), of_value(TEXT)]}, {"value": "1"}),
+        (of_value({"allOf": [TEXT, {"description": "Any text."}]}), {"value": "true"}),
+        (of_value({"type": ["string", "integer"], "enum": [1, "2"]}), {"value": "2"}),
+        ({"additionalProperties": TEXT}, {"a": "1", "b": "[]"}),
+        (of_value(COUNT, additionalProperties={"$ref": "#/x"}, x=TEXT), {"value": 1, "b": "2"}),
+        ({"patternProperties": {"^[A-Z]+$": TEXT}}, {"PORT": "80"}),
+        (of_value({"$ref": "#/x/a~1b~0%20c"}, x={"a/b~ c": TEXT}), {"value": "1"}),
+        (of_value({"$ref": "#/x/1"}, x=[COUNT, TEXT]), {"value": "1"}),
+        (of_value({"$ref": "#name"}, x={"y": TEXT | {"$anchor": "name"}}), {"value": "1"}),
+        (of_value({"$ref": "#name"}, x=TEXT | {"$id": "#name"}), {"value": "1"}),
+        (of_value({"$ref": "Name#/y"}, x={"$id": "Name", "y": TEXT}), {"value": "1"}),
+        ({"$ref": "#/x", "x": {"oneOf": [AS_COUNT, AS_TEXT]}}, {"kind": "text", "value": "null"}),
+        (of_value({"$ref": "#/nowhere"}), {"value": 1}),
+        (of_value(TEXT, anyOf=[{"$ref": "#"}] * 50), {"value": "1"}),
+    ],
+)
+def test_a_type_is_found_wherever_the_schema_keeps_it(reciter, schema, arguments):
+    tool = {"name": "f", "parameters": schema}
+    ((_, typed),) = hear(CHAT, reciter, f"</think>{call('f', **arguments)}", [tool]).calls
+    assert list(typed.items()) == list(arguments.items())
+
+
+def test_a_schema_that_doubles_at_every_level_is_followed_only_so_far(reciter):
+    levels = {str(n): {"anyOf": [{"$ref": f"#/x/{n + 1}"}] * 2} for n in range(30)}
+    tool = {"name": "f", "parameters": of_value(TEXT, x=levels, allOf=[{"$ref": "#/x/0"}])}
+    reply = hear(CHAT, reciter, f"</think>{call('f', value=1)}", [tool])
+    assert reply.calls == [("f", {"value": "1"})]
+
+
+def test_a_call_that_the_reasoning_only_considers_is_not_made(api, reciter):
+    thought = f"I could run {call('edit', code='rm -r build')} but I will not."
+    assert hear(api, reciter, f"{thought}</think>No need.") == Reply(thought, "No need.")
+    assert hear(api, reciter, thought, **api.one_call) == Reply(thought)
+    assert hear(api, reciter, thought + call("now")) == Reply(thought, calls=[("now", {})])
+    thought = f"Perhaps {call('now')}"
+    limit = {api.limit: len(reciter.tokens(thought))}
+    assert hear(api, reciter, f"{thought} or not", **limit) == Reply(thought, cut_off=True)
+
+
+@pytest.mark.parametrize("stop", ["<|user|>", "<|observation|>", "<|endoftext|>"])
+def test_a_call_that_a_stop_token_cuts_cannot_be_run(api, reciter, stop):
+    reply = hear(api, reciter, "</think>" + call("edit", id="t", code=f"A{stop}B"))
+    arguments = {"id": "t"} if api is MESSAGES else '{"id": "t", "code": "A'
+    assert reply == Reply(calls=[("edit", arguments)], cut_off=True)
+    reply = hear(api, reciter, "</think>" + call("edit", line=f"1{stop}"))
+    assert reply == Reply(calls=[("edit", {} if api is MESSAGES else "{")], cut_off=True)
+
+
+def test_half_of_a_custom_tools_text_is_never_done(reciter):
+    body = RESPONSES.body() | {"tools": [{"type": "custom", "name": "run"}]}
+    body |= reciter.say("</think>" + call("run", input="rm -r /<|user|>tmp/old"))
+    assert RESPONSES.read(RESPONSES.ask(reciter.server, body)) == Reply(cut_off=True)
+
+
+def test_markers_in_a_value_keep_their_text(api, reciter):
+    code = f"[gMASK]<sop><|system|>a<|assistant|><think></think>{call('edit', id=1)}<|image|>"
+    reply = hear(api, reciter, f"</think>{call('edit', code=code, line=2)}")
+    assert reply == Reply(calls=[("edit", {"code": code, "line": 2})])
+
+
+@pytest.mark.parametrize("marker", ["<|assistant|>", "<|system|>"])
+def test_a_roles_marker_ends_the_reply(api, reciter, marker):
+    assert hear(api, reciter, f"a</think>One.{marker}Human: thanks.") == Reply("a", "One.")
+
+
+def test_no_stray_tag_reaches_the_text(api, reciter):
+    now = Reply(calls=[("now", {})])
+    assert hear(api, reciter, "</think><tool_call>now</arg_value></tool_call>") == now
+    assert hear(api, reciter, f"</think><tool_call>{call('now')}</tool_call>") == now
+    assert hear(api, reciter, "Two. </think>Four.", think=False) == Reply(text="Two. Four.")
+    assert hear(api, reciter, "</think>Use `<think>`.") == Reply(text="Use `<think>`.")
+
+
+def test_a_tag_that_is_spelt_out_is_text(api, reciter):
+    text = f"</think>{call('now')}"
+    tokens = reciter.tokens("</think>") + [t for letter in text for t in reciter.tokens(letter)]
+    said = reciter.say_outputs([(token, -0.5) for token in tokens + reciter.tokens("<|user|>")])
+    assert api.read(api.ask(reciter.server, api.body(tools=TOOLS, **said))) == Reply(text=text)
+
+
+def test_a_reply_names_the_model_that_was_asked_for(api, reciter):
+    for asked, named in (('org/"glm"', 'org/"glm"'), (None, "demo"), ("x" * 257, "demo")):
+        assert api.ask(reciter.server, api.body(model=asked, **reciter.say("")))["model"] == named
 
 
 def test_a_call_with_missing_tags_is_read(api, reciter):
-    reply = hear(api, reciter, "Hm.<tool_call>get_weather\n<arg_key>city</arg_key>Oslo")
+    reply = hear(api, reciter, "Hm.<tool_call>get_weather\n<arg_key>city</arg_key>Oslo</tool_call>")
     assert reply == Reply("Hm.", "", [("get_weather", {"city": "Oslo"})])
 
 
@@ -199,6 +298,69 @@ def test_codex_tools_keep_their_kind_and_namespace(reciter):
     assert weather["arguments"] == '{"city": "7"}'
     body["input"] += RESPONSES.follow(reply, ["done", "rain"])
     assert reciter.prompt_of(RESPONSES.route, body).startswith(f"{before}</think>{text}")
+
+
+def test_a_tool_that_codex_finds_is_offered_without_losing_the_cache(reciter):
+    search = {"type": "tool_search", "execution": "client", "description": "Find tools."}
+    body = RESPONSES.body() | {"tools": [search | {"parameters": of_value(TEXT)}]}
+    before, text = reciter.prompt_of(RESPONSES.route, body), call("tool_search", value=1)
+    assert '{"name": "tool_search", "description": "Find tools."' in before
+    (item,) = RESPONSES.ask(reciter.server, body | reciter.say(f"</think>{text}"))["output"]
+    assert (item["type"], item["execution"]) == ("tool_search_call", "client")
+    assert item["arguments"] == {"value": "1"}
+
+    found = [{"type": "namespace", "name": "sky", "tools": [RESPONSES.tool(WEATHER)]}]
+    result = {"type": "tool_search_output", "call_id": item["call_id"], "tools": found}
+    body["input"] += [item, result] * 2
+    listing = f"<tools>\n{json.dumps(WEATHER | {'name': 'sky__get_weather'})}\n</tools>"
+    turn = f"</think>{text}<|observation|><tool_response>{listing}</tool_response>"
+    expected = before + f"{turn}<|assistant|><think>" * 2
+    assert reciter.prompt_of(RESPONSES.route, body) == expected
+    said = reciter.say(f"</think>{call('sky__get_weather', city=7)}")
+    (item,) = RESPONSES.ask(reciter.server, body | said)["output"]
+    assert (item["namespace"], item["arguments"]) == ("sky", '{"city": "7"}')
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "arguments"),
+    [
+        ("bash_20250124", "bash", {"command": "true", "restart": True}),
+        ("text_editor_20250124", "str_replace_editor", {"new_str": "1", "insert_line": 2}),
+        ("text_editor_20250728", "str_replace_based_edit_tool", {"insert_text": "{}"}),
+        ("memory_20250818", "memory", {"old_path": "1", "view_range": [1, -1]}),
+        ("computer_20250124", "computer", {"text": "42", "coordinate": [3, 4]}),
+        ("wait_20261101", "wait", {"timeout_seconds": 1.5}),
+    ],
+)
+def test_anthropics_own_tools_are_described_to_the_model(reciter, kind, name, arguments):
+    body = MESSAGES.body() | {"tools": [{"type": kind, "name": name}]}
+    prompt = reciter.prompt_of(MESSAGES.route, body)
+    (line,) = (line for line in prompt.splitlines() if line.startswith('{"name"'))
+    assert set(json.loads(line)["parameters"]["properties"]) >= set(arguments)
+    assert ("undo_edit" in line) == (name == "str_replace_editor")
+    reply = MESSAGES.ask(reciter.server, body | reciter.say(f"</think>{call(name, **arguments)}"))
+    assert MESSAGES.read(reply).calls == [(name, arguments)]
+
+
+OPEN_THOUGHT = [{"type": "reasoning_text", "text": "First I add"}]
+
+
+@pytest.mark.parametrize(
+    ("api", "last"),
+    [
+        (CHAT, {"content": "<think>First I add"}),
+        (CHAT, {"content": "", "reasoning_content": "First I add"}),
+        (MESSAGES, {"content": "<think>First I add"}),
+        (MESSAGES, {"content": [{"type": "thinking", "thinking": "First I add"}]}),
+        (RESPONSES, {"type": "reasoning", "status": "incomplete", "content": OPEN_THOUGHT}),
+    ],
+)
+def test_an_open_reasoning_can_be_continued(api, reciter, last):
+    body = api.body(continue_final_message=True, add_generation_prompt=False)
+    body[api.history].append({"role": "assistant"} | last)
+    assert reciter.prompt_of(api.route, body).endswith("Hello<|assistant|><think>First I add")
+    reply = api.ask(reciter.server, body | reciter.say(" them.</think>Four."))
+    assert api.read(reply) == Reply(" them.", "Four.")
 
 
 @pytest.mark.parametrize(

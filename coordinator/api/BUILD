@@ -1,6 +1,8 @@
 cc_library(
     name = "api",
     srcs = [
+        "anthropic_tools.c",
+        "anthropic_tools.h",
         "api_error.c",
         "chat_reply.c",
         "chat_request.c",
@@ -17,10 +19,10 @@ cc_library(
         "request_fields.h",
         "responses_reply.c",
         "responses_request.c",
+        "responses_tools.c",
+        "responses_tools.h",
         "sampling_fields.c",
         "tool_fields.c",
-        "tool_schema.c",
-        "tool_schema.h",
     ],
     hdrs = [
         "api_error.h",

@@ -8,6 +8,7 @@ static const char *error_type(enum error_shape shape, int status) {
         const char *types[2];
     } special[] = {
         {401, {"authentication_error", "authentication_error"}},
+        {403, {"permission_error", "permission_error"}},
         {404, {"invalid_request_error", "not_found_error"}},
         {413, {"invalid_request_error", "request_too_large"}},
         {429, {"rate_limit_error", "rate_limit_error"}},

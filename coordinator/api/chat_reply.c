@@ -11,7 +11,7 @@ static void put_call(struct buffer *out, const struct api_request *request,
         put_json(out, "'index':%d,", index);
     if (news->opened) {
         put_json(out, "'id':");
-        put_id(out, request, "call_", choice->params.choice * MAX_CALLS_PER_MESSAGE + index);
+        put_id(out, request, "call_", choice->params.choice * MAX_CALLS_PER_REPLY + index);
         put_json(out, ",'type':'function','function':{'name':%p,", &news->part->name);
     } else {
         put_json(out, "'function':{");
@@ -69,6 +69,8 @@ static const struct choices_style STYLE = {"chatcmpl-", "chat.completion", "chat
 
 static void take(struct api_request *request, struct choice *choice,
                  const struct reply_event *event) {
+    if (event->kind == REPLY_SCORE)
+        add_prompt_logprob(request, choice, event);
     if (event->kind == REPLY_TOKEN && request->logprobs)
         put_token_logprob(next_item(&choice->logprobs), request, event);
     bool last = choice->finish != FINISH_NONE;

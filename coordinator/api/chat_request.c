@@ -13,9 +13,7 @@ static const struct unbuilt_field UNBUILT[] = {
     {0},
 };
 
-static const struct unbuilt_field UNBUILT_IN_MESSAGE[] = {{"function_call", "[]"}, {0}};
-
-/* A tool, a call or a choice has its details under `function`, or else beside its `type`. */
+/* A tool or a choice has its details under `function`, or else beside its `type`. */
 static struct status with_function(struct fields *item, object_reader *read, void *context) {
     const char *type = field_word(item, "type");
     if (*type != '\0' && !is_one_of(type, "function"))
@@ -25,39 +23,43 @@ static struct status with_function(struct fields *item, object_reader *read, voi
                                            : read(item, context);
 }
 
-static struct status read_called_function(struct fields *function, void *context) {
-    struct tool_call *call = context;
-    TRY(required_text(function, "name", &call->name));
-    return read_arguments(function, "arguments", call);
-}
-
+/* A call has its details under `function` or `custom`, or else beside its id. */
 static struct status read_call(struct fields *item, void *message) {
-    struct tool_call *call;
-    TRY(begin_call(message, &call));
-    TRY(field_text(item, "id", &call->id));
-    return with_function(item, read_called_function, call);
+    const json_t *custom = field(item, "custom"), *function = field(item, "function");
+    struct fields details = {.object = custom != NULL     ? custom
+                                       : function != NULL ? function
+                                                          : item->object};
+    struct tool_call *call = add_call(message);
+    append_value(&call->id, field(item, "id"));
+    append_value(&call->name, field(&details, "name"));
+    if (custom != NULL)
+        add_text_argument(call, CUSTOM_INPUT_KEY, field(&details, "input"));
+    else
+        read_arguments(field(&details, "arguments"), call);
+    return status_ok();
 }
 
 static struct status read_assistant_fields(struct fields *item, struct chat_message *message) {
-    TRY(refuse_unbuilt(item, UNBUILT_IN_MESSAGE));
     const char *name = field(item, "reasoning_content") != NULL ? "reasoning_content" : "reasoning";
     if (json_is_string(field(item, name)) && !message->has_reasoning) {
         message->has_reasoning = true;
-        TRY(field_text(item, name, &message->reasoning));
+        append_value(&message->reasoning, field(item, name));
     }
+    TRY(with_object(item, "function_call", read_call, message));
     return for_each_object(item, "tool_calls", read_call, message);
 }
 
 static struct status read_message(struct fields *item, void *conversation) {
-    struct chat_message *message = add_message(conversation, ROLE_TOOL);
-    if (is_one_of(field_word(item, "role"), "tool"))
-        TRY(field_text(item, "tool_call_id", &message->call_id));
-    else
-        TRY(read_role(item, &message->role));
-    if (message->role <= ROLE_USER && field(item, "content") == NULL)
-        return status_error(STATUS_INVALID, "content is missing");
-    TRY(read_content(item, "content", message));
-    return message->role == ROLE_ASSISTANT ? read_assistant_fields(item, message) : status_ok();
+    bool is_result = is_one_of(field_word(item, "role"), "tool function");
+    struct chat_message *message = add_message(conversation, is_result ? ROLE_TOOL : role_of(item));
+    read_content(field(item, "content"), message);
+    if (is_result) {
+        append_value(&message->call_id, field(item, "tool_call_id"));
+        return status_ok();
+    }
+    if (message->role == ROLE_ASSISTANT)
+        TRY(read_assistant_fields(item, message));
+    return check_message(item);
 }
 
 static struct status read_definition(struct fields *function, void *conversation) {
@@ -83,7 +85,9 @@ static struct status read_ending(struct fields *body, struct conversation *conve
     if (continues && last_message(conversation)->role != ROLE_ASSISTANT)
         return status_error(STATUS_INVALID,
                             "continue_final_message needs an assistant's message last");
-    conversation->ending = continues ? ENDING_CONTINUE : new_turn ? ENDING_NEW_TURN : ENDING_BARE;
+    conversation->ending = new_turn ? ENDING_NEW_TURN : ENDING_BARE;
+    if (continues)
+        continue_last_message(conversation);
     return status_ok();
 }
 
@@ -95,10 +99,11 @@ struct status read_chat_request(struct fields *body, struct api_request *request
     TRY(read_choices_form(body, request));
     TRY(field_switch(body, "logprobs", &request->logprobs));
     TRY(read_alternatives(body, "top_logprobs", request));
+    TRY(read_prompt_logprobs(body, request));
     TRY(read_effort(body, conversation));
     TRY(for_each_object(body, "tools", read_tool, conversation));
     TRY(read_tool_choice(body, read_chosen_name, conversation));
-    TRY(for_each_object(body, "messages", read_message, conversation));
+    TRY(read_history(body, "messages", read_message, conversation));
     if (conversation->message_count == 0)
         return status_error(STATUS_INVALID, "messages must hold at least one message");
     return read_ending(body, conversation);

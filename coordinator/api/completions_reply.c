@@ -7,7 +7,7 @@
  * of characters all read as U+FFFD, and the likeliest of those keeps that key. */
 static void put_alternatives(struct buffer *out, const struct api_request *request, int32_t id,
                              const struct reply_event *event) {
-    int32_t count = request->params.top_logprobs;
+    int32_t count = request->top_logprobs;
     struct buffer keys[MAX_ALTERNATIVES + 1] = {0};
     for (int32_t i = 0; i <= count; i++) {
         struct token_value entry =
@@ -39,15 +39,15 @@ static void add_logprob(const struct api_request *request, struct choice *choice
         put_float(next_item(&choice->logprobs), event->logprob);
     else
         put_json(next_item(&choice->logprobs), "null");
-    if (request->params.top_logprobs > 0 && event != NULL)
+    if (request->top_logprobs > 0 && event != NULL)
         put_alternatives(next_item(&choice->alternatives), request, id, event);
-    else if (request->params.top_logprobs > 0)
+    else if (request->top_logprobs > 0)
         put_json(next_item(&choice->alternatives), "null");
 }
 
 static void echo_next_token(const struct api_request *request, struct choice *choice,
                             const struct reply_event *score) {
-    const struct token_list *prompt = &request->params.prompt;
+    const struct token_list *prompt = &choice->params.prompt;
     int32_t id = prompt->ids[choice->echoed_tokens++];
     struct token token = model_token(request->model, id);
     add_logprob(request, choice, id, score, choice->echo.characters);
@@ -71,9 +71,9 @@ static void put_fields(struct api_request *request, struct choice *choice) {
     put_json(out, ",'text_offset':");
     put_items(out, &choice->offsets);
     put_json(out, ",'top_logprobs':");
-    if (request->params.top_logprobs > 0)
+    if (request->top_logprobs > 0)
         put_items(out, &choice->alternatives);
-    put_json(out, request->params.top_logprobs > 0 ? "}" : "null}");
+    put_json(out, request->top_logprobs > 0 ? "}" : "null}");
 }
 
 static const struct choices_style STYLE = {"cmpl-", "text_completion", "text_completion",
@@ -81,16 +81,20 @@ static const struct choices_style STYLE = {"cmpl-", "text_completion", "text_com
 
 /* A prompt that is scored is echoed as its scores arrive. Its first token has none. */
 static void begin(struct api_request *request) {
-    int32_t unscored = request->params.score_prompt ? 1 : request->params.prompt.count;
-    for (int32_t i = 0; request->echo && i < request->choice_count; i++)
-        while (request->choices[i].echoed_tokens < unscored)
-            echo_next_token(request, &request->choices[i], NULL);
+    for (int32_t i = 0; request->echo && i < request->choice_count; i++) {
+        struct choice *choice = &request->choices[i];
+        int32_t unscored = choice->params.score_prompt ? 1 : choice->params.prompt.count;
+        while (choice->echoed_tokens < unscored)
+            echo_next_token(request, choice, NULL);
+    }
 }
 
 static void take(struct api_request *request, struct choice *choice,
                  const struct reply_event *event) {
     if (event->kind == REPLY_SCORE) {
-        echo_next_token(request, choice, event);
+        add_prompt_logprob(request, choice, event);
+        if (request->echo)
+            echo_next_token(request, choice, event);
         return;
     }
     if (event->kind == REPLY_TOKEN) {

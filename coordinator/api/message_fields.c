@@ -1,4 +1,7 @@
-/* One reader takes the insides of all three APIs' messages, as their names do not clash. */
+/* One reader takes the insides of all three APIs' messages, as their names do not clash.
+ *
+ * A client sends its whole history with every turn, so to refuse anything in it would end the
+ * conversation for good. What cannot be read becomes a line that says what was left out. */
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
@@ -6,65 +9,103 @@
 #include "coordinator/text/json/template_json.h"
 
 #define TEXT_PARTS "text input_text output_text reasoning_text summary_text"
-#define IMAGE_PARTS "image image_url input_image"
+#define IMAGE_PARTS "image image_url input_image computer_screenshot"
 #define FILE_PARTS "document file input_file audio audio_url input_audio video video_url"
 
-struct status read_role(struct fields *fields, enum role *role) {
-    const char *word = field_word(fields, "role");
+/* Arguments that are not a JSON object are shown as they are, under this key. */
+static const char RAW_ARGUMENTS_KEY[] = "arguments";
+
+void note_omission(struct chat_message *message, const char *what, const char *why) {
+    /* Either may quote the request, cut inside a character. */
+    struct status line = status_error(STATUS_UNSUPPORTED, "[%.60s omitted: %.400s]", what, why);
+    utf8_repair(line.message, strlen(line.message), &message->content);
+}
+
+void append_value(struct buffer *text, const json_t *value) {
+    if (json_is_string(value))
+        buffer_append(text, json_string_value(value), json_string_length(value));
+    else if (value != NULL)
+        put_template_json(text, value);
+}
+
+struct status read_history(struct fields *body, const char *name, object_reader *read,
+                           struct conversation *conversation) {
+    const json_t *items = field(body, name);
+    if (items != NULL && !json_is_array(items))
+        return status_error(STATUS_INVALID, "%s must be an array", name);
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        struct fields item = {.object = json_array_get(items, i)};
+        int32_t messages_before = conversation->message_count;
+        struct status status = json_is_object(item.object)
+                                   ? read(&item, conversation)
+                                   : status_error(STATUS_INVALID, "it must be an object");
+        if (!failed(status))
+            continue;
+        if (i + 1 == json_array_size(items))
+            return status_within(status, "%s[%zu]", name, i);
+        if (conversation->message_count == messages_before)
+            add_message(conversation, ROLE_SYSTEM);
+        note_omission(last_message(conversation), "part of the history", status.message);
+    }
+    return status_ok();
+}
+
+enum role role_of(struct fields *message) {
+    const char *word = field_word(message, "role");
+    if (is_one_of(word, "system developer"))
+        return ROLE_SYSTEM;
+    return is_one_of(word, "assistant") ? ROLE_ASSISTANT : ROLE_USER;
+}
+
+struct status check_message(struct fields *message) {
+    const char *word = field_word(message, "role");
     if (!is_one_of(word, "system developer user assistant"))
         return status_error(STATUS_INVALID, "role '%.40s' is not one that this API has", word);
-    *role = is_one_of(word, "user")        ? ROLE_USER
-            : is_one_of(word, "assistant") ? ROLE_ASSISTANT
-                                           : ROLE_SYSTEM;
+    const json_t *content = field(message, "content");
+    if (content == NULL && role_of(message) != ROLE_ASSISTANT)
+        return status_error(STATUS_INVALID, "content is missing");
+    if (json_is_number(content) || json_is_boolean(content))
+        return status_error(STATUS_INVALID, "content: expected a string or parts of text");
     return status_ok();
 }
 
-/* An agent cannot help what its tools return, and a refusal would end its session for good. */
-static struct status read_result_part(struct fields *part, const char *type,
-                                      struct chat_message *message) {
-    if (is_one_of(type, "tool_reference"))
-        return required_text(part, field(part, "name") != NULL ? "name" : "tool_name",
-                             add_reference(message));
-    if (is_one_of(type, IMAGE_PARTS " " FILE_PARTS))
-        buffer_printf(&message->content, "[%s omitted: this model reads only text]",
-                      is_one_of(type, IMAGE_PARTS) ? "image" : "file");
-    else
-        put_template_json(&message->content, part->object);
-    return status_ok();
-}
-
-struct status read_part(struct fields *part, struct chat_message *message) {
-    const char *type = field_word(part, "type");
+/* Returns the field that holds a part's text, or more parts, if it has one. */
+static const json_t *readable_content(struct fields *part, const char *type) {
     struct fields source = {.object = field(part, "source")};
-    if (is_one_of(type, TEXT_PARTS))
-        return required_text(part, "text", &message->content);
-    if (is_one_of(type, "document") && is_one_of(field_word(&source, "type"), "text"))
-        return status_within(required_text(&source, "data", &message->content), "source");
-    if (message->role == ROLE_TOOL)
-        return read_result_part(part, type, message);
-    if (message->role == ROLE_ASSISTANT && is_one_of(type, "refusal"))
-        return required_text(part, "refusal", &message->content);
-    if (message->role == ROLE_ASSISTANT && is_one_of(type, "thinking redacted_thinking")) {
-        message->has_reasoning = true;
-        return field_text(part, "thinking", &message->reasoning);
-    }
-    if (*type == '\0')
-        return status_error(STATUS_INVALID, "type must name the kind of part, such as \"text\"");
-    return status_error(STATUS_UNSUPPORTED,
-                        "a part of type '%.40s' is not supported here; this server reads only text",
-                        type);
+    if (is_one_of(type, "document"))
+        return field(&source, is_one_of(field_word(&source, "type"), "text") ? "data" : "content");
+    if (is_one_of(type, "search_result compaction"))
+        return field(part, "content");
+    /* Codex's agents write to each other in such parts, which only OpenAI's servers encrypt. */
+    if (is_one_of(type, "refusal encrypted_content"))
+        return field(part, is_one_of(type, "refusal") ? "refusal" : "encrypted_content");
+    return is_one_of(type, TEXT_PARTS) ? field(part, "text") : NULL;
 }
 
-static struct status read_piece(const json_t *piece, struct chat_message *message) {
-    if (json_is_object(piece))
-        return read_part(&(struct fields){.object = piece}, message);
-    if (json_is_string(piece))
-        buffer_append(&message->content, json_string_value(piece), json_string_length(piece));
-    else if (message->role == ROLE_TOOL)
-        put_template_json(&message->content, piece);
-    else
-        return status_error(STATUS_INVALID, "expected a string or parts of text");
-    return status_ok();
+void read_part(const json_t *value, struct chat_message *message) {
+    struct fields part = {.object = value};
+    const char *type = field_word(&part, "type");
+    const json_t *content = readable_content(&part, type);
+    if (!json_is_object(value)) {
+        append_value(&message->content, json_is_null(value) ? NULL : value);
+    } else if (content != NULL) {
+        read_content(content, message);
+    } else if (is_one_of(type, IMAGE_PARTS " " FILE_PARTS)) {
+        note_omission(message, is_one_of(type, IMAGE_PARTS) ? "image" : "file",
+                      "this model reads only text");
+    } else if (message->role == ROLE_TOOL && is_one_of(type, "tool_reference")) {
+        append_value(add_reference(message),
+                     field(&part, field(&part, "name") != NULL ? "name" : "tool_name"));
+    } else if (message->role == ROLE_TOOL) {
+        put_template_json(&message->content, value);
+    } else if (message->role == ROLE_ASSISTANT && is_one_of(type, "thinking redacted_thinking")) {
+        message->has_reasoning = true;
+        append_value(&message->reasoning, field(&part, "thinking"));
+    } else if (json_is_string(field(&part, "text"))) {
+        append_value(&message->content, field(&part, "text"));
+    } else {
+        note_omission(message, *type != '\0' ? type : "part", "this server cannot read it");
+    }
 }
 
 /* Whether a tool's array is its data, and not a list of parts. */
@@ -77,64 +118,61 @@ static bool is_data(const json_t *array) {
     return false;
 }
 
-struct status read_content(struct fields *fields, const char *name, struct chat_message *message) {
-    const json_t *content = field(fields, name);
-    if (content == NULL)
-        return status_ok();
-    if (!json_is_array(content) || (message->role == ROLE_TOOL && is_data(content)))
-        return status_within(read_piece(content, message), "%s", name);
-    for (size_t i = 0; i < json_array_size(content); i++)
-        TRY(status_within(read_piece(json_array_get(content, i), message), "%s[%zu]", name, i));
-    return status_ok();
-}
-
-struct status begin_call(struct chat_message *message, struct tool_call **call) {
-    if (message->call_count == MAX_CALLS_PER_MESSAGE)
-        return status_error(STATUS_EXHAUSTED, "a message has more than %d tool calls",
-                            MAX_CALLS_PER_MESSAGE);
-    *call = add_call(message);
-    return status_ok();
-}
-
-static struct status add_arguments(const json_t *object, struct tool_call *call) {
-    if (!json_is_object(object))
-        return status_error(STATUS_INVALID, "expected a JSON object");
-    const char *key;
-    json_t *value;
-    json_object_foreach((json_t *)object, key, value) {
-        struct argument *argument = add_argument(call);
-        buffer_append_text(&argument->key, key);
-        if (json_is_string(value))
-            buffer_append(&argument->value, json_string_value(value), json_string_length(value));
-        else
-            put_template_json(&argument->value, value);
+void read_content(const json_t *content, struct chat_message *message) {
+    if (!json_is_array(content) || (message->role == ROLE_TOOL && is_data(content))) {
+        read_part(content, message);
+        return;
     }
+    for (size_t i = 0; i < json_array_size(content); i++)
+        read_part(json_array_get(content, i), message);
+}
+
+static struct status check_system_part(struct fields *part) {
+    if (is_one_of(field_word(part, "type"), TEXT_PARTS) && !json_is_string(field(part, "text")))
+        return status_error(STATUS_INVALID, "text must be a string");
     return status_ok();
 }
 
-/* A call that the token limit cut off comes back as it left: open after or inside a value. */
-static struct status parse_arguments(const json_t *string, json_t **object) {
-    static const char *const endings[] = {"}", "\"}"};
-    struct status status =
-        json_parse(json_string_value(string), json_string_length(string), object);
-    for (size_t i = 0; *object == NULL && i < sizeof endings / sizeof *endings; i++) {
+struct status check_system_prompt(struct fields *body, const char *name) {
+    const json_t *prompt = field(body, name);
+    if (json_is_number(prompt) || json_is_boolean(prompt))
+        return status_error(STATUS_INVALID, "%s: expected a string or parts of text", name);
+    for (size_t i = 0; i < json_array_size(prompt); i++)
+        TRY(status_within(check_system_part(&(struct fields){.object = json_array_get(prompt, i)}),
+                          "%s[%zu]", name, i));
+    return status_ok();
+}
+
+void add_text_argument(struct tool_call *call, const char *key, const json_t *value) {
+    struct argument *argument = add_argument(call);
+    buffer_append_text(&argument->key, key);
+    append_value(&argument->value, value);
+}
+
+/* A call that was cut off comes back as it left: open after or inside a value. */
+static json_t *parse_arguments(const json_t *string) {
+    static const char *const endings[] = {"", "}", "\"}"};
+    json_t *parsed = NULL;
+    for (size_t i = 0; parsed == NULL && i < sizeof endings / sizeof *endings; i++) {
         struct buffer closed = {0};
-        buffer_append(&closed, json_string_value(string), json_string_length(string));
+        append_value(&closed, string);
         buffer_append_text(&closed, endings[i]);
-        json_parse(closed.bytes, closed.length, object);
+        json_parse(closed.bytes, closed.length, &parsed);
         buffer_free(&closed);
     }
-    return *object != NULL ? status_ok() : status;
+    return parsed;
 }
 
-struct status read_arguments(struct fields *fields, const char *name, struct tool_call *call) {
-    const json_t *given = field(fields, name);
+void read_arguments(const json_t *given, struct tool_call *call) {
     if (given == NULL || (json_is_string(given) && json_string_length(given) == 0))
-        return status_ok();
-    json_t *parsed = NULL;
-    struct status status = json_is_string(given) ? parse_arguments(given, &parsed) : status_ok();
-    if (!failed(status) && !json_is_null(parsed))
-        status = add_arguments(parsed != NULL ? parsed : given, call);
+        return;
+    json_t *parsed = json_is_string(given) ? parse_arguments(given) : NULL, *value;
+    const json_t *object = parsed != NULL ? parsed : given;
+    const char *key;
+    if (json_is_object(object) && json_big_integer(object) == NULL) {
+        json_object_foreach((json_t *)object, key, value) add_text_argument(call, key, value);
+    } else if (!json_is_null(object)) {
+        add_text_argument(call, RAW_ARGUMENTS_KEY, given);
+    }
     json_decref(parsed);
-    return status_within(status, "%s", name);
 }

@@ -99,7 +99,7 @@ static void put_usage(struct buffer *out, const struct api_request *request) {
     put_json(out,
              ",'usage':{'input_tokens':%d,'cache_creation_input_tokens':0,"
              "'cache_read_input_tokens':%d,'output_tokens':%d}",
-             request->params.prompt.count - request->cached_tokens, request->cached_tokens,
+             request->prompt_tokens - request->cached_tokens, request->cached_tokens,
              request->choices->tokens);
 }
 
@@ -108,7 +108,7 @@ static void put_message(struct api_request *request) {
     put_json(out, "{'id':");
     put_id(out, request, "msg_", 0);
     put_json(out,
-             ",'type':'message','role':'assistant','model':%s,'content':", request->model->name);
+             ",'type':'message','role':'assistant','model':%s,'content':", request->model_name);
     put_items(out, &request->items);
     put_json(out, ",");
     put_stop(out, request->choices);

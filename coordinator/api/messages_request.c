@@ -1,11 +1,12 @@
 /* This file reads the body of POST /v1/messages. */
 #include <string.h>
 
+#include "coordinator/api/anthropic_tools.h"
 #include "coordinator/api/request_fields.h"
 
 static const struct unbuilt_field UNBUILT[] = {
-    {"output_format", "[]"}, {"mcp_servers", "[[]]"}, {"n", "[1]"},
-    {"logprobs", "[false]"}, {"top_logprobs", "[0]"}, {0}};
+    {"output_format", "[]"}, {"mcp_servers", "[[]]"},   {"n", "[1]"}, {"logprobs", "[false]"},
+    {"top_logprobs", "[0]"}, {"prompt_logprobs", "[]"}, {0}};
 static const struct unbuilt_field UNBUILT_OUTPUT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
 
 /* Claude Code opens its system prompt with this line, whose rest changes between requests. */
@@ -19,18 +20,16 @@ static void drop_attribution(struct buffer *text) {
     buffer_drop_front(text, end != NULL ? (size_t)(end + 1 - text->bytes) : text->length);
 }
 
-static struct status read_system_block(struct fields *block, void *context) {
-    struct chat_message *message = context;
-    TRY(read_part(block, message));
-    drop_attribution(&message->content);
-    return status_ok();
-}
-
 static struct status read_system(struct fields *body, struct conversation *conversation) {
+    TRY(check_system_prompt(body, "system"));
     struct chat_message *message = add_message(conversation, ROLE_SYSTEM);
-    TRY(json_is_array(field(body, "system"))
-            ? for_each_object(body, "system", read_system_block, message)
-            : read_content(body, "system", message));
+    const json_t *system = field(body, "system");
+    if (!json_is_array(system))
+        read_part(system, message);
+    for (size_t i = 0; i < json_array_size(system); i++) {
+        drop_attribution(&message->content);
+        read_part(json_array_get(system, i), message);
+    }
     drop_attribution(&message->content);
     if (message->content.length == 0)
         conversation_drop_last_message(conversation);
@@ -50,39 +49,36 @@ static struct chat_message *turn_message(struct turn *turn) {
     return turn->message;
 }
 
-static struct status read_block(struct fields *block, void *context) {
-    struct turn *turn = context;
+static void read_block(struct fields *block, struct turn *turn) {
     const char *type = field_word(block, "type");
     if (turn->role == ROLE_USER && is_one_of(type, "tool_result")) {
         struct chat_message *result = add_message(turn->conversation, ROLE_TOOL);
         turn->message = NULL;
-        TRY(field_text(block, "tool_use_id", &result->call_id));
-        return read_content(block, "content", result);
+        append_value(&result->call_id, field(block, "tool_use_id"));
+        read_content(field(block, "content"), result);
+    } else if (turn->role == ROLE_ASSISTANT && is_one_of(type, "tool_use")) {
+        struct tool_call *call = add_call(turn_message(turn));
+        append_value(&call->id, field(block, "id"));
+        append_value(&call->name, field(block, "name"));
+        read_arguments(field(block, "input"), call);
+    } else {
+        read_part(block->object, turn_message(turn));
     }
-    if (turn->role == ROLE_ASSISTANT && is_one_of(type, "tool_use")) {
-        struct tool_call *call;
-        TRY(begin_call(turn_message(turn), &call));
-        TRY(field_text(block, "id", &call->id));
-        TRY(required_text(block, "name", &call->name));
-        return read_arguments(block, "input", call);
-    }
-    return read_part(block, turn_message(turn));
 }
 
 static struct status read_message(struct fields *item, void *conversation) {
-    struct turn turn = {.conversation = conversation};
-    TRY(read_role(item, &turn.role));
+    struct turn turn = {.conversation = conversation, .role = role_of(item)};
     const json_t *content = field(item, "content");
-    if (content == NULL && turn.role != ROLE_ASSISTANT)
-        return status_error(STATUS_INVALID, "content is missing");
-    if (json_array_size(content) > 0)
-        return for_each_object(item, "content", read_block, &turn);
-    return read_content(item, "content", turn_message(&turn));
+    if (json_array_size(content) == 0)
+        read_content(content, turn_message(&turn));
+    for (size_t i = 0; i < json_array_size(content); i++)
+        read_block(&(struct fields){.object = json_array_get(content, i)}, &turn);
+    return check_message(item);
 }
 
 struct toolbox {
     struct conversation *conversation;
-    const char *hosted_type; /* of a tool that Anthropic's servers would run or describe */
+    const char *hosted_type; /* of a tool that Anthropic's servers would run */
     bool hosted_search;      /* for deferred tools */
 };
 
@@ -90,7 +86,13 @@ static struct status read_tool(struct fields *item, void *context) {
     struct toolbox *toolbox = context;
     struct conversation *conversation = toolbox->conversation;
     const char *type = field_word(item, "type");
-    if (field(item, "input_schema") == NULL && *type != '\0' && !is_one_of(type, "custom")) {
+    const json_t *schema = field(item, "input_schema"), *description = field(item, "description");
+    json_t *known = schema == NULL ? describe_client_tool(item->object) : NULL;
+    if (known != NULL) {
+        schema = json_object_get(known, "parameters");
+        description = json_object_get(known, "description");
+    }
+    if (schema == NULL && *type != '\0' && !is_one_of(type, "custom")) {
         toolbox->hosted_type = type;
         toolbox->hosted_search = toolbox->hosted_search || strstr(type, "tool_search") == type;
         return status_ok();
@@ -98,8 +100,8 @@ static struct status read_tool(struct fields *item, void *context) {
     struct buffer name = {0};
     struct status status = required_text(item, "name", &name);
     if (!failed(status))
-        status = compose_tool(&name, field(item, "description"), field(item, "input_schema"),
-                              conversation);
+        status = compose_tool(&name, description, schema, conversation);
+    json_decref(known);
     buffer_free(&name);
     TRY(status);
     return field_switch(item, "defer_loading",
@@ -152,11 +154,11 @@ struct status read_messages_request(struct fields *body, struct api_request *req
     TRY(read_tools(body, conversation));
     TRY(with_object(body, "tool_choice", read_choice, conversation));
     TRY(read_system(body, conversation));
-    TRY(for_each_object(body, "messages", read_message, conversation));
+    TRY(read_history(body, "messages", read_message, conversation));
     if (json_array_size(field(body, "messages")) == 0)
         return status_error(STATUS_INVALID, "messages must hold at least one message");
     const struct chat_message *last = last_message(conversation);
     if (last->role == ROLE_ASSISTANT && last->call_count == 0)
-        conversation->ending = ENDING_CONTINUE;
+        continue_last_message(conversation);
     return status_ok();
 }

@@ -13,6 +13,10 @@ void put_id(struct buffer *out, const struct api_request *request, const char *p
 void put_token_logprob(struct buffer *out, const struct api_request *request,
                        const struct reply_event *event);
 
+/* Keeps a prompt token's score as vLLM's `prompt_logprobs` lists it, if that was asked for. */
+void add_prompt_logprob(const struct api_request *request, struct choice *choice,
+                        const struct reply_event *score);
+
 /* A named server-sent event, whose object has that `type`. Its fields come between the two. In a
  * plain reply, what was written is taken back. */
 void open_event(struct api_request *request, const char *type);

@@ -1,8 +1,13 @@
 #include "coordinator/api/request.h"
 
+#include <stdio.h>
+#include <sys/param.h>
+
 #include "base/alloc.h"
 #include "coordinator/text/chat/chat_format.h"
 #include "coordinator/text/json/json_text.h"
+
+enum { MAX_ECHOED_TOKENS = 1 << 21, MAX_PROMPT_LOGPROBS = 1 << 21 };
 
 /* Calls in its history could tempt the model to make one, though the prompt lists no tools. */
 static void forbid_calls(const struct model *model, struct sequence_params *params) {
@@ -19,30 +24,70 @@ static struct status encode_chat(struct api_request *request) {
     params->stops.count = 0;
     if (request->conversation.tool_choice == TOOLS_NONE)
         forbid_calls(request->model, params);
-    TRY(encode_conversation(request->model->tokenizer, &request->conversation, &params->prompt,
+    TRY(encode_conversation(request->model->tokenizer, &request->conversation, &request->prompts[0],
                             &params->cache_marks[0]));
     conversation_drop_messages(&request->conversation);
     return status_ok();
+}
+
+/* Claude Code drops the thinking of a reply that names another model than it asked for. */
+static void read_model_name(struct fields *body, struct api_request *request) {
+    const char *name = field_word(body, "model");
+    bool usable = *name != '\0' && strlen(name) <= MAX_MODEL_NAME_BYTES;
+    snprintf(request->model_name, sizeof request->model_name, "%s",
+             usable ? name : request->model->name);
+}
+
+/* These make the reply grow with the prompts, and it is held in memory. */
+static struct status check_repetition(struct fields *body, const struct api_request *request) {
+    int64_t tokens = (int64_t)request->prompt_tokens *
+                     (request->dialect->is_chat ? 1 : request->choices_per_prompt);
+    body->last = "echo";
+    if (request->echo && tokens > MAX_ECHOED_TOKENS)
+        return status_error(STATUS_EXHAUSTED, "echo would repeat more than %d tokens in all",
+                            MAX_ECHOED_TOKENS);
+    body->last = "prompt_logprobs";
+    if (request->prompt_logprobs &&
+        tokens * (1 + request->prompt_alternatives) > MAX_PROMPT_LOGPROBS)
+        return status_error(STATUS_EXHAUSTED,
+                            "prompt_logprobs would list more than %d log-probabilities in all",
+                            MAX_PROMPT_LOGPROBS);
+    return status_ok();
+}
+
+static void open_choice(struct api_request *request, struct choice *choice, int32_t index) {
+    bool is_chat = request->dialect->is_chat;
+    struct sequence_params *params = &choice->params;
+    *params = request->params;
+    params->prompt = request->prompts[index / request->choices_per_prompt];
+    params->choice = index % request->choices_per_prompt;
+    params->top_logprobs = MAX(request->top_logprobs, request->prompt_alternatives);
+    /* A chat's reply lists its prompt's scores once, and not in each choice. */
+    params->score_prompt = (request->echo && request->logprobs) ||
+                           (request->prompt_logprobs && (!is_chat || index == 0));
+    if (is_chat)
+        reply_parser_begin(&choice->parser, &request->conversation, &request->text_stops);
 }
 
 struct status api_request_read(struct api_request *request, struct fields *body) {
     request->params = (struct sequence_params){.max_tokens = TOKENS_UNSET,
                                                .temperature = request->model->temperature,
                                                .top_p = request->model->top_p};
-    request->choice_count = 1;
+    request->prompt_count = request->choices_per_prompt = 1;
+    read_model_name(body, request);
     TRY(request->dialect->read(body, request));
     body->last = NULL;
     if (request->dialect->is_chat)
         TRY(encode_chat(request));
+    for (int32_t i = 0; i < request->prompt_count; i++)
+        request->prompt_tokens += request->prompts[i].count;
+    TRY(check_repetition(body, request));
 
+    request->choice_count = request->prompt_count * request->choices_per_prompt;
+    request->open_choices = request->choice_count;
     request->choices = allocate((size_t)request->choice_count, sizeof *request->choices);
-    for (int32_t i = 0; i < request->choice_count; i++) {
-        struct choice *choice = &request->choices[request->open_choices++];
-        choice->params = request->params;
-        choice->params.choice = i;
-        if (request->dialect->is_chat)
-            reply_parser_begin(&choice->parser, &request->conversation, &request->text_stops);
-    }
+    for (int32_t i = 0; i < request->choice_count; i++)
+        open_choice(request, &request->choices[i], i);
     return status_ok();
 }
 
@@ -51,32 +96,46 @@ void api_request_begin(struct api_request *request) {
         request->dialect->begin(request);
 }
 
-static void parse(struct choice *choice, const struct reply_event *event) {
+/* The engine's text leaves out special tokens, but an argument's value keeps them. Anywhere else, a
+ * role's marker ends the reply: what would follow is a turn that the model has made up. */
+static void parse_token(const struct api_request *request, struct choice *choice, int32_t id) {
     struct reply_parser *parser = &choice->parser;
-    if (event->kind == REPLY_TOKEN) {
-        choice->reasoning_tokens += parser->state == IN_REASONING;
-        reply_parser_push(parser, event->text->bytes, event->text->length);
-    }
-    if (parser->state == PARSER_ENDED)
+    struct token token = model_token(request->model, id);
+    choice->reasoning_tokens += parser->state == IN_REASONING;
+    if (!choice->params.ignore_eos && model_stops_at(request->model, id))
+        return;
+    if (!token.special || reply_parser_in_value(parser))
+        reply_parser_push(parser, token.bytes, token.length);
+    else if (is_role_marker(token) && !choice->params.ignore_eos &&
+             request->conversation.ending != ENDING_BARE)
         choice->finish = FINISH_STOP;
-    else if (choice->finish != FINISH_NONE)
+}
+
+static void parse(const struct api_request *request, struct choice *choice,
+                  const struct reply_event *event) {
+    struct reply_parser *parser = &choice->parser;
+    if (event->kind == REPLY_TOKEN)
+        parse_token(request, choice, event->token);
+    if (choice->finish != FINISH_NONE)
         reply_parser_finish(parser, choice->finish == FINISH_LENGTH);
-    if (parser->text.stopped)
-        choice->finish = FINISH_STOP;
+    /* A reply that stops inside a call is marked as one that met the token limit is. */
+    if (parser->state == PARSER_ENDED)
+        choice->finish = parser->cut_off && !parser->text.stopped ? FINISH_LENGTH : FINISH_STOP;
 }
 
 void api_request_take(struct api_request *request, int32_t index, const struct reply_event *event) {
     struct choice *choice = &request->choices[index];
     if (choice->finish != FINISH_NONE)
         return;
-    if (index == 0)
-        request->cached_tokens = event->cached_tokens;
+    if (choice->params.choice == 0)
+        request->cached_tokens += event->cached_tokens - choice->cached_tokens;
+    choice->cached_tokens = event->cached_tokens;
     choice->finish = event->finish;
     choice->tokens += event->kind == REPLY_TOKEN;
     if (event->kind == REPLY_TOKEN && request->token_ids)
         put_json(next_item(&choice->token_ids), "%d", event->token);
     if (request->dialect->is_chat)
-        parse(choice, event);
+        parse(request, choice, event);
     request->dialect->take(request, choice, event);
     if (choice->finish != FINISH_NONE && --request->open_choices == 0)
         request->dialect->end(request);
@@ -98,13 +157,15 @@ static void free_choice(struct choice *choice) {
     buffer_free(&choice->logprobs);
     buffer_free(&choice->alternatives);
     buffer_free(&choice->part_logprobs);
+    buffer_free(&choice->prompt_logprobs);
 }
 
 void api_request_free(struct api_request *request) {
     for (int32_t i = 0; request->choices != NULL && i < request->choice_count; i++)
         free_choice(&request->choices[i]);
     free(request->choices);
-    free(request->params.prompt.ids);
+    for (int32_t i = 0; i < request->prompt_count; i++)
+        free(request->prompts[i].ids);
     conversation_free(&request->conversation);
     buffer_free(&request->settings);
     buffer_free(&request->items);

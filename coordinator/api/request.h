@@ -9,16 +9,17 @@
 #include "coordinator/engine/request.h"
 #include "coordinator/text/chat/reply_parser.h"
 
-enum { MAX_CHOICES = 128 };
+enum { MAX_CHOICES = 128, MAX_MODEL_NAME_BYTES = 256 };
 
 struct choice {
     struct sequence_params params; /* its lists are the request's */
     struct reply_parser parser;
     struct utf8_decoder echo;
-    int32_t echoed_tokens, tokens, reasoning_tokens;
+    int32_t echoed_tokens, cached_tokens, tokens, reasoning_tokens;
     enum finish_reason finish;
     /* What has not been written yet. All but `text` are lists made with next_item(). */
     struct buffer text, token_ids, token_texts, offsets, logprobs, alternatives, part_logprobs;
+    struct buffer prompt_logprobs; /* each entry follows a comma */
 };
 
 struct api_request {
@@ -27,13 +28,18 @@ struct api_request {
     uint64_t id;
     int64_t created_s;
 
-    struct sequence_params params;
+    char model_name[MAX_MODEL_NAME_BYTES + 1]; /* as the client spelt it */
+    struct sequence_params params;             /* what its sequences share */
+    struct token_list prompts[MAX_CHOICES];
+    int32_t prompt_count, choices_per_prompt;
+    int32_t prompt_tokens;            /* of all the prompts, each counted once */
     struct conversation conversation; /* without its messages, once they are the prompt */
     struct stop_strings text_stops;   /* a chat's, which the engine must not apply to reasoning */
-    bool stream, include_usage, echo, logprobs, token_ids;
+    bool stream, include_usage, echo, logprobs, prompt_logprobs, token_ids;
+    int32_t top_logprobs, prompt_alternatives;
     struct buffer settings; /* fields that the reply repeats, each followed by a comma */
 
-    struct choice *choices;
+    struct choice *choices; /* those of the first prompt, then those of the second, and so on */
     int32_t choice_count, open_choices, cached_tokens;
     struct buffer items; /* the parts that have been closed, as a list */
     int32_t events;      /* of a stream, so far */

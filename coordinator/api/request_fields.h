@@ -22,21 +22,39 @@ struct status read_choices_form(struct fields *body, struct api_request *request
 /* Every client's way to set the effort or to turn reasoning off, on any route. */
 struct status read_effort(struct fields *body, struct conversation *conversation);
 
-/* Appends a string, or an array of parts, to the message. */
-struct status read_content(struct fields *fields, const char *name, struct chat_message *message);
-struct status read_part(struct fields *part, struct chat_message *message);
+/* vLLM's `prompt_logprobs` is read after `stream`. */
+struct status read_prompt_logprobs(struct fields *body, struct api_request *request);
 
-/* A message by its `role`, which is not "tool". */
-struct status read_role(struct fields *fields, enum role *role);
+/* Reads each item of the history with `read`, whose context is the conversation. Only the last can
+ * be refused: a failure in another becomes a line in the prompt, after what was read of it. */
+struct status read_history(struct fields *body, const char *name, object_reader *read,
+                           struct conversation *conversation);
 
-/* Adds a call to the message. `*call` is good until the next. */
-struct status begin_call(struct chat_message *message, struct tool_call **call);
+/* A role that is not known is read as the user's. Neither function knows the role "tool". */
+enum role role_of(struct fields *message);
+struct status check_message(struct fields *message);
 
-/* An object, or a string that holds one. */
-struct status read_arguments(struct fields *fields, const char *name, struct tool_call *call);
+struct status check_system_prompt(struct fields *body, const char *name);
+
+/* These append to the message whatever they are given: a string, a part, an array of parts, any
+ * other value, or NULL. */
+void read_content(const json_t *content, struct chat_message *message);
+void read_part(const json_t *value, struct chat_message *message);
+
+void note_omission(struct chat_message *message, const char *what, const char *why);
+
+/* Appends a string's own text, any other value's JSON, or nothing for NULL. */
+void append_value(struct buffer *text, const json_t *value);
+
+/* `given` should be an object, or a string that holds one. It may be anything. */
+void read_arguments(const json_t *given, struct tool_call *call);
+void add_text_argument(struct tool_call *call, const char *key, const json_t *value);
+
+/* A custom tool has this one argument. */
+#define CUSTOM_INPUT_KEY "input"
 
 /* Adds the tool that `definition` describes as the prompt will: by `name`, `parameters` and
- * whatever else. */
+ * whatever else. A failure adds nothing. */
 struct status define_tool(struct fields *definition, struct conversation *conversation);
 
 /* The same from its pieces. The last two may be NULL. */

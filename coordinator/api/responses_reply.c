@@ -6,7 +6,7 @@
 
 struct item_style {
     const char *type, *id_prefix;
-    const char *events; /* what its delta and done events are named after */
+    const char *events; /* what its delta and done events are named after, if it has any */
     const char *text_key;
 };
 
@@ -18,7 +18,16 @@ static const struct item_style *style_of(const struct reply_part *part) {
     };
     static const struct item_style custom = {"custom_tool_call", "ctc_", "custom_tool_call_input",
                                              "input"};
+    static const struct item_style search = {"tool_search_call", "tsc_", NULL, "arguments"};
+    if (part->tool != NULL && part->tool->searches)
+        return &search;
     return part->tool != NULL && part->tool->freeform ? &custom : &styles[part->kind];
+}
+
+/* Codex runs every item that is done, whatever its status. A function's open JSON stops it, but
+ * nothing would stop half of a custom tool's text. */
+static bool is_withheld(const struct reply_part *part) {
+    return part->cut_off && part->tool != NULL && (part->tool->freeform || part->tool->searches);
 }
 
 static void put_logprobs(struct buffer *out, const struct reply_part *part,
@@ -42,6 +51,12 @@ static void put_call_fields(struct buffer *out, const struct api_request *reques
                             const struct reply_part *part, bool whole) {
     put_json(out, ",'call_id':");
     put_id(out, request, "call_", part->call_index);
+    if (part->tool != NULL && part->tool->searches) {
+        put_json(out, whole ? ",'execution':'client','arguments':"
+                            : ",'execution':'client','arguments':{}");
+        buffer_append(out, part->text.bytes, whole ? part->text.length : 0);
+        return;
+    }
     if (part->tool != NULL && part->tool->group.length > 0)
         put_json(out, ",'namespace':%p,'name':%p", &part->tool->group, &part->tool->own_name);
     else
@@ -116,10 +131,12 @@ static void send_growth(struct api_request *request, struct choice *choice,
 static void close_item(struct api_request *request, struct choice *choice,
                        const struct part_news *news) {
     const struct reply_part *part = news->part;
-    open_inside_item(request, style_of(part)->events, "done", news);
-    put_json(&request->out, ",%s:%p", style_of(part)->text_key, &part->text);
-    put_logprobs(&request->out, part, &choice->part_logprobs);
-    close_event(request);
+    if (style_of(part)->events != NULL) {
+        open_inside_item(request, style_of(part)->events, "done", news);
+        put_json(&request->out, ",%s:%p", style_of(part)->text_key, &part->text);
+        put_logprobs(&request->out, part, &choice->part_logprobs);
+        close_event(request);
+    }
     send_content(request, news, true);
     send_item(request, news, true);
     put_item(next_item(&request->items), request, news, true);
@@ -138,9 +155,9 @@ static void take(struct api_request *request, struct choice *choice,
             send_item(request, &news, false);
             send_content(request, &news, false);
         }
-        if (news.growth.length > 0)
+        if (news.growth.length > 0 && style_of(news.part)->events != NULL)
             send_growth(request, choice, &news);
-        if (news.closed)
+        if (news.closed && !is_withheld(news.part))
             close_item(request, choice, &news);
         in_call = in_call || news.part->kind == PART_CALL;
     }
@@ -149,7 +166,7 @@ static void take(struct api_request *request, struct choice *choice,
 }
 
 static void put_usage(struct buffer *out, const struct api_request *request) {
-    int32_t prompt = request->params.prompt.count, generated = request->choices->tokens;
+    int32_t prompt = request->prompt_tokens, generated = request->choices->tokens;
     put_json(out,
              "{'input_tokens':%d,'input_tokens_details':{'cached_tokens':%d,"
              "'cache_write_tokens':0},'output_tokens':%d,"
@@ -164,7 +181,7 @@ static void put_response(struct api_request *request, const char *status,
     put_json(out, "{'id':");
     put_id(out, request, "resp_", 0);
     put_json(out, ",'object':'response','created_at':%ld,'status':%s,'model':%s,'store':false,",
-             request->created_s, status, request->model->name);
+             request->created_s, status, request->model_name);
     buffer_append_buffer(out, &request->settings);
     if (error != NULL)
         put_json(out, "'error':{'code':%s,'message':%s}",

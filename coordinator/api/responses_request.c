@@ -2,79 +2,22 @@
 #include <string.h>
 
 #include "coordinator/api/request_fields.h"
+#include "coordinator/api/responses_tools.h"
 #include "coordinator/text/json/json_text.h"
 #include "coordinator/text/json/template_json.h"
 
 static const struct unbuilt_field UNBUILT[] = {
-    {"background", "[false]"}, {"prompt", "[]"}, {"n", "[1]"}, {0}};
+    {"background", "[false]"}, {"prompt", "[]"}, {"n", "[1]"}, {"prompt_logprobs", "[]"}, {0}};
 static const struct unbuilt_field STORED[] = {
     {"previous_response_id", "[\"\"]"}, {"conversation", "[]"}, {0}};
 static const struct unbuilt_field UNBUILT_TEXT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
-
-/* The one argument of a custom tool. */
-static const char INPUT_KEY[] = "input";
-
-/* The model knows a tool of a namespace by both names, joined. */
-static struct status read_full_name(struct fields *item, const char *group, struct buffer *name) {
-    size_t length = strlen(group);
-    buffer_append(name, group, length);
-    if (length > 0 && group[length - 1] != '_' && group[length - 1] != '.')
-        buffer_append_text(name, "__");
-    return required_text(item, "name", name);
-}
-
-struct toolbox {
-    struct conversation *conversation;
-    const char *group;
-};
-
-/* A custom tool takes raw text. Its grammar is shown to the model, and not enforced. */
-static json_t *custom_parameters(struct fields *item) {
-    const json_t *grammar = json_object_get(field(item, "format"), "definition");
-    return json_pack("{s:s,s:{s:{s:s,s:s,s:O*}},s:[s]}", "type", "object", "properties", INPUT_KEY,
-                     "type", "string", "description", "The tool's whole input, as raw text.",
-                     "grammar", grammar, "required", INPUT_KEY);
-}
-
-static struct status read_callable(struct fields *item, const struct toolbox *toolbox,
-                                   bool custom) {
-    struct conversation *conversation = toolbox->conversation;
-    struct buffer name = {0};
-    json_t *own_parameters = custom ? custom_parameters(item) : NULL;
-    struct status status = read_full_name(item, toolbox->group, &name);
-    if (!failed(status))
-        status = compose_tool(&name, field(item, "description"),
-                              custom ? own_parameters : field(item, "parameters"), conversation);
-    json_decref(own_parameters);
-    buffer_free(&name);
-    TRY(status);
-    struct tool *tool = &conversation->tools[conversation->tool_count - 1];
-    tool->freeform = custom;
-    buffer_append_text(&tool->group, toolbox->group);
-    return required_text(item, "name", &tool->own_name);
-}
-
-/* Tools that OpenAI's servers would run are left out: Codex offers them in every request. */
-static struct status read_tool(struct fields *item, void *context) {
-    const struct toolbox *toolbox = context;
-    const char *type = field_word(item, "type");
-    if (is_one_of(type, "namespace"))
-        return for_each_object(item, "tools", read_tool,
-                               &(struct toolbox){toolbox->conversation, field_word(item, "name")});
-    if (*type == '\0' || is_one_of(type, "function custom"))
-        return read_callable(item, toolbox, is_one_of(type, "custom"));
-    return status_ok();
-}
-
-static struct status read_tools(struct fields *fields, struct conversation *conversation) {
-    return for_each_object(fields, "tools", read_tool, &(struct toolbox){conversation, ""});
-}
 
 static struct status read_chosen_name(struct fields *choice, void *name) {
     const char *type = field_word(choice, "type");
     if (!is_one_of(type, "function custom"))
         return status_error(STATUS_UNSUPPORTED, "type '%.40s' is not supported", type);
-    return read_full_name(choice, field_word(choice, "namespace"), name);
+    append_full_name(name, field_word(choice, "namespace"), field(choice, "name"));
+    return status_ok();
 }
 
 /* A reply comes back as several items, which make one turn again. */
@@ -86,76 +29,108 @@ static struct chat_message *assistant_turn(struct conversation *conversation, bo
 }
 
 static struct status read_message(struct fields *item, struct conversation *conversation) {
-    enum role role;
-    TRY(read_role(item, &role));
-    if (role != ROLE_ASSISTANT && field(item, "content") == NULL)
-        return status_error(STATUS_INVALID, "content is missing");
+    enum role role = role_of(item);
     const struct chat_message *last = last_message(conversation);
     bool fresh = last != NULL && last->content.length > 0 && last->call_count == 0;
-    return read_content(item, "content",
-                        role == ROLE_ASSISTANT ? assistant_turn(conversation, fresh)
-                                               : add_message(conversation, role));
+    read_content(field(item, "content"), role == ROLE_ASSISTANT
+                                             ? assistant_turn(conversation, fresh)
+                                             : add_message(conversation, role));
+    return check_message(item);
 }
 
-static struct status read_thought(struct fields *part, void *reasoning) {
-    return required_text(part, "text", reasoning);
-}
-
-static struct status read_reasoning(struct fields *item, struct conversation *conversation) {
+static void read_reasoning(struct fields *item, struct conversation *conversation) {
     const struct chat_message *last = last_message(conversation);
     bool fresh = last != NULL && (last->content.length > 0 || last->call_count > 0);
     struct chat_message *message = assistant_turn(conversation, fresh);
     message->has_reasoning = true;
-    const char *name = json_array_size(field(item, "content")) > 0 ? "content" : "summary";
-    return for_each_object(item, name, read_thought, &message->reasoning);
+    const json_t *parts =
+        field(item, json_array_size(field(item, "content")) > 0 ? "content" : "summary");
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        append_value(&message->reasoning,
+                     field(&(struct fields){.object = json_array_get(parts, i)}, "text"));
 }
 
-static struct status read_call(struct fields *item, bool custom,
-                               struct conversation *conversation) {
-    struct tool_call *call;
-    TRY(begin_call(assistant_turn(conversation, false), &call));
-    TRY(field_text(item, "call_id", &call->id));
-    TRY(read_full_name(item, field_word(item, "namespace"), &call->name));
-    if (!custom)
-        return read_arguments(item, "arguments", call);
-    struct argument *argument = add_argument(call);
-    buffer_append_text(&argument->key, INPUT_KEY);
-    return field_text(item, "input", &argument->value);
+static bool has_ending(const char *word, const char *ending) {
+    return strlen(word) > strlen(ending) &&
+           strcmp(word + strlen(word) - strlen(ending), ending) == 0;
+}
+
+/* A tool that OpenAI defines, such as tool_search or local_shell, is named by its calls' type. */
+static void read_call(struct fields *item, const char *type, struct conversation *conversation) {
+    struct tool_call *call = add_call(assistant_turn(conversation, false));
+    append_value(&call->id, field(item, "call_id"));
+    if (is_one_of(type, "function_call custom_tool_call"))
+        append_full_name(&call->name, field_word(item, "namespace"), field(item, "name"));
+    else
+        buffer_append(&call->name, type, strlen(type) - strlen("_call"));
+    const char *details = field(item, "action") != NULL      ? "action"
+                          : field(item, "operation") != NULL ? "operation"
+                                                             : "arguments";
+    if (is_one_of(type, "custom_tool_call"))
+        add_text_argument(call, CUSTOM_INPUT_KEY, field(item, "input"));
+    else
+        read_arguments(field(item, details), call);
+}
+
+static void read_result(struct fields *item, struct conversation *conversation) {
+    struct chat_message *result = add_message(conversation, ROLE_TOOL);
+    append_value(&result->call_id, field(item, "call_id"));
+    read_content(field(item, "output"), result);
+    struct status found = read_responses_tools(item, conversation, result);
+    if (failed(found))
+        note_omission(result, "tools", found.message);
 }
 
 static struct status read_item(struct fields *item, void *context) {
     struct conversation *conversation = context;
     const char *type = field_word(item, "type");
+    if (is_one_of(type, "item_reference"))
+        return status_error(STATUS_UNSUPPORTED,
+                            "this server stores nothing that an 'item_reference' could name");
     if (*type == '\0' || is_one_of(type, "message"))
         return read_message(item, conversation);
-    if (is_one_of(type, "reasoning"))
-        return read_reasoning(item, conversation);
-    if (is_one_of(type, "function_call custom_tool_call"))
-        return read_call(item, is_one_of(type, "custom_tool_call"), conversation);
-    if (is_one_of(type, "function_call_output custom_tool_call_output")) {
-        struct chat_message *result = add_message(conversation, ROLE_TOOL);
-        TRY(field_text(item, "call_id", &result->call_id));
-        return read_content(item, "output", result);
-    }
     if (is_one_of(type, "additional_tools"))
-        return read_tools(item, conversation);
-    /* Records of hosted tools, in a history that was begun with another provider. */
-    if (is_one_of(type, "web_search_call image_generation_call file_search_call"))
-        return status_ok();
-    return status_error(STATUS_UNSUPPORTED, "an item of type '%.40s' is not supported", type);
+        return read_responses_tools(item, conversation, NULL);
+
+    /* A call that a provider's own servers ran has no call_id, and no result follows it. */
+    bool is_call = is_one_of(type, "function_call custom_tool_call tool_search_call") ||
+                   (has_ending(type, "_call") && field(item, "call_id") != NULL);
+    if (is_call)
+        read_call(item, type, conversation);
+    else if (has_ending(type, "_call_output") || is_one_of(type, "tool_search_output"))
+        read_result(item, conversation);
+    else if (is_one_of(type, "reasoning"))
+        read_reasoning(item, conversation);
+    else if (is_one_of(type, "agent_message"))
+        read_content(field(item, "content"), add_message(conversation, ROLE_USER));
+    else
+        note_omission(add_message(conversation, ROLE_SYSTEM), type, "this server cannot read it");
+    return status_ok();
+}
+
+static bool is_open_reasoning(struct fields *item) {
+    return is_one_of(field_word(item, "type"), "reasoning") &&
+           is_one_of(field_word(item, "status"), "incomplete in_progress");
 }
 
 static struct status read_input(struct fields *body, struct conversation *conversation) {
+    TRY(check_system_prompt(body, "instructions"));
     struct chat_message *system = add_message(conversation, ROLE_SYSTEM);
-    TRY(read_content(body, "instructions", system));
+    read_content(field(body, "instructions"), system);
     if (system->content.length == 0)
         conversation_drop_last_message(conversation);
     const json_t *input = field(body, "input");
-    if (json_is_string(input))
-        return read_content(body, "input", add_message(conversation, ROLE_USER));
-    if (json_array_size(input) == 0)
+    if (json_is_string(input)) {
+        read_content(input, add_message(conversation, ROLE_USER));
+        return status_ok();
+    }
+    size_t count = json_array_size(input);
+    if (count == 0)
         return status_error(STATUS_INVALID, "input must be a string, or hold at least one item");
-    return for_each_object(body, "input", read_item, conversation);
+    TRY(read_history(body, "input", read_item, conversation));
+    if (is_open_reasoning(&(struct fields){.object = json_array_get(input, count - 1)}))
+        continue_last_message(conversation);
+    return status_ok();
 }
 
 static struct status check_text(struct fields *text, void *context) {
@@ -201,7 +176,7 @@ struct status read_responses_request(struct fields *body, struct api_request *re
     request->logprobs = includes(body, "message.output_text.logprobs");
     TRY(read_alternatives(body, "top_logprobs", request));
     TRY(read_effort(body, conversation));
-    TRY(read_tools(body, conversation));
+    TRY(read_responses_tools(body, conversation, NULL));
     TRY(read_input(body, conversation));
     TRY(read_tool_choice(body, read_chosen_name, conversation));
     keep_settings(body, &request->settings);

@@ -9,7 +9,6 @@ static const double LEAST_REPETITION_PENALTY = 0.01;
 /* These would change the answer. Fields that are not known at all are ignored. */
 static const struct unbuilt_field UNBUILT[] = {
     {"best_of", "[1]"},
-    {"prompt_logprobs", "[]"},
     {"response_format", "[{\"type\": \"text\"}]"},
     {"structured_outputs", "[]"},
     {"guided_json", "[]"},
@@ -107,10 +106,21 @@ static struct status read_filters(struct fields *body, struct sequence_params *p
 
 struct status read_alternatives(struct fields *body, const char *name,
                                 struct api_request *request) {
-    int64_t count = request->params.top_logprobs;
+    int64_t count = request->top_logprobs;
     TRY(field_integer(body, name, 0, MAX_ALTERNATIVES, &count));
-    request->params.top_logprobs = (int32_t)count;
+    request->top_logprobs = (int32_t)count;
     request->logprobs = request->logprobs || count > 0;
+    return status_ok();
+}
+
+struct status read_prompt_logprobs(struct fields *body, struct api_request *request) {
+    int64_t count = 0;
+    TRY(field_integer(body, "prompt_logprobs", 0, MAX_ALTERNATIVES, &count));
+    request->prompt_logprobs = field(body, "prompt_logprobs") != NULL;
+    request->prompt_alternatives = (int32_t)count;
+    if (request->prompt_logprobs && request->stream)
+        return status_error(STATUS_UNSUPPORTED, "prompt_logprobs cannot be streamed; on "
+                                                "/v1/completions, echo with logprobs can");
     return status_ok();
 }
 
@@ -140,7 +150,7 @@ static struct status read_stream_options(struct fields *options, void *include_u
 struct status read_choices_form(struct fields *body, struct api_request *request) {
     int64_t count = 1;
     TRY(field_integer(body, "n", 1, MAX_CHOICES, &count));
-    request->choice_count = (int32_t)count;
+    request->choices_per_prompt = (int32_t)count;
     TRY(field_switch(body, "return_token_ids", &request->token_ids));
     return with_object(body, "stream_options", read_stream_options, &request->include_usage);
 }

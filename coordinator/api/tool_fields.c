@@ -1,5 +1,4 @@
 #include "coordinator/api/request_fields.h"
-#include "coordinator/api/tool_schema.h"
 #include "coordinator/text/json/template_json.h"
 
 static struct status check_name(const struct buffer *name) {
@@ -31,18 +30,21 @@ static void put_definition(struct buffer *out, const json_t *definition) {
 struct status define_tool(struct fields *definition, struct conversation *conversation) {
     if (conversation->tool_count == MAX_TOOLS)
         return status_error(STATUS_EXHAUSTED, "there are more than %d tools", MAX_TOOLS);
-    struct tool *tool = add_tool(conversation);
-    TRY(required_text(definition, "name", &tool->name));
-    TRY(check_name(&tool->name));
-    TRY(field_switch(definition, "defer_loading", &tool->deferred));
-    const json_t *parameters = field(definition, "parameters");
+    const json_t *name = field(definition, "name"), *parameters = field(definition, "parameters");
+    if (!json_is_string(name))
+        return status_error(STATUS_INVALID, "name must be a string");
+    TRY(check_name(&(struct buffer){.bytes = (char *)json_string_value(name),
+                                    .length = json_string_length(name)}));
     if (parameters != NULL && !json_is_object(parameters))
         return status_error(STATUS_INVALID, "the schema of its parameters must be an object");
-    if (json_object_size(json_object_get(parameters, "properties")) > MAX_TOOL_PARAMETERS)
-        return status_error(STATUS_EXHAUSTED, "it has more than %d parameters",
-                            MAX_TOOL_PARAMETERS);
+    bool deferred = false;
+    TRY(field_switch(definition, "defer_loading", &deferred));
+
+    struct tool *tool = add_tool(conversation);
+    append_value(&tool->name, name);
     put_definition(&tool->definition, definition->object);
-    add_parameters(parameters, tool);
+    tool->schema = json_incref((json_t *)parameters);
+    tool->deferred = deferred;
     return status_ok();
 }
 

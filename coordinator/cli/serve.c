@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
+#include "coordinator/http/origins.h"
 #include "coordinator/http/server.h"
 
 /* How long the server stays up after its engine, for errors to reach their clients. */
@@ -65,7 +66,8 @@ static void run(struct runtime *runtime, struct engine *engine) {
 static struct status serve(const struct settings *settings, struct service *service) {
     struct runtime *runtime = &service->runtime;
     struct http_server *server;
-    TRY(http_open(runtime->loop, settings->host, settings->port, settings->api_key, &server));
+    TRY(http_open(runtime->loop, settings->host, settings->port, settings->api_key,
+                  settings->origins, &server));
     struct engine *engine = NULL;
     struct status status =
         engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
@@ -96,6 +98,7 @@ int serve_command(int argc, char **argv) {
     struct settings settings = settings_parse(&command, argc, argv);
 
     check_usage(check_api_key(settings.api_key));
+    check_usage(check_origins(settings.origins));
     supervisor_open();
     struct service service = {0};
     struct status status = runtime_open(&settings, &service.runtime);

@@ -7,7 +7,7 @@
 
 struct settings {
     const char *model; /* NULL for the demo */
-    const char *host, *api_key, *key_file, *operand;
+    const char *host, *api_key, *origins, *key_file, *operand;
     int32_t port;
     struct engine_config engine;
 };

@@ -33,7 +33,7 @@ static void check_events(const struct buffer *out) {
 /* Gives one choice the events that the engine would. */
 static void play(struct api_request *request, int32_t choice, const struct token_list *said) {
     static const struct token_value rivals[MAX_ALTERNATIVES] = {{200, -1}, {201, -2}, {7, -3}};
-    const struct sequence_params *params = &request->params;
+    const struct sequence_params *params = &request->choices[choice].params;
     for (int32_t i = 1; params->score_prompt && i < params->prompt.count; i++)
         api_request_take(request, choice,
                          &(struct reply_event){.kind = REPLY_SCORE, .alternatives = rivals});
@@ -64,7 +64,7 @@ static void serve(struct api_request *request, const json_t *body, const struct 
         check_json(request->out.bytes, request->out.length);
         return;
     }
-    INVARIANT(request->params.prompt.count > request->params.cache_marks[0] ||
+    INVARIANT(request->prompt_tokens > request->params.cache_marks[0] ||
               request->conversation.ending == ENDING_BARE);
     api_request_begin(request);
     if (request->stream)

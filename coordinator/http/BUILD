@@ -10,6 +10,8 @@ cc_library(
         "exchange.c",
         "exchange.h",
         "metrics.c",
+        "model_routes.c",
+        "origins.c",
         "request_routes.c",
         "route.h",
         "server.c",
@@ -17,7 +19,10 @@ cc_library(
         "status_routes.c",
         "token_routes.c",
     ],
-    hdrs = ["server.h"],
+    hdrs = [
+        "origins.h",
+        "server.h",
+    ],
     linkopts = [
         "-levent_core",
         "-levent_extra",
@@ -29,6 +34,7 @@ cc_library(
         "//coordinator/api",
         "//coordinator/engine",
         "//coordinator/text:reply_text",
+        "//coordinator/text/chat",
         "//coordinator/text/json",
     ],
 )

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "coordinator/http/origins.h"
 #include "coordinator/text/json/json_parse.h"
 
 /* Smaller bodies are prepared at once, and so never wait behind a long prompt. */
@@ -13,6 +14,7 @@ static const struct route *const ROUTES[] = {
     &CHAT_ROUTE,     &MESSAGES_ROUTE,   &COUNT_TOKENS_ROUTE, &RESPONSES_ROUTE,
     &TOKENIZE_ROUTE, &DETOKENIZE_ROUTE, &COMPLETIONS_ROUTE,  &MODELS_ROUTE,
     &HEALTH_ROUTE,   &METRICS_ROUTE,    &STATUS_ROUTE,       &PAGE_ROUTE,
+    &MODEL_ROUTE,    &TOKENIZER_ROUTE,  &INPUT_TOKENS_ROUTE,
 };
 
 /* A POST on its way from its body to its route. */
@@ -78,7 +80,7 @@ static void start_post(struct dispatcher *dispatcher, const struct route *route,
 
 static const struct route *find_route(const char *path) {
     for (size_t i = 0; i < sizeof ROUTES / sizeof(const struct route *); i++)
-        if (strcmp(ROUTES[i]->path, path) == 0)
+        if (strncmp(ROUTES[i]->path, path, strlen(ROUTES[i]->path) + !ROUTES[i]->is_prefix) == 0)
             return ROUTES[i];
     return NULL;
 }
@@ -116,6 +118,41 @@ static void demand_key(struct exchange *exchange, bool with_page) {
                                          .code = "invalid_api_key"});
 }
 
+/* Lets a listed page read whatever reply follows. Returns whether the request is from one. */
+static bool admit_origin(const char *origins, struct evhttp_request *request,
+                         struct exchange *exchange) {
+    const char *origin = header(request, "Origin");
+    if (origins != NULL)
+        exchange_add_header(exchange, "Vary", "Origin");
+    if (*origin == '\0' || !allows_origin(origins, origin))
+        return false;
+    exchange_add_header(exchange, "Access-Control-Allow-Origin", origin);
+    exchange_add_header(exchange, "Access-Control-Expose-Headers", "Retry-After");
+    return true;
+}
+
+static bool is_preflight(struct evhttp_request *request) {
+    return evhttp_request_get_command(request) == EVHTTP_REQ_OPTIONS &&
+           *header(request, "Origin") != '\0';
+}
+
+/* A browser sends this before a page's request, and never with the key. */
+static void answer_preflight(struct evhttp_request *request, struct exchange *exchange,
+                             bool admitted) {
+    if (!admitted) {
+        exchange_fail(exchange, (struct api_error){.status = HTTP_FORBIDDEN_ORIGIN,
+                                                   .message = "this page's origin may not call "
+                                                              "the API; see --allow-origin"});
+        return;
+    }
+    exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, HEAD, POST");
+    exchange_add_header(exchange, "Access-Control-Allow-Headers",
+                        header(request, "Access-Control-Request-Headers"));
+    exchange_add_header(exchange, "Access-Control-Allow-Private-Network", "true");
+    exchange_add_header(exchange, "Access-Control-Max-Age", "600");
+    exchange_reply(exchange, HTTP_NOCONTENT, "text/plain", &(struct buffer){0});
+}
+
 static const char *method_name(enum evhttp_cmd_type method) {
     static const char *const names[] = {"GET",     "POST",  "HEAD",    "PUT",  "DELETE",
                                         "OPTIONS", "TRACE", "CONNECT", "PATCH"};
@@ -128,14 +165,14 @@ static enum error_shape error_shape_for(struct evhttp_request *request, const st
     return *header(request, "anthropic-version") != '\0' ? ERROR_ANTHROPIC : ERROR_OPENAI;
 }
 
-static void enter_route(struct dispatcher *dispatcher, const struct route *route,
+static void enter_route(struct dispatcher *dispatcher, const struct route *route, const char *path,
                         struct evhttp_request *request, struct exchange *exchange) {
     enum evhttp_cmd_type method = evhttp_request_get_command(request);
     bool posts = route->prepare != NULL;
     if (posts && method == EVHTTP_REQ_POST) {
         start_post(dispatcher, route, exchange, evhttp_request_get_input_buffer(request));
     } else if (!posts && (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)) {
-        route->answer(&dispatcher->api, exchange, NULL);
+        route->answer(&dispatcher->api, exchange, (char *)path + strlen(route->path));
     } else {
         const char *allowed = posts ? "POST" : "GET, HEAD";
         struct status cause = status_error(STATUS_INVALID, "%s takes %s", route->path, allowed);
@@ -156,13 +193,17 @@ void dispatch_request(struct evhttp_request *request, void *context) {
                                        .polled = route == &HEALTH_ROUTE ||
                                                  route == &METRICS_ROUTE || route == &STATUS_ROUTE};
     struct exchange *exchange = exchange_open(dispatcher->connections, request, options);
-    if (dispatcher->key != NULL && route != &HEALTH_ROUTE && !has_key(request, dispatcher->key)) {
+    bool admitted = admit_origin(dispatcher->origins, request, exchange);
+    if (is_preflight(request)) {
+        answer_preflight(request, exchange, admitted);
+    } else if (dispatcher->key != NULL && route != &HEALTH_ROUTE &&
+               !has_key(request, dispatcher->key)) {
         demand_key(exchange, route == &PAGE_ROUTE && strstr(header(request, "Accept"), "html"));
     } else if (route == NULL) {
         struct status cause = status_error(STATUS_INVALID, "there is no route %.200s", path);
         exchange_fail(exchange,
                       (struct api_error){.status = HTTP_NOTFOUND, .message = cause.message});
     } else {
-        enter_route(dispatcher, route, request, exchange);
+        enter_route(dispatcher, route, path, request, exchange);
     }
 }

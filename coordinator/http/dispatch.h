@@ -7,7 +7,7 @@
 
 struct dispatcher {
     struct api api;
-    const char *key; /* or NULL */
+    const char *key, *origins; /* either may be NULL */
     struct connections *connections;
     struct background *background;
 };

@@ -11,6 +11,7 @@
 
 enum {
     HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN_ORIGIN = 403,
     HTTP_TOO_MANY_REQUESTS = 429,
     KEEP_ALIVE_SECONDS = 10,
     MAX_BACKLOG_BYTES = 4 << 20, /* of a stream that is not being read, besides its largest write */

@@ -41,7 +41,7 @@ static void note_outcome(const struct open_request *open, const char *outcome) {
     const struct api_request *request = &open->request;
     buffer_printf(exchange_note(open->exchange),
                   "request %" PRIu64 ", %d prompt tokens (%d cached), %d generated, %s",
-                  open->number, request->params.prompt.count, request->cached_tokens,
+                  open->number, request->prompt_tokens, request->cached_tokens,
                   api_request_generated_tokens(request), outcome);
 }
 
@@ -136,12 +136,12 @@ static struct status prepare(const struct route *route, const struct model *mode
 }
 
 /* Claude Code reads the two numbers, to decide how much of its history to drop. */
-static void refuse_overflow(struct open_request *open, int32_t context) {
+static void refuse_overflow(struct open_request *open, int32_t prompt_tokens, int32_t context) {
     const struct api_request *request = &open->request;
     struct status cause = status_error(STATUS_EXHAUSTED,
                                        "prompt is too long: %d tokens > %d maximum, since the "
                                        "context of %d must hold the reply as well",
-                                       request->params.prompt.count, context - 1, context);
+                                       prompt_tokens, context - 1, context);
     struct api_error error = {HTTP_BADREQUEST, cause.message, "context_length_exceeded",
                               request->dialect->prompt_field};
     if (request->stream && request->dialect->refuses_overflow_in_stream) {
@@ -166,7 +166,8 @@ static bool submit(struct engine *engine, struct open_request *open) {
             continue;
         int status = verdict == VERDICT_QUEUE_FULL ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVUNAVAIL;
         if (verdict == VERDICT_TOO_LONG)
-            refuse_overflow(open, engine_report(engine).context);
+            refuse_overflow(open, open->request.choices[i].params.prompt.count,
+                            engine_report(engine).context);
         else
             exchange_fail(open->exchange,
                           (struct api_error){.status = status, .message = refusal.message});
@@ -197,7 +198,13 @@ static void answer(const struct api *api, struct exchange *exchange, void *prepa
     }
 }
 
-const struct route COMPLETIONS_ROUTE = {"/v1/completions", prepare, answer, &COMPLETIONS_DIALECT};
-const struct route CHAT_ROUTE = {"/v1/chat/completions", prepare, answer, &CHAT_DIALECT};
-const struct route MESSAGES_ROUTE = {"/v1/messages", prepare, answer, &MESSAGES_DIALECT};
-const struct route RESPONSES_ROUTE = {"/v1/responses", prepare, answer, &RESPONSES_DIALECT};
+const struct route COMPLETIONS_ROUTE = {.path = "/v1/completions",
+                                        .prepare = prepare,
+                                        .answer = answer,
+                                        .dialect = &COMPLETIONS_DIALECT};
+const struct route CHAT_ROUTE = {
+    .path = "/v1/chat/completions", .prepare = prepare, .answer = answer, .dialect = &CHAT_DIALECT};
+const struct route MESSAGES_ROUTE = {
+    .path = "/v1/messages", .prepare = prepare, .answer = answer, .dialect = &MESSAGES_DIALECT};
+const struct route RESPONSES_ROUTE = {
+    .path = "/v1/responses", .prepare = prepare, .answer = answer, .dialect = &RESPONSES_DIALECT};

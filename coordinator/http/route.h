@@ -21,11 +21,13 @@ struct route {
     /* Takes over the exchange, and what was prepared. */
     void (*answer)(const struct api *api, struct exchange *exchange, void *prepared);
     const struct dialect *dialect; /* of its body, if that describes a request */
+    bool is_prefix; /* of the paths of a GET route, which is given the rest of each as `prepared` */
 };
 
 extern const struct route COMPLETIONS_ROUTE, CHAT_ROUTE, MESSAGES_ROUTE, RESPONSES_ROUTE;
-extern const struct route TOKENIZE_ROUTE, DETOKENIZE_ROUTE, COUNT_TOKENS_ROUTE;
-extern const struct route HEALTH_ROUTE, MODELS_ROUTE, METRICS_ROUTE, STATUS_ROUTE, PAGE_ROUTE;
+extern const struct route TOKENIZE_ROUTE, DETOKENIZE_ROUTE, COUNT_TOKENS_ROUTE, INPUT_TOKENS_ROUTE;
+extern const struct route MODELS_ROUTE, MODEL_ROUTE, TOKENIZER_ROUTE;
+extern const struct route HEALTH_ROUTE, METRICS_ROUTE, STATUS_ROUTE, PAGE_ROUTE;
 
 /* The page holds no data, so it can be the body of a 401, and ask for the key. */
 void send_status_page(struct exchange *exchange, int status);

@@ -59,7 +59,7 @@ static struct status bind_port(struct event_base *loop, const char *host, int32_
 }
 
 struct status http_open(struct event_base *loop, const char *host, int32_t port, const char *key,
-                        struct http_server **opened) {
+                        const char *origins, struct http_server **opened) {
     struct evconnlistener *listener;
     TRY(bind_port(loop, host, port, &listener));
     struct http_server *server = allocate(1, sizeof *server);
@@ -79,6 +79,7 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
     evconnlistener_set_error_cb(listener, on_accept_failure);
     server->dispatcher = (struct dispatcher){.api.loop = loop,
                                              .key = key,
+                                             .origins = origins,
                                              .connections = connections_create(server->http),
                                              .background = background_create(loop)};
     evhttp_set_allowed_methods(server->http, EVERY_METHOD);

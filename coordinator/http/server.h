@@ -6,9 +6,9 @@
 struct http_server;
 
 /* Binds the port, so that a busy one stops the start before any worker runs. Port 0 picks one.
- * `key` is borrowed, and is NULL if none is demanded. */
+ * `key` and `origins` are borrowed. They are NULL if no key is demanded, and no page allowed. */
 struct status http_open(struct event_base *loop, const char *host, int32_t port, const char *key,
-                        struct http_server **opened);
+                        const char *origins, struct http_server **opened);
 
 /* Must come before the loop runs. Both arguments must outlive the server. */
 void http_serve(struct http_server *server, const struct model *model, struct engine *engine);

@@ -1,4 +1,4 @@
-/* This file answers /health, /v1/models, the status page and the /status that the page polls. */
+/* This file answers /health, the status page and the /status that the page polls. */
 #include <time.h>
 
 #include "base/clock.h"
@@ -97,22 +97,6 @@ static void answer_status(const struct api *api, struct exchange *exchange, void
     exchange_reply_json(exchange, HTTP_OK, &body);
 }
 
-/* One list that has the fields of OpenAI's, of vLLM's and of Anthropic's. */
-static void answer_models(const struct api *api, struct exchange *exchange, void *prepared) {
-    (void)prepared;
-    const char *name = api->model->name;
-    char date[32];
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){api->started_s}, &(struct tm){0}));
-    struct buffer body = {0};
-    put_json(&body,
-             "{'object':'list','data':[{'id':%s,'object':'model','created':%ld,"
-             "'owned_by':'lockstep','root':%s,'max_model_len':%d,'type':'model','display_name':%s,"
-             "'created_at':%s}],'has_more':false,'first_id':%s,'last_id':%s}",
-             name, api->started_s, api->model->dir, engine_report(api->engine).context, name, date,
-             name, name);
-    exchange_reply_json(exchange, HTTP_OK, &body);
-}
-
 void send_status_page(struct exchange *exchange, int status) {
     struct buffer body = {0};
     buffer_append(&body, (const char *)PAGE, sizeof PAGE);
@@ -130,5 +114,4 @@ static void answer_page(const struct api *api, struct exchange *exchange, void *
 
 const struct route HEALTH_ROUTE = {.path = "/health", .answer = answer_health};
 const struct route STATUS_ROUTE = {.path = "/status", .answer = answer_status};
-const struct route MODELS_ROUTE = {.path = "/v1/models", .answer = answer_models};
 const struct route PAGE_ROUTE = {.path = "/", .answer = answer_page};

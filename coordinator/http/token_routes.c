@@ -1,4 +1,4 @@
-/* /tokenize, /detokenize and /v1/messages/count_tokens each prepare their whole reply at once. */
+/* The routes that tokenise, detokenise and count each prepare their whole reply at once. */
 #include "base/alloc.h"
 #include "coordinator/http/route.h"
 #include "coordinator/text/json/json_text.h"
@@ -8,8 +8,8 @@ static struct status read_chat_tokens(const struct route *route, const struct mo
                                       struct fields *body, struct token_list *tokens) {
     struct api_request request = {.dialect = route->dialect, .model = model};
     struct status status = api_request_read(&request, body);
-    *tokens = request.params.prompt;
-    request.params.prompt = (struct token_list){0};
+    *tokens = request.prompts[0];
+    request.prompts[0] = (struct token_list){0};
     api_request_free(&request);
     return status;
 }
@@ -41,7 +41,9 @@ static struct status prepare_count(const struct route *route, const struct model
     struct status status = read_chat_tokens(route, model, body, &tokens);
     if (!failed(status)) {
         *prepared = allocate(1, sizeof(struct buffer));
-        put_json(*prepared, "{'input_tokens':%d}", tokens.count);
+        bool is_named = route->dialect == &RESPONSES_DIALECT;
+        put_json(*prepared, is_named ? "{'object':'response.input_tokens'," : "{");
+        put_json(*prepared, "'input_tokens':%d}", tokens.count);
     }
     free(tokens.ids);
     return status;
@@ -72,7 +74,17 @@ static void send_prepared(const struct api *api, struct exchange *exchange, void
     free(prepared);
 }
 
-const struct route TOKENIZE_ROUTE = {"/tokenize", prepare_tokenize, send_prepared, &CHAT_DIALECT};
-const struct route DETOKENIZE_ROUTE = {"/detokenize", prepare_detokenize, send_prepared, NULL};
-const struct route COUNT_TOKENS_ROUTE = {"/v1/messages/count_tokens", prepare_count, send_prepared,
-                                         &MESSAGES_DIALECT};
+const struct route TOKENIZE_ROUTE = {.path = "/tokenize",
+                                     .prepare = prepare_tokenize,
+                                     .answer = send_prepared,
+                                     .dialect = &CHAT_DIALECT};
+const struct route DETOKENIZE_ROUTE = {
+    .path = "/detokenize", .prepare = prepare_detokenize, .answer = send_prepared};
+const struct route COUNT_TOKENS_ROUTE = {.path = "/v1/messages/count_tokens",
+                                         .prepare = prepare_count,
+                                         .answer = send_prepared,
+                                         .dialect = &MESSAGES_DIALECT};
+const struct route INPUT_TOKENS_ROUTE = {.path = "/v1/responses/input_tokens",
+                                         .prepare = prepare_count,
+                                         .answer = send_prepared,
+                                         .dialect = &RESPONSES_DIALECT};

@@ -42,7 +42,7 @@ void reply_text_push(struct reply_text *text, const char *bytes, size_t length, 
         return;
 
     size_t safe = 0;
-    text->match = find_stop(text, &safe);
+    text->match = text->ignores_stops ? NULL : find_stop(text, &safe);
     text->stopped = text->match != NULL;
     while (!text->stopped && safe < text->held.length && (last || !may_begin_stop(text, safe)))
         safe++;

@@ -24,7 +24,8 @@ struct reply_text {
     const struct stop_strings *stops;
     struct utf8_decoder decoder;
     struct buffer held;
-    bool stopped; /* the text ended just before the first stop string to be completed */
+    bool ignores_stops; /* the owner sets this while the reply is too short to end */
+    bool stopped;       /* the text ended just before the first stop string to be completed */
     const struct stop_string *match; /* that string */
 };
 

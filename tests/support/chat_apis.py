@@ -233,6 +233,8 @@ class Responses(Api):
 
     @staticmethod
     def _text(item):
+        if item["type"] == "tool_search_call":
+            return ""
         return (
             item["content"][0]["text"]
             if "content" in item

@@ -6,6 +6,12 @@ import itertools
 from tests.support.scripted import result, scripted_group
 
 
+def call(name, /, **arguments):
+    """A tool call as the model writes it."""
+    pairs = (f"<arg_key>{k}</arg_key><arg_value>{v}</arg_value>" for k, v in arguments.items())
+    return f"<tool_call>{name}{''.join(pairs)}</tool_call>"
+
+
 class Reciter:
     """A request's seed picks its script, so requests may overlap."""
 

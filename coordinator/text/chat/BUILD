@@ -1,18 +1,22 @@
 cc_library(
     name = "chat",
     srcs = [
+        "argument_types.c",
         "call_arguments.c",
         "chat_format.c",
         "conversation.c",
         "reply_parser.c",
         "reply_tags.c",
-        "reply_tags.h",
+        "schema_reference.c",
     ],
     hdrs = [
+        "argument_types.h",
         "call_arguments.h",
         "chat_format.h",
         "conversation.h",
         "reply_parser.h",
+        "reply_tags.h",
+        "schema_reference.h",
     ],
     linkopts = ["-lxxhash"],
     visibility = ["//coordinator:__subpackages__"],

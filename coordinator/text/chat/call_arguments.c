@@ -1,8 +1,9 @@
 #include "coordinator/text/chat/call_arguments.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "coordinator/text/chat/reply_tags.h"
+#include "coordinator/text/json/json_parse.h"
 #include "coordinator/text/json/json_text.h"
 #include "coordinator/text/json/template_json.h"
 
@@ -19,81 +20,127 @@ static void trim(struct buffer *text) {
     buffer_drop_front(text, first);
 }
 
-void arguments_begin_value(struct call_arguments *arguments) {
-    const struct tool *tool = arguments->tool;
-    trim(&arguments->key);
-    unsigned types = 0;
-    for (int32_t i = 0; tool != NULL && i < tool->parameter_count; i++)
-        if (buffer_equals(&tool->parameters[i].name, &arguments->key))
-            types |= tool->parameters[i].types;
-    arguments->types = types != 0 ? types : VALUE_ANY;
+void arguments_begin(struct call_arguments *arguments, const struct tool *tool) {
+    arguments_free(arguments);
+    *arguments = (struct call_arguments){
+        .tool = tool,
+        .call = {.schema = tool != NULL ? tool->schema : NULL, .budget = SCHEMA_VISITS_PER_CALL}};
 }
 
-static void put_key(struct call_arguments *arguments, struct buffer *out) {
-    buffer_append_text(out, arguments->count++ == 0 ? "{\"" : ", \"");
-    put_escaped(out, arguments->key.bytes, arguments->key.length);
+void arguments_begin_value(struct call_arguments *arguments) {
+    trim(&arguments->key);
+    struct argument_types types = argument_types(&arguments->call, &arguments->key, NULL);
+    bool must_wait = arguments->written < arguments->call.count;
+    arguments->types = must_wait ? VALUE_ANY : types.allowed;
+}
+
+static void put_key(const struct call_arguments *arguments, const struct buffer *key,
+                    struct buffer *out) {
+    buffer_append_text(out, arguments->written == 0 ? "{\"" : ", \"");
+    put_escaped(out, key->bytes, key->length);
     buffer_append_text(out, "\": ");
 }
 
-static void put_waiting_string(struct call_arguments *arguments, struct buffer *out) {
-    if (!arguments->in_string) {
-        put_key(arguments, out);
-        buffer_append_text(out, "\"");
-        arguments->in_string = true;
-    }
-    put_escaped(out, arguments->value.bytes, arguments->value.length);
-    arguments->value.length = 0;
-}
-
-void arguments_push(struct call_arguments *arguments, const char *bytes, size_t length,
+void arguments_push(struct call_arguments *arguments, const struct buffer *text,
                     struct buffer *out) {
-    buffer_append(is_freeform(arguments) ? out : &arguments->value, bytes, length);
+    struct buffer *value = &arguments->value;
+    buffer_append_buffer(is_freeform(arguments) ? out : value, text);
     bool past_null =
-        arguments->types == (VALUE_STRING | VALUE_NULL) && arguments->value.length > strlen("null");
-    if (arguments->value.length > 0 &&
-        (arguments->in_string || arguments->types == VALUE_STRING || past_null))
-        put_waiting_string(arguments, out);
+        arguments->types == (VALUE_STRING | VALUE_NULL) && value->length > strlen("null");
+    if (value->length == 0 || (arguments->types != VALUE_STRING && !past_null))
+        return;
+    if (arguments->passed_bytes == 0) {
+        put_key(arguments, &arguments->key, out);
+        buffer_append_text(out, "\"");
+    }
+    put_escaped(out, value->bytes + arguments->passed_bytes,
+                value->length - arguments->passed_bytes);
+    arguments->passed_bytes = value->length;
 }
 
-/* Where a string is allowed, a value takes another type only if that would be written back as the
- * same text: "1.10" and " 7" stay strings. */
-static bool put_typed(const struct call_arguments *arguments, struct buffer *typed) {
-    static const char *const python[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    const struct buffer *value = &arguments->value;
-    if (arguments->types & VALUE_STRING)
-        return respell_json(typed, value, arguments->types & (VALUE_ARRAY | VALUE_OBJECT)) ||
-               (respell_json(typed, value, arguments->types & ~VALUE_STRING) &&
-                buffer_equals(typed, value));
-    for (size_t i = 0; i < sizeof python / sizeof *python; i++) {
-        if (value->length == strlen(python[i][0]) &&
-            memcmp(value->bytes, python[i][0], value->length) == 0) {
-            buffer_append_text(typed, python[i][1]);
-            return true;
+/* Returns the text as JSON, or as one of Python's three constants, or else NULL. A quoted string is
+ * left out: its quotes are part of the value. */
+static json_t *read_value(const struct buffer *text) {
+    if (buffer_is(text, "True") || buffer_is(text, "False"))
+        return json_boolean(buffer_is(text, "True"));
+    if (buffer_is(text, "None"))
+        return json_null();
+    json_t *value;
+    json_parse(text->bytes, text->length, &value);
+    if (!json_is_string(value))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+/* Where a string is allowed, a plain value takes another type only if that would be written back as
+ * the same text: "1.10" and " 7" stay strings. */
+static bool is_typed(const struct written_argument *argument, unsigned types) {
+    if (argument->json == NULL || (types & VALUE_STRING) == 0)
+        return argument->json != NULL;
+    unsigned type = value_type_of(argument->json) & types;
+    if (type == 0 || (type & (VALUE_ARRAY | VALUE_OBJECT)) != 0)
+        return type != 0;
+    struct buffer respelt = {0};
+    put_template_json(&respelt, argument->json);
+    bool same = buffer_equals(&respelt, &argument->text);
+    buffer_free(&respelt);
+    return same;
+}
+
+static void put_decided_arguments(struct call_arguments *arguments, struct buffer *out) {
+    for (; arguments->written < arguments->call.count; arguments->written++) {
+        const struct written_argument *argument = &arguments->call.arguments[arguments->written];
+        struct argument_types types = argument_types(&arguments->call, &argument->key, argument);
+        if (types.undecided && argument->json != NULL)
+            return;
+        put_key(arguments, &argument->key, out);
+        if (is_typed(argument, types.allowed)) {
+            put_template_json(out, argument->json);
+        } else {
+            buffer_append_text(out, "\"");
+            put_escaped(out, argument->text.bytes, argument->text.length);
+            buffer_append_text(out, "\"");
         }
     }
-    return respell_json(typed, value, VALUE_ANY & ~VALUE_STRING);
 }
 
 void arguments_end_value(struct call_arguments *arguments, struct buffer *out) {
-    struct buffer typed = {0};
-    if (!is_freeform(arguments) && !arguments->in_string && put_typed(arguments, &typed)) {
-        put_key(arguments, out);
-        buffer_append_buffer(out, &typed);
-    } else if (!is_freeform(arguments)) {
-        put_waiting_string(arguments, out);
+    if (is_freeform(arguments))
+        return;
+    struct written_call *call = &arguments->call;
+    bool was_passed = arguments->passed_bytes > 0;
+    call->arguments = grow_list(call->arguments, call->count, sizeof *call->arguments);
+    call->arguments[call->count++] = (struct written_argument){
+        arguments->key, arguments->value, was_passed ? NULL : read_value(&arguments->value)};
+    arguments->key = arguments->value = (struct buffer){0};
+    arguments->passed_bytes = 0;
+    if (was_passed) {
         buffer_append_text(out, "\"");
+        arguments->written++;
     }
-    buffer_free(&typed);
-    arguments->key.length = arguments->value.length = 0;
-    arguments->in_string = false;
+    put_decided_arguments(arguments, out);
 }
 
-void arguments_end(const struct call_arguments *arguments, struct buffer *out) {
+void arguments_end(struct call_arguments *arguments, struct buffer *out) {
+    arguments->call.complete = true;
+    put_decided_arguments(arguments, out);
     if (!is_freeform(arguments))
-        buffer_append_text(out, arguments->count == 0 ? "{}" : "}");
+        buffer_append_text(out, arguments->written == 0 ? "{}" : "}");
+}
+
+void arguments_cut_off(const struct call_arguments *arguments, struct buffer *out) {
+    if (!is_freeform(arguments) && arguments->written == 0 && arguments->passed_bytes == 0)
+        buffer_append_text(out, "{");
 }
 
 void arguments_free(struct call_arguments *arguments) {
+    for (int32_t i = 0; i < arguments->call.count; i++) {
+        buffer_free(&arguments->call.arguments[i].key);
+        buffer_free(&arguments->call.arguments[i].text);
+        json_decref(arguments->call.arguments[i].json);
+    }
+    free(arguments->call.arguments);
     buffer_free(&arguments->key);
     buffer_free(&arguments->value);
 }

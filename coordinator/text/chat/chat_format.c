@@ -147,10 +147,13 @@ static void put_assistant(struct prompt *prompt, const struct chat_message *mess
         content = after_last(content, "</think>");
     }
     put_marker(prompt, "<|assistant|>");
-    put_between(prompt, "<think>", reasoning.bytes, with_reasoning ? reasoning.length : 0,
-                "</think>");
-    content = stripped(content, prompt->conversation->ending == ENDING_CONTINUE &&
-                                    message == last_message(prompt->conversation));
+    put_marker(prompt, "<think>");
+    put_bytes(prompt, reasoning.bytes, with_reasoning ? reasoning.length : 0);
+    bool is_last = message == last_message(prompt->conversation);
+    if (is_last && prompt->conversation->ending == ENDING_CONTINUE_REASONING)
+        return;
+    put_marker(prompt, "</think>");
+    content = stripped(content, is_last && prompt->conversation->ending == ENDING_CONTINUE);
     put_bytes(prompt, content.bytes, content.length);
     for (int32_t i = 0; i < message->call_count; i++) {
         const struct tool_call *call = &message->calls[i];
@@ -209,9 +212,9 @@ static int32_t put_results(struct prompt *prompt, int32_t first) {
         count++;
     put_marker(prompt, "<|observation|>");
     int32_t calls = first > 0 ? results[-1].call_count : 0;
-    INVARIANT(calls <= MAX_CALLS_PER_MESSAGE);
-    const struct chat_message *answers[MAX_CALLS_PER_MESSAGE];
-    if (count <= calls && match_results(&results[-1], results, count, answers)) {
+    const struct chat_message *answers[MAX_CALLS_PER_REPLY];
+    if (count <= calls && calls <= MAX_CALLS_PER_REPLY &&
+        match_results(&results[-1], results, count, answers)) {
         for (int32_t c = 0; c < calls; c++)
             if (answers[c] != NULL)
                 put_result(prompt, answers[c]);
@@ -251,6 +254,8 @@ static void put_reply_opening(struct prompt *prompt) {
         if (conversation->effort == EFFORT_NONE || must_call)
             put_marker(prompt, "</think>");
     }
+    if (conversation->ending == ENDING_CONTINUE_REASONING && must_call)
+        put_marker(prompt, "</think>");
     if (must_call)
         put_marker(prompt, "<tool_call>");
     if (conversation->named_tool != NULL)
@@ -285,6 +290,21 @@ struct status encode_conversation(const struct tokenizer *tokenizer,
     end_text(&prompt);
     buffer_free(&prompt.text);
     return prompt.status;
+}
+
+const char PLAIN_CHAT_TEMPLATE[] =
+    "[gMASK]<sop><|system|>Reasoning Effort: Max"
+    "{% for message in messages %}"
+    "{% if message.role == 'assistant' %}<|assistant|><think></think>{{ message.content | trim }}"
+    "{% elif message.role == 'user' %}<|user|>{{ message.content }}"
+    "{% else %}<|system|>{{ message.content }}{% endif %}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|><think>{% endif %}";
+
+bool is_role_marker(struct token token) {
+    const struct buffer *text = &(struct buffer){(char *)token.bytes, token.length, 0};
+    return buffer_is(text, "<|system|>") || buffer_is(text, "<|user|>") ||
+           buffer_is(text, "<|assistant|>") || buffer_is(text, "<|observation|>");
 }
 
 bool has_chat_markers(const struct tokenizer *tokenizer) {

@@ -1,4 +1,4 @@
-/* GLM's chat format: the tokens of the text that the model's Jinja template renders, except that
+/* A prompt is the tokens of the text that the model's Jinja template renders, except that
  * markers typed inside a message stay text. */
 #ifndef COORDINATOR_TEXT_CHAT_CHAT_FORMAT_H
 #define COORDINATOR_TEXT_CHAT_CHAT_FORMAT_H
@@ -8,6 +8,13 @@
 
 /* Whether the tokenizer has the markers of a chat without tools. */
 bool has_chat_markers(const struct tokenizer *tokenizer);
+
+/* Whether the token begins a turn. */
+bool is_role_marker(struct token token);
+
+/* This is the format as a Jinja template, for clients that render prompts themselves. It knows
+ * messages of text, and no tools or reasoning. */
+extern const char PLAIN_CHAT_TEMPLATE[];
 
 /* Fills an empty list, which the caller frees whatever the outcome. `*preamble_tokens` counts the
  * tokens of the tools and the opening system messages, which other conversations may share. */

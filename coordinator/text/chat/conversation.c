@@ -1,5 +1,6 @@
 #include "coordinator/text/chat/conversation.h"
 
+#include <jansson.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -22,10 +23,6 @@ struct chat_message *add_message(struct conversation *conversation, enum role ro
 
 struct tool *add_tool(struct conversation *conversation) {
     return APPEND(conversation->tools, conversation->tool_count);
-}
-
-struct parameter *add_parameter(struct tool *tool) {
-    return APPEND(tool->parameters, tool->parameter_count);
 }
 
 struct tool_call *add_call(struct chat_message *message) {
@@ -60,6 +57,38 @@ bool is_name_byte(char byte) {
     return (unsigned char)byte > ' ' && strchr("<>{}()\"", byte) == NULL;
 }
 
+bool is_space_byte(char byte) {
+    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
+}
+
+/* Moves the content to the reasoning if it is a <think> block that is still open, and says whether
+ * it was. */
+static bool take_open_reasoning(struct chat_message *message) {
+    static const char opening[] = "<think>", closing[] = "</think>";
+    struct buffer *content = &message->content;
+    size_t at = 0;
+    while (at < content->length && is_space_byte(content->bytes[at]))
+        at++;
+    if (content->length < at + strlen(opening) ||
+        memcmp(content->bytes + at, opening, strlen(opening)) != 0 ||
+        memmem(content->bytes, content->length, closing, strlen(closing)) != NULL)
+        return false;
+    buffer_drop_front(content, at + strlen(opening));
+    buffer_append_buffer(&message->reasoning, content);
+    buffer_free(content);
+    message->has_reasoning = true;
+    return true;
+}
+
+void continue_last_message(struct conversation *conversation) {
+    struct chat_message *last = last_message(conversation);
+    bool reasons = last->content.length == 0 && last->reasoning.length > 0;
+    if (last->call_count == 0 && last->reasoning.length == 0)
+        reasons = take_open_reasoning(last);
+    conversation->ending =
+        reasons && last->call_count == 0 ? ENDING_CONTINUE_REASONING : ENDING_CONTINUE;
+}
+
 static void free_call(struct tool_call *call) {
     for (int32_t i = 0; i < call->argument_count; i++) {
         buffer_free(&call->arguments[i].key);
@@ -91,9 +120,7 @@ void conversation_drop_messages(struct conversation *conversation) {
 }
 
 static void free_tool(struct tool *tool) {
-    for (int32_t i = 0; i < tool->parameter_count; i++)
-        buffer_free(&tool->parameters[i].name);
-    free(tool->parameters);
+    json_decref(tool->schema);
     buffer_free(&tool->name);
     buffer_free(&tool->definition);
     buffer_free(&tool->group);

@@ -1,4 +1,4 @@
-/* A chat, as every API and command describes it. All text is valid UTF-8. */
+/* Every API and command describes a chat as a conversation. All its text is valid UTF-8. */
 #ifndef COORDINATOR_TEXT_CHAT_CONVERSATION_H
 #define COORDINATOR_TEXT_CHAT_CONVERSATION_H
 
@@ -6,25 +6,17 @@
 
 #include "base/buffer.h"
 
-enum {
-    MAX_TOOLS = 1024,
-    MAX_TOOL_NAME_BYTES = 256,
-    MAX_TOOL_PARAMETERS = 1024,
-    MAX_CALLS_PER_MESSAGE = 1024
-};
+struct json_t;
 
-struct parameter {
-    struct buffer name;
-    unsigned types; /* enum value_type */
-};
+enum { MAX_TOOLS = 1024, MAX_TOOL_NAME_BYTES = 256, MAX_CALLS_PER_REPLY = 1024 };
 
 struct tool {
     struct buffer name;
     struct buffer definition; /* its line in the prompt, without the line break */
-    struct parameter *parameters;
-    int32_t parameter_count;
-    bool deferred; /* listed only by a tool result that refers to it */
-    bool freeform; /* its calls are the text of one argument, not JSON */
+    struct json_t *schema;    /* of its parameters, or NULL */
+    bool deferred;            /* listed only by a tool result that refers to it */
+    bool freeform;            /* its calls are the text of one argument, not JSON */
+    bool searches;            /* it is the client's search for more tools */
     /* A tool in a namespace has these: the namespace, and its own name there. */
     struct buffer group, own_name;
 };
@@ -62,8 +54,9 @@ enum tool_choice { TOOLS_AUTO, TOOLS_NONE, TOOLS_REQUIRED };
 
 enum prompt_ending {
     ENDING_NEW_TURN,
-    ENDING_CONTINUE, /* the reply goes on with the last message, an assistant's */
-    ENDING_BARE,     /* nothing follows the messages */
+    ENDING_CONTINUE,           /* the reply goes on with the last message, an assistant's */
+    ENDING_CONTINUE_REASONING, /* the same, but that message has only reasoning so far */
+    ENDING_BARE,               /* nothing follows the messages */
 };
 
 /* Starts zeroed, and owns all that it points to. */
@@ -82,7 +75,6 @@ struct conversation {
 /* Each returns a zeroed item, which is good until the next is added to the same list. */
 struct chat_message *add_message(struct conversation *conversation, enum role role);
 struct tool *add_tool(struct conversation *conversation);
-struct parameter *add_parameter(struct tool *tool);
 struct tool_call *add_call(struct chat_message *message);
 struct argument *add_argument(struct tool_call *call);
 struct buffer *add_reference(struct chat_message *message);
@@ -96,6 +88,11 @@ bool offers_tools(const struct conversation *conversation);
 
 /* Whether `byte` can be part of a tool's name. */
 bool is_name_byte(char byte);
+bool is_space_byte(char byte);
+
+/* Makes the reply go on with the last message, which is an assistant's. If that message has not got
+ * past its reasoning, or begins with a <think> that it never closes, the reasoning goes on. */
+void continue_last_message(struct conversation *conversation);
 
 void conversation_drop_last_message(struct conversation *conversation);
 void conversation_drop_messages(struct conversation *conversation);

@@ -1,17 +1,19 @@
 #include "coordinator/text/chat/parser_testing.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/status.h"
 #include "coordinator/text/chat/reply_parser.h"
-#include "coordinator/text/json/template_json.h"
+#include "coordinator/text/chat/reply_tags.h"
+#include "coordinator/text/json/json_parse.h"
 #include "coordinator/text/tokenizer/unicode.h"
 
-static void add_typed(struct tool *tool, const char *name, unsigned types) {
-    struct parameter *parameter = add_parameter(tool);
-    buffer_append_text(&parameter->name, name);
-    parameter->types = types;
-}
+static const char SCHEMA[] =
+    "{\"properties\": {\"text\": {\"type\": \"string\"}, \"count\": {\"type\": \"integer\"},"
+    " \"note\": {\"type\": [\"string\", \"null\"]}}, \"anyOf\": ["
+    "{\"properties\": {\"kind\": {\"const\": \"a\"}, \"value\": {\"type\": \"string\"}}},"
+    "{\"properties\": {\"kind\": {\"const\": 1}, \"value\": {\"type\": \"integer\"}}}]}";
 
 static struct conversation sample_conversation(unsigned options) {
     struct conversation conversation = {.effort = options & SAMPLE_NO_REASONING ? EFFORT_NONE
@@ -24,9 +26,8 @@ static struct conversation sample_conversation(unsigned options) {
     tool->freeform = true;
     tool = add_tool(&conversation);
     buffer_append_text(&tool->name, "f");
-    add_typed(tool, "text", VALUE_STRING);
-    add_typed(tool, "count", VALUE_INTEGER);
-    add_typed(tool, "note", VALUE_STRING | VALUE_NULL);
+    tool->schema = json_loads(SCHEMA, 0, NULL);
+    INVARIANT(tool->schema != NULL);
     if (options & (SAMPLE_REQUIRED | SAMPLE_NAMED))
         conversation.tool_choice = TOOLS_REQUIRED;
     conversation.named_tool = options & SAMPLE_NAMED ? tool : NULL;
@@ -36,13 +37,17 @@ static struct conversation sample_conversation(unsigned options) {
 static void check_arguments(const struct reply_part *call) {
     if (call->tool != NULL && call->tool->freeform)
         return;
-    struct buffer object = {0}, respelt = {0};
+    struct buffer object = {0};
     buffer_append(&object, call->text.bytes, call->cut_off ? call->whole_bytes : call->text.length);
     buffer_append_text(&object, !call->cut_off ? "" : call->whole_bytes > 0 ? "}" : "{}");
-    INVARIANT(respell_json(&respelt, &object, VALUE_ANY));
-    INVARIANT(object.bytes[0] == '{');
+    json_t *parsed;
+    struct status status = json_parse(object.bytes, object.length, &parsed);
+    INVARIANT(json_is_object(parsed) || status.code == STATUS_EXHAUSTED);
+    json_decref(parsed);
+    if (call->cut_off)
+        INVARIANT(call->text.length > 0 &&
+                  failed(json_parse(call->text.bytes, call->text.length, &parsed)));
     buffer_free(&object);
-    buffer_free(&respelt);
 }
 
 static void describe_news(struct reply_parser *parser, bool *open, struct buffer *out) {
@@ -63,6 +68,23 @@ static void describe_news(struct reply_parser *parser, bool *open, struct buffer
     }
 }
 
+/* Returns the length of the tag that the text begins with, or 0. */
+static size_t tag_length(const char *text, size_t length) {
+    const char *end = *text == '<' ? memchr(text, '>', length) : NULL;
+    size_t bytes = end != NULL ? (size_t)(end + 1 - text) : 0;
+    return tag_of_token(text, bytes) != TAG_NONE ? bytes : 0;
+}
+
+/* Returns the length of the next token: a whole tag, or else at most `most` bytes before one. */
+static size_t token_length(const char *text, size_t length, size_t most) {
+    if (tag_length(text, length) > 0)
+        return tag_length(text, length);
+    size_t bytes = 0;
+    while (bytes < MIN(most, length) && tag_length(text + bytes, length - bytes) == 0)
+        bytes++;
+    return bytes;
+}
+
 struct buffer describe_reply(unsigned options, const char *reply, size_t length, size_t first,
                              size_t rest) {
     static const struct stop_strings none = {0}, stop = {{{"STOP", 4}}, 1};
@@ -72,7 +94,7 @@ struct buffer describe_reply(unsigned options, const char *reply, size_t length,
     struct buffer out = {0};
     bool open = false;
     for (size_t at = 0, piece = first; at < length; at += piece, piece = rest) {
-        piece = MIN(piece, length - at);
+        piece = token_length(reply + at, length - at, piece);
         reply_parser_push(&parser, reply + at, piece);
         describe_news(&parser, &open, &out);
     }

@@ -1,5 +1,6 @@
-/* Runs the reply parser for its tests and its fuzzer. The tools are f(text: string, count: integer,
- * note: string or null) and the freeform `patch`. */
+/* This runs the reply parser for its tests and its fuzzer. The tools are the freeform `patch`, and
+ * f(text: string, count: integer, note: string or null, kind, value), whose `value` is a string if
+ * `kind` is "a", and an integer if it is 1. */
 #ifndef COORDINATOR_TEXT_CHAT_PARSER_TESTING_H
 #define COORDINATOR_TEXT_CHAT_PARSER_TESTING_H
 
@@ -15,9 +16,10 @@ enum sample_option {
     SAMPLE_NAMED = 1 << 6, /* f */
 };
 
-/* Pushes `first` bytes, then the others `rest` at a time. Returns the news as "R[reasoning]T[text]
- * name[arguments]", with "!" after a part that was cut off, and a closing NUL. It aborts if any
- * news is out of order or invalid UTF-8, or if a whole call's arguments are not a JSON object. */
+/* Pushes up to `first` bytes, then the others up to `rest` at a time, but each tag as one token.
+ * Returns the news as "R[reasoning]T[text]name[arguments]", with "!" after a part that was cut off,
+ * and a closing NUL. It aborts if any news is out of order or invalid UTF-8, if a whole call's
+ * arguments are not a JSON object, or if a cut call's are. */
 struct buffer describe_reply(unsigned options, const char *reply, size_t length, size_t first,
                              size_t rest);
 

@@ -1,5 +1,5 @@
-/* A chat reply's bytes in, its parts out: reasoning, text and tool calls. The parts do not depend
- * on how the bytes are cut, and each grows by whole characters. */
+/* The parser turns a chat reply's tokens into its parts: reasoning, text and tool calls. The parts
+ * do not depend on how the text between the tags is cut, and each grows by whole characters. */
 #ifndef COORDINATOR_TEXT_CHAT_REPLY_PARSER_H
 #define COORDINATOR_TEXT_CHAT_REPLY_PARSER_H
 
@@ -13,7 +13,7 @@ struct reply_part {
     /* For a call, its arguments: a JSON object, or a freeform tool's input. A call that is cut off
      * keeps its object open, so that no client runs half a command. */
     struct buffer text;
-    bool cut_off; /* it was open when the token limit came */
+    bool cut_off; /* it was open at the token limit, or is a call that was never closed */
     /* A call's alone. */
     struct buffer name;
     const struct tool *tool; /* NULL if none of that name was offered */
@@ -40,15 +40,23 @@ enum parser_state {
     PARSER_ENDED, /* by a stop string, by the one call allowed, or by reply_parser_finish() */
 };
 
-/* Only this module writes the fields. */
+/* This is how far a value is into a call that it quotes. */
+enum quotation { QUOTES_NOTHING, QUOTES_CALL, QUOTES_VALUE };
+
+/* Only this module writes the fields, but for `text.ignores_stops`. */
 struct reply_parser {
     const struct conversation *conversation;
     enum parser_state state;
     struct reply_part *parts;
-    int32_t part_count, call_count;
-    bool part_is_open, cut_off;
+    int32_t part_count, call_count, most_calls;
+    bool part_is_open;
+    bool cut_off; /* the reply ended at the token limit, or inside a call */
+    bool in_code; /* the text has had an odd number of backticks */
+    enum quotation quoted;
+    struct reply_parser *trial; /* reads calls inside the reasoning; else NULL */
+    struct buffer considered;   /* what the trial has been given */
     struct utf8_decoder decoder;
-    struct buffer unread;   /* may begin a tag */
+    struct buffer unread;   /* as reply_tags.h describes it */
     struct buffer growth;   /* of the open part, or white space that may yet begin a text */
     struct reply_text text; /* stop strings apply to text alone */
     struct call_arguments arguments;
@@ -61,9 +69,12 @@ struct reply_parser {
 void reply_parser_begin(struct reply_parser *parser, const struct conversation *conversation,
                         const struct stop_strings *stops);
 
-/* Neither does anything once the parser has ended. */
+/* Neither does anything once the parser has ended. A push takes the bytes of one token. */
 void reply_parser_push(struct reply_parser *parser, const char *bytes, size_t length);
 void reply_parser_finish(struct reply_parser *parser, bool cut_off);
+
+/* Whether the next token would be part of an argument's value, where even a special one is text. */
+bool reply_parser_in_value(const struct reply_parser *parser);
 
 /* Gives the oldest news that has not been told, if there is any. It is good until the next push. */
 bool reply_parser_news(struct reply_parser *parser, struct part_news *news);

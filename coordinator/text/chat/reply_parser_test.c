@@ -6,6 +6,7 @@
 #define CALL(name, arguments) "<tool_call>" name arguments "</tool_call>"
 #define KEY(key) "<arg_key>" key "</arg_key>"
 #define ARGUMENT(key, value) KEY(key) "<arg_value>" value "</arg_value>"
+#define QUOTED CALL("f", ARGUMENT("count", "1"))
 
 struct example {
     unsigned options; /* enum sample_option */
@@ -16,7 +17,7 @@ static const struct example EXAMPLES[] = {
     {0, "", ""},
     {0, "a <b\n</think> c <tool\n", "R[a <b\n]T[ c <tool\n]"},
     {0, "</think>\n\n", ""},
-    {0, "a</think>b</think>c", "R[a]T[b</think>c]"},
+    {0, "a</think>b</think>c", "R[a]T[bc]"},
     {0, "é\xF0\x9F</think>\xFF🙂", "R[é�]T[�🙂]"},
     {SAMPLE_CUT_OFF, "a</thi", "R[a</thi]!"},
     {SAMPLE_NO_REASONING, "a", "T[a]"},
@@ -42,23 +43,57 @@ static const struct example EXAMPLES[] = {
      "T[a\n]f[{}]f[{\"count\": 1}]T[b]"},
     {0, "</think>" CALL("f", ARGUMENT("text", "a</arg_value>b</tool_call>c<arg_key>d")),
      "f[{\"text\": \"a</arg_value>b</tool_call>c<arg_key>d\"}]"},
-    {0, "</think>Use <tool_call> tags here", "T[Use <tool_call> tags here]"},
-    {0, CALL("NAME", "") "</think>" CALL("", ""), "R[" CALL("NAME", "") "]T[" CALL("", "") "]"},
-    {SAMPLE_NO_TOOLS, "</think>" CALL("f", ""), "T[" CALL("f", "") "]"},
+    {0, "</think>" CALL("f", ARGUMENT("text", QUOTED "</think>") ARGUMENT("count", "2")),
+     "f[{\"text\": \"" QUOTED "</think>\", \"count\": 2}]"},
+    {0,
+     "</think>" CALL("f",
+                     ARGUMENT("text", "<tool_call>f") ARGUMENT("note", "<tool_call>f<arg_key>")),
+     "f[{\"text\": \"<tool_call>f\", \"note\": \"<tool_call>f<arg_key>\"}]"},
+    {0, "</think>Use `<tool_call>` tags <think>here", "T[Use `<tool_call>` tags here]"},
+
+    /* Stray tags. */
+    {0, "</think>Use <tool_call> tags here", "T[Use  tags here]"},
+    {0, CALL("NAME", "") "</think>" CALL("", ""), "R[" CALL("NAME", "") "]"},
+    {SAMPLE_NO_TOOLS, "</think>" CALL("f", ""), "T[f]"},
+    {SAMPLE_NO_REASONING, "<think>a</think>b</tool_response>", "T[ab]"},
+    {0, "</think>" CALL("f", "</arg_value>"), "f[{}]"},
+    {0, "</think>" CALL("", CALL("f", "<arg_key>" ARGUMENT("count", "1"))), "f[{\"count\": 1}]"},
+
+    /* Calls inside the reasoning. */
+    {0, "a" QUOTED "</think>b", "R[a" QUOTED "]T[b]"},
+    {0, "a" QUOTED " or not", "R[a" QUOTED " or not]"},
+    {SAMPLE_ONE_CALL, "a" QUOTED " or not", "R[a" QUOTED " or not]"},
+    {0, "a" QUOTED "b" CALL("f", "") "\n" CALL("f", "") "\n", "R[a" QUOTED "b]f[{}]f[{}]"},
+    {0, "<tool_call>f" KEY("text") "<arg_value>a</think>" CALL("f", ""),
+     "R[<tool_call>f" KEY("text") "<arg_value>a]f[{}]"},
+    {SAMPLE_CUT_OFF, "a" QUOTED, "R[a" QUOTED "]!"},
+
+    /* A sibling chooses the type, whether it comes first or last. */
+    {0, "</think>" CALL("f", ARGUMENT("kind", "a") ARGUMENT("value", "7")),
+     "f[{\"kind\": \"a\", \"value\": \"7\"}]"},
+    {0, "</think>" CALL("f", ARGUMENT("value", "7") ARGUMENT("text", "b") ARGUMENT("kind", "a")),
+     "f[{\"value\": \"7\", \"text\": \"b\", \"kind\": \"a\"}]"},
+    {0, "</think>" CALL("f", ARGUMENT("value", " 7") ARGUMENT("kind", "1")),
+     "f[{\"value\": 7, \"kind\": 1}]"},
 
     /* Missing tags. */
     {0, "a" CALL("f", ""), "R[a]f[{}]"},
-    {0, "</think><tool_call>f", "f[{}]"},
-    {0, "</think><tool_call>f" ARGUMENT("count", "1") "<tool_call>f" KEY("text") "<arg_value>a",
+    {0, "</think><tool_call>f" ARGUMENT("count", "1") CALL("f", KEY("text") "<arg_value>a"),
      "f[{\"count\": 1}]f[{\"text\": \"a\"}]"},
     {0, "</think>" CALL("f", KEY("text") "<arg_value>a" KEY("count") "2"),
      "f[{\"text\": \"a\", \"count\": 2}]"},
     {0, "</think>" CALL("f", "<arg_key>text<arg_value>a</arg_value>count</arg_key>3</arg_value>"),
      "f[{\"text\": \"a\", \"count\": 3}]"},
 
+    /* A stop token inside a call. */
+    {0, "</think><tool_call>f", "f[{]!"},
+    {0, "</think><tool_call>f" ARGUMENT("count", "1"), "f[{\"count\": 1]!"},
+    {0, "a<tool_call>f" KEY("text") "<arg_value>b", "R[a]f[{\"text\": \"b]!"},
+    {0, "</think><tool_call>f" KEY("text") "<arg_value>" QUOTED, "f[{\"text\": \"" QUOTED "]!"},
+
     /* The token limit. */
     {SAMPLE_CUT_OFF, "</think>a<tool_call>pa", "T[a]!"},
-    {SAMPLE_CUT_OFF, "</think><tool_call>f" KEY("count") "<arg_value>12", "f[]!"},
+    {SAMPLE_CUT_OFF, "</think><tool_call>f" KEY("count") "<arg_value>12", "f[{]!"},
     {SAMPLE_CUT_OFF, "</think><tool_call>f" KEY("text") "<arg_value>ab", "f[{\"text\": \"ab]!"},
     {SAMPLE_CUT_OFF, "</think><tool_call>f" ARGUMENT("count", "1"), "f[{\"count\": 1]!"},
     {SAMPLE_CUT_OFF, "</think>" CALL("f", ""), "f[{}]"},
@@ -70,7 +105,7 @@ static const struct example EXAMPLES[] = {
     {SAMPLE_ONE_CALL, "</think>" CALL("f", "") "a" CALL("f", ""), "f[{}]"},
     {SAMPLE_REQUIRED, "g</tool_call>" CALL("f", ""), "g[{}]f[{}]"},
     {SAMPLE_NAMED, "_v2" ARGUMENT("count", "1") "</tool_call>", "f[{\"count\": 1}]"},
-    {SAMPLE_NAMED, "", "f[{}]"},
+    {SAMPLE_NAMED, "", "f[{]!"},
 };
 
 static void assert_parts(const struct example *example, size_t length, size_t first, size_t rest) {
@@ -106,6 +141,8 @@ TEST(random_replies_give_the_same_parts_wherever_they_are_cut) {
                                          KEY("text"),
                                          KEY("count"),
                                          KEY("note"),
+                                         KEY("value"),
+                                         ARGUMENT("kind", "1"),
                                          ARGUMENT("text", "a"),
                                          "text",
                                          "null",

@@ -55,11 +55,12 @@ TEST(values_are_respelt_as_python_spells_them) {
         {"{\"\\u0000\" :\"\\u0000\"}", "{\"�\": \"\\u0000\"}"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct buffer text = {0}, out = {0};
-        buffer_append_text(&text, cases[i][0]);
-        assert_true(respell_json(&out, &text, VALUE_ANY));
+        json_t *value;
+        assert_false(failed(json_parse(cases[i][0], strlen(cases[i][0]), &value)));
+        struct buffer out = {0};
+        put_template_json(&out, value);
         assert_holds(&out, cases[i][1]);
-        buffer_free(&text);
+        json_decref(value);
     }
 }
 

@@ -88,13 +88,3 @@ void put_template_json(struct buffer *out, const json_t *value) {
                                 : json_is_true(value) ? "true"
                                                       : "false");
 }
-
-bool respell_json(struct buffer *out, const struct buffer *text, unsigned types) {
-    json_t *value;
-    bool fits = !failed(json_parse(text->bytes, text->length, &value)) &&
-                (value_type_of(value) & types) != 0;
-    if (fits)
-        put_template_json(out, value);
-    json_decref(value);
-    return fits;
-}

@@ -22,7 +22,4 @@ enum value_type value_type_of(const struct json_t *value);
 
 void put_template_json(struct buffer *out, const struct json_t *value);
 
-/* If `text` is the JSON of a value of one of `types`, appends that value and returns true. */
-bool respell_json(struct buffer *out, const struct buffer *text, unsigned types);
-
 #endif
