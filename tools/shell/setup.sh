@@ -4,6 +4,7 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
 VENV=$CACHE/venv
+PYTHON_PINS=tests/requirements.txt
 BAZEL_VERSION=$(<"$ROOT/.bazelversion")
 BUILDIFIER_VERSION=8.5.1
 
@@ -177,13 +178,13 @@ need_system_python() {
 }
 
 install_python_environment() {
-    local pins=$ROOT/tests/requirements.txt stamp=$VENV/installed.txt
+    local pins=$ROOT/$PYTHON_PINS stamp=$VENV/installed.txt
     if "$VENV/bin/python" -c 'import pip' 2>/dev/null; then
         ! cmp -s "$pins" "$stamp" || return 0
     else
         python3 -m venv --clear "$VENV" || return
     fi
-    say "installing the Python packages of tests/requirements.txt into $VENV"
+    say "installing the Python packages of $PYTHON_PINS into $VENV"
     "$VENV/bin/python" -m pip install --quiet --constraint "$pins" uv >&2 || return
     # uv is several times faster, but only pip reads pip's mirror and proxy settings.
     "$VENV/bin/uv" pip install --quiet --no-deps --python "$VENV" --cache-dir "$VENV/downloads" \
