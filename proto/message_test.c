@@ -24,7 +24,7 @@ static struct message good_plan(void) {
                                    5,
                                    77,
                                    1,
-                                   {0.5f, 0.25f, UINT64_MAX, 6, 7, 0.125f, -1, 2, 3}};
+                                   {0.5f, 0.25f, UINT64_MAX, 6, 7, 0.125f, -1, 2, 3, 4}};
     segments[1] = (struct segment){0, POSITION_NEXT, 1, 0, 1, 9, .sampling.top_p = 1};
     memcpy(tokens, (int32_t[]){4, 0, MAX_VOCABULARY - 1}, sizeof tokens);
     pages[0] = 12;

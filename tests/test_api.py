@@ -278,7 +278,8 @@ def test_neutral_and_unknown_fields_change_nothing(server):
         ("logit_bias", {"the": 1}),
         ("logit_bias", {"999999": 1}),
         ("logit_bias", dict.fromkeys(range(513), 1)),
-        ("stop_token_ids", [5]),
+        ("stop_token_ids", [999999]),
+        ("stop_token_ids", [5] * 33),
     ],
 )
 def test_a_bad_field_is_named(server, name, value):
@@ -382,6 +383,22 @@ def test_stop_tokens(reciter, marker):
     assert (reply["text"], reply["finish_reason"]) == ("yes", "stop")
     assert reply["token_ids"] == tokenize(server, f"yes{marker}")
     assert both_ways(server, recite(tokens, ignore_eos=True))["text"] == "yesno"
+
+
+def test_a_requests_own_stop_tokens(reciter):
+    server, recite = reciter
+    tokens = tokenize(server, "one<|user|> two three")
+    (stop,) = tokenize(server, " two")
+    reply = both_ways(server, recite(tokens, stop_token_ids=[5, stop], ignore_eos=True))
+    assert (reply["text"], reply["finish_reason"], reply["token_ids"][-1]) == ("one", "stop", stop)
+
+
+def test_a_stop_string_does_not_count_before_min_tokens(reciter):
+    server, recite = reciter
+    tokens = tokenize(server, " the" * 5)
+    assert both_ways(server, recite(tokens, stop="th", min_tokens=2))["text"] == " the the "
+    refusal = error_of(server.post(ROUTE, recite(tokens, min_tokens=6)), 400)
+    assert refusal["message"] == "min_tokens is more than max_tokens"
 
 
 def test_max_tokens_defaults_to_the_flag(reciter):

@@ -254,7 +254,7 @@ def test_the_template_for_clients_gives_the_same_prompts(reciter):
         (CHAT, "response_format", {"type": "json_schema", "json_schema": {}}, "not supported"),
         (CHAT, "functions", [{"name": "f"}], "not supported"),
         (CHAT, "reasoning_effort", "lots", "must be true, false, none"),
-        (CHAT, "min_tokens", 5, "only with ignore_eos"),
+        (CHAT, "min_tokens", -1, "from 0 to"),
         (CHAT, "n", 129, "from 1 to 128"),
         (MESSAGES, "system", [{"type": "text"}], "system[0]: text must be a string"),
         (MESSAGES, "stop_sequences", ["x"] * 17, "more than 16"),

@@ -207,6 +207,13 @@ def test_a_stop_string_ends_the_count_and_is_named(reciter):
     assert reply["usage"]["output_tokens"] == len(reciter.tokens("</think>one two"))
 
 
+def test_stop_tokens_and_min_tokens(api, reciter):
+    stop = {"stop_token_ids": reciter.tokens(" two")}
+    assert hear(api, reciter, "</think>one two three", **stop) == Reply(text="one")
+    reply = hear(api, reciter, "</think> the the the", min_tokens=2, **{api.stop: ["th"]})
+    assert reply == Reply(text=" the ")
+
+
 def test_tool_choice(api, reciter):
     oslo = call("get_weather", city="Oslo")
     calls = [("get_weather", {"city": "Oslo"}), ("now", {})]

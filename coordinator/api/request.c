@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "coordinator/engine/stopping.h"
 #include "coordinator/text/chat/chat_format.h"
 #include "coordinator/text/json/json_text.h"
 
@@ -14,7 +15,7 @@ static void forbid_calls(const struct model *model, struct sequence_params *para
     int32_t opening = tokenizer_find(model->tokenizer, "<tool_call>"), at = 0;
     while (at < params->bias_count && params->biases[at].token != opening)
         at++;
-    if (opening != TOKEN_NONE && at == params->bias_count && at < MAX_BIASES)
+    if (opening != TOKEN_NONE && at == params->bias_count && at < MAX_BIASED_TOKENS)
         params->biases[params->bias_count++] = (struct token_value){opening, -MAX_BIAS};
 }
 
@@ -22,6 +23,7 @@ static struct status encode_chat(struct api_request *request) {
     struct sequence_params *params = &request->params;
     request->text_stops = params->stops;
     params->stops.count = 0;
+    params->bans_roles = request->conversation.ending != ENDING_BARE;
     if (request->conversation.tool_choice == TOOLS_NONE)
         forbid_calls(request->model, params);
     TRY(encode_conversation(request->model->tokenizer, &request->conversation, &request->prompts[0],
@@ -102,12 +104,12 @@ static void parse_token(const struct api_request *request, struct choice *choice
     struct reply_parser *parser = &choice->parser;
     struct token token = model_token(request->model, id);
     choice->reasoning_tokens += parser->state == IN_REASONING;
-    if (!choice->params.ignore_eos && model_stops_at(request->model, id))
+    parser->text.ignores_stops = choice->tokens <= choice->params.min_tokens;
+    if (is_stop_token(request->model, &choice->params, id))
         return;
     if (!token.special || reply_parser_in_value(parser))
         reply_parser_push(parser, token.bytes, token.length);
-    else if (is_role_marker(token) && !choice->params.ignore_eos &&
-             request->conversation.ending != ENDING_BARE)
+    else if (is_role_marker(token) && choice->params.bans_roles && !choice->params.ignore_eos)
         choice->finish = FINISH_STOP;
 }
 

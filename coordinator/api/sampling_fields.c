@@ -17,7 +17,6 @@ static const struct unbuilt_field UNBUILT[] = {
     {"guided_grammar", "[]"},
     {"grammar", "[\"\"]"},
     {"json_schema", "[]"},
-    {"stop_token_ids", "[[]]"},
     {"allowed_token_ids", "[]"},
     {"bad_words", "[[]]"},
     {"use_beam_search", "[false]"},
@@ -57,16 +56,32 @@ static struct status read_length(struct fields *body, const char *name,
     params->max_tokens = (int32_t)most;
     TRY(field_switch(body, "ignore_eos", &params->ignore_eos));
     TRY(field_integer(body, "min_tokens", 0, INT32_MAX, &least));
-    if (least > 0 && !params->ignore_eos)
-        return status_error(STATUS_UNSUPPORTED, "min_tokens is supported only with ignore_eos");
+    params->min_tokens = (int32_t)least;
+    if (most != TOKENS_UNSET && least > most && !params->ignore_eos)
+        return status_error(STATUS_INVALID, "min_tokens is more than %s", name);
     return status_ok();
+}
+
+static struct status read_stop_tokens(struct fields *body, struct api_request *request) {
+    const json_t *given = field(body, "stop_token_ids");
+    if (given == NULL)
+        return status_ok();
+    if (json_array_size(given) > MAX_OWN_STOP_TOKENS)
+        return status_error(STATUS_EXHAUSTED, "stop_token_ids has more than %d tokens",
+                            MAX_OWN_STOP_TOKENS);
+    struct token_list tokens = {0};
+    struct status status = read_token_ids(request->model, "stop_token_ids", given, &tokens);
+    for (int32_t i = 0; i < tokens.count; i++)
+        request->params.stop_tokens[request->params.stop_token_count++] = tokens.ids[i];
+    free(tokens.ids);
+    return status;
 }
 
 static struct status read_biases(struct fields *object, void *context) {
     struct api_request *request = context;
     struct sequence_params *params = &request->params;
-    if (json_object_size(object->object) > MAX_BIASES)
-        return status_error(STATUS_EXHAUSTED, "it has more than %d tokens", MAX_BIASES);
+    if (json_object_size(object->object) > MAX_BIASED_TOKENS)
+        return status_error(STATUS_EXHAUSTED, "it has more than %d tokens", MAX_BIASED_TOKENS);
     const char *key;
     json_t *value;
     json_object_foreach((json_t *)object->object, key, value) {
@@ -140,6 +155,7 @@ struct status read_sampling(struct fields *body, const char *limit_name, const c
     TRY(read_filters(body, params));
     TRY(read_penalties(body, params));
     TRY(with_object(body, "logit_bias", read_biases, request));
+    TRY(read_stop_tokens(body, request));
     return read_stops(body, stop_name, &params->stops);
 }
 

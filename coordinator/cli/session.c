@@ -197,7 +197,7 @@ struct status session_chat(struct session *session, const struct buffer *text) {
     struct conversation *conversation = &session->conversation;
     buffer_append_buffer(&add_message(conversation, ROLE_USER)->content, text);
     struct turn turn = new_turn(session);
-    turn.is_chat = true;
+    turn.is_chat = turn.params.bans_roles = true;
     reply_parser_begin(&turn.parser, conversation, &turn.params.stops);
     struct status status = encode_conversation(session->runtime.model.tokenizer, conversation,
                                                &turn.params.prompt, &turn.params.cache_marks[0]);

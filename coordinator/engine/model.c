@@ -94,13 +94,6 @@ void model_close(struct model *model) {
     free(model->name);
 }
 
-bool model_stops_at(const struct model *model, int32_t token) {
-    for (int32_t i = 0; i < model->stop_token_count; i++)
-        if (model->stop_tokens[i] == token)
-            return true;
-    return false;
-}
-
 struct token model_token(const struct model *model, int32_t id) {
     if (id >= tokenizer_count(model->tokenizer))
         return (struct token){.bytes = ""};

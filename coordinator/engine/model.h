@@ -22,8 +22,6 @@ struct status model_read_text(struct model *model);
 
 void model_close(struct model *model);
 
-bool model_stops_at(const struct model *model, int32_t token);
-
 /* `id` is any below the vocabulary. The head's spare rows have no bytes. */
 struct token model_token(const struct model *model, int32_t id);
 

@@ -12,19 +12,23 @@ enum {
     MAX_TEMPERATURE = 100,
     MAX_CACHE_MARKS = 4,
     MAX_BIAS = 100,
+    MAX_BIASED_TOKENS = 512,
+    MAX_OWN_STOP_TOKENS = 32,
     MAX_PENALTY = 2
 };
 
 struct sequence_params {
     struct token_list prompt; /* at least one id, all below the vocabulary */
     int32_t max_tokens;       /* or TOKENS_UNSET; cut to what the context leaves */
+    int32_t min_tokens;       /* No stop token or stop string is among the first this many. */
     double temperature, top_p;
     /* Zero is neutral for all of these. kernels/sample/sample.h gives the arithmetic. */
     int32_t top_k;
     double min_p;                               /* up to 1 */
     double presence_penalty, frequency_penalty; /* within MAX_PENALTY of 0 */
     double repetition_penalty;                  /* up to MAX_PENALTY; 1 is neutral too */
-    struct token_value biases[MAX_BIASES];      /* ids below the vocabulary; within MAX_BIAS of 0 */
+    struct token_value
+        biases[MAX_BIASED_TOKENS]; /* ids below the vocabulary; within MAX_BIAS of 0 */
     int32_t bias_count;
     int32_t top_logprobs; /* alternatives for each score and token, up to MAX_ALTERNATIVES */
     bool has_seed;
@@ -36,6 +40,9 @@ struct sequence_params {
     int32_t cache_marks[MAX_CACHE_MARKS];
     bool bypass_cache; /* The prefix cache is neither read nor filled, as with score_prompt. */
     bool ignore_eos, score_prompt;
+    bool bans_roles; /* The sequence is a chat's reply, and may not begin another turn. */
+    /* These end the reply as the model's own stop tokens do, but even with ignore_eos. */
+    int32_t stop_tokens[MAX_OWN_STOP_TOKENS], stop_token_count;
     struct stop_strings stops;
 };
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "coordinator/engine/state.h"
+#include "coordinator/engine/stopping.h"
 
 enum { PROGRESS_NOTE_MS = 2000 };
 
@@ -21,6 +22,7 @@ struct open_sequence {
     struct reply_listener listener;
     struct sequence *sequence; /* in the scheduler */
     struct reply_text text;
+    struct token_value biases[MAX_BIASES];
     int32_t max_tokens, tokens_left;
     int32_t noted_position;
     int64_t noted_ms;
@@ -58,8 +60,9 @@ static void take_token(struct open_sequence *open, const struct sequence_event *
     int32_t id = sampled->token;
     const struct model *model = open->engine->model;
     struct token token = model_token(model, id);
-    bool stops = !open->params->ignore_eos && model_stops_at(model, id);
+    bool stops = is_stop_token(model, open->params, id);
     bool spent = --open->tokens_left == 0;
+    open->text.ignores_stops = open->max_tokens - open->tokens_left <= open->params->min_tokens;
     time_token(open);
 
     struct buffer text = {0};
@@ -176,6 +179,8 @@ static struct sampling sampling_for(const struct sequence_params *params) {
         .frequency_penalty = (float)params->frequency_penalty,
         .repetition_penalty =
             params->repetition_penalty != 1 ? (float)params->repetition_penalty : 0,
+        /* The prompt's last row samples the first token. */
+        .held_until = params->prompt.count - 1 + MIN(params->min_tokens, MAX_CONTEXT),
     };
     if (params->temperature < LEAST_TEMPERATURE || sampling.top_p == 0) {
         sampling.temperature = 0;
@@ -192,8 +197,9 @@ static struct sequence_spec spec_for(const struct sequence_params *params, int32
                                  .prompt_count = params->prompt.count,
                                  .max_tokens = max_tokens,
                                  .sampling = sampling_for(params),
-                                 .biases = params->biases,
-                                 .bias_count = params->bias_count,
+                                 .biases = open->biases,
+                                 .bias_count =
+                                     list_biases(open->engine->model, params, open->biases),
                                  .alternatives = params->top_logprobs,
                                  .score_prompt = params->score_prompt,
                                  .bypass_cache = params->bypass_cache,
@@ -247,6 +253,13 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
         return VERDICT_TOO_LONG;
 
     struct open_sequence *open = allocate(1, sizeof *open);
+    *open = (struct open_sequence){.engine = engine,
+                                   .params = params,
+                                   .listener = listener,
+                                   .text.stops = &params->stops,
+                                   .max_tokens = max_tokens,
+                                   .tokens_left = max_tokens,
+                                   .submitted_us = monotonic_us()};
     struct sequence_spec spec = spec_for(params, max_tokens, open);
     struct sequence *sequence = scheduler_submit(engine->scheduler, &spec);
     if (sequence == NULL) {
@@ -257,14 +270,7 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
                          MAX_QUEUED_REQUESTS);
         return VERDICT_QUEUE_FULL;
     }
-    *open = (struct open_sequence){.engine = engine,
-                                   .params = params,
-                                   .listener = listener,
-                                   .sequence = sequence,
-                                   .text.stops = &params->stops,
-                                   .max_tokens = max_tokens,
-                                   .tokens_left = max_tokens,
-                                   .submitted_us = monotonic_us()};
+    open->sequence = sequence;
     LIST_INSERT_HEAD(&engine->sequences, open, link);
     engine->counters.prompt_tokens += (uint64_t)params->prompt.count;
     step_soon(engine);

@@ -81,7 +81,7 @@ __device__ int choose_adjusted(const sample_args &args, const float *logits, con
     float *adjusted = args.workspace + size_t(blockIdx.x) * args.vocabulary;
     const tally *tallies = args.tallies + size_t(d.slot) * args.vocabulary;
     for (int token = threadIdx.x; token < args.vocabulary; token += THREADS)
-        adjusted[token] = adjusted_logit(logits[token], &d.sampling, tallies[token]);
+        adjusted[token] = adjusted_logit(logits[token], &d, tallies[token]);
     __syncthreads();
     if (int(threadIdx.x) < d.drafts)
         adjust_for_draft(&args, &d, threadIdx.x, logits, adjusted);

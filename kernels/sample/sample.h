@@ -21,7 +21,7 @@
 /* A tally is what a sequence's request and text say of one token. */
 struct tally {
     float bias;
-    uint32_t in_prompt : 1, generated : 31;
+    uint32_t in_prompt : 1, held_back : 1, generated : 30;
 };
 
 struct draw {
@@ -53,9 +53,10 @@ struct sample_args {
 };
 
 /* The result leaves room to subtract another and divide by a temperature. */
-PORTABLE float adjusted_logit(float logit, const struct sampling *sampling, struct tally tally) {
+PORTABLE float adjusted_logit(float logit, const struct draw *draw, struct tally tally) {
+    const struct sampling *sampling = &draw->sampling;
     float repetition = sampling->repetition_penalty;
-    logit += tally.bias;
+    logit += tally.held_back && draw->position < sampling->held_until ? BIAS_BANNED : tally.bias;
     if (repetition != 0 && (tally.in_prompt || tally.generated))
         logit = logit > 0 ? logit / repetition : logit * repetition;
     if (tally.generated)
@@ -71,7 +72,7 @@ PORTABLE void adjust_for_draft(const struct sample_args *args, const struct draw
     struct tally tally = args->tallies[(size_t)draw->slot * args->vocabulary + token];
     for (int32_t i = 0; i < draw->drafts; i++)
         tally.generated += drafts[i] == token;
-    adjusted[token] = adjusted_logit(logits[token], &draw->sampling, tally);
+    adjusted[token] = adjusted_logit(logits[token], draw, tally);
 }
 
 PORTABLE struct token_value alternative_of(int32_t token, double logprob) {

@@ -87,7 +87,7 @@ static const float *adjust(const struct sample_args *args, size_t row) {
     float *adjusted = args->workspace + row * args->vocabulary;
     const struct tally *tallies = args->tallies + (size_t)draw->slot * args->vocabulary;
     for (int32_t token = 0; token < args->vocabulary; token++)
-        adjusted[token] = adjusted_logit(logits[token], &draw->sampling, tallies[token]);
+        adjusted[token] = adjusted_logit(logits[token], draw, tallies[token]);
     for (int32_t i = 0; i < draw->drafts; i++)
         adjust_for_draft(args, draw, i, logits, adjusted);
     return adjusted;

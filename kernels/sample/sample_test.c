@@ -94,14 +94,16 @@ KERNEL_TEST(sample_filters_by_top_k_then_top_p_then_min_p, ON_BOTH) {
     assert_int_equal(tokens_drawn(rig, (struct sampling){.top_p = 1, .min_p = 1}), 0x02);
 }
 
-/* Token 1 is in the prompt, token 2 has been generated once, and token 4 is biased. */
+/* Token 1 is in the prompt, token 2 is held back and was generated once, and token 4 is biased. */
 static int32_t adjusted_choice(struct rig *rig, struct sampling sampling, int32_t drafts) {
     static const int32_t INPUTS[] = {3, 2, 2};
     float logits[64] = {[1] = 9, [2] = 10, [3] = 7, [4] = 1};
-    struct tally tallies[2][64] = {[1] = {[1].in_prompt = 1, [2].generated = 1, [4].bias = 5}};
+    struct tally tallies[2][64] = {
+        [1] = {[1].in_prompt = 1, [2] = {.generated = 1, .held_back = 1}, [4].bias = 5}};
     int32_t *row_tokens = poisoned(rig, sizeof INPUTS);
-    struct draw draw = {sampling,  .target = TOKEN_SAMPLED, .row = 2, .drafts = drafts,
-                        .slot = 1, .adjusted = true};
+    struct draw draw = {sampling,        .target = TOKEN_SAMPLED, .position = 8,
+                        .row = 2,        .drafts = drafts,        .slot = 1,
+                        .adjusted = true};
     struct samples samples =
         sampled(rig, logits, draw,
                 (struct sample_args){.tallies = put_bytes(rig, tallies, sizeof tallies),
@@ -124,6 +126,12 @@ KERNEL_TEST(sample_applies_biases_and_penalties_and_counts_drafts, ON_BOTH) {
     assert_int_equal(adjusted_choice(rig, (struct sampling){.presence_penalty = 3}, 0), 1);
     assert_int_equal(adjusted_choice(rig, (struct sampling){.repetition_penalty = 2}, 2), 3);
     assert_int_equal(adjusted_choice(rig, (struct sampling){.repetition_penalty = 2}, 3), 4);
+}
+
+KERNEL_TEST(sample_holds_a_token_back_until_its_position, ON_BOTH) {
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.held_until = 9}, 0), 1);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.held_until = 9}, 2), 1);
+    assert_int_equal(adjusted_choice(rig, (struct sampling){.held_until = 8}, 0), 2);
 }
 
 KERNEL_TEST(sample_lists_the_likeliest_candidates_in_order, ON_BOTH) {

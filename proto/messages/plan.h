@@ -57,7 +57,8 @@ struct segment {
     WIRE_MEMBER(sampling.presence_penalty, 13, float, RANGE(-FLT_MAX, FLT_MAX));
     WIRE_MEMBER(sampling.frequency_penalty, 14, float, RANGE(-FLT_MAX, FLT_MAX));
     WIRE_MEMBER(sampling.repetition_penalty, 15, float, RANGE(0, FLT_MAX));
-    static_assert(sizeof(struct sampling) == 40, "a new member of struct sampling needs a tag");
+    WIRE_MEMBER(sampling.held_until, 30, int32, RANGE(0, INT32_MAX));
+    static_assert(sizeof(struct sampling) == 48, "a new member of struct sampling needs a tag");
 };
 
 static inline bool is_speculative(const struct segment *segment) {

@@ -34,7 +34,7 @@ enum {
     MAX_DECODE_ROWS = 32,       /* Drafts fill a decode step up to this many rows. */
     MAX_DRAFTS = 15,            /* A speculative segment may have this many drafts. */
     MAX_ALTERNATIVES = 20,      /* A row may report this many likeliest tokens. */
-    MAX_BIASES = 512,           /* A request may shift this many tokens' logits. */
+    MAX_BIASES = 576,           /* A sequence may shift, ban or hold back this many tokens. */
     MAX_PAGES = 1 << 22,
     MAX_MESSAGE_BYTES = 4 << 20,
 };

@@ -17,7 +17,13 @@ struct sampling {
     int32_t top_k;
     float min_p;
     float presence_penalty, frequency_penalty, repetition_penalty;
+    int32_t held_until; /* Rows before this position do not choose a token that is held back. */
 };
+
+/* Two biases are more than shifts. A banned token is never chosen, at any temperature. A token that
+ * is held back is banned only at first, and keeps any other bias that it is given. */
+#define BIAS_BANNED (-1e30F)
+#define BIAS_HELD_BACK (-2e30F)
 
 struct token_value {
     int32_t token;

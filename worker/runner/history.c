@@ -43,8 +43,13 @@ void history_open(struct history *history, int32_t slot, const struct token_valu
         memset(own->tallies, 0, history->vocabulary * sizeof *own->tallies);
     own->indexed = own->tallied = 0;
     own->biased = bias_count > 0;
-    for (int32_t i = 0; i < bias_count; i++)
-        own->tallies[biases[i].token].bias = biases[i].value;
+    for (int32_t i = 0; i < bias_count; i++) {
+        struct tally *tally = &own->tallies[biases[i].token];
+        if (biases[i].value == BIAS_HELD_BACK)
+            tally->held_back = 1;
+        else
+            tally->bias = biases[i].value;
+    }
 }
 
 static int32_t *entry_before(const struct history *history, int32_t slot, int32_t end) {
@@ -75,9 +80,11 @@ bool history_tally(struct history *history, struct device *device, const struct 
                    int32_t length) {
     const struct sampling *sampling = &segment->sampling;
     struct slot_history *own = &history->slots[segment->slot];
-    if (!own->biased && sampling->presence_penalty == 0 && sampling->frequency_penalty == 0 &&
-        sampling->repetition_penalty == 0)
-        return false;
+    bool penalised = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0 ||
+                     sampling->repetition_penalty != 0;
+    /* Every chat has biases. Without penalties, its tallies are uploaded only once. */
+    if (!penalised && (!own->biased || own->tallied > 0))
+        return own->biased;
     struct tally *on_device = history->device_tallies + (size_t)segment->slot * history->vocabulary;
     bool whole = own->tallied == 0 || length - own->tallied > 1 + MAX_DRAFTS;
     for (; own->tallied < length; own->tallied++) {
