@@ -103,12 +103,14 @@ __global__ __launch_bounds__(JOBS *WARP) void append_rows(
     row_place place = args.batch.places[row]; /* the batch is the host's work */
     if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
         bool query = warp_index() == NORM_QUERY;
+        if (query && int(row) >= args.query_rows)
+            return await_inputs(args.releases_early);
         bf16 *low_query = static_cast<bf16 *>(args.low_queries) + row * args.q_rank;
         return await_and_normalise(
             query ? low_query
                   : static_cast<bf16 *>(args.latent_cache) +
                         paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
-            query ? low_query : static_cast<const bf16 *>(args.latents) + row * LATENT_DIM,
+            query ? low_query : static_cast<const bf16 *>(args.latents) + row * args.input_stride,
             query ? args.weights.query_norm : args.weights.latent_norm,
             query ? args.q_rank : LATENT_DIM, args.norm_eps, args.releases_early);
     }

@@ -25,9 +25,11 @@ struct kv_append_weights {
 
 struct kv_append_args {
     struct batch batch;
-    void *low_queries;       /* [rows][q_rank], normalised in place */
+    void *low_queries;       /* [query_rows][q_rank], normalised in place */
     const void *latents;     /* [rows][LATENT_DIM] */
     const void *pool_inputs; /* [rows][POOL_INPUT_WIDTH] */
+    int32_t input_stride;    /* of both `latents` and `pool_inputs` */
+    int32_t query_rows;      /* from 0 to the batch's rows; they need not be the batch's first */
     int32_t q_rank;
     struct kv_append_weights weights;
     float norm_eps;
@@ -53,7 +55,7 @@ PORTABLE const void *pool_input_at(const struct kv_append_args *args, const stru
     if (position < span->position)
         return pool_tail_row(args, span->slot, position, element_bytes);
     size_t row = span->first_row + position - span->position;
-    return (const char *)args->pool_inputs + row * POOL_INPUT_WIDTH * element_bytes;
+    return (const char *)args->pool_inputs + row * args->input_stride * element_bytes;
 }
 
 #endif

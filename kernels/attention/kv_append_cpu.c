@@ -32,11 +32,9 @@ static void write_pool(const struct kv_append_args *args, const struct span *spa
 static void append_span(const struct kv_append_args *args, const struct span *span) {
     for (int32_t position = span->position; position < span_end(span); position++) {
         size_t row = span->first_row + position - span->position;
-        float *query = (float *)args->low_queries + row * args->q_rank;
-        rms_norm(query, query, args->weights.query_norm, args->q_rank, args->norm_eps);
         rms_norm((float *)args->latent_cache +
                      paged_token(&args->batch, span->slot, position) * LATENT_DIM,
-                 (const float *)args->latents + row * LATENT_DIM, args->weights.latent_norm,
+                 (const float *)args->latents + row * args->input_stride, args->weights.latent_norm,
                  LATENT_DIM, args->norm_eps);
         if (position % POOL_TOKENS == POOL_TOKENS - 1)
             write_pool(args, span, position / POOL_TOKENS);
@@ -49,6 +47,10 @@ static void append_span(const struct kv_append_args *args, const struct span *sp
 
 void kv_append_cpu(struct device *device, const struct kv_append_args *args) {
     (void)device;
+    for (size_t row = 0; row < (size_t)args->query_rows; row++) {
+        float *query = (float *)args->low_queries + row * args->q_rank;
+        rms_norm(query, query, args->weights.query_norm, args->q_rank, args->norm_eps);
+    }
     for (int32_t s = 0; s < args->batch.span_count; s++)
         append_span(args, &args->batch.spans[s]);
 }

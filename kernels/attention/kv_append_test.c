@@ -1,6 +1,7 @@
 #include "kernels/testing/rig.h"
 
 enum { TABLE_PAGES = 2, TOKENS = 300, POOLS = TOKENS / POOL_TOKENS, Q_RANK = 384, SLOT = 1 };
+enum { STRIDE = LATENT_DIM + POOL_INPUT_WIDTH + 8 };
 static const float NORM_EPS = 0.2F;
 
 /* One sequence in host memory, in order: the operation's inputs, then its results. */
@@ -43,6 +44,7 @@ static struct kv_append_args empty_caches(struct rig *rig,
     size_t pages = (size_t)TEST_SLOTS * TABLE_PAGES,
            slot_bytes = pool_tail_bytes(element_bytes(rig));
     return (struct kv_append_args){
+        .input_stride = STRIDE,
         .q_rank = Q_RANK,
         .norm_eps = NORM_EPS,
         .weights = {put_bytes(rig, weights->query_norm, sizeof(float[Q_RANK])),
@@ -56,15 +58,24 @@ static struct kv_append_args empty_caches(struct rig *rig,
         .slot_stride_bytes = slot_bytes};
 }
 
+/* Each row holds a latent, then a pool's inputs, then zeros. */
+static void *put_inputs(struct rig *rig, const struct sequence *s) {
+    float *rows = host_zeros(rig, (size_t)TOKENS * STRIDE, sizeof *rows);
+    for (size_t t = 0; t < TOKENS; t++) {
+        memcpy(rows + t * STRIDE, s->latents + t * LATENT_DIM, sizeof(float[LATENT_DIM]));
+        memcpy(rows + t * STRIDE + LATENT_DIM, s->pool_inputs + t * POOL_INPUT_WIDTH,
+               sizeof(float[POOL_INPUT_WIDTH]));
+    }
+    return put_elements(rig, rows, (size_t)TOKENS * STRIDE);
+}
+
 /* In steps of `most` rows; or if `rejecting`, of up to that many, each after a step of wrong rows.
  */
 static struct sequence appended(struct rig *rig, int32_t most, bool rejecting) {
     struct sequence s = random_sequence(rig);
     struct kv_append_args args = empty_caches(rig, &s.weights);
     void *queries = put_elements(rig, s.queries, (size_t)TOKENS * Q_RANK);
-    void *latents = put_elements(rig, s.latents, (size_t)TOKENS * LATENT_DIM);
-    void *pool_inputs = put_elements(rig, s.pool_inputs, (size_t)TOKENS * POOL_INPUT_WIDTH);
-    void *wrong = random_elements(rig, (size_t)TOKENS * LATENT_DIM, 1);
+    void *inputs = put_inputs(rig, &s), *wrong = random_elements(rig, (size_t)TOKENS * STRIDE, 1);
     for (int32_t position = 0, rows; position < TOKENS; position += rows) {
         rows = min_i32(rejecting ? 1 + random_int(rig, most) : most, TOKENS - position);
         for (int real = !rejecting; real <= 1; real++) {
@@ -76,9 +87,10 @@ static struct sequence appended(struct rig *rig, int32_t most, bool rejecting) {
             args.batch = make_batch(rig, &span, 1, TABLE_PAGES);
             args.low_queries = real ? element_at(rig, queries, (size_t)position * Q_RANK)
                                     : poisoned_elements(rig, (size_t)most * Q_RANK);
-            args.latents = real ? element_at(rig, latents, (size_t)position * LATENT_DIM) : wrong;
-            args.pool_inputs =
-                real ? element_at(rig, pool_inputs, (size_t)position * POOL_INPUT_WIDTH) : wrong;
+            args.query_rows = span.rows;
+            void *first = real ? element_at(rig, inputs, (size_t)position * STRIDE) : wrong;
+            args.latents = first;
+            args.pool_inputs = element_at(rig, first, LATENT_DIM);
             rig->device.ops->kv_append(&rig->device, &args);
         }
     }
@@ -146,5 +158,30 @@ KERNEL_TEST(kv_append_gives_the_same_bits_in_any_steps_and_after_rejected_rows, 
         assert_same_floats(stepped.cached_latents, whole.cached_latents,
                            (size_t)TOKENS * LATENT_DIM);
         assert_same_floats(stepped.pools, whole.pools, (size_t)POOLS * INDEX_DIM);
+    }
+}
+
+KERNEL_TEST(kv_append_normalises_only_the_query_rows, ON_BOTH) {
+    struct sequence all = appended(rig, TOKENS, false);
+    for (size_t rows = 0; rows < TOKENS; rows += 170) {
+        struct kv_append_args args = empty_caches(rig, &all.weights);
+        void *inputs = put_inputs(rig, &all);
+        args.batch = make_batch(rig,
+                                &(struct span){.slot = SLOT,
+                                               .rows = TOKENS,
+                                               .state_to = TOKENS / DELTA_CHUNK * DELTA_CHUNK},
+                                1, TABLE_PAGES);
+        args.low_queries = put_elements(rig, all.queries, (size_t)TOKENS * Q_RANK);
+        args.latents = inputs;
+        args.pool_inputs = element_at(rig, inputs, LATENT_DIM);
+        args.query_rows = (int32_t)rows;
+        assert_ok(device_finish(&rig->device));
+        rig->device.ops->kv_append(&rig->device, &args);
+        float *queries = get_elements(rig, args.low_queries, (size_t)TOKENS * Q_RANK);
+        assert_same_floats(queries, all.normed_queries, rows * Q_RANK);
+        assert_same_floats(queries + rows * Q_RANK, all.queries + rows * Q_RANK,
+                           (TOKENS - rows) * Q_RANK);
+        assert_same_floats(read_pages(rig, args.latent_cache, (size_t)PAGE_TOKENS * LATENT_DIM),
+                           all.cached_latents, (size_t)TOKENS * LATENT_DIM);
     }
 }

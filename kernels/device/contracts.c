@@ -32,7 +32,29 @@ void check_delta(const struct delta_args *args) {
     INVARIANT(is_aligned(args->inputs) && is_aligned(args->output) && is_aligned(args->slots));
 }
 
+void check_digest(const struct digest_args *args) {
+    for (int i = 0; i < MAX_DIGEST_RANGES; i++) {
+        const struct digest_range *range = &args->ranges[i];
+        INVARIANT(range->bytes == 0 ||
+                  (range->bytes % 16 == 0 && is_aligned(range->memory) && range->digest));
+    }
+}
+
+/* The bounds count bytes, and an element has two or four, by the device. */
+static void check_input_shards(const struct gemm_args *args) {
+    const struct gathered *input = &args->input_shards;
+    const struct gemm_problem *p = args->problems;
+    check_gathered(input);
+    INVARIANT(p->matrix && !p[1].matrix && !p->group_outputs && !args->row_map);
+    size_t row_bytes = input->bounds[input->ranks], k = p->matrix->k;
+    INVARIANT(k > 0 && (row_bytes == k * sizeof(uint16_t) || row_bytes == k * sizeof(float)));
+    for (int32_t rank = 0; rank < input->ranks; rank++)
+        INVARIANT(input->bounds[rank] % (16 * row_bytes / k) == 0);
+}
+
 void check_gemm(const struct gemm_args *args) {
+    if (args->input_shards.ranks != 0)
+        check_input_shards(args);
     INVARIANT(!args->tiles || args->tile_rows == NARROW_TILE_ROWS ||
               args->tile_rows == WIDE_TILE_ROWS);
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args->problems[i].matrix; i++) {
@@ -47,6 +69,9 @@ void check_gemm(const struct gemm_args *args) {
 
 void check_kv_append(const struct kv_append_args *args) {
     INVARIANT(args->q_rank % 16 == 0 && is_aligned(args->low_queries) && is_aligned(args->slots));
+    INVARIANT(args->input_stride % 8 == 0 && args->input_stride >= LATENT_DIM);
+    INVARIANT(is_aligned(args->latents) && is_aligned(args->pool_inputs));
+    INVARIANT(args->query_rows >= 0 && args->query_rows <= args->batch.rows);
 }
 
 void check_lookup(const struct lookup_args *args) {
@@ -57,6 +82,7 @@ void check_matrix_store(const struct matrix_store_args *args) {
     const struct matrix *matrix = args->matrix;
     const struct matrix_rows *source = &args->source;
     INVARIANT(args->index < matrix->count && (int32_t)args->half < matrix_halves(matrix));
+    INVARIANT(matrix->n == matrix_stored_outputs(matrix));
     INVARIANT(source->inputs == matrix->k && args->first_output + source->rows <= matrix->n);
     INVARIANT(args->first_output % format_row_granule(matrix->format) == 0);
     if (matrix->format != FORMAT_EXL3)

@@ -40,13 +40,19 @@ TEST(sizes_keep_their_multiples) {
     ASSERT_CONTRACT(assemble, outputs[1].input.bounds[1], 16U, 24U, .outputs[1].input.ranks = 1)
     ASSERT_CONTRACT(combine, width, 16, 24, .picks = 1)
     ASSERT_CONTRACT(delta, key_heads, 2, 3, .heads = 4)
-    ASSERT_CONTRACT(kv_append, q_rank, 16, 24, .norm_eps = 0)
+    ASSERT_CONTRACT(kv_append, q_rank, 16, 24, .input_stride = LATENT_DIM)
+    ASSERT_CONTRACT(kv_append, input_stride, LATENT_DIM + 8, LATENT_DIM + 4, .q_rank = 16)
+    ASSERT_CONTRACT(gemm, input_shards.bounds[1], 64U, 32U, .problems = {{.matrix = &matrix}},
+                    .input_shards = {.bounds = {0, 0, 512}, .ranks = 2})
+    uint64_t digest = 0;
+    ASSERT_CONTRACT(digest, ranges[7].bytes, 16U, 24U, .ranges[7] = {memory, 0, &digest, 0})
     ASSERT_CONTRACT(scores, stride, PAGE_POOLS, PAGE_POOLS + 1, .rows = 0)
 }
 
 TEST(sizes_keep_their_limits) {
     int32_t picks[1];
     ASSERT_CONTRACT(attention, k, MAX_PICKS, MAX_PICKS + 1, .heads = 1)
+    ASSERT_CONTRACT(kv_append, query_rows, 0, 1, .input_stride = LATENT_DIM)
     ASSERT_CONTRACT(merge, count, MAX_CANDIDATES, MAX_CANDIDATES + 1, .chosen.picks = picks)
     ASSERT_CONTRACT(mhc, hidden, MAX_HIDDEN, MAX_HIDDEN + 128, .rows = 0)
     ASSERT_CONTRACT(route, picks, 4, 5, .experts = 4)

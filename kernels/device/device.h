@@ -23,6 +23,7 @@
 #include "kernels/moe/route.h"
 #include "kernels/moe/sort.h"
 #include "kernels/rowwise/assemble.h"
+#include "kernels/rowwise/digest.h"
 #include "kernels/rowwise/lookup.h"
 #include "kernels/rowwise/norm.h"
 #include "kernels/sample/sample.h"
@@ -36,8 +37,8 @@ enum { SIDE_STREAM_EVENTS = 4 };
  */
 // clang-format off
 #define DEVICE_OPERATIONS(X) \
-    X(assemble) X(attention) X(combine) X(delta) X(gemm) X(kv_append) X(lookup) X(merge) X(mhc) \
-    X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
+    X(assemble) X(attention) X(combine) X(delta) X(digest) X(gemm) X(kv_append) X(lookup) \
+    X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
 // clang-format on
 
 /* Declares an operation's two forms, and check_NAME(), which aborts unless the arguments keep the
@@ -76,7 +77,8 @@ enum start_rule {
 struct launch_order {
     enum start_rule start;
     /* The operation may release the next before it has waited itself, which hides the next one's
-     * start behind a short kernel. Only assemble, combine, gemm, kv_append, route and sort do. */
+     * start behind a short kernel. Only assemble, combine, digest, gemm, kv_append, route and sort
+     * do. */
     bool releases_early;
     /* A collective on the side stream needs multiprocessors, so no kernel should keep them all. */
     bool beside_collective;

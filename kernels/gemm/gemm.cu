@@ -5,7 +5,7 @@
 namespace {
 
 void find_weights(packed_weights &to, const gemm_problem &p) {
-    to = {static_cast<const uint8_t *>(p.matrix->data), global_scales(*p.matrix)};
+    to = {first_panel(p.matrix), global_scales(*p.matrix)};
 }
 
 void find_weights(exl3_weights &to, const gemm_problem &p) {
@@ -13,7 +13,11 @@ void find_weights(exl3_weights &to, const gemm_problem &p) {
     const uint8_t *data = static_cast<const uint8_t *>(p.matrix->data);
     to = {reinterpret_cast<const exl3_member *>(data),
           reinterpret_cast<const uint16_t *>(data + layout.scales_offset),
-          data + layout.trellis_offset, p.group_outputs, matrix_halves(p.matrix)};
+          data + layout.trellis_offset,
+          p.group_outputs,
+          matrix_halves(p.matrix),
+          p.matrix->outputs_before,
+          matrix_stored_outputs(p.matrix)};
 }
 
 /* The job takes the problems whose format has this block_bytes(). */
@@ -27,7 +31,8 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
                .releases_early = gpu->launch_order.releases_early,
                .swiglu_limit = args.swiglu_limit,
                .row_map = args.row_map,
-               .tiles = args.tiles};
+               .tiles = args.tiles,
+               .input_shards = args.input_shards};
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args.problems[i].matrix; i++) {
         const gemm_problem &p = args.problems[i];
         const matrix &m = *p.matrix;

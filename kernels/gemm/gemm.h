@@ -5,6 +5,7 @@
 
 #include "kernels/gemm/matrix.h"
 #include "kernels/moe/sort.h"
+#include "kernels/rowwise/assemble.h"
 
 enum { MAX_GEMM_PROBLEMS = 6 };
 
@@ -31,7 +32,12 @@ struct gemm_problem {
  *
  * With `tiles`, the call is a grouped GEMM. `sort` made the tiles from `picks` picks and
  * `tile_rows`. The M rows are those from `first_row` on in the sort's order, and each takes the
- * matrix of its tile's expert. */
+ * matrix of its tile's expert.
+ *
+ * With `input_shards`, the input is read where a gather left it, and the problem's own `input` is
+ * ignored. Row r of the shards, side by side, makes output row r, whatever `first_row` is. The call
+ * then has one problem, no `row_map` and no `group_outputs`. A shard's width is a multiple of 16
+ * columns, and may be 0. Nothing is digested. */
 struct gemm_args {
     struct gemm_problem problems[MAX_GEMM_PROBLEMS];
     int32_t m;
@@ -39,6 +45,7 @@ struct gemm_args {
     const int32_t *row_map;
     const struct expert_tile *tiles; /* Early: unless there is a `row_map`. */
     int32_t picks, tile_rows, first_row, picks_per_input;
+    struct gathered input_shards; /* It is unused if `ranks` is 0. */
 };
 
 #endif

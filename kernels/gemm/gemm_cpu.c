@@ -1,5 +1,6 @@
 /* The CPU holds a matrix as it was stored: for each member, the global scale, the values, then the
  * scales. EXL3 has a layout of its own. */
+#include "base/alloc.h"
 #include "base/slice.h"
 #include "kernels/device/cpu_math.h"
 #include "kernels/device/device.h"
@@ -9,11 +10,12 @@
 enum { HEADER_BYTES = 16, OUTPUTS_AT_ONCE = EXL3_RUN, ROWS_AT_ONCE = WIDE_TILE_ROWS };
 
 static size_t value_bytes(const struct matrix *matrix) {
-    return format_value_bytes(matrix->format, matrix->n, matrix->k);
+    return format_value_bytes(matrix->format, matrix_stored_outputs(matrix), matrix->k);
 }
 
 static size_t half_bytes(const struct matrix *matrix) {
-    size_t scale_bytes = format_scale_bytes(matrix->format, matrix->n, matrix->k);
+    size_t scale_bytes =
+        format_scale_bytes(matrix->format, matrix_stored_outputs(matrix), matrix->k);
     return HEADER_BYTES + value_bytes(matrix) + round_up(scale_bytes, HEADER_BYTES);
 }
 
@@ -64,14 +66,14 @@ static void multiply(const struct gemm_args *args, const struct gemm_problem *pr
     }
     const char *at = half_at(matrix, tile.expert, half);
     struct matrix_rows stored = {.format = matrix->format,
-                                 .rows = matrix->n,
+                                 .rows = matrix_stored_outputs(matrix),
                                  .inputs = matrix->k,
                                  .global_scale = *(const float *)at,
                                  .values = at + HEADER_BYTES,
                                  .scales = at + HEADER_BYTES + value_bytes(matrix)};
     for (int32_t n = 0; n < outputs.count; n++) {
         float weights[MAX_WIDTH];
-        matrix_decode_row(&stored, outputs.first + n, weights);
+        matrix_decode_row(&stored, matrix->outputs_before + outputs.first + n, weights);
         for (int32_t r = 0; r < tile.count; r++)
             sums[r][n] = dot(weights, inputs[r], matrix->k);
     }
@@ -105,8 +107,7 @@ static void apply(const struct gemm_args *args, const struct gemm_problem *probl
     }
 }
 
-void gemm_cpu(struct device *device, const struct gemm_args *args) {
-    (void)device;
+static void multiply_problems(const struct gemm_args *args) {
     for (int32_t p = 0; p < MAX_GEMM_PROBLEMS && args->problems[p].matrix; p++) {
         const struct gemm_problem *problem = &args->problems[p];
         int32_t count =
@@ -118,4 +119,25 @@ void gemm_cpu(struct device *device, const struct gemm_args *args) {
             apply(args, problem, clip_tile(tile, args->first_row, args->m));
         }
     }
+}
+
+/* The reference joins the shards first, which a GPU must not spend time on. */
+static void multiply_joined(struct device *device, const struct gemm_args *args) {
+    struct gemm_args whole = *args;
+    int32_t k = args->problems[0].matrix->k;
+    float *joined = allocate((size_t)args->m * k, sizeof *joined);
+    struct assemble_args join = {{{args->input_shards, joined, args->m}}};
+    join.outputs[0].input.digest = NULL;
+    assemble_cpu(device, &join);
+    whole.problems[0].input = joined;
+    whole.problems[0].input_stride = k;
+    multiply_problems(&whole);
+    free(joined);
+}
+
+void gemm_cpu(struct device *device, const struct gemm_args *args) {
+    if (args->input_shards.ranks > 0)
+        multiply_joined(device, args);
+    else
+        multiply_problems(args);
 }

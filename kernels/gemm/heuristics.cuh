@@ -40,7 +40,7 @@ struct tile_launcher {
             return launch_as<narrow_tiling>(job.tile_rows);
         if (job.tiles)
             return launch_as<expert_tiling<Packing>>(job.tile_rows);
-        if (launch_split_k())
+        if (job.input_shards.ranks == 0 && launch_split_k())
             return;
         consider<narrow_tiling>();
         consider<decode_tiling>();

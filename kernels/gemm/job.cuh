@@ -18,7 +18,7 @@ struct exl3_weights {
     const exl3_member *members;
     const uint16_t *scales;
     const uint8_t *trellises;
-    int group_outputs, halves;
+    int group_outputs, halves, outputs_before, stored_outputs;
 };
 
 template <class Weights>
@@ -48,7 +48,35 @@ struct gemm_job {
     const int32_t *row_map;
     const expert_tile *tiles;
     int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
+    gathered input_shards;
 };
+
+/* This finds one column of an input that is still in shards. */
+struct shard_column {
+    const bf16 *top; /* This is the column's value in row 0. */
+    int stride;
+    int end; /* The column's shard ends before this column. */
+
+    __device__ shard_column(const gathered &input, int column) {
+        int rank = gathered_rank(&input, column * sizeof(bf16));
+        int first = input.bounds[rank] / sizeof(bf16);
+        end = input.bounds[rank + 1] / sizeof(bf16);
+        stride = end - first;
+        top = static_cast<const bf16 *>(input.shards[rank]) + (column - first);
+    }
+
+    __device__ const bf16 *in_row(int row) const {
+        return top + int64_t(row) * stride;
+    }
+};
+
+/* Returns the address to which a column of the whole row is added, if that rank's shard holds it.
+ */
+__device__ inline const bf16 *shard_row_origin(const gathered &input, int rank, int row) {
+    int64_t first = input.bounds[rank], width = input.bounds[rank + 1] - first;
+    return reinterpret_cast<const bf16 *>(static_cast<const char *>(input.shards[rank]) +
+                                          (row * width - first));
+}
 
 using packed_problem = job_problem<packed_weights>;
 using exl3_problem = job_problem<exl3_weights>;

@@ -49,6 +49,22 @@ size_t matrix_value_bytes(const struct matrix_rows *rows) {
     return format_value_bytes(rows->format, rows->rows, rows->inputs);
 }
 
+int32_t matrix_slice_granule(enum matrix_format format) {
+    return format == FORMAT_EXL3 ? EXL3_RUN : PANEL_N;
+}
+
+struct matrix matrix_slice(const struct matrix *whole, int32_t first, int32_t count) {
+    INVARIANT(whole->count == 1 && !whole->gated);
+    INVARIANT(first >= 0 && count >= 0 && first + count <= whole->n);
+    INVARIANT(count == 0 || first % matrix_slice_granule(whole->format) == 0);
+    INVARIANT(whole->format != FORMAT_EXL3 || count % EXL3_RUN == 0);
+    struct matrix slice = *whole;
+    slice.outputs_before += first;
+    slice.n = count;
+    slice.outputs_after += whole->n - first - count;
+    return slice;
+}
+
 size_t matrix_bytes_cuda(const struct matrix *matrix) {
     if (matrix->format == FORMAT_EXL3)
         return exl3_layout_of(matrix).bytes;

@@ -63,13 +63,29 @@ struct matrix {
     int32_t total_bits; /* EXL3: the sum of the members' `bits` */
     bool gated;
     void *data; /* matrix_bytes() of zeroed memory, then filled by matrix_store */
+    /* In a slice, these count the outputs that `data` holds before and after the slice's N. */
+    int32_t outputs_before, outputs_after;
 };
+
+/* Returns a view of outputs [first, first + count) of a single matrix that is not gated. `first`
+ * is a multiple of matrix_slice_granule(), and for EXL3 so is `count`. The view copies `data`,
+ * which may be NULL, and never follows it. `gemm` and `prefetch` take a slice as they take any
+ * matrix, so a problem's heads count from the slice's first output. Nothing can be stored to a
+ * slice. */
+C_LINKAGE struct matrix matrix_slice(const struct matrix *whole, int32_t first, int32_t count);
+C_LINKAGE int32_t matrix_slice_granule(enum matrix_format format);
+
+/* Returns the number of outputs that `data` holds for each member. */
+PORTABLE int32_t matrix_stored_outputs(const struct matrix *matrix) {
+    return matrix->outputs_before + matrix->n + matrix->outputs_after;
+}
 
 PORTABLE int32_t matrix_halves(const struct matrix *matrix) {
     return matrix->gated ? 2 : 1;
 }
 
-/* Both exist in every build, so that memory can be planned for a GPU that is elsewhere. */
+/* Both exist in every build, so that memory can be planned for a GPU that is elsewhere. For a
+ * slice they give the size of the whole. */
 C_LINKAGE size_t matrix_bytes_cpu(const struct matrix *matrix);
 C_LINKAGE size_t matrix_bytes_cuda(const struct matrix *matrix);
 

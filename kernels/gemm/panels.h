@@ -21,11 +21,19 @@ static inline int32_t matrix_panels(const struct matrix *matrix) {
     return ceil_div(matrix->n * matrix_halves(matrix), PANEL_N);
 }
 
-/* Returns the size of one of the `count` matrices. */
-static inline size_t packed_bytes(const struct matrix *matrix) {
+static inline size_t panel_bytes(const struct matrix *matrix) {
     size_t bytes = block_bytes(matrix->format);
-    int32_t inputs = bytes == BF16_BLOCK_BYTES ? BF16_BLOCK_K : CODED_BLOCK_K;
-    return bytes * matrix_panels(matrix) * (matrix->k / inputs);
+    return bytes * (matrix->k / (bytes == BF16_BLOCK_BYTES ? BF16_BLOCK_K : CODED_BLOCK_K));
+}
+
+/* Returns the size of one of the `count` matrices, or of the whole that a slice is cut from. */
+static inline size_t packed_bytes(const struct matrix *matrix) {
+    return panel_bytes(matrix) *
+           ceil_div(matrix_stored_outputs(matrix) * matrix_halves(matrix), PANEL_N);
+}
+
+static inline const uint8_t *first_panel(const struct matrix *matrix) {
+    return (const uint8_t *)matrix->data + matrix->outputs_before / PANEL_N * panel_bytes(matrix);
 }
 
 #endif

@@ -4,6 +4,8 @@
 
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
+#include "kernels/gemm/exl3/exl3.h"
+#include "kernels/gemm/panels.h"
 
 namespace {
 
@@ -41,6 +43,22 @@ __global__ __launch_bounds__(1) void fetch_pieces(const __grid_constant__ prefet
     }
 }
 
+struct stretch {
+    const void *memory;
+    size_t bytes;
+};
+
+/* Returns the first of the `count` matrices, or only a slice's own weights. */
+stretch weights_of(const matrix *m) {
+    if (m->n == matrix_stored_outputs(m))
+        return {m->data, matrix_bytes_cuda(m) / m->count};
+    if (m->format != FORMAT_EXL3)
+        return {first_panel(m), matrix_panels(m) * panel_bytes(m)};
+    return {static_cast<const char *>(m->data) + exl3_layout_of(m).trellis_offset +
+                trellis_bytes(m->total_bits, m->outputs_before, m->k),
+            trellis_bytes(m->total_bits, m->n, m->k)};
+}
+
 } // namespace
 
 void prefetch_cuda(device *gpu, const prefetch_args *args) {
@@ -50,9 +68,9 @@ void prefetch_cuda(device *gpu, const prefetch_args *args) {
                         .expert_bytes = matrix_bytes_cuda(first) / first->count / 16 * 16};
     size_t room = size_t(CACHE_SHARE * gpu->l2_bytes);
     for (; job.stretches < MAX_PREFETCHED && args->matrices[job.stretches]; job.stretches++) {
-        const matrix *m = args->matrices[job.stretches];
-        size_t bytes = std::min(matrix_bytes_cuda(m) / m->count, room) / 16 * 16;
-        job.memory[job.stretches] = static_cast<const char *>(m->data);
+        stretch weights = weights_of(args->matrices[job.stretches]);
+        size_t bytes = std::min(weights.bytes, room) / 16 * 16;
+        job.memory[job.stretches] = static_cast<const char *>(weights.memory);
         job.bytes[job.stretches] = bytes;
         room -= bytes;
     }

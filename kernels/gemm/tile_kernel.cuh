@@ -24,13 +24,15 @@ __launch_bounds__(Tiling::THREADS,
     }
     __syncthreads();
     constexpr bool CROWDED = Tiling::CONSUMER_WARPS == 8;
+    /* Three warps share 3 x 168 registers. A producer of tall tiles holds more rows' addresses. */
+    constexpr int PRODUCER_REGISTERS = Tiling::BLOCK_M > WIDE_TILE_ROWS ? 56 : 40;
     if (uniform_warp_index() >= Tiling::CONSUMER_WARPS) {
         if constexpr (CROWDED)
-            shrink_registers<40>();
+            shrink_registers<PRODUCER_REGISTERS>();
         tile_producer<Packing, Tiling>(job).run();
     } else {
         if constexpr (CROWDED)
-            grow_registers<232>();
+            grow_registers<(3 * 168 - PRODUCER_REGISTERS) / 2>();
         tile_consumer<Packing, Tiling>(job).run();
     }
 }

@@ -4,6 +4,72 @@
 
 #include "kernels/gemm/tiling.cuh"
 
+constexpr int LAP_K = 128;
+
+/* A producer thread copies one piece from each of COPIES rows, which lie ROW_GAP apart in the tile.
+ * The next two classes say where it finds them: in a whole input, or in shards. `column` counts
+ * from the start of a lap of LAP_K columns. */
+template <int COPIES, int ROW_GAP>
+struct whole_rows {
+    const bf16 *inputs[COPIES];
+
+    __device__ whole_rows(const packed_job &job, const tile_place &tile, int row,
+                          int first_column) {
+        panel_place first = tile.panel_of(job, 0);
+        const bf16 *origin = first.inputs() + first_column;
+#pragma unroll
+        for (int i = 0; i < COPIES; i++) {
+            int source = tile.rows.first + min(row + i * ROW_GAP, tile.rows.count - 1);
+            if (job.row_map)
+                source = job.row_map[source] / job.picks_per_input;
+            inputs[i] = kept(origin + size_t(source) * first.problem.input_stride);
+        }
+    }
+
+    __device__ void seek(const packed_job &, int) {
+    }
+
+    __device__ const bf16 *at(int copy, int column) const {
+        return inputs[copy] + column;
+    }
+
+    __device__ void next_lap() {
+#pragma unroll
+        for (int i = 0; i < COPIES; i++)
+            inputs[i] += LAP_K;
+    }
+};
+
+template <int COPIES, int ROW_GAP>
+struct sharded_rows {
+    const bf16 *input;
+    int row, lap_column, gap_bytes, shard_end = 0;
+
+    __device__ sharded_rows(const packed_job &, const tile_place &tile, int row, int first_column)
+        : row(tile.rows.first + row), lap_column(first_column) {
+    }
+
+    __device__ void seek(const packed_job &job, int column) {
+        if (lap_column + column < shard_end)
+            return;
+        shard_column found(job.input_shards, lap_column + column);
+        input = found.in_row(row) - column;
+        gap_bytes = found.stride * (ROW_GAP * sizeof(bf16));
+        shard_end = found.end;
+    }
+
+    __device__ const bf16 *at(int copy, int column) const {
+        return reinterpret_cast<const bf16 *>(reinterpret_cast<const char *>(input) +
+                                              int64_t(gap_bytes) * copy) +
+               column;
+    }
+
+    __device__ void next_lap() {
+        input += LAP_K;
+        lap_column += LAP_K;
+    }
+};
+
 template <class Packing, class Tiling>
 class tile_producer {
     using pipeline_type = tile_pipeline<Packing, Tiling>;
@@ -21,7 +87,10 @@ class tile_producer {
     __device__ void run() {
         if (job.late_tiles)
             await_job_inputs(job);
-        each_tile<Tiling>(job, [&](const tile_place &tile, bool first) { load(tile, first); });
+        if (job.input_shards.ranks)
+            load_tiles<sharded_rows<COPIES, ROWS_AT_ONCE>>();
+        else
+            load_tiles<whole_rows<COPIES, ROWS_AT_ONCE>>();
         commit_copies();
         await_copies<0>();
     }
@@ -35,7 +104,6 @@ class tile_producer {
     const int panel = thread % WARP * Tiling::PRODUCER_WARPS + thread / WARP;
     const uint64_t policy = l2_policy(job.reads_once);
     const uint8_t *weights;
-    const bf16 *inputs[COPIES];
 
     __device__ void find_weights(const tile_place &tile) {
         panel_place place = tile.panel_of(job, panel * PANEL_STRIPS);
@@ -52,32 +120,20 @@ class tile_producer {
         weights += pipeline_type::BLOCKS * Packing::BYTES;
     }
 
-    __device__ void find_inputs(const tile_place &tile, const panel_place &first) {
-        const bf16 *origin = first.inputs() + thread % ROW_PIECES * 8;
-#pragma unroll
-        for (int i = 0; i < COPIES; i++) {
-            int source =
-                tile.rows.first + min(thread / ROW_PIECES + i * ROWS_AT_ONCE, tile.rows.count - 1);
-            if (job.row_map)
-                source = job.row_map[source] / job.picks_per_input;
-            inputs[i] = kept(origin + size_t(source) * first.problem.input_stride);
-        }
-    }
-
     /* The first stages' weights do not wait for the rows to be found, nor, once the tile is
      * known, for the kernel before. */
+    template <class Rows>
     __device__ void load(const tile_place &tile, bool early) {
         constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
-        panel_place first = tile.panel_of(job, 0);
-        int steps = first.problem.k / Tiling::BLOCK_K,
+        int steps = tile.panel_of(job, 0).problem.k / Tiling::BLOCK_K,
             ahead = early ? min(steps, pipeline_type::STAGES) : 0;
         find_weights(tile);
         for (int slot = 0; slot < ahead; slot++)
             fetch_weights(slot);
         if (early && !job.late_tiles)
             await_job_inputs(job);
-        find_inputs(tile, first);
         int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;
+        Rows inputs(job, tile, row, 8 * piece);
         int pair = piece / (4 * BLOCK_PAIRS) * BLOCK_PAIRS + piece % BLOCK_PAIRS;
         int place = kept((pair * Tiling::BLOCK_M + (row ^ pair % 2)) * 4 + piece / BLOCK_PAIRS % 4);
         int rows_left = kept(tile.rows.count - row);
@@ -86,8 +142,9 @@ class tile_producer {
             if constexpr (pipeline_type::WHOLE_LAPS)
                 cursor.slot = 0;
 #pragma unroll
-            for (int column = 0; column < 128;
+            for (int column = 0; column < LAP_K;
                  column += Tiling::BLOCK_K, step++, cursor.advance()) {
+                inputs.seek(job, column);
                 if (step >= ahead) {
                     pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
                     fetch_weights(cursor.slot);
@@ -96,13 +153,17 @@ class tile_producer {
 #pragma unroll
                 for (int i = 0; i < COPIES; i++)
                     copy_async_if(i * ROWS_AT_ONCE < rows_left, to + i * ROWS_AT_ONCE * 4,
-                                  inputs[i] + column);
+                                  inputs.at(i, column));
                 pipeline.filled[cursor.slot].arrive_after_copies();
             }
-#pragma unroll
-            for (int i = 0; i < COPIES; i++)
-                inputs[i] += 128;
+            inputs.next_lap();
         }
+    }
+
+    template <class Rows>
+    __device__ void load_tiles() {
+        each_tile<Tiling>(job,
+                          [&](const tile_place &tile, bool first) { load<Rows>(tile, first); });
     }
 };
 

@@ -27,19 +27,29 @@ struct assemble_args {
     } outputs[2];
 };
 
+static inline uint64_t digest_key_of(int32_t number, int32_t first_row) {
+    return scramble((uint64_t)number << 32 | (uint32_t)first_row);
+}
+
 static inline uint64_t digest_key(const struct gathered *input) {
-    return scramble((uint64_t)input->number << 32 | (uint32_t)input->first_row);
+    return digest_key_of(input->number, input->first_row);
 }
 
 PORTABLE uint64_t digest_term(uint64_t key, size_t place, uint64_t word) {
     return counted_bits(key ^ word, place);
 }
 
-/* Returns where a byte of a whole row lies among the shards. */
-PORTABLE const char *gathered_at(const struct gathered *input, size_t row, uint32_t byte) {
+/* Returns the rank whose shard holds a byte of each whole row. */
+PORTABLE int gathered_rank(const struct gathered *input, uint32_t byte) {
     int rank = 0;
     for (int other = 1; other < MAX_RANKS; other++)
         rank += other < input->ranks && byte >= input->bounds[other];
+    return rank;
+}
+
+/* Returns where a byte of a whole row lies among the shards. */
+PORTABLE const char *gathered_at(const struct gathered *input, size_t row, uint32_t byte) {
+    int rank = gathered_rank(input, byte);
     return (const char *)input->shards[rank] +
            row * (input->bounds[rank + 1] - input->bounds[rank]) + (byte - input->bounds[rank]);
 }

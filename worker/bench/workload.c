@@ -24,8 +24,16 @@ static double whole_bytes(const struct assemble_output *output) {
     return (double)output->rows * output->input.bounds[output->input.ranks];
 }
 
+static double digested_bytes(const struct digest_args *args) {
+    size_t bytes = 0;
+    for (int i = 0; i < MAX_DIGEST_RANGES; i++)
+        bytes += args->ranges[i].bytes;
+    return (double)bytes;
+}
+
 PASSING_ONLY(assemble, 2 * (whole_bytes(&args->outputs[0]) + whole_bytes(&args->outputs[1])))
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
+PASSING_ONLY(digest, digested_bytes(args))
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)
@@ -39,8 +47,9 @@ PASSING_ONLY(sort, 3 * WORD * args->picks)
 /* A profile's names for operations are released, so this one, "hyper" and "linear" stay. */
 struct workload kv_append_workload(struct device *gpu, const struct kv_append_args *args) {
     (void)gpu;
-    double values = args->q_rank + LATENT_DIM + INDEX_DIM;
-    return (struct workload){"latent", .passing_bytes = 2 * ELEMENT * args->batch.rows * values};
+    double values = (double)args->query_rows * args->q_rank +
+                    (double)args->batch.rows * (LATENT_DIM + INDEX_DIM);
+    return (struct workload){"latent", .passing_bytes = 2 * ELEMENT * values};
 }
 
 struct workload attention_workload(struct device *gpu, const struct attention_args *args) {
@@ -112,9 +121,9 @@ struct workload gemm_workload(struct device *gpu, const struct gemm_args *args) 
         work.flops += 2 * rows * height * matrix->k;
         work.held_bytes += used * stored_bytes(matrix);
         work.passing_bytes += rows * matrix->n * (product->float_output ? WORD : ELEMENT);
+        int32_t inputs = args->input_shards.ranks ? matrix->k : product->input_stride;
         if (p == 0 || product->input != args->problems[0].input)
-            work.passing_bytes +=
-                rows / max_i32(args->picks_per_input, 1) * product->input_stride * ELEMENT;
+            work.passing_bytes += rows / max_i32(args->picks_per_input, 1) * inputs * ELEMENT;
     }
     snprintf(work.kind, sizeof work.kind, "%s %d x %d", args->tiles ? "experts" : "linear",
              first->k, outputs);

@@ -6,8 +6,10 @@ struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *we
                                  int32_t layer, struct tensor x) {
     const struct indexer_weights *indexer = &weights->indexer;
     struct tensor low_rank = gemm(pass, &weights->query_a, x);
-    struct tensor latents = gemm(pass, &weights->latent, x);
-    struct tensor pool_inputs = new_activations(pass, x.rows, POOL_INPUT_WIDTH);
+    struct tensor cached = new_activations(pass, x.rows, LATENT_DIM + POOL_INPUT_WIDTH);
+    struct tensor latents = column_range(cached, 0, LATENT_DIM);
+    struct tensor pool_inputs = column_range(cached, LATENT_DIM, POOL_INPUT_WIDTH);
+    gemm_into(pass, &weights->latent, x, latents);
     gemm_into(pass, &indexer->key, x, column_range(pool_inputs, 0, INDEX_DIM));
     gemm_into(pass, &indexer->gate, x, column_range(pool_inputs, INDEX_DIM, INDEX_DIM));
     struct tensor head_weights = gemm_f32(pass, &indexer->head_weights, x);

@@ -52,11 +52,12 @@ struct exl3_layout {
 
 static inline struct exl3_layout exl3_layout_of(const struct matrix *matrix) {
     size_t members = (size_t)matrix->count * matrix_halves(matrix);
+    int32_t outputs = matrix_stored_outputs(matrix);
     struct exl3_layout layout;
     layout.scales_offset = round_up(members * sizeof(struct exl3_member), 256);
     layout.trellis_offset =
-        layout.scales_offset + members * (matrix->k + matrix->n) * sizeof(uint16_t);
-    layout.bytes = layout.trellis_offset + trellis_bytes(matrix->total_bits, matrix->n, matrix->k);
+        layout.scales_offset + members * (matrix->k + outputs) * sizeof(uint16_t);
+    layout.bytes = layout.trellis_offset + trellis_bytes(matrix->total_bits, outputs, matrix->k);
     return layout;
 }
 

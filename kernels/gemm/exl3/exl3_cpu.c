@@ -84,10 +84,12 @@ static struct exl3_places places_in(const struct matrix *matrix, int32_t number,
                                     struct exl3_member member, int32_t first_output) {
     struct exl3_layout layout = exl3_layout_of(matrix);
     char *data = matrix->data;
+    int32_t outputs = matrix_stored_outputs(matrix);
+    first_output += matrix->outputs_before;
     uint16_t *suh =
-        (uint16_t *)(data + layout.scales_offset) + (size_t)number * (matrix->k + matrix->n);
+        (uint16_t *)(data + layout.scales_offset) + (size_t)number * (matrix->k + outputs);
     char *trellis = data + layout.trellis_offset +
-                    trellis_bytes(member.bits_before, matrix->n, matrix->k) +
+                    trellis_bytes(member.bits_before, outputs, matrix->k) +
                     trellis_bytes(member.bits, first_output, matrix->k);
     return (struct exl3_places){(struct exl3_member *)data + number, member, suh,
                                 suh + matrix->k + first_output, (uint32_t *)trellis};

@@ -47,7 +47,8 @@ struct exl3_tiling {
             };
             alignas(16) float sums[8 * TURN_OCTETS][BLOCK_N + 4];
         };
-        const bf16 *sources[BLOCK_M];
+        /* For each shard, these say where a row would begin if that shard held all of it. */
+        const bf16 *sources[MAX_RANKS][BLOCK_M];
     };
 };
 
@@ -70,7 +71,7 @@ class exl3_tile {
         for (int half = 0; half < problem.halves; half++) {
             int number = rows.expert * problem.halves + half;
             exl3_member member = problem.members[number];
-            suh = problem.scales + size_t(number) * (problem.k + problem.n);
+            suh = problem.scales + size_t(number) * (problem.k + problem.stored_outputs);
             start(member);
             if (member.codebook == CODEBOOK_MUL1)
                 multiply<EXL3_MIN_BITS>(member.bits, mul1_codebook(member.codebook));
@@ -115,10 +116,11 @@ class exl3_tile {
         if (input >= problem.k)
             return;
         span_suh = load16(suh + input);
+        auto &sources = shared.sources[gathered_rank(&job.input_shards, input * sizeof(bf16))];
 #pragma unroll
         for (int first = 0; first < Tiling::BLOCK_M; first += ROWS_AT_ONCE)
             if (int row = first + rotator / Tiling::SPAN_RUNS; row < rows.count)
-                copy_async(&shared.inputs[span % 2][run][row][piece], shared.sources[row] + input);
+                copy_async(&shared.inputs[span % 2][run][row][piece], sources[row] + input);
     }
 
     /* Rows and inputs past the last hold anything. */
@@ -142,12 +144,15 @@ class exl3_tile {
     /* A dense matrix's first blocks are fetched while the kernel before is still running. */
     __device__ void start(const exl3_member &member) {
         int strip = warp * STRIPS;
-        codes = reinterpret_cast<const uint4 *>(
-                    problem.trellises + trellis_bytes(member.bits_before, problem.n, problem.k) +
-                    trellis_bytes(member.bits, outputs.first + strip / RUN_TILES * EXL3_RUN,
-                                  problem.k) +
-                    trellis_bytes(member.bits, strip % RUN_TILES * EXL3_TILE, BLOCK_INPUTS)) +
-                lane_index();
+        codes =
+            reinterpret_cast<const uint4 *>(
+                problem.trellises +
+                trellis_bytes(member.bits_before, problem.stored_outputs, problem.k) +
+                trellis_bytes(member.bits,
+                              problem.outputs_before + outputs.first + strip / RUN_TILES * EXL3_RUN,
+                              problem.k) +
+                trellis_bytes(member.bits, strip % RUN_TILES * EXL3_TILE, BLOCK_INPUTS)) +
+            lane_index();
         blocks_to_fetch = has_strips ? problem.k / BLOCK_INPUTS : 0;
 #pragma unroll
         for (int slot = 0; slot < STAGES - 1; slot++)
@@ -157,8 +162,11 @@ class exl3_tile {
             int row = rows.first + threadIdx.x;
             int group = problem.group_outputs ? outputs.first / problem.group_outputs : 0;
             size_t source = job.row_map ? job.row_map[row] / job.picks_per_input : row;
-            shared.sources[threadIdx.x] =
+            shared.sources[0][threadIdx.x] =
                 problem.input + source * problem.input_stride + group * problem.k;
+#pragma unroll 1
+            for (int rank = 0; rank < job.input_shards.ranks; rank++)
+                shared.sources[rank][threadIdx.x] = shard_row_origin(job.input_shards, rank, row);
         }
         __syncthreads();
         span_suh = {};
@@ -261,7 +269,8 @@ class exl3_tile {
         constexpr int TURN_OCTETS = Tiling::TURN_OCTETS, TURN_ROWS = 8 * TURN_OCTETS;
         int column = rotator % RUNS * EXL3_RUN + 8 * piece, output = outputs.first + column;
         bool real = column < outputs.count;
-        octet scales = unpack_halves(real ? load16(suh + problem.k + output) : uint4{});
+        octet scales = unpack_halves(
+            real ? load16(suh + problem.k + problem.outputs_before + output) : uint4{});
 #pragma unroll
         for (int i = 0; i < 8; i++)
             scales[i] *= member.global_scale / EXL3_RUN;

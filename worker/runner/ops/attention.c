@@ -22,12 +22,14 @@ void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32
                struct tensor low_queries, struct tensor latents, struct tensor pool_inputs) {
     enum dtype type = pass->activation_type;
     struct kv_append_args *args =
-        APPEND(pass, kv_append, .batch = pass->step->batch, .q_rank = pass->shape->q_rank,
-               .weights = *weights, .norm_eps = pass->shape->norm_eps,
-               .slot_stride_bytes = pass->cache->slot_bytes);
+        APPEND(pass, kv_append, .batch = pass->step->batch, .input_stride = (int32_t)latents.stride,
+               .query_rows = low_queries.rows, .q_rank = pass->shape->q_rank, .weights = *weights,
+               .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
     declare(pass, &args->low_queries, UPDATES, low_queries, type, args->q_rank);
-    declare(pass, &args->latents, READS, latents, type, LATENT_DIM);
-    declare(pass, &args->pool_inputs, READS, pool_inputs, type, POOL_INPUT_WIDTH);
+    INVARIANT(latents.columns == LATENT_DIM && pool_inputs.columns == POOL_INPUT_WIDTH);
+    INVARIANT(latents.stride == pool_inputs.stride);
+    declare_strided(pass, &args->latents, READS, latents, type);
+    declare_strided(pass, &args->pool_inputs, READS, pool_inputs, type);
     declare_cache(pass, &args->latent_cache, UPDATES, layer, MLA_LATENTS);
     declare_cache(pass, &args->index_key_cache, UPDATES, layer, INDEX_KEYS);
     declare_cache(pass, &args->slots, UPDATES, layer, POOL_TAILS);
