@@ -61,6 +61,8 @@ static struct status check_plan(const struct step_plan *plan) {
     if (pages != plan->page_count)
         return status_error(STATUS_INVALID, "%d pages where the segments add %d", plan->page_count,
                             pages);
+    if (plan->sequence_parallel && rows == 0)
+        return status_error(STATUS_INVALID, "a step without rows cannot be sequence parallel");
     return check_index_split(plan);
 }
 

@@ -45,7 +45,8 @@ static struct message good_plan(void) {
                                      1,
                                      1,
                                      cache_ops,
-                                     biases}};
+                                     biases,
+                                     true}};
 }
 
 static struct status pass(const struct message *in, struct message *out) {
@@ -78,9 +79,9 @@ static const struct message FLAT[] = {
      .assignment = {2, 3, 4, 5, 6, 7, true, true, true, DENSE_FP8, 8, GATHER_DIRECT, true,
                     TASK_GATHER, true, KERNELS_ALL}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
-    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true, 5, 6, 7, 8}},
+    {MESSAGE_OFFER, 2, .offer = {1, 2, 3, 4, UINT64_MAX, {3, {0, 255, 0}}, true, 5, 6, 7, 8, 9}},
     {MESSAGE_START, 3,
-     .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}, 7, 8, 0, NULL, 5}},
+     .start = {9, 3, {{1, {7}}, {0, {0}}, {ADDRESS_BYTES, {1, 2}}}, 7, 8, 0, NULL, 5, true}},
     {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
     {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}, true}},
     {.kind = MESSAGE_RELEASE, .epoch = 6},
@@ -115,6 +116,7 @@ TEST(a_plan_round_trips) {
     assert_memory_equal(plan->tokens, tokens, sizeof tokens);
     assert_memory_equal(plan->pages, pages, sizeof pages);
     assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
+    assert_true(plan->sequence_parallel);
     assert_memory_equal(plan->row_bounds, in.plan.row_bounds, sizeof plan->row_bounds);
     message_free(&out);
 }
@@ -125,12 +127,24 @@ TEST(a_result_keeps_its_bits) {
     static struct drafted drafted = {1, 3, 2, {7, 8, 9}, true};
     struct token_value alternative = {9, -0.25f};
     struct message in = {MESSAGE_RESULT, 1,
-                         .result = {2, UINT64_MAX, 4, 3, picks, logprobs, 1, 1, &drafted,
-                                    &alternative}},
+                         .result = {2,
+                                    UINT64_MAX,
+                                    4,
+                                    3,
+                                    picks,
+                                    logprobs,
+                                    1,
+                                    1,
+                                    &drafted,
+                                    &alternative,
+                                    {0, UINT64_MAX, 5},
+                                    {6, 0, 0, 7}}},
                    out;
     assert_ok(pass(&in, &out));
     assert_true(out.result.step == 2 && out.result.digest == UINT64_MAX);
     assert_true(out.result.elapsed_us == 4 && out.result.count == 3);
+    assert_memory_equal(out.result.sent, in.result.sent, sizeof in.result.sent);
+    assert_memory_equal(out.result.received, in.result.received, sizeof in.result.received);
     assert_memory_equal(out.result.tokens, picks, sizeof picks);
     assert_memory_equal(out.result.logprobs, logprobs, sizeof logprobs);
     assert_true(out.result.drafted_count == 1 && out.result.alternative_count == 1);

@@ -173,7 +173,7 @@ def test_a_rank_that_will_not_gather_ends_the_wait(install):
         elder.connect(visit.endpoint)
         elder.send(wire.encode({"hello": {"protocol": 99, "host": "elder"}}))
         idler.connect(visit.endpoint)
-        idler.send(wire.encode({"hello": {"protocol": 2, "host": "idler"}}))
+        idler.send(wire.encode({"hello": {"protocol": 3, "host": "idler"}}))
         deadline = time.monotonic() + REQUEST_SECONDS
         while visit.process.poll() is None and time.monotonic() < deadline:
             message = wire.decode(idler.receive() or b"")

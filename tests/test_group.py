@@ -163,7 +163,7 @@ def test_a_refusal_shows_both_values(install):
         with ScriptedWorker(endpoint, hello, result):
             server.wait_for_log("1 of 2")
             for change, pattern in [
-                ({"protocol": 99}, "protocol 99 .* 2"),
+                ({"protocol": 99}, "protocol 99 .* 3"),
                 ({"build_fingerprint": 0xCC}, "build .*0cc .*000"),
                 ({"device": 1}, "cuda .* cpu"),
                 ({"tensors_fingerprint": 0xBB}, "0bb .*0aa"),
@@ -257,7 +257,7 @@ def test_a_strangers_messages_do_no_harm(install):
             [b""],
             [b"\xff" * 100],
             [b"several", b"frames"],
-            [wire.encode({"hello": {"protocol": 2, "host": "x" * 1000}})],
+            [wire.encode({"hello": {"protocol": 3, "host": "x" * 1000}})],
             [wire.encode({"epoch": 1, "failure": {"code": 1, "text": "not a member"}})],
             [wire.encode({"epoch": 1, "result": {"step": 1, "tokens": [1]}})],
             [wire.encode({"hello": {"protocol": 99}})],

@@ -25,10 +25,13 @@ static void print_json(const struct outlook *outlook) {
     printf("{\"ranks\": [");
     for (int32_t rank = 0; rank < outlook->config->ranks; rank++)
         printf("%s{\"weight_bytes\": %" PRIu64 ", \"cache_bytes\": %" PRIu64
-               ", \"scratch_bytes\": %" PRIu64 "}",
-               rank > 0 ? ", " : "", forecast->offers[rank].weight_bytes,
-               cache_bytes(outlook, rank), forecast->offers[rank].scratch_bytes);
-    printf("], \"device\": \"%s\", \"usable_bytes\": %" PRIu64 ", \"fits\": %s, \"context\": %d, "
+               ", \"scratch_bytes\": %" PRIu64 ", \"whole_attention_bytes\": %" PRIu64 "}",
+               rank > 0 ? ", " : "", planned_weight_bytes(&forecast->offers[rank], &forecast->plan),
+               cache_bytes(outlook, rank), forecast->offers[rank].scratch_bytes,
+               forecast->offers[rank].whole_attention_bytes);
+    bool is_whole = forecast->plan.whole_attention || outlook->config->ranks == 1;
+    printf("], \"attention_layout\": \"%s\"", is_whole ? "whole" : "sliced");
+    printf(", \"device\": \"%s\", \"usable_bytes\": %" PRIu64 ", \"fits\": %s, \"context\": %d, "
            "\"longest_context\": %d, \"surviving_context\": %d, \"alternatives\": [",
            device_kind_name(outlook->device), forecast->offers[0].available_bytes,
            failed(forecast->refusal) ? "false" : "true", forecast->plan.context,
@@ -45,8 +48,8 @@ static void print_ranks(const struct outlook *outlook) {
            spell_size(offers[0].available_bytes).text);
     printf("rank     weights       cache     scratch       total\n");
     for (int32_t rank = 0; rank < outlook->config->ranks; rank++) {
-        uint64_t weights = offers[rank].weight_bytes, cache = cache_bytes(outlook, rank);
-        uint64_t scratch = offers[rank].scratch_bytes;
+        uint64_t weights = planned_weight_bytes(&offers[rank], &outlook->forecast.plan);
+        uint64_t cache = cache_bytes(outlook, rank), scratch = offers[rank].scratch_bytes;
         printf("%4d %11s %11s %11s %11s\n", rank, spell_size(weights).text, spell_size(cache).text,
                spell_size(scratch).text, spell_size(weights + cache + scratch).text);
     }
@@ -61,6 +64,8 @@ static void print_text(const struct outlook *outlook) {
         printf("\nThe context is %d tokens. The cache holds %" PRId64
                ", with %d snapshots and %d recovery points.\n",
                plan->context, (int64_t)plan->pages * PAGE_TOKENS, plan->snapshots, plan->points);
+        if (outlook->forecast.layout.text[0] != '\0')
+            printf("The %s.\n", outlook->forecast.layout.text);
         printf("The longest --context that fits is %d.\n", outlook->longest_context);
         if (outlook->surviving_context > 0)
             printf("A context of %d tokens survives losing a rank.\n", outlook->surviving_context);

@@ -7,6 +7,7 @@
 enum { MAX_FLAGS = 48 };
 
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
+static const char *const ATTENTION_LAYOUTS[] = {"auto", "whole", "sliced", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
@@ -50,6 +51,12 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
         {"overlap-from", OPTION_INTEGER, &engine->overlap_from, "ROWS|never",
          "the shortest step that overlaps its gathers with its work (default: 4096)", 1,
          MAX_STEP_ROWS, NEVER},
+        {"sequence-parallel-from", OPTION_INTEGER, &engine->sequence_parallel_from, "ROWS|never",
+         "the shortest step whose rows are divided among the ranks (default: 512)", 1,
+         MAX_STEP_ROWS, NEVER},
+        {"attention-layout", OPTION_CHOICE, &engine->attention_layout, NULL,
+         "how ranks hold attention matrices (default: auto, whole if there is room)",
+         .choices = ATTENTION_LAYOUTS},
         {"gather", OPTION_CHOICE, &engine->gather, NULL,
          "how GPU ranks exchange their parts (default: auto)", .choices = GATHERS},
         {"drafts", OPTION_INTEGER, &engine->drafts, "N",
@@ -114,6 +121,7 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
                                            .slots = command->default_slots,
                                            .chunk = 8192,
                                            .overlap_from = DEFAULT_OVERLAP_ROWS,
+                                           .sequence_parallel_from = DEFAULT_SEQUENCE_PARALLEL_ROWS,
                                            .gather = GATHER_RACE_UNLESS_SHARED,
                                            .context = CONTEXT_AUTOMATIC,
                                            .max_tokens = TOKENS_UNSET,

@@ -69,6 +69,8 @@ struct scheduler_config calibrated_config(const struct engine *engine) {
         .chunk = engine->config.chunk,
         .queue_limit = MAX_QUEUED_REQUESTS,
         .ranks = group->count,
+        .sequence_parallel_from = MAX(engine->config.sequence_parallel_from, 0),
+        .whole_attention = group->memory.whole_attention,
         .index_costs = index_row_costs(&engine->model->shape),
         .step_costs = step_row_costs(&engine->model->shape),
         .budget_us = (int64_t)(1000 * engine->config.token_budget_ms),

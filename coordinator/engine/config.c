@@ -21,6 +21,16 @@ static enum gather_method gather_method_for(const struct engine_config *config) 
     return (enum gather_method)config->gather;
 }
 
+/* Only sequence-parallel steps gain from whole attention matrices. */
+static enum attention_layout attention_layout_for(const struct engine_config *config) {
+    bool has_such_steps =
+        config->sequence_parallel_from != SPLIT_NEVER &&
+        config->sequence_parallel_from <= step_rows_limit(config->chunk, config->slots);
+    if (config->attention_layout == ATTENTION_AUTOMATIC && !has_such_steps)
+        return ATTENTION_SLICED;
+    return (enum attention_layout)config->attention_layout;
+}
+
 static struct status check_config(const struct model *model, const struct engine_config *config) {
     int32_t longest = model->shape.max_positions;
     TRY(shape_check_ranks(&model->shape, config->ranks));
@@ -63,6 +73,7 @@ struct status engine_group_config(const struct model *model, const struct engine
         .most_points = config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0,
         .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
+        .attention_layout = attention_layout_for(config),
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
         .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
     };

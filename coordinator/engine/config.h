@@ -26,12 +26,14 @@ struct engine_config {
     int32_t split_rows_from, split_pools_from; /* or SPLIT_NEVER or SPLIT_AUTOMATIC */
     int32_t device;                            /* enum device_choice */
     int32_t drafts;
-    int32_t snapshots;    /* at most; or SNAPSHOTS_AUTOMATIC */
-    int32_t cache_tokens; /* at most; or 0 */
-    int32_t expert_form;  /* enum expert_form, or EXPERTS_RACED */
-    int32_t overlap_from; /* rows, or SPLIT_NEVER */
-    int32_t gather;       /* enum gather_method */
-    int32_t dense;        /* enum dense_format */
+    int32_t snapshots;              /* at most; or SNAPSHOTS_AUTOMATIC */
+    int32_t cache_tokens;           /* at most; or 0 */
+    int32_t expert_form;            /* enum expert_form, or EXPERTS_RACED */
+    int32_t overlap_from;           /* rows, or SPLIT_NEVER */
+    int32_t sequence_parallel_from; /* rows, or SPLIT_NEVER */
+    int32_t attention_layout;       /* enum attention_layout */
+    int32_t gather;                 /* enum gather_method */
+    int32_t dense;                  /* enum dense_format */
     int32_t recovery_interval;
     double step_deadline_s, rejoin_wait_s, token_budget_ms;
     struct channel_config channel; /* without its command's model and device */

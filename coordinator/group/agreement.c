@@ -100,8 +100,29 @@ static int32_t most_common(const struct step_result *results, int32_t ranks) {
     return best;
 }
 
+static struct status check_links(const struct step_result *results, int32_t ranks,
+                                 int32_t *dissenter) {
+    for (int32_t receiver = 0; receiver < ranks; receiver++) {
+        for (int32_t sender = 0; sender < ranks; sender++) {
+            uint64_t sent = results[sender].sent[receiver];
+            uint64_t received = results[receiver].received[sender];
+            if (sender == receiver || sent == received)
+                continue;
+            *dissenter = receiver;
+            return status_error(STATUS_ABORTED,
+                                "disagrees with rank %d in step %" PRIu64
+                                ": the all-to-alls from there arrived with digest %016" PRIx64
+                                ", and left with %016" PRIx64,
+                                sender, results[receiver].step, received, sent);
+        }
+    }
+    return status_ok();
+}
+
+/* The links come first, because damage on one may cause any other difference. */
 struct status check_agreement(const struct step_result *results, int32_t ranks,
                               int32_t *dissenter) {
+    TRY(check_links(results, ranks, dissenter));
     int32_t reference = most_common(results, ranks);
     for (int32_t rank = 0; rank < ranks; rank++) {
         struct status status = compare(&results[rank], &results[reference]);

@@ -10,7 +10,8 @@ struct status check_result(const struct step_result *result, const struct step_p
                            int32_t vocabulary);
 
 /* Checks that the ranks' checked results have the same bits. If not, `*dissenter` differs from the
- * most common one; among equally common ones, the lowest rank's counts. */
+ * most common one; among equally common ones, the lowest rank's counts. The two ends of each link
+ * must match too, or else `*dissenter` is the receiver. */
 struct status check_agreement(const struct step_result *results, int32_t ranks, int32_t *dissenter);
 
 #endif

@@ -193,16 +193,25 @@ struct memory_demand demand_of(const struct membership_config *config, int32_t r
                                   .context_is_firm = config->context_is_firm,
                                   .most_snapshots = config->most_snapshots,
                                   .most_pages = config->most_pages,
-                                  .most_points = config->most_points};
+                                  .most_points = config->most_points,
+                                  .attention_layout = config->attention_layout};
 }
 
-/* The plan as it was is preferred, then one that keeps the recovery points, then any. */
-static struct status plan_epoch(struct membership *group, int32_t *keepers) {
+static struct memory_demand demand_of_members(const struct membership *group) {
     struct memory_demand demand = demand_of(&group->config, group->count);
     for (int32_t rank = 0; rank < group->count; rank++) {
         demand.hellos[rank] = &group->members[rank].hello;
         demand.offers[rank] = &group->members[rank].offer;
     }
+    /* Survivors would have to load their weights again to exchange slices for whole matrices. */
+    if (group->planned_ranks == group->count && !group->memory.whole_attention)
+        demand.attention_layout = ATTENTION_SLICED;
+    return demand;
+}
+
+/* The plan as it was is preferred, then one that keeps the recovery points, then any. */
+static struct status plan_epoch(struct membership *group, int32_t *keepers) {
+    struct memory_demand demand = demand_of_members(group);
     *keepers = current_keepers(group);
     if (group->planned_ranks == group->count && plan_fits(&demand, &group->memory))
         return status_ok();
@@ -214,6 +223,9 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
         *keepers = 0;
     group->memory = plan;
     group->planned_ranks = group->count;
+    struct layout_words layout = describe_attention_layout(&demand, &plan);
+    if (layout.text[0] != '\0')
+        group_note(group, "%s", layout.text);
     return status_ok();
 }
 
@@ -226,7 +238,8 @@ void membership_start(struct membership *group, int32_t *moves, int32_t move_cou
                           .points = group->memory.points,
                           .move_count = move_count,
                           .moves = moves,
-                          .keepers = membership_keepers(group)};
+                          .keepers = membership_keepers(group),
+                          .whole_attention = group->memory.whole_attention};
     for (int32_t rank = 0; rank < group->count; rank++) {
         start.addresses[rank] = group->members[rank].offer.address;
         if (group->fault_ranks >> rank & 1)
@@ -257,7 +270,7 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
     uint64_t weight_bytes = 0;
     for (const struct member *member = group->members; member < group->members + group->count;
          member++)
-        weight_bytes += member->offer.weight_bytes;
+        weight_bytes += planned_weight_bytes(&member->offer, &group->memory);
     group_note(group, "loading %s of weights on %d %s %s", spell_size(weight_bytes).text,
                group->count, device_kind_name(group->members[0].hello.device),
                group->count > 1 ? "ranks" : "rank");

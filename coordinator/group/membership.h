@@ -30,6 +30,7 @@ struct membership_config {
     struct compatibility_rules compatibility;
     struct assignment assignment; /* but for `rank` and `shares_device` */
     bool context_is_firm;
+    enum attention_layout attention_layout;
     int32_t most_snapshots, most_points, most_pages; /* see struct memory_demand */
     int64_t step_deadline_ms;                        /* on top of the allowance for a step's work */
     int64_t rejoin_wait_ms;

@@ -36,7 +36,7 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
             continue;
         const struct offer *offer = demand->offers[other];
         use.ranks++;
-        use.weight_bytes += offer->weight_bytes;
+        use.weight_bytes += planned_weight_bytes(offer, plan);
         use.scratch_bytes += offer->scratch_bytes;
         use.state_bytes += offer->slot_bytes * (uint64_t)(demand->slots + plan->snapshots) +
                            offer->point_bytes * (uint64_t)plan->points;
@@ -73,10 +73,25 @@ static uint64_t how_many(uint64_t bytes, uint64_t each_bytes, int32_t most) {
     return each_bytes > 0 ? MIN(bytes / each_bytes, (uint64_t)most) : (uint64_t)most;
 }
 
+/* Returns the most that whole attention matrices add to any rank. */
+static uint64_t whole_attention_bytes(const struct memory_demand *demand) {
+    uint64_t most = 0;
+    for (int32_t rank = 0; rank < demand->ranks; rank++)
+        most = MAX(most, demand->offers[rank]->whole_attention_bytes);
+    return most;
+}
+
+static bool demands_whole_attention(const struct memory_demand *demand) {
+    return demand->attention_layout == ATTENTION_WHOLE && whole_attention_bytes(demand) > 0;
+}
+
 static struct memory_plan states_that_fit(const struct memory_demand *demand,
                                           int32_t wanted_pages) {
-    struct memory_plan plan = {.snapshots = demand->most_snapshots, .points = demand->most_points};
-    struct memory_plan least = {.points = demand->points_are_firm ? demand->most_points : 0};
+    struct memory_plan least = {.points = demand->points_are_firm ? demand->most_points : 0,
+                                .whole_attention = demands_whole_attention(demand)};
+    struct memory_plan plan = {.snapshots = demand->most_snapshots,
+                               .points = demand->most_points,
+                               .whole_attention = least.whole_attention};
     for (int32_t rank = 0; rank < demand->ranks; rank++) {
         struct memory_use use = use_of(demand, rank, &least);
         int32_t needed = demand->context_is_firm ? wanted_pages : 1;
@@ -112,7 +127,17 @@ bool plan_fits(const struct memory_demand *demand, const struct memory_plan *pla
 }
 
 int32_t most_pages_that_fit(const struct memory_demand *demand) {
-    return tightest_use(demand, &(struct memory_plan){0}).spare_pages;
+    struct memory_plan bare = {.whole_attention = demands_whole_attention(demand)};
+    return tightest_use(demand, &bare).spare_pages;
+}
+
+static void spend_spare_pages_on_attention(const struct memory_demand *demand,
+                                           struct memory_plan *plan) {
+    struct memory_plan whole = *plan;
+    whole.whole_attention = true;
+    whole.pages = MIN(plan->pages, tightest_use(demand, &whole).spare_pages);
+    if (whole.pages >= (demand->most_pages > 0 ? plan->pages : howmany(plan->context, PAGE_TOKENS)))
+        *plan = whole;
 }
 
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan) {
@@ -139,6 +164,8 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
         MAX(wanted * demand->slots, MIN(wanted * (demand->slots + plan->snapshots), AMPLE_PAGES));
     plan->pages = MIN(fit, demand->most_pages > 0 ? demand->most_pages : useful);
     plan->context = plan->pages < wanted ? plan->pages * PAGE_TOKENS : demand->context;
+    if (demand->attention_layout == ATTENTION_AUTOMATIC && whole_attention_bytes(demand) > 0)
+        spend_spare_pages_on_attention(demand, plan);
     return status_ok();
 }
 
@@ -152,4 +179,22 @@ struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
         return status_ok();
     *kept_points = NO_KEPT_POINTS;
     return plan_memory(&demand, plan);
+}
+
+struct layout_words describe_attention_layout(const struct memory_demand *demand,
+                                              const struct memory_plan *plan) {
+    struct layout_words words = {0};
+    uint64_t bytes = whole_attention_bytes(demand);
+    if (bytes == 0)
+        return words;
+    if (plan->whole_attention)
+        snprintf(words.text, sizeof words.text,
+                 "attention matrices are whole, which adds %s to a rank's weights",
+                 spell_size(bytes).text);
+    else
+        snprintf(words.text, sizeof words.text,
+                 "attention matrices are sliced; whole ones would add %s to a rank's weights%s",
+                 spell_size(bytes).text,
+                 demand->attention_layout == ATTENTION_AUTOMATIC ? ", which the cache needs" : "");
+    return words;
 }

@@ -1,14 +1,23 @@
-/* How many cache pages and snapshots the group gets, from what each rank offers. */
+/* How many cache pages and snapshots the group gets, and how it holds the attention matrices, from
+ * what each rank offers. */
 #ifndef COORDINATOR_GROUP_MEMORY_PLAN_H
 #define COORDINATOR_GROUP_MEMORY_PLAN_H
 
 #include "proto/message.h"
 
+enum attention_layout { ATTENTION_AUTOMATIC, ATTENTION_WHOLE, ATTENTION_SLICED };
+
 struct memory_plan {
     int32_t pages;
     int32_t context; /* the pages hold at least one sequence this long */
     int32_t snapshots, points;
+    bool whole_attention;
 };
+
+static inline uint64_t planned_weight_bytes(const struct offer *offer,
+                                            const struct memory_plan *plan) {
+    return offer->weight_bytes + (plan->whole_attention ? offer->whole_attention_bytes : 0);
+}
 
 struct memory_demand {
     int32_t ranks;
@@ -20,11 +29,15 @@ struct memory_demand {
     int32_t most_pages; /* or 0 */
     int32_t most_points;
     bool points_are_firm; /* The points exist already. */
+    enum attention_layout attention_layout;
 };
 
 /* Gives every slot a full context if that fits, else what fits. Recovery points and snapshots take
  * at most a quarter of what is free for pages, half of it each if both are short, and nothing that
- * a firm context needs. Ranks with one memory_id add up. */
+ * a firm context needs. Ranks with one memory_id add up.
+ *
+ * The automatic layout has whole attention matrices if spare pages alone can pay for them: they
+ * never cost context, recovery points, snapshots, or pages that `most_pages` asks for. */
 struct status plan_memory(const struct memory_demand *demand, struct memory_plan *plan);
 
 /* Plans for a group that has been ready before, whose context is never firm. The plan keeps
@@ -37,5 +50,14 @@ bool plan_fits(const struct memory_demand *demand, const struct memory_plan *pla
 
 /* Returns the pages that would fit with no snapshots or recovery points. */
 int32_t most_pages_that_fit(const struct memory_demand *demand);
+
+struct layout_words {
+    char text[192];
+};
+
+/* Says in a sentence, without its full stop, which layout the plan has and what whole matrices
+ * cost. The text is empty if there is no choice, as on one rank. */
+struct layout_words describe_attention_layout(const struct memory_demand *demand,
+                                              const struct memory_plan *plan);
 
 #endif

@@ -85,6 +85,45 @@ TEST(pages_that_cost_nothing_stay_within_the_limit) {
     assert_plan(&demand, MAX_PAGES, MAX_CONTEXT);
 }
 
+static struct memory_demand with_attention_of(uint64_t bytes, uint64_t available_bytes) {
+    struct memory_demand demand = two_ranks(&SECOND, available_bytes);
+    offers[0].whole_attention_bytes = offers[1].whole_attention_bytes = bytes;
+    return demand;
+}
+
+TEST(only_spare_pages_pay_for_whole_attention) {
+    struct memory_demand demand = with_attention_of(9 * MIB, 4 * GIB + 20 * MIB);
+    assert_plan(&demand, 11, demand.context);
+    assert_true(plan.whole_attention && plan_fits(&demand, &plan));
+    offers[1].available_bytes--;
+    assert_false(plan_fits(&demand, &plan));
+    assert_plan(&demand, 19, demand.context);
+    assert_false(plan.whole_attention);
+
+    demand = with_attention_of(9 * MIB, 4 * GIB + 20 * MIB);
+    demand.most_pages = 12;
+    assert_plan(&demand, 12, demand.context);
+    assert_false(plan.whole_attention);
+
+    demand = with_attention_of(7 * GIB / 2, 8 * GIB);
+    offers[0].point_bytes = offers[1].point_bytes = GIB / 2;
+    demand.most_points = 2;
+    demand.context_is_firm = true;
+    assert_plan(&demand, 44, demand.context);
+    assert_true(plan.points == 2 && !plan.whole_attention);
+}
+
+TEST(a_named_attention_layout_is_obeyed) {
+    struct memory_demand demand = with_attention_of(15 * MIB, 4 * GIB + 20 * MIB);
+    demand.attention_layout = ATTENTION_WHOLE;
+    assert_plan(&demand, 5, 5 * PAGE_TOKENS);
+    assert_true(plan.whole_attention && most_pages_that_fit(&demand) == 5);
+    demand = with_attention_of(MIB, 8 * GIB);
+    demand.attention_layout = ATTENTION_SLICED;
+    assert_plan(&demand, 44, demand.context);
+    assert_false(plan.whole_attention);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_memory_sets_the_pages),
@@ -92,6 +131,8 @@ int main(void) {
         cmocka_unit_test(snapshots_leave_most_of_the_room_to_pages),
         cmocka_unit_test(recovery_points_share_the_snapshots_room_and_held_memory_counts),
         cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
+        cmocka_unit_test(only_spare_pages_pay_for_whole_attention),
+        cmocka_unit_test(a_named_attention_layout_is_obeyed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,6 +35,8 @@ static void put_steps(struct buffer *out, const struct scheduler_counters *steps
     put_family(out, "index_steps_total", "counter", "Steps, by how the indexer was split.");
     for (int32_t split = 0; split < INDEX_SPLITS; split++)
         put_labelled(out, "index_steps_total", "split", splits[split], steps->index_steps[split]);
+    put_metric(out, "sequence_parallel_steps_total", "counter",
+               "Steps whose rows were divided among the ranks.", steps->sequence_parallel_steps);
     put_metric(out, "steps_ahead_total", "counter", "Steps sent before the last one's result.",
                steps->steps_ahead);
     put_family(out, "draft_tokens_total", "counter", "Drafts, by whether they were kept.");

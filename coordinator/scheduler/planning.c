@@ -216,6 +216,12 @@ static bool reaches(int32_t position, int32_t threshold) {
     return threshold != SPLIT_NEVER && position >= threshold;
 }
 
+static bool is_sequence_parallel(const struct scheduler_config *config,
+                                 const struct step_plan *plan) {
+    return config->ranks > 1 && config->sequence_parallel_from > 0 &&
+           plan->token_count >= config->sequence_parallel_from;
+}
+
 static void choose_split(const struct scheduler_config *config, struct planned_step *step) {
     struct step_plan *plan = &step->plan;
     int32_t furthest_decode = -1, furthest_prefill = -1;
@@ -226,7 +232,8 @@ static void choose_split(const struct scheduler_config *config, struct planned_s
         else
             furthest_prefill = MAX(furthest_prefill, length + plan->segments[i].rows - 1);
     }
-    if (config->ranks == 1)
+    /* A rank that attends for the rows that it owns also indexes just those. */
+    if (config->ranks == 1 || (plan->sequence_parallel && config->whole_attention))
         return;
     if (reaches(furthest_prefill, config->split_rows_from))
         split_rows(plan, config->index_costs, config->ranks);
@@ -329,6 +336,7 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
     if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_cache_op(scheduler)))
         return NULL;
 
+    plan->sequence_parallel = is_sequence_parallel(&scheduler->config, plan);
     choose_split(&scheduler->config, step);
     plan->expert_form = choose_form(&scheduler->config, plan);
     plan->cache_op_count = scheduler->cache_op_count;
@@ -337,6 +345,7 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
     step->cache_clock = scheduler->cache.clock;
     scheduler->cache_op_count = 0;
     scheduler->planned++;
+    scheduler->counters.sequence_parallel_steps += plan->sequence_parallel;
     scheduler->counters.steps_ahead += in_flight;
     scheduler->counters.index_steps[plan->index_split] += plan->segment_count > 0;
     return plan;

@@ -20,6 +20,8 @@ struct scheduler_config {
     int32_t slots, pages, snapshots, points, chunk, queue_limit, ranks;
     int32_t recovery_interval; /* tokens between two recovery points of a sequence */
     int32_t split_rows_from, split_pools_from;   /* a position, or SPLIT_NEVER */
+    int32_t sequence_parallel_from;              /* rows; with 0, no step is */
+    bool whole_attention;                        /* Every rank has the attention matrices whole. */
     struct row_costs index_costs, step_costs;    /* of a row's indexer, and of all its work */
     int64_t budget_us;                           /* for a step that has a decode segment */
     int32_t drafts;                              /* the most for one sequence in one step */
@@ -66,7 +68,7 @@ struct scheduler_load {
 };
 
 struct scheduler_counters {
-    uint64_t index_steps[INDEX_SPLITS];
+    uint64_t index_steps[INDEX_SPLITS], sequence_parallel_steps;
     uint64_t steps_ahead; /* that were planned before the last one's result */
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
     uint64_t cached_tokens, preemptions;

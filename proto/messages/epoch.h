@@ -12,7 +12,7 @@
 #include "proto/messages/tags.h"
 #include "proto/model/limits.h"
 
-enum { PROTOCOL_VERSION = 2, ADDRESS_BYTES = 128 };
+enum { PROTOCOL_VERSION = 3, ADDRESS_BYTES = 128 };
 
 /* An offer may ask this much for any one thing, so that a memory plan cannot overflow. */
 #define MAX_OFFER_BYTES (UINT64_C(1) << 48)
@@ -111,6 +111,8 @@ struct offer {
     uint64_t held_bytes WIRE(9, uint64, RANGE(0, MAX_OFFER_BYTES));
     int32_t held_pages WIRE(10, int32);
     int32_t held_points WIRE(11, int32);
+    /* Whole attention matrices would add this to `weight_bytes`. It is 0 on a lone rank. */
+    uint64_t whole_attention_bytes WIRE(30, uint64, RANGE(0, MAX_OFFER_BYTES));
 };
 
 WIRE_MESSAGE(Start, struct start);
@@ -127,6 +129,8 @@ struct start {
                         LABEL("a moved page"));
     /* Bit r is set if rank r holds the pages and points that count, so that it is sent none. */
     int32_t keepers WIRE(6, int32);
+    /* Every rank loads the attention matrices whole, and not only its own slices. */
+    bool whole_attention WIRE(30, bool);
 };
 
 WIRE_MESSAGE(Progress, struct progress);

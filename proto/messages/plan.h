@@ -119,6 +119,8 @@ struct step_plan {
     struct cache_op *cache_ops WIRE(8, repeated CacheOp, COUNT(cache_op_count),
                                     LENGTH(0, MAX_CACHE_OPS), LABEL("cache operation"));
     struct token_value *biases WIRE(9, TokenValues, COUNT(bias_count), LABEL("the biases"));
+    /* Each rank owns a range of the rows, and it alone does their work that needs no shard. */
+    bool sequence_parallel WIRE(30, bool);
 };
 
 #endif

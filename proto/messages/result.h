@@ -1,4 +1,5 @@
-/* A result is what one rank computed in one step. All ranks must send the same. */
+/* A result is what one rank computed in one step. All ranks must send the same, but for their
+ * times and the digests of their own links. */
 #ifndef PROTO_MESSAGES_RESULT_H
 #define PROTO_MESSAGES_RESULT_H
 
@@ -19,7 +20,7 @@ struct drafted {
 WIRE_MESSAGE(Result, struct step_result);
 struct step_result {
     uint64_t step WIRE(1, uint64);
-    uint64_t digest WIRE(2, fixed64); /* The digest covers everything gathered in this step. */
+    uint64_t digest WIRE(2, fixed64); /* The digest covers this step's all-gathers. */
     uint64_t elapsed_us WIRE(3, uint64);
     /* The outputs are each segment's in turn. A row whose logits were not all finite has NaN for
      * its log-probability, and a token that means nothing. */
@@ -32,6 +33,10 @@ struct step_result {
     /* The alternatives are each output row's in turn, with their log-probabilities. */
     struct token_value *alternatives WIRE(7, TokenValues, COUNT(alternative_count),
                                           LABEL("the alternatives"));
+    /* These digests cover what the step's all-to-alls sent to each other rank, and received from
+     * it. They are zero where nothing travelled. */
+    uint64_t sent[MAX_RANKS] WIRE(30, repeated fixed64);
+    uint64_t received[MAX_RANKS] WIRE(31, repeated fixed64);
 };
 
 /* A reader walks a result segment by segment. It starts with only `.result` set. */

@@ -43,8 +43,10 @@ enum {
     PAGE_TOKENS = 256, /* A page holds this many tokens' KV cache, for every DSA layer. */
     PAGE_POOLS = PAGE_TOKENS / POOL_TOKENS,
     DEFAULT_OVERLAP_ROWS = 4096, /* A shorter step's microbatches would be too small. */
-    DELTA_CHUNK = 16,            /* The delta rule's chunks start at multiples of this position. */
-    MAX_OPEN_ROWS = 48,          /* A sequence may have this many rows past its stored state. */
+    /* A shorter step gains less from dividing its rows than the extra exchanges cost. */
+    DEFAULT_SEQUENCE_PARALLEL_ROWS = 512,
+    DELTA_CHUNK = 16,   /* The delta rule's chunks start at multiples of this position. */
+    MAX_OPEN_ROWS = 48, /* A sequence may have this many rows past its stored state. */
 };
 
 #endif

@@ -13,7 +13,7 @@ from tests.support import wire
 from tests.support.server import REQUEST_SECONDS, Server, clean_environment, flag_words
 from tests.support.wire import Message
 
-PROTOCOL = 2
+PROTOCOL = 3
 BEAT_SECONDS = 0.25
 OFFER = {"weight_bytes": 1 << 20, "page_bytes": 1 << 10, "available_bytes": 1 << 40}
 

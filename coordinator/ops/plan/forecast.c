@@ -71,7 +71,9 @@ struct status forecast_plan(struct forecaster *forecaster, const struct membersh
     forecast->refusal = plan_memory(&forecaster->demand, &forecast->plan);
     if (failed(forecast->refusal))
         forecast->plan =
-            (struct memory_plan){.pages = howmany(forecaster->demand.context, PAGE_TOKENS)};
+            (struct memory_plan){.pages = howmany(forecaster->demand.context, PAGE_TOKENS),
+                                 .whole_attention = forecast->plan.whole_attention};
+    forecast->layout = describe_attention_layout(&forecaster->demand, &forecast->plan);
     return status_ok();
 }
 
