@@ -25,12 +25,12 @@ static void print_json(const struct outlook *outlook) {
     printf("{\"ranks\": [");
     for (int32_t rank = 0; rank < outlook->config->ranks; rank++)
         printf("%s{\"weight_bytes\": %" PRIu64 ", \"cache_bytes\": %" PRIu64
-               ", \"scratch_bytes\": %" PRIu64 ", \"whole_attention_bytes\": %" PRIu64 "}",
+               ", \"scratch_bytes\": %" PRIu64 "}",
                rank > 0 ? ", " : "", planned_weight_bytes(&forecast->offers[rank], &forecast->plan),
-               cache_bytes(outlook, rank), forecast->offers[rank].scratch_bytes,
-               forecast->offers[rank].whole_attention_bytes);
+               cache_bytes(outlook, rank), forecast->offers[rank].scratch_bytes);
     bool is_whole = forecast->plan.whole_attention || outlook->config->ranks == 1;
-    printf("], \"attention_layout\": \"%s\"", is_whole ? "whole" : "sliced");
+    printf("], \"attention_layout\": \"%s\", \"whole_attention_bytes\": %" PRIu64,
+           is_whole ? "whole" : "sliced", forecast->layout.whole_bytes);
     printf(", \"device\": \"%s\", \"usable_bytes\": %" PRIu64 ", \"fits\": %s, \"context\": %d, "
            "\"longest_context\": %d, \"surviving_context\": %d, \"alternatives\": [",
            device_kind_name(outlook->device), forecast->offers[0].available_bytes,

@@ -223,7 +223,7 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
         *keepers = 0;
     group->memory = plan;
     group->planned_ranks = group->count;
-    struct layout_words layout = describe_attention_layout(&demand, &plan);
+    struct layout_report layout = describe_attention_layout(&demand, &plan);
     if (layout.text[0] != '\0')
         group_note(group, "%s", layout.text);
     return status_ok();

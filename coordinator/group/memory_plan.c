@@ -181,20 +181,20 @@ struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
     return plan_memory(&demand, plan);
 }
 
-struct layout_words describe_attention_layout(const struct memory_demand *demand,
-                                              const struct memory_plan *plan) {
-    struct layout_words words = {0};
+struct layout_report describe_attention_layout(const struct memory_demand *demand,
+                                               const struct memory_plan *plan) {
     uint64_t bytes = whole_attention_bytes(demand);
+    struct layout_report report = {.whole_bytes = bytes};
     if (bytes == 0)
-        return words;
+        return report;
     if (plan->whole_attention)
-        snprintf(words.text, sizeof words.text,
+        snprintf(report.text, sizeof report.text,
                  "attention matrices are whole, which adds %s to a rank's weights",
                  spell_size(bytes).text);
     else
-        snprintf(words.text, sizeof words.text,
+        snprintf(report.text, sizeof report.text,
                  "attention matrices are sliced; whole ones would add %s to a rank's weights%s",
                  spell_size(bytes).text,
                  demand->attention_layout == ATTENTION_AUTOMATIC ? ", which the cache needs" : "");
-    return words;
+    return report;
 }

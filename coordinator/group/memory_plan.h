@@ -51,13 +51,14 @@ bool plan_fits(const struct memory_demand *demand, const struct memory_plan *pla
 /* Returns the pages that would fit with no snapshots or recovery points. */
 int32_t most_pages_that_fit(const struct memory_demand *demand);
 
-struct layout_words {
+struct layout_report {
+    uint64_t whole_bytes; /* the most that whole matrices add to a rank */
     char text[192];
 };
 
 /* Says in a sentence, without its full stop, which layout the plan has and what whole matrices
  * cost. The text is empty if there is no choice, as on one rank. */
-struct layout_words describe_attention_layout(const struct memory_demand *demand,
-                                              const struct memory_plan *plan);
+struct layout_report describe_attention_layout(const struct memory_demand *demand,
+                                               const struct memory_plan *plan);
 
 #endif

@@ -20,7 +20,7 @@ struct forecast {
     struct offer offers[MAX_RANKS];
     struct status refusal;   /* why `serve` would not start, if so */
     struct memory_plan plan; /* after a refusal, the pages that were asked for and a context of 0 */
-    struct layout_words layout;
+    struct layout_report layout;
 };
 
 /* `node_bytes` is each node's available memory, or 0 for this one's. Such a node is a Spark unless
