@@ -12,25 +12,41 @@ static void close_none(struct transport *transport) {
     (void)transport;
 }
 
-static struct status echo_gather(struct transport *transport, void *buffer, size_t stride_bytes,
-                                 const size_t *shard_bytes) {
+/* Holds the link for the other ranks' shards and `relayed_bytes` more, and fills their places,
+ * which begin at `arrivals`, from one of this rank's. */
+static struct status echo(struct transport *transport, const char *own, char *arrivals,
+                          size_t stride_bytes, const size_t *shard_bytes, size_t relayed_bytes) {
     const struct absent_ranks *self = (struct absent_ranks *)transport;
     const struct bench_settings *settings = self->settings;
     struct workload work = {"absent ranks",
-                            .passing_bytes = (double)stride_bytes * transport->ranks};
-    for (int32_t rank = 1; rank < transport->ranks; rank++)
-        work.link_bytes += (double)shard_bytes[rank];
+                            .passing_bytes = (double)stride_bytes * transport->ranks,
+                            .link_bytes = (double)relayed_bytes};
+    for (int32_t rank = 0; rank < transport->ranks; rank++)
+        work.link_bytes += rank != transport->rank ? (double)shard_bytes[rank] : 0;
     struct device *gpu = self->gpu;
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
     if (settings->link_latency_us + wire_us > 0)
         occupy_link(gpu, settings->link_latency_us + wire_us);
-    /* The copy counts as work even when the gather is on the side stream, so no link hides it. */
-    void *gather_stream = gpu->stream;
+    /* The copy counts as work even when the link is on the side stream, so no link can hide it. */
+    void *link_stream = gpu->stream;
     gpu->stream = self->work_stream;
-    echo_part(gpu, buffer, stride_bytes, transport->ranks);
+    echo_shard(gpu, own, stride_bytes, arrivals, stride_bytes, transport->ranks, transport->rank);
     meter_note(work);
-    gpu->stream = gather_stream;
+    gpu->stream = link_stream;
     return status_ok();
+}
+
+static struct status echo_gather(struct transport *transport, void *buffer, size_t stride_bytes,
+                                 const size_t *shard_bytes) {
+    return echo(transport, (char *)buffer + transport->rank * stride_bytes, buffer, stride_bytes,
+                shard_bytes, 0);
+}
+
+/* Four nodes relay by default, since they may be a ring. */
+static struct status echo_all_to_all(struct transport *transport, void *buffer, size_t stride_bytes,
+                                     const size_t *shard_bytes) {
+    return echo(transport, buffer, (char *)buffer + transport->ranks * stride_bytes, stride_bytes,
+                shard_bytes, transport->ranks == 4 ? stride_bytes : 0);
 }
 
 struct absent_ranks absent_ranks(const struct bench_settings *settings, struct device *gpu,
@@ -39,6 +55,7 @@ struct absent_ranks absent_ranks(const struct bench_settings *settings, struct d
     return (struct absent_ranks){
         {.connect = connect_none,
          .all_gather = echo_gather,
+         .all_to_all = echo_all_to_all,
          .close = close_none,
          .aborted = &NEVER,
          .ranks = ranks,

@@ -7,9 +7,9 @@
 enum { MAX_CASE_ALLOCATIONS = 32 };
 
 struct bench_settings {
-    bool json, profile, once, no_prefetch;
+    bool json, profile, once, no_prefetch, sliced_attention;
     const char *coordinator, *model;
-    int32_t distinct_layers, overlap_from;
+    int32_t distinct_layers, overlap_from, sequence_parallel_from;
     double link_latency_us, link_gbps; /* of the simulated link; 0 for none */
 };
 

@@ -5,7 +5,7 @@
 
 namespace {
 
-constexpr int THREADS = 256, CHAINS = 8, CHAIN_LENGTH = 4096;
+constexpr int THREADS = 256, CHAINS = 8, CHAIN_LENGTH = 4096, ROTATION = 8;
 
 template <class Visit>
 __device__ void each_index(size_t count, Visit visit) {
@@ -96,15 +96,19 @@ __global__ void wait_on_link(uint64_t duration_ns) {
 }
 
 struct echo {
-    uint4 *buffer;
-    size_t count;
-    int ranks;
+    const uint4 *from;
+    uint4 *to;
+    size_t pieces, stride;
+    int count, skipped;
 
     __device__ void operator()() const {
-        each_index(count, [&](size_t i) {
-            uint4 piece = buffer[i];
-            for (int rank = 1; rank < ranks; rank++)
-                buffer[rank * count + i] = piece;
+        each_index(pieces, [&](size_t i) {
+            uint4 piece = from[i];
+            for (int copy = 0; copy < count; copy++) {
+                size_t at = pieces > ROTATION * MAX_RANKS ? i + ROTATION * (copy + 1) : i;
+                if (copy != skipped)
+                    to[copy * stride + (at < pieces ? at : at - pieces)] = piece;
+            }
         });
     }
 };
@@ -125,9 +129,11 @@ double multiply_idly(device *gpu, void *sink) {
     return double(threads / WARP) * CHAINS * CHAIN_LENGTH * (2 * 16 * 8 * 16);
 }
 
-void echo_part(device *gpu, void *buffer, size_t stride_bytes, int32_t ranks) {
-    launch_body(gpu, stride_bytes / 16,
-                echo{static_cast<uint4 *>(buffer), stride_bytes / 16, ranks});
+void echo_shard(device *gpu, const void *from, size_t bytes, void *to, size_t stride_bytes,
+                int32_t count, int32_t skipped) {
+    launch_body(gpu, bytes / 16,
+                echo{static_cast<const uint4 *>(from), static_cast<uint4 *>(to), bytes / 16,
+                     stride_bytes / 16, count, skipped});
 }
 
 void occupy_link(device *gpu, double us) {

@@ -15,8 +15,10 @@ C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
 /* Does nothing but MMAs, and returns their FLOPs. */
 C_LINKAGE double multiply_idly(struct device *gpu, void *sink);
 
-/* Copies rank 0's shard of a gather to the other ranks' places. */
-C_LINKAGE void echo_part(struct device *gpu, void *buffer, size_t stride_bytes, int32_t ranks);
+/* Copies `bytes` to each of `count` places, `stride_bytes` apart, but number `skipped`. Each copy
+ * is rotated by its own distance, so that no two have the same rows. */
+C_LINKAGE void echo_shard(struct device *gpu, const void *from, size_t bytes, void *to,
+                          size_t stride_bytes, int32_t count, int32_t skipped);
 
 /* Holds four multiprocessors for this long, as NCCL's four channels would. */
 C_LINKAGE void occupy_link(struct device *gpu, double us);

@@ -62,7 +62,9 @@ static void run(struct bench *bench, const struct operands *patterns) {
 
 int main(int argc, char **argv) {
     static const char *const NEVER[] = {"never", NULL};
-    static struct bench bench = {.settings.overlap_from = DEFAULT_OVERLAP_ROWS};
+    static struct bench bench = {
+        .settings = {.overlap_from = DEFAULT_OVERLAP_ROWS,
+                     .sequence_parallel_from = DEFAULT_SEQUENCE_PARALLEL_ROWS}};
     struct bench_settings *settings = &bench.settings;
     const struct option_spec options[] = {
         {"json", OPTION_SWITCH, &settings->json, .help = "print a JSON object a line"},
@@ -73,6 +75,10 @@ int main(int argc, char **argv) {
          "later layers reuse weights, which saves memory and loading", 8, REAL_LAYERS, NULL},
         {"overlap-from", OPTION_INTEGER, &settings->overlap_from, "ROWS|never",
          "as for lockstep serve", 1, MAX_STEP_ROWS, NEVER},
+        {"sequence-parallel-from", OPTION_INTEGER, &settings->sequence_parallel_from, "ROWS|never",
+         "as for lockstep serve", 1, MAX_STEP_ROWS, NEVER},
+        {"sliced-attention", OPTION_SWITCH, &settings->sliced_attention,
+         .help = "as lockstep serve's --attention-layout sliced"},
         {"link-latency", OPTION_NUMBER, &settings->link_latency_us, "MICROSECONDS",
          "simulate a link: the time that any gather takes", 0, 1e5, NULL},
         {"link-bandwidth", OPTION_NUMBER, &settings->link_gbps, "GB/S",

@@ -8,8 +8,8 @@
 
 enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
 
-static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT};
-static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CONTEXT};
+static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT, false};
+static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CONTEXT, false};
 
 static void issue_step(struct bench *bench, void *runner) {
     (void)bench;
@@ -47,22 +47,36 @@ static void layers_decode(struct bench *bench) {
 }
 
 static void share_prompt(struct bench *bench) {
-    time_step(bench, SHARE, (struct step_spec){1, 30720, CHUNK, .split_rows = true});
+    struct rank_spec rank = SHARE;
+    rank.reads_prompts = true;
+    time_step(bench, rank, (struct step_spec){1, 30720, CHUNK, .is_prompt = true});
 }
 
 /* Fewer ranks hold more weights than an H100 has room for, so their later layers reuse some. */
-static struct rank_spec long_rank(int32_t ranks) {
-    return (struct rank_spec){ranks,      REAL_LAYERS, ranks == 4 ? REAL_LAYERS : 16,
-                              LONG_CHUNK, 1,           CONTEXT};
+static struct rank_spec long_rank(int32_t ranks, int32_t rows, int32_t context) {
+    return (struct rank_spec){
+        ranks,   REAL_LAYERS, ranks == 4 ? REAL_LAYERS : 16, max_i32(rows, LONG_CHUNK), 1,
+        context, rows > 1};
+}
+
+static void time_chunk(struct bench *bench, int32_t ranks, int32_t rows, int32_t position) {
+    time_step(bench, long_rank(ranks, rows, position < CONTEXT ? CONTEXT : MILLION),
+              (struct step_spec){1, position, rows, .is_prompt = true});
 }
 
 #define GROUP_CASES(name, ranks)                                                                   \
     static void name##_prompt(struct bench *bench) {                                               \
-        time_step(bench, long_rank(ranks),                                                         \
-                  (struct step_spec){1, 24576, LONG_CHUNK, .split_rows = true});                   \
+        time_chunk(bench, ranks, LONG_CHUNK, 24576);                                               \
+    }                                                                                              \
+    static void name##_longest(struct bench *bench) {                                              \
+        time_chunk(bench, ranks, MAX_STEP_ROWS, 16384);                                            \
+    }                                                                                              \
+    static void name##_middle(struct bench *bench) {                                               \
+        time_chunk(bench, ranks, LONG_CHUNK, MILLION / 2);                                         \
     }                                                                                              \
     static void name##_decode(struct bench *bench) {                                               \
-        time_step(bench, long_rank(ranks), (struct step_spec){1, 32768, 1, .output_rows = 1});     \
+        time_step(bench, long_rank(ranks, 1, CONTEXT),                                             \
+                  (struct step_spec){1, 32768, 1, .output_rows = 1});                              \
     }
 GROUP_CASES(pair, 2)
 GROUP_CASES(trio, 3)
@@ -82,7 +96,7 @@ static void share_window(struct bench *bench) {
 static struct workload million_workload(struct bench *bench, struct rank_spec rank) {
     struct runner *runner = bench_rank(bench, rank);
     prepare_step(runner,
-                 (struct step_spec){1, (MILLION - LONG_CHUNK) / 2, LONG_CHUNK, .split_rows = true});
+                 (struct step_spec){1, (MILLION - LONG_CHUNK) / 2, LONG_CHUNK, .is_prompt = true});
     struct meter *counter = meter_create(&bench->gpu, METER_WORK);
     meter_start(counter);
     must(runner_issue(runner));
@@ -94,22 +108,15 @@ static struct workload million_workload(struct bench *bench, struct rank_spec ra
     return total;
 }
 
-static const struct rank_spec LONG_SHARE = {4, REAL_LAYERS, REAL_LAYERS, LONG_CHUNK, 1, MILLION};
-
-static void share_middle(struct bench *bench) {
-    time_step(bench, LONG_SHARE,
-              (struct step_spec){1, MILLION / 2, LONG_CHUNK, .split_rows = true});
-}
-
 static void share_million(struct bench *bench) {
-    struct workload least = million_workload(bench, LONG_SHARE);
-    struct runner *runner = bench_rank(bench, LONG_SHARE);
+    struct workload least = million_workload(bench, long_rank(4, LONG_CHUNK, MILLION));
+    struct runner *runner = bench_rank(bench, long_rank(4, LONG_CHUNK, MILLION));
     must(device_finish(&bench->gpu));
     int64_t start_us = monotonic_us();
     for (int32_t position = 0; position < MILLION; position += LONG_CHUNK) {
         prepare_step(runner,
                      (struct step_spec){1, position, LONG_CHUNK, position + LONG_CHUNK == MILLION,
-                                        .split_rows = true});
+                                        .is_prompt = true});
         must(runner_issue(runner));
         must(device_finish(&bench->gpu));
     }
@@ -124,7 +131,8 @@ static void issue_experts(struct bench *bench, void *runner) {
 
 /* Each row picks `picks` distinct experts at random among the first `among`. */
 static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool exl3) {
-    struct runner *runner = bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT});
+    struct runner *runner =
+        bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT, false});
     struct mlp_weights *experts = &runner->weights.layers[3].moe.experts;
     if (exl3)
         *experts = synthetic_exl3(bench, experts);
@@ -148,8 +156,8 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool 
         tensor_at(case_noise(bench, NOISE_BF16, (size_t)rows * hidden), DTYPE_BF16, rows, hidden);
     x = all_gather(&pass, experts_up(&pass, &experts->gate_up, x, routing));
     x = experts_down(&pass, &experts->down, x, routing);
-    all_gather(&pass, combine(&pass, x, routing,
-                              new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden)));
+    all_gather_whole(&pass, combine(&pass, x, routing,
+                                    new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden)));
     time_and_report(bench, (struct timed_work){issue_experts, runner, COLD, 0});
 }
 
@@ -181,16 +189,23 @@ const struct bench_case MODEL_CASES[] = {
     {"experts.decode", experts_decode, "the same, 8 rows"},
     {"experts.exl3", experts_exl3, "the same with EXL3 weights of 4 bits"},
     {"experts.exl3.prompt", experts_exl3_prompt, "the same, 2,048 rows"},
-    {"share.prompt", share_prompt, "rank 0 of 4: 45 layers, 2,048 rows at position 30,720"},
-    {"share.decode", quad_decode, "the same with head and greedy choice, 1 row at 32,768"},
+    {"share.prompt", share_prompt,
+     "the busiest of 4 ranks: 45 layers and MTP upkeep, 2,048 rows at position 30,720"},
+    {"share.decode", quad_decode,
+     "rank 0 of 4: 45 layers, head and greedy choice, 1 row at 32,768"},
     {"share.sampled", share_sampled, "the same at temperature 1 and top_p 0.95"},
     {"share.window", share_window, "the same, greedy, 8 streams of 4 rows"},
-    {"share.middle", share_middle, "rank 0 of 4: 8,192 rows at position 524,288"},
-    {"share.million", share_million, "rank 0 of 4: a whole prompt of 1,048,576 tokens, once"},
-    {"quad.prompt", quad_prompt, "rank 0 of 4: 8,192 rows at position 24,576"},
-    {"trio.prompt", trio_prompt, "the same for rank 0 of 3"},
+    {"share.middle", quad_middle, "the busiest of 4: 8,192 rows at position 524,288"},
+    {"share.million", share_million, "the busiest of 4: a whole prompt of 1,048,576 tokens, once"},
+    {"quad.prompt", quad_prompt, "the busiest of 4: 8,192 rows at position 24,576"},
+    {"quad.longest", quad_longest, "the same, 16,384 rows at position 16,384"},
+    {"trio.prompt", trio_prompt, "the same for the busiest of 3"},
+    {"trio.middle", trio_middle, "the same at position 524,288"},
+    {"trio.longest", trio_longest, "the same, 16,384 rows at position 16,384"},
     {"trio.decode", trio_decode, "share.decode for rank 0 of 3"},
-    {"pair.prompt", pair_prompt, "rank 0 of 2: 8,192 rows at position 24,576"},
+    {"pair.prompt", pair_prompt, "the busiest of 2: 8,192 rows at position 24,576"},
+    {"pair.middle", pair_middle, "the same at position 524,288"},
+    {"pair.longest", pair_longest, "the same, 16,384 rows at position 16,384"},
     {"pair.decode", pair_decode, "share.decode for rank 0 of 2"},
     {0},
 };

@@ -42,14 +42,20 @@ static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
 
 static struct runner *create(struct rank_spec spec, int32_t layers) {
     struct model_shape shape = real_shape(layers, spec.layers == REAL_LAYERS ? 3 : 1);
-    struct assignment assignment = {.ranks = spec.ranks,
-                                    .max_rows = spec.max_rows,
-                                    .slots = spec.streams,
-                                    .context = spec.context,
-                                    .tokens = shape.vocabulary,
-                                    .overlap_rows = max_i32(kept.bench->settings.overlap_from, 0)};
+    struct assignment assignment = {
+        .rank = spec.reads_prompts && shape.kda_heads % spec.ranks == 0 ? spec.ranks - 1 : 0,
+        .ranks = spec.ranks,
+        .drafts = spec.reads_prompts,
+        .max_rows = spec.max_rows,
+        .slots = spec.streams,
+        .context = spec.context,
+        .tokens = shape.vocabulary,
+        .overlap_rows = max_i32(kept.bench->settings.overlap_from, 0)};
     struct runner *runner = NULL;
     must(runner_create(&runner, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
+    bool whole = spec.ranks > 1 && !kept.bench->settings.sliced_attention;
+    runner_inherit(runner, NULL, &(struct start){.whole_attention = whole});
+    kept.absent.transport.rank = assignment.rank;
     return runner;
 }
 
@@ -61,6 +67,7 @@ void drop_rank(void) {
 
 static void load_lender(struct rank_spec spec) {
     spec.max_rows = spec.streams = spec.context = 1;
+    spec.reads_prompts = true;
     kept.lender = create(spec, spec.distinct_layers);
     must(runner_take_memory(kept.lender, 1, &kept.absent.transport));
     must(runner_load_weights(kept.lender, (struct load_watcher){0}));
@@ -118,7 +125,11 @@ static void prepare_slots(struct runner *runner, struct slice slots, struct step
     for (int32_t slot = slots.first; slot < slots.first + slots.count; slot++)
         add_segment(&plan, &runner->sharding, slot, spec);
     int32_t ranks = runner->sharding.assignment.ranks;
-    if (spec.split_rows && ranks > 1) {
+    int32_t parallel_from = kept.bench->settings.sequence_parallel_from;
+    plan.sequence_parallel =
+        ranks > 1 && parallel_from > 0 && plan.token_count >= parallel_from && spec.is_prompt;
+    if (spec.is_prompt && ranks > 1 &&
+        !(plan.sequence_parallel && runner->sharding.whole_attention)) {
         plan.index_split = INDEX_SPLIT_ROWS;
         for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
             plan.row_bounds[rank] = plan.token_count * min_i32(rank, ranks) / ranks;

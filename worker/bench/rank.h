@@ -1,4 +1,4 @@
-/* Rank 0 of a group at the real widths, with synthetic weights. The other ranks are absent: their
+/* One rank of a group at the real widths, with synthetic weights. The other ranks are absent: their
  * shards of each gather are copies of this rank's. */
 #ifndef WORKER_BENCH_RANK_H
 #define WORKER_BENCH_RANK_H
@@ -13,6 +13,9 @@ struct rank_spec {
     int32_t layers;          /* REAL_LAYERS, or 4 to have each kind of block */
     int32_t distinct_layers; /* each later layer has the weights of the fourth before it */
     int32_t max_rows, streams, context;
+    /* The rank keeps the MTP layer in step, and is the one with the most work in a prompt: the
+     * last, whose rows come latest, unless the first has wider shards. Otherwise it is rank 0. */
+    bool reads_prompts;
 };
 
 /* The cache begins as noise. A rank lasts until another is asked for. */
@@ -23,7 +26,7 @@ void drop_rank(void);
  * taking the rows before as read. */
 struct step_spec {
     int32_t streams, position, rows, output_rows;
-    bool split_rows;
+    bool is_prompt; /* The ranks divide its rows, as the server's would. */
     struct sampling sampling;
 };
 

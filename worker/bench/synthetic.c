@@ -101,7 +101,7 @@ static struct weight as_exl3(struct bench *bench, struct weight like) {
                                           BITS * member}));
     }
     must(device_finish(&bench->gpu));
-    return (struct weight){matrix, like.outputs};
+    return (struct weight){.matrix = matrix, .outputs = like.outputs};
 }
 
 struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like) {

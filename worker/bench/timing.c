@@ -1,5 +1,6 @@
 #include "worker/bench/timing.h"
 
+#include <cuda_profiler_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -57,7 +58,7 @@ static void issue_products(struct bench *bench, void *flops) {
 }
 
 static void issue_copy(struct bench *bench, void *memory) {
-    echo_part(&bench->gpu, memory, 4L * SWEEP_BYTES, 2);
+    echo_shard(&bench->gpu, memory, 4L * SWEEP_BYTES, memory, 4L * SWEEP_BYTES, 2, 0);
 }
 
 void open_timing(struct bench *bench) {
@@ -93,10 +94,12 @@ void report(const struct bench *bench, double us, struct workload least) {
 
 void time_and_report(struct bench *bench, struct timed_work work) {
     struct meter *counter = meter_create(&bench->gpu, METER_WORK);
+    cudaProfilerStart();
     meter_start(counter);
     work.issue(bench, work.context);
     meter_stop(counter);
     must(device_finish(&bench->gpu));
+    cudaProfilerStop();
     struct workload least = meter_workload(counter);
     if (work.least_bytes > 0)
         least.held_bytes = work.least_bytes;

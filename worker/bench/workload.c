@@ -31,7 +31,6 @@ static double digested_bytes(const struct digest_args *args) {
     return (double)bytes;
 }
 
-PASSING_ONLY(assemble, 2 * (whole_bytes(&args->outputs[0]) + whole_bytes(&args->outputs[1])))
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(digest, digested_bytes(args))
 PASSING_ONLY(lookup,
@@ -50,6 +49,14 @@ struct workload kv_append_workload(struct device *gpu, const struct kv_append_ar
     double values = (double)args->query_rows * args->q_rank +
                     (double)args->batch.rows * (LATENT_DIM + INDEX_DIM);
     return (struct workload){"latent", .passing_bytes = 2 * ELEMENT * values};
+}
+
+struct workload assemble_workload(struct device *gpu, const struct assemble_args *args) {
+    (void)gpu;
+    double bytes = whole_bytes(&args->outputs[0]) + whole_bytes(&args->outputs[1]);
+    if (!args->outputs[0].whole)
+        return (struct workload){"digest", .passing_bytes = bytes};
+    return (struct workload){"assemble", .passing_bytes = 2 * bytes};
 }
 
 struct workload attention_workload(struct device *gpu, const struct attention_args *args) {

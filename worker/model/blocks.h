@@ -1,11 +1,25 @@
-/* A layer is an attention block and an MLP block. Each takes its normalised input whole, and gives
- * its output as to_row_owners() does: gathered, and never summed. `layer` is the index under which
+/* A layer is an attention block and an MLP block. Each takes its normalised input on the ranks that
+ * own the rows, and gives its output there, as to_row_owners() does: moved, and never summed.
+ * `layer` is the index under which
  * a block keeps its caches. */
 #ifndef WORKER_MODEL_BLOCKS_H
 #define WORKER_MODEL_BLOCKS_H
 
 #include "worker/parallel/collectives.h"
 #include "worker/runner/ops/ops.h"
+
+/* Says whether the owners of the rows have the whole matrices to run attention's last steps. */
+static inline bool owners_attend(const struct pass *pass) {
+    return pass->step->owned && pass->sharding->whole_attention;
+}
+
+/* Applies o_proj to the attention heads' outputs. */
+static inline struct tensor project_heads(struct pass *pass, const struct weight *o_proj,
+                                          struct tensor heads) {
+    if (owners_attend(pass))
+        return gemm(pass, o_proj, to_row_owners(pass, heads));
+    return to_row_owners(pass, gemm(pass, o_proj, all_gather(pass, heads)));
+}
 
 struct tensor kda_block(struct pass *pass, const struct kda_weights *weights, int32_t layer,
                         struct tensor x);

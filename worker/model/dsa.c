@@ -1,27 +1,26 @@
 /* DeepSeek sparse attention: MLA over the pools of tokens that an indexer picks for each row. Every
- * rank has the whole KV cache, and runs its own heads. */
+ * rank has the whole KV cache. It runs all the heads of the rows that it owns where it can, so that
+ * each row's picks are read once, and otherwise its own heads of all the rows. */
 #include "worker/model/blocks.h"
 
 struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *weights,
                                  int32_t layer, struct tensor x) {
     const struct indexer_weights *indexer = &weights->indexer;
     struct tensor low_rank = gemm(pass, &weights->query_a, x);
-    struct tensor cached = new_activations(pass, x.rows, LATENT_DIM + POOL_INPUT_WIDTH);
-    struct tensor latents = column_range(cached, 0, LATENT_DIM);
-    struct tensor pool_inputs = column_range(cached, LATENT_DIM, POOL_INPUT_WIDTH);
-    gemm_into(pass, &weights->latent, x, latents);
-    gemm_into(pass, &indexer->key, x, column_range(pool_inputs, 0, INDEX_DIM));
-    gemm_into(pass, &indexer->gate, x, column_range(pool_inputs, INDEX_DIM, INDEX_DIM));
+    struct tensor inputs = new_activations(pass, x, LATENT_DIM + POOL_INPUT_WIDTH);
+    gemm_into(pass, &weights->latent, x, column_range(inputs, 0, LATENT_DIM));
+    gemm_into(pass, &indexer->key, x, column_range(inputs, LATENT_DIM, INDEX_DIM));
+    gemm_into(pass, &indexer->gate, x, column_range(inputs, LATENT_DIM + INDEX_DIM, INDEX_DIM));
     struct tensor head_weights = gemm_f32(pass, &indexer->head_weights, x);
-    kv_append(pass, &weights->norms, layer, low_rank, latents, pool_inputs);
+    kv_append(pass, &weights->norms, layer, low_rank, all_gather(pass, inputs));
     return (struct dsa_queries){low_rank, head_weights};
 }
 
 struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weights, int32_t layer,
                            struct dsa_queries queries) {
-    const struct step *step = pass->step;
-    int32_t k = pass->sharding->k, rank = pass->list->rank, first = 0, rows = pass_rows(pass);
-    struct spread spread = {SPREAD_WHOLE, {0}};
+    const struct step *step = step_of(pass, queries.low_rank);
+    int32_t k = pass->sharding->k, rank = pass->list->rank, first = 0, rows = step->batch.rows;
+    struct spread spread = queries.low_rank.spread;
     if (step->index_split == INDEX_SPLIT_ROWS) {
         spread.kind = SPREAD_ROWS;
         memcpy(spread.bounds, step->row_bounds, sizeof spread.bounds);
@@ -42,15 +41,17 @@ struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weig
 
 struct tensor exchange_choices(struct pass *pass, struct tensor chosen) {
     if (chosen.spread.kind == SPREAD_COLUMNS)
-        return merge_candidates(pass, all_gather(pass, chosen));
-    return chosen.spread.kind == SPREAD_ROWS ? all_gather(pass, chosen) : chosen;
+        return merge_candidates(pass, all_gather_whole(pass, chosen));
+    return chosen.spread.kind == SPREAD_ROWS ? all_gather_whole(pass, chosen) : chosen;
 }
 
 struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
                         struct tensor x) {
+    if (!owners_attend(pass))
+        x = all_gather(pass, x);
     struct dsa_queries low = fill_kv_cache(pass, weights, layer, x);
     struct tensor picks = {0};
-    if (pass->step->selects)
+    if (step_of(pass, x)->selects)
         picks = exchange_choices(pass, choose_pools(pass, &weights->indexer, layer, low));
 
     /* The heads' key matrices are absorbed into the queries, so attention works on the latents. */
@@ -58,5 +59,5 @@ struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, in
     queries = gemm_per_head(pass, &weights->keys, queries);
     struct tensor attended = sparse_mla(pass, layer, queries, picks);
     attended = gemm_per_head(pass, &weights->values, attended);
-    return to_row_owners(pass, gemm(pass, &weights->output, all_gather(pass, attended)));
+    return project_heads(pass, &weights->output, attended);
 }

@@ -22,8 +22,8 @@ static struct tensor mlp_block(struct pass *pass, int32_t index, struct tensor x
 
 void forward(struct pass *pass) {
     const struct step *step = pass->step;
-    struct residual residual = new_residual(pass);
     struct tensor output = end_block(pass, to_row_owners(pass, embed(pass, step->device.tokens)));
+    struct residual residual = new_residual(pass, output);
 
     for (int32_t index = 0; index < pass->shape->layers; index++) {
         const struct layer_weights *layer = &pass->weights->layers[index];
@@ -34,11 +34,10 @@ void forward(struct pass *pass) {
         output = end_block(pass, mlp_block(pass, index, x));
     }
 
-    if (step->outputs == 0 && !pass->sharding->has_mtp) {
-        assemble(pass, output); /* Only the digest needs it. */
-        return;
-    }
     struct tensor states = mhc(pass, NULL, pass->weights->final_norm, &residual, output);
+    if (step->outputs == 0 && !pass->sharding->has_mtp)
+        return;
+    states = all_gather(pass, states);
     /* A chosen token becomes its row's next token, which the MTP layer takes as its input. */
     choose_tokens(pass, states, step->device.tokens, step->device.next_tokens);
     if (pass->sharding->has_mtp)

@@ -10,7 +10,7 @@ void choose_tokens(struct pass *pass, struct tensor states, const int32_t *row_i
         struct tensor logits =
             gemm_of_rows(pass, &pass->weights->head, states, step->device.output_rows + first,
                          min_i32(LOGIT_ROWS, step->outputs - first));
-        sample(pass, all_gather(pass, logits), first, row_inputs, row_tokens);
+        sample(pass, all_gather_whole(pass, logits), first, row_inputs, row_tokens);
         end_block(pass, states);
     }
 }

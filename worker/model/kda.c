@@ -5,7 +5,8 @@ struct tensor kda_block(struct pass *pass, const struct kda_weights *weights, in
                         struct tensor x) {
     struct slice heads = pass->sharding->kda_heads;
     int32_t width = heads.count * KDA_DIM;
-    struct tensor inputs = new_activations(pass, x.rows, DELTA_INPUTS * width);
+    x = all_gather(pass, x);
+    struct tensor inputs = new_activations(pass, x, DELTA_INPUTS * width);
     gemm_into(pass, &weights->q, x, column_range(inputs, DELTA_Q * width, width));
     gemm_into(pass, &weights->k, x, column_range(inputs, DELTA_K * width, width));
     gemm_into(pass, &weights->v, x, column_range(inputs, DELTA_V * width, width));
@@ -18,5 +19,5 @@ struct tensor kda_block(struct pass *pass, const struct kda_weights *weights, in
     struct tensor gate = gemm(pass, &weights->gate_b, low_gate);
 
     struct tensor attended = delta_rule(pass, &weights->delta, layer, inputs, betas, gate);
-    return to_row_owners(pass, gemm(pass, &weights->output, all_gather(pass, attended)));
+    return project_heads(pass, &weights->output, attended);
 }

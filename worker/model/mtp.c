@@ -14,21 +14,21 @@ static struct tensor mtp_input(struct pass *pass, const int32_t *tokens, struct 
                                const int32_t *state_rows) {
     const struct mtp_weights *weights = &pass->weights->mtp;
     int32_t hidden = pass->shape->hidden;
-    struct tensor halves = new_activations(pass, pass_rows(pass), 2 * hidden);
-    rms_norm(pass, (struct norm){weights->embedding_norm, all_gather(pass, embed(pass, tokens)),
-                                 column_range(halves, 0, hidden),
-                                 .x_rows = pass->step->device.embedded_rows});
+    struct tensor halves = new_tensor(pass, pass->activation_type, pass_rows(pass), 2 * hidden);
+    rms_norm(pass,
+             (struct norm){weights->embedding_norm, all_gather_whole(pass, embed(pass, tokens)),
+                           column_range(halves, 0, hidden),
+                           .x_rows = pass->step->device.embedded_rows});
     rms_norm(pass, (struct norm){weights->hidden_norm, states, column_range(halves, hidden, hidden),
                                  .x_rows = state_rows});
-    return all_gather(pass, gemm(pass, &weights->joint, halves));
+    return all_gather_whole(pass, gemm(pass, &weights->joint, halves));
 }
 
 /* Gives the next block's input. If there is a residual, x is first added to it. */
 static struct tensor normed(struct pass *pass, const float *weight, struct tensor x,
                             const struct tensor *residual) {
-    return rms_norm(pass,
-                    (struct norm){weight, assemble(pass, x),
-                                  new_activations(pass, x.rows, x.columns), .residual = residual});
+    return rms_norm(pass, (struct norm){weight, assemble(pass, x),
+                                        new_activations(pass, x, x.columns), .residual = residual});
 }
 
 void draft_tokens(struct pass *pass) {

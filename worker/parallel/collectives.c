@@ -2,74 +2,105 @@
 
 #include <sys/param.h>
 
-/* A gather joins columns, so rows that are spread travel as the columns of one long row. */
-static struct tensor as_columns(struct tensor shard, int32_t ranks) {
-    INVARIANT(shard.spread.kind == SPREAD_COLUMNS || shard.spread.kind == SPREAD_ROWS);
-    if (shard.spread.kind == SPREAD_COLUMNS)
-        return shard;
-    for (int32_t rank = 1; rank <= ranks; rank++)
-        shard.spread.bounds[rank] *= shard.columns;
-    shard.rows = 1;
-    return shard;
-}
-
 static int32_t width_on(struct tensor tensor, int32_t rank) {
     return tensor.spread.bounds[rank + 1] - tensor.spread.bounds[rank];
 }
 
-/* A tensor is gathered in microbatches if it is written in them. */
-static int32_t microbatches_of(const struct op_list *list, struct tensor tensor) {
-    int32_t writer = list->storages[tensor.data.storage].writer;
-    return writer < 0 ? 1 : list->ops[writer].microbatches;
+static struct storage *storage_of(const struct pass *pass, struct tensor tensor) {
+    return &pass->list->storages[tensor.data.storage];
 }
 
-/* Moves the shards into a new buffer, gathers that, and leaves them SPREAD_GATHERED. */
-static void gather(struct pass *pass, struct tensor *shards, int32_t count) {
-    struct op_list *list = pass->list;
-    int32_t microbatches = microbatches_of(list, shards[0]);
-    struct all_gather_args *args = APPEND(pass, all_gather, 0);
-    op_list_last(list)->microbatches = microbatches;
-    struct pointer buffer = op_list_allocate(list, 0, REGION_BLOCK);
-    for (struct tensor *shard = shards; shard < shards + count; shard++) {
-        INVARIANT(shard->data.storage != NO_STORAGE && shard->data.offset == 0);
-        INVARIANT(microbatches_of(list, *shard) == microbatches);
-        *shard = as_columns(*shard, list->ranks);
-        struct storage *storage = &list->storages[shard->data.storage];
-        storage->bytes = 0;
-        storage->buffer = buffer.storage;
-        storage->slot_offset = args->stride_bytes;
-        size_t rows = shard->rows;
-        if (microbatches > 1)
-            rows = rows / pass_rows(pass) * ceil_div(pass_rows(pass), microbatches);
-        for (int32_t rank = 0; rank < list->ranks; rank++) {
-            args->shard_bytes[rank] =
-                storage->slot_offset + rows * width_on(*shard, rank) * dtype_bytes(shard->type);
-            args->stride_bytes = MAX(args->stride_bytes, args->shard_bytes[rank]);
-        }
-        shard->spread.kind = SPREAD_GATHERED;
-        shard->columns = shard->spread.bounds[list->ranks];
+/* A tensor travels in microbatches if the operation that writes it works by rows. */
+static int32_t microbatches_of(const struct pass *pass, struct tensor shard) {
+    int32_t writer = storage_of(pass, shard)->writer;
+    if (writer < 0 || !op_works_by_rows(&pass->list->ops[writer]))
+        return 1;
+    return pass->list->ops[writer].microbatches = pass->step->microbatches;
+}
+
+/* Makes a storage whose memory is in a collective's buffer, with rank r's shard at `offset` plus r
+ * times `stride_bytes` in each microbatch's part of it. */
+static struct storage landing(int32_t buffer, size_t offset, size_t stride_bytes) {
+    struct storage storage = {.writer = -1, .buffer = buffer};
+    for (int32_t rank = 0; rank < MAX_RANKS; rank++)
+        storage.shard_offsets[rank] = offset + rank * stride_bytes;
+    return storage;
+}
+
+static void move_to_buffer(struct pass *pass, struct tensor shard, struct storage place) {
+    struct storage *storage = storage_of(pass, shard);
+    INVARIANT(shard.data.storage != NO_STORAGE && shard.data.offset == 0 && !storage->buffer);
+    place.first_block = storage->first_block;
+    *storage = place;
+}
+
+/* Gives some bytes of each microbatch's part of a buffer, to declare with ALL_ROWS. */
+static struct tensor buffer_bytes(int32_t buffer, size_t offset, size_t bytes) {
+    struct tensor tensor = tensor_at(NULL, DTYPE_BYTE, (int32_t)(bytes / 16), 16);
+    tensor.data = (struct pointer){buffer, offset};
+    return tensor;
+}
+
+/* Appends a collective, and gives its buffer: `slots` strides for each microbatch. */
+static int32_t append_collective(struct pass *pass, enum op_kind kind, struct collective_args args,
+                                 int32_t microbatches, int32_t slots) {
+    struct op *op = op_list_append(
+        pass->list,
+        (struct op){.kind = kind, .args.collective = args, .microbatches = microbatches});
+    size_t bytes = slots * args.stride_bytes;
+    int32_t buffer = op_list_allocate(pass->list, bytes * microbatches, REGION_BLOCK).storage;
+    struct storage *storage = &pass->list->storages[buffer];
+    storage->buffer = buffer;
+    storage->microbatches = microbatches;
+    op_list_declare(pass->list, &op->args.collective.buffer, UPDATES | ALL_ROWS,
+                    buffer_bytes(buffer, 0, bytes));
+    return buffer;
+}
+
+/* Adds `rows` rows of each rank's shard of a tensor to the collective, after what it has. */
+static void add_shards(const struct pass *pass, struct collective_args *args, struct tensor shard,
+                       size_t rows) {
+    size_t offset = args->stride_bytes;
+    for (int32_t rank = 0; rank < pass->list->ranks; rank++) {
+        args->shard_bytes[rank] = offset + rows * width_on(shard, rank) * dtype_bytes(shard.type);
+        args->stride_bytes = MAX(args->stride_bytes, args->shard_bytes[rank]);
     }
-    struct storage *storage = &list->storages[buffer.storage];
-    storage->buffer = buffer.storage;
-    storage->slot_bytes = args->stride_bytes;
-    storage->bytes = storage->slot_bytes * list->ranks * microbatches;
-    /* As an operand, the buffer is a microbatch's slots: 16 bytes a row, from rank 0 on. */
-    struct tensor slots =
-        tensor_at(NULL, DTYPE_BYTE, (int32_t)(args->stride_bytes / 16 * list->ranks), 16);
-    slots.data = buffer;
-    op_list_declare(list, &args->buffer, UPDATES | ALL_ROWS, slots)->rank = 0;
+}
+
+/* Gathers tensors that are spread by columns, and leaves them SPREAD_GATHERED. */
+static void gather_columns(struct pass *pass, struct tensor *shards, int32_t count) {
+    int32_t microbatches = microbatches_of(pass, shards[0]), ranks = pass->list->ranks;
+    struct collective_args args = {0};
+    size_t offsets[2];
+    for (int32_t i = 0; i < count; i++) {
+        INVARIANT(shards[i].spread.kind == SPREAD_COLUMNS);
+        INVARIANT(microbatches_of(pass, shards[i]) == microbatches);
+        offsets[i] = args.stride_bytes;
+        add_shards(pass, &args, shards[i],
+                   microbatches > 1 ? shards[i].rows / pass_rows(pass) * pass->step->microbatch_rows
+                                    : shards[i].rows);
+    }
+    int32_t buffer = append_collective(pass, OP_all_gather, args, microbatches, ranks);
+    for (int32_t i = 0; i < count; i++) {
+        move_to_buffer(pass, shards[i], landing(buffer, offsets[i], args.stride_bytes));
+        shards[i].spread.kind = SPREAD_GATHERED;
+        shards[i].spread.needs_digest = true;
+        shards[i].columns = shards[i].spread.bounds[ranks];
+    }
 }
 
 void declare_gathered(struct pass *pass, struct gathered *field, struct tensor tensor) {
-    field->ranks = 1;
-    if (tensor.spread.kind == SPREAD_GATHERED) {
-        INVARIANT(microbatches_of(pass->list, tensor) == op_list_last(pass->list)->microbatches);
-        field->ranks = pass->list->ranks;
-        field->number = ++pass->list->gathered_tensors;
-        field->digest = pass->step->device.digest;
-    } else {
+    int32_t buffer = storage_of(pass, tensor)->buffer;
+    if (buffer)
+        op_list_last(pass->list)->microbatches = pass->list->storages[buffer].microbatches;
+    if (tensor.spread.needs_digest) {
+        field->number = ++pass->list->digested_tensors;
+        field->digest = &pass->step->device.digests->gathered;
+    }
+    field->ranks = pass->list->ranks;
+    if (tensor.spread.kind != SPREAD_GATHERED) {
         INVARIANT(tensor.spread.kind == SPREAD_WHOLE && tensor.stride == (size_t)tensor.columns);
-        tensor.spread.bounds[0] = 0;
+        field->ranks = 1;
         tensor.spread.bounds[1] = tensor.columns;
     }
     for (int32_t rank = 0; rank < field->ranks; rank++) {
@@ -79,36 +110,85 @@ void declare_gathered(struct pass *pass, struct gathered *field, struct tensor t
     }
 }
 
-/* Replaces each gathered tensor by a copy with whole rows. */
-static void assemble_all(struct pass *pass, struct tensor *tensors, int32_t count) {
+/* Digests the tensors that need it, in one launch. With `copies`, also replaces each by a copy with
+ * whole rows. */
+static void take_in(struct pass *pass, struct tensor *tensors, int32_t count, bool copies) {
     struct assemble_args *args = APPEND(pass, assemble, .outputs[0].rows = 0);
     for (int32_t i = 0; i < count; i++) {
         struct assemble_output *output = &args->outputs[i];
         output->rows = tensors[i].rows;
-        if (microbatches_of(pass->list, tensors[i]) > 1)
-            by_rows(pass, &output->rows, &output->input.first_row);
+        if (pass->list->storages[storage_of(pass, tensors[i])->buffer].microbatches > 1)
+            by_rows(pass, tensors[i], &output->rows, &output->input.first_row);
         declare_gathered(pass, &output->input, tensors[i]);
-        tensors[i] = new_tensor(pass, tensors[i].type, tensors[i].rows, tensors[i].columns);
+        tensors[i].spread.needs_digest = false;
+        if (!copies)
+            continue;
+        tensors[i] = new_rows_like(pass, tensors[i], tensors[i].type, tensors[i].columns);
         op_list_declare(pass->list, &output->whole, WRITES, tensors[i]);
     }
 }
 
 struct tensor assemble(struct pass *pass, struct tensor gathered) {
     if (gathered.spread.kind == SPREAD_GATHERED)
-        assemble_all(pass, &gathered, 1);
+        take_in(pass, &gathered, 1, true);
     return gathered;
 }
 
-struct tensor to_row_owners(struct pass *pass, struct tensor shard) {
-    if (pass->list->ranks == 1)
-        shard.spread.kind = SPREAD_WHOLE;
-    else
-        gather(pass, &shard, 1);
-    return shard;
+/* The owners' rows follow one another in each microbatch, so the buffer is the whole tensor. */
+static struct tensor gather_from_owners(struct pass *pass, struct tensor own) {
+    struct collective_args args = {.stride_bytes = dtype_bytes(own.type) * own.columns *
+                                                   pass->step->owned->microbatch_rows};
+    for (int32_t rank = 0; rank < pass->list->ranks; rank++)
+        args.shard_bytes[rank] = args.stride_bytes;
+    INVARIANT(own.spread.kind == SPREAD_WHOLE &&
+              microbatches_of(pass, own) == pass->step->microbatches);
+    int32_t buffer =
+        append_collective(pass, OP_all_gather, args, pass->step->microbatches, pass->list->ranks);
+    move_to_buffer(pass, own, landing(buffer, 0, args.stride_bytes));
+    struct tensor whole = tensor_at(NULL, own.type, pass_rows(pass), own.columns);
+    whole.data = op_list_allocate(pass->list, 0, REGION_BLOCK);
+    move_to_buffer(pass, whole, landing(buffer, 0, 0));
+    storage_of(pass, whole)->is_contiguous = true;
+    whole.spread.needs_digest = true;
+    take_in(pass, &whole, 1, false);
+    return whole;
+}
+
+/* A decode step's GEMMs read only whole rows, and there the copy costs no more than the digest. */
+static void gather_for_gemms(struct pass *pass, struct tensor *shards, int32_t count) {
+    if (shards->spread.kind == SPREAD_WHOLE)
+        return;
+    gather_columns(pass, shards, count);
+    take_in(pass, shards, count, is_decode_step(pass->step));
 }
 
 struct tensor all_gather(struct pass *pass, struct tensor shard) {
-    struct tensor whole = assemble(pass, to_row_owners(pass, shard));
+    if (shard.spread.by_owner)
+        return gather_from_owners(pass, shard);
+    gather_for_gemms(pass, &shard, 1);
+    return shard;
+}
+
+void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second) {
+    struct tensor pair[] = {*first, *second};
+    gather_for_gemms(pass, pair, 2);
+    *first = pair[0];
+    *second = pair[1];
+}
+
+/* Rows that are spread unevenly travel as the columns of one long row. */
+struct tensor all_gather_whole(struct pass *pass, struct tensor shard) {
+    if (shard.spread.kind == SPREAD_WHOLE)
+        return all_gather(pass, shard);
+    struct tensor gathered = shard;
+    if (shard.spread.kind == SPREAD_ROWS) {
+        gathered.spread.kind = SPREAD_COLUMNS;
+        for (int32_t rank = 1; rank <= pass->list->ranks; rank++)
+            gathered.spread.bounds[rank] *= shard.columns;
+        gathered.rows = 1;
+    }
+    gather_columns(pass, &gathered, 1);
+    struct tensor whole = assemble(pass, gathered);
     if (shard.spread.kind == SPREAD_ROWS) {
         whole.rows = shard.spread.bounds[pass->list->ranks];
         whole.stride = whole.columns = shard.columns;
@@ -116,13 +196,56 @@ struct tensor all_gather(struct pass *pass, struct tensor shard) {
     return whole;
 }
 
-void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second) {
-    struct tensor pair[] = {*first, *second};
-    if (pass->list->ranks > 1) {
-        gather(pass, pair, 2);
-        assemble_all(pass, pair, 2);
+/* No two ranks receive the same bytes, so each digests both ends of its links. */
+static void digest_links(struct pass *pass, int32_t buffer, struct collective_args sizes) {
+    struct step_digests *digests = pass->step->device.digests;
+    int32_t me = pass->list->rank, ranks = pass->list->ranks;
+    int32_t number = ++pass->list->digested_tensors;
+    struct digest_args *args = APPEND(pass, digest, .first_row = 0);
+    by_rows(pass, (struct tensor){0}, NULL, &args->first_row);
+    struct digest_range *range = args->ranges;
+    for (int32_t peer = 0; peer < ranks; peer++) {
+        if (peer == me)
+            continue;
+        *range = (struct digest_range){NULL, sizes.shard_bytes[me], &digests->sent[peer], number};
+        op_list_declare(pass->list, &range->memory, READS | ALL_ROWS,
+                        buffer_bytes(buffer, peer * range->bytes, range->bytes));
+        *++range =
+            (struct digest_range){NULL, sizes.shard_bytes[peer], &digests->received[peer], number};
+        op_list_declare(pass->list, &range->memory, READS | ALL_ROWS,
+                        buffer_bytes(buffer, (ranks + peer) * sizes.stride_bytes, range->bytes));
+        range++;
     }
-    pair[0].spread.kind = pair[1].spread.kind = SPREAD_WHOLE;
-    *first = pair[0];
-    *second = pair[1];
+}
+
+/* The buffer is laid out as the transport's all_to_all() says. This rank's own columns of its own
+ * rows stay where they were computed. */
+static struct tensor all_to_all(struct pass *pass, struct tensor shard) {
+    const struct step *owned = pass->step->owned;
+    int32_t me = pass->list->rank, ranks = pass->list->ranks;
+    struct collective_args args = {0};
+    INVARIANT(shard.rows == pass_rows(pass) && microbatches_of(pass, shard) == owned->microbatches);
+    add_shards(pass, &args, shard, owned->microbatch_rows);
+    int32_t buffer = append_collective(pass, OP_all_to_all, args, owned->microbatches, 2 * ranks);
+    move_to_buffer(pass, shard, landing(buffer, 0, 0));
+    digest_links(pass, buffer, args);
+
+    struct storage place = landing(buffer, ranks * args.stride_bytes, args.stride_bytes);
+    place.shard_offsets[me] = me * args.shard_bytes[me];
+    shard.data = op_list_allocate(pass->list, 0, REGION_BLOCK);
+    move_to_buffer(pass, shard, place);
+    shard.spread.kind = SPREAD_GATHERED;
+    shard.spread.by_owner = true;
+    shard.rows = owned->batch.rows;
+    shard.columns = shard.spread.bounds[ranks];
+    return shard;
+}
+
+struct tensor to_row_owners(struct pass *pass, struct tensor shard) {
+    if (shard.spread.kind == SPREAD_WHOLE)
+        return shard;
+    if (pass->step->owned)
+        return all_to_all(pass, shard);
+    gather_columns(pass, &shard, 1);
+    return shard;
 }

@@ -1,26 +1,33 @@
 /* The operations that change a tensor's spread. They move data and never sum it, and all that they
- * bring enters the step's digest. In a group of one they append nothing.
+ * bring enters a digest. They append nothing if the tensor is already where it is wanted.
  *
- * A shard is computed straight into its slot of the gather's buffer, so it must be a whole tensor
- * of scratch, and not a view of one. */
+ * A shard is computed straight into the collective's buffer, so it must be a whole tensor of
+ * scratch, and not a view of one. What arrives stays where it lands, unless it is assembled. */
 #ifndef WORKER_PARALLEL_COLLECTIVES_H
 #define WORKER_PARALLEL_COLLECTIVES_H
 
 #include "worker/runner/pass.h"
 
-/* Gives every rank the whole of a tensor that is spread by columns or by rows. */
+/* Gives every rank all of a tensor. Rows that come from their owners land as one whole tensor.
+ * Columns may be left SPREAD_GATHERED, which GEMMs read. */
 struct tensor all_gather(struct pass *pass, struct tensor shard);
 
-/* Replaces two shards by their wholes, for the latency of one gather. */
+/* Gathers two tensors that are spread by columns, for the latency of one gather. */
 void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second);
 
-/* Brings a block's output to the ranks that keep its rows' residual streams, which are all of them.
- * The result is SPREAD_GATHERED: mhc() reads it where it landed, and others need assemble(). */
+/* Gives every rank all of a tensor with whole rows, for the operations that need them. */
+struct tensor all_gather_whole(struct pass *pass, struct tensor shard);
+
+/* Brings all the columns of each row to the rank that keeps that row's residual streams. That is an
+ * all-to-all in a sequence-parallel step. Otherwise every rank keeps every row, and it is an
+ * all-gather. The result is SPREAD_GATHERED, which mhc() reads. */
 struct tensor to_row_owners(struct pass *pass, struct tensor shard);
 
+/* Copies a SPREAD_GATHERED tensor into one with whole rows. */
 struct tensor assemble(struct pass *pass, struct tensor gathered);
 
-/* Declares that the last operation reads a tensor that is gathered or whole, and digests it. */
+/* Declares that the last operation reads a tensor that is gathered or whole. The operation must
+ * digest the tensor if `field` is then given a digest. */
 void declare_gathered(struct pass *pass, struct gathered *field, struct tensor tensor);
 
 #endif

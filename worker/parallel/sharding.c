@@ -18,6 +18,7 @@ struct status sharding_make(struct sharding *sharding, const struct model_shape 
         .kda_heads = shard_for(assignment, shape->kda_heads, 1).mine,
         .dsa_heads = shard_for(assignment, shape->dsa_heads, 1).mine,
         .kda_outputs = shard_for(assignment, shape->kda_heads * KDA_DIM, KDA_DIM),
+        .o_proj = shard_for(assignment, shape->hidden, O_PROJ_GRANULE),
         .hidden = shard_for(assignment, shape->hidden, COLUMN_GRANULE),
         .dense = shard_for(assignment, shape->dense_width, COLUMN_GRANULE),
         .expert = shard_for(assignment, shape->expert_width, COLUMN_GRANULE),
@@ -37,6 +38,7 @@ struct status sharding_coarsen(struct sharding *sharding, int32_t granule) {
         const char *field;
         struct shard *shard;
     } widths[] = {{"hidden_size", &sharding->hidden},
+                  {"hidden_size", &sharding->o_proj},
                   {"intermediate_size", &sharding->dense},
                   {"moe_intermediate_size", &sharding->expert},
                   {"the shared experts' width", &sharding->shared},

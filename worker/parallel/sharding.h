@@ -7,7 +7,8 @@
 #include "proto/message.h"
 #include "proto/model/shape.h"
 
-enum { COLUMN_GRANULE = 16 };
+/* A shard of o_proj may be a view of the whole matrix, which needs a coarser granule. */
+enum { COLUMN_GRANULE = 16, O_PROJ_GRANULE = 64 };
 
 /* The ranks divide `total` columns at multiples of `granule`, and this rank has `mine`. */
 struct shard {
@@ -19,9 +20,10 @@ struct sharding {
     struct model_shape shape;
     struct assignment assignment;
     struct slice kda_heads, dsa_heads;
-    struct shard kda_outputs, hidden, dense, expert, shared, vocabulary;
-    bool has_mtp; /* the MTP layer is loaded */
-    int32_t k;    /* pools that a row picks */
+    struct shard kda_outputs, o_proj, hidden, dense, expert, shared, vocabulary;
+    bool whole_attention; /* The trunk's q_b, kv_b and o_proj are whole on every rank. */
+    bool has_mtp;         /* the MTP layer is loaded */
+    int32_t k;            /* pools that a row picks */
 };
 
 struct status sharding_make(struct sharding *sharding, const struct model_shape *shape,

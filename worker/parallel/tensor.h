@@ -20,13 +20,17 @@ struct pointer {
 enum spread_kind {
     SPREAD_WHOLE,    /* Every rank has all of it. */
     SPREAD_COLUMNS,  /* Each rank has some columns of every row. */
-    SPREAD_ROWS,     /* Each rank has some rows. */
+    SPREAD_ROWS,     /* Each rank has one range of the rows. */
     SPREAD_GATHERED, /* Every rank has all the ranks' shards, as they landed. */
 };
 
 struct spread {
     enum spread_kind kind;
     int32_t bounds[MAX_RANKS + 1]; /* Rank r has columns or rows [bounds[r], bounds[r + 1]). */
+    /* In a sequence-parallel step, the tensor has only the rows that this rank owns. `kind` then
+     * describes their columns. */
+    bool by_owner;
+    bool needs_digest; /* It has just arrived, and what reads it first must digest it. */
 };
 
 struct tensor {
@@ -63,7 +67,7 @@ static inline struct tensor column_range(struct tensor tensor, int32_t first, in
 
 /* A shard with no granule stands for a whole tensor. */
 static inline struct spread by_columns(struct shard shard, int32_t ranks) {
-    struct spread spread = {shard.granule ? SPREAD_COLUMNS : SPREAD_WHOLE, {0}};
+    struct spread spread = {.kind = shard.granule && ranks > 1 ? SPREAD_COLUMNS : SPREAD_WHOLE};
     for (int32_t rank = 0; shard.granule && rank < ranks; rank++)
         spread.bounds[rank + 1] =
             spread.bounds[rank] + slice_of(shard.total, shard.granule, ranks, rank).count;

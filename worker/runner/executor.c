@@ -28,8 +28,10 @@ struct status execute_op(const struct executor *executor, enum op_kind kind,
         break;
         DEVICE_OPERATIONS(RUN_ON_DEVICE)
     case OP_all_gather:
-        return transport->all_gather(transport, args->all_gather.buffer,
-                                     args->all_gather.stride_bytes, args->all_gather.shard_bytes);
+    case OP_all_to_all:
+        return (kind == OP_all_gather ? transport->all_gather : transport->all_to_all)(
+            transport, args->collective.buffer, args->collective.stride_bytes,
+            args->collective.shard_bytes);
     }
     return check_wanted(transport);
 }

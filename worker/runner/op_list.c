@@ -13,7 +13,7 @@ static void *with_room(void *items, int32_t count, int32_t *capacity, size_t ite
 
 void op_list_clear(struct op_list *list, int32_t rank, int32_t ranks) {
     list->op_count = list->operand_count = list->storage_count = 0;
-    list->block = list->results = list->gathered_tensors = 0;
+    list->block = list->results = list->digested_tensors = 0;
     list->rank = rank;
     list->ranks = ranks;
     op_list_allocate(list, 0, REGION_PASS); /* This one is NO_STORAGE. */
@@ -37,7 +37,7 @@ struct op *op_list_last(const struct op_list *list) {
     return list->op_count > 0 ? &list->ops[list->op_count - 1] : NULL;
 }
 
-/* Gives the storage that has the memory: a gathered tensor's is its gather's buffer. */
+/* Gives the storage that has the memory: a tensor that travels has its collective's buffer. */
 static struct storage *holder_of(const struct op_list *list, struct tensor tensor) {
     struct storage *storage = &list->storages[tensor.data.storage];
     return storage->buffer ? &list->storages[storage->buffer] : storage;
@@ -50,7 +50,6 @@ struct operand *op_list_declare(struct op_list *list, const void *field, unsigne
     size_t offset = (const char *)field - (const char *)&op->args;
     INVARIANT(offset < sizeof op->args);
     INVARIANT(holder->region == REGION_PASS || holder->last_block == list->block);
-    INVARIANT(op->microbatches == 1 || access & ALL_ROWS || tensor.rows % op->rows == 0);
     INVARIANT(tensor.scales.storage == NO_STORAGE); /* No kernel takes quantised activations. */
     if (access & WRITES && tensor.data.storage != NO_STORAGE)
         list->storages[tensor.data.storage].writer = list->op_count - 1;
@@ -100,6 +99,8 @@ static void place_storages(struct op_list *list, struct scratch *scratch) {
                 arenas[region].used = 0;
         struct arena *arena = &arenas[storage->region];
         storage->memory = arena_take(arena, 1, storage->bytes);
+        if (storage->buffer && storage->bytes > scratch->collective_bytes)
+            scratch->collective_bytes = storage->bytes;
         if (arena->used > scratch->region_bytes[storage->region]) {
             INVARIANT(!scratch->memory);
             scratch->region_bytes[storage->region] = arena->used;
@@ -107,11 +108,13 @@ static void place_storages(struct op_list *list, struct scratch *scratch) {
     }
 }
 
-/* Gives a microbatch's range of `total` rows, of which each of the pass's rows has as many. */
+/* Gives a microbatch's range of `total` rows, of which each of the operation's rows has as many. */
 static struct slice microbatch_of(const struct op *op, int32_t microbatch, int32_t total) {
-    if (op->microbatches == 1)
+    if (op->microbatches == 1 || total == 0)
         return (struct slice){0, total};
-    return slice_of(total, total / op->rows, op->microbatches, microbatch);
+    INVARIANT(op_works_by_rows(op) && total % op->rows == 0);
+    int32_t first = min_i32(microbatch * op->microbatch_rows, op->rows), each = total / op->rows;
+    return (struct slice){first * each, min_i32(op->microbatch_rows, op->rows - first) * each};
 }
 
 static struct extent extent_of(const struct op_list *list, const struct op *op,
@@ -122,9 +125,12 @@ static struct extent extent_of(const struct op_list *list, const struct op *op,
     struct slice rows = operand->access & ALL_ROWS ? (struct slice){0, tensor.rows}
                                                    : microbatch_of(op, microbatch, tensor.rows);
     size_t element_bytes = dtype_bytes(tensor.type), row_bytes = tensor.stride * element_bytes;
-    size_t slot = (size_t)microbatch * list->ranks + operand->rank;
-    size_t offset =
-        storage->buffer ? slot * holder->slot_bytes + storage->slot_offset : rows.first * row_bytes;
+    size_t offset = rows.first * row_bytes;
+    if (storage->buffer && !storage->is_contiguous) {
+        INVARIANT(op->microbatches == holder->microbatches);
+        offset =
+            holder->bytes / op->microbatches * microbatch + storage->shard_offsets[operand->rank];
+    }
     char *start = (char *)((uintptr_t)holder->memory + tensor.data.offset + offset);
     size_t bytes = rows.count ? (rows.count - 1) * row_bytes + tensor.columns * element_bytes : 0;
     return (struct extent){start, bytes ? start + bytes : start};
@@ -145,13 +151,13 @@ union op_args op_list_bind(const struct op_list *list, const struct op *op, int3
     for (int32_t i = op->first_operand; i < op->first_operand + op->operand_count; i++)
         memcpy(fields + list->operands[i].field, &list->operands[i].extents[microbatch].start,
                sizeof(void *));
-    for (const struct row_fields *own = op->row_fields; own < op->row_fields + 2 && own->count;
-         own++) {
+    for (const struct row_fields *own = op->row_fields; own < op->row_fields + 2; own++) {
         int32_t *count = (int32_t *)(fields + own->count);
-        struct slice rows = microbatch_of(op, microbatch, *count);
-        *count = rows.count;
         if (own->first)
-            *(int32_t *)(fields + own->first) = rows.first;
+            *(int32_t *)(fields + own->first) =
+                microbatch_of(op, microbatch, own->count ? *count : op->rows).first;
+        if (own->count)
+            *count = microbatch_of(op, microbatch, *count).count;
     }
     return args;
 }

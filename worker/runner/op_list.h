@@ -12,8 +12,8 @@
 #include "worker/parallel/tensor.h"
 #include "worker/runner/step.h"
 
-/* These are the arguments of the transport's all_gather(). */
-struct all_gather_args {
+/* These are the arguments of the transport's all_gather() and all_to_all(). */
+struct collective_args {
     void *buffer;
     size_t stride_bytes, shard_bytes[MAX_RANKS];
 };
@@ -21,11 +21,11 @@ struct all_gather_args {
 #define OP_KIND(name) OP_##name,
 #define OP_ARGS(name) struct name##_args name;
 
-enum op_kind { DEVICE_OPERATIONS(OP_KIND) OP_all_gather };
+enum op_kind { DEVICE_OPERATIONS(OP_KIND) OP_all_gather, OP_all_to_all };
 
 union op_args {
     DEVICE_OPERATIONS(OP_ARGS)
-    struct all_gather_args all_gather;
+    struct collective_args collective;
 };
 
 enum access {
@@ -43,8 +43,8 @@ struct extent {
 struct operand {
     struct tensor tensor;
     unsigned access;
-    int32_t rank;                            /* In a gather's buffer, this rank's shard is meant. */
-    size_t field;                            /* The offset of its pointer in the arguments. */
+    int32_t rank; /* In a collective's buffer, this rank's shard is meant. */
+    size_t field; /* The offset of its pointer in the arguments. */
     struct extent extents[MAX_MICROBATCHES]; /* op_list_place() sets these. */
 };
 
@@ -57,10 +57,18 @@ struct op {
     enum op_kind kind;
     union op_args args;
     int32_t block, first_operand, operand_count;
-    /* It runs once for each of `microbatches` ranges of the pass's `rows`. */
-    int32_t rows, microbatches;
+    /* It runs once for each of `microbatches` ranges of `rows`. All but the last are full. */
+    int32_t rows, microbatch_rows, microbatches;
     struct row_fields row_fields[2];
 };
+
+static inline bool op_works_by_rows(const struct op *op) {
+    return op->microbatch_rows > 0;
+}
+
+static inline bool op_is_collective(const struct op *op) {
+    return op->kind == OP_all_gather || op->kind == OP_all_to_all;
+}
 
 /* Scratch has four regions. The size of each can only grow with the step, so the plan that is made
  * from the largest steps holds for all. */
@@ -74,6 +82,7 @@ enum scratch_region {
 struct scratch {
     char *memory; /* NULL while it is being planned */
     size_t region_bytes[SCRATCH_REGIONS];
+    size_t collective_bytes; /* No collective has a larger buffer. */
 };
 
 /* The memory behind a tensor and its views. */
@@ -82,10 +91,11 @@ struct storage {
     enum scratch_region region;
     int32_t first_block, last_block;
     int32_t writer; /* the last operation that writes it, or -1 */
-    /* A tensor that is gathered lives in its gather's buffer, which is another storage. That has a
-     * slot of `slot_bytes` for each microbatch and rank, and the tensor is at an offset in each. */
-    int32_t buffer;
-    size_t slot_bytes, slot_offset;
+    /* A tensor that travels lives in its collective's buffer, which is another storage, with an
+     * equal part for each of its `microbatches`. Each rank's shard is at an offset in each part. */
+    int32_t buffer, microbatches;
+    size_t shard_offsets[MAX_RANKS];
+    bool is_contiguous; /* Its microbatches adjoin, so that it can be read as any other tensor. */
     char *memory;
 };
 
@@ -97,7 +107,7 @@ struct op_list {
     int32_t op_count, operand_count, storage_count;
     int32_t op_capacity, operand_capacity, storage_capacity;
     int32_t rank, ranks;
-    int32_t block, results, gathered_tensors; /* These count what has been appended so far. */
+    int32_t block, results, digested_tensors; /* These count what has been appended so far. */
 };
 
 void op_list_clear(struct op_list *list, int32_t rank, int32_t ranks);

@@ -22,6 +22,11 @@ static inline int32_t pass_rows(const struct pass *pass) {
     return pass->step->batch.rows;
 }
 
+/* Gives the step whose rows a tensor has: the pass's own, or the one of this rank's rows. */
+static inline const struct step *step_of(const struct pass *pass, struct tensor tensor) {
+    return tensor.spread.by_owner ? pass->step->owned : pass->step;
+}
+
 /* The tensor lasts until the end of the block. Nothing is in it until an operation writes it. */
 static inline struct tensor new_tensor(struct pass *pass, enum dtype type, int32_t rows,
                                        int32_t columns) {
@@ -30,8 +35,17 @@ static inline struct tensor new_tensor(struct pass *pass, enum dtype type, int32
     return tensor;
 }
 
-static inline struct tensor new_activations(struct pass *pass, int32_t rows, int32_t columns) {
-    return new_tensor(pass, pass->activation_type, rows, columns);
+/* Makes a tensor with the same rows as `like`, on the same ranks. */
+static inline struct tensor new_rows_like(struct pass *pass, struct tensor like, enum dtype type,
+                                          int32_t columns) {
+    struct tensor tensor = new_tensor(pass, type, like.rows, columns);
+    tensor.spread.by_owner = like.spread.by_owner;
+    return tensor;
+}
+
+static inline struct tensor new_activations(struct pass *pass, struct tensor like,
+                                            int32_t columns) {
+    return new_rows_like(pass, like, pass->activation_type, columns);
 }
 
 /* Makes this rank's columns of a tensor that is spread as `shard` says. */
@@ -50,27 +64,31 @@ static inline struct tensor end_block(struct pass *pass, struct tensor result) {
 
 /* Appends an operation, and gives its arguments: APPEND(pass, lookup, .table = ...). */
 #define APPEND(pass, name, ...)                                                                    \
-    (&op_list_append((pass)->list, (struct op){.kind = OP_##name,                                  \
-                                               .args.name = {__VA_ARGS__},                         \
-                                               .rows = pass_rows(pass),                            \
-                                               .microbatches = 1})                                 \
+    (&op_list_append(                                                                              \
+          (pass)->list,                                                                            \
+          (struct op){.kind = OP_##name, .args.name = {__VA_ARGS__}, .microbatches = 1})           \
           ->args.name)
 
-/* Says that the last operation can run on any range of the pass's rows, and which of its arguments
- * give that range. `first` may be NULL. Call this before declaring the operands. */
-static inline void by_rows(struct pass *pass, const int32_t *count, const int32_t *first) {
+/* Says that the last operation can run on any range of a tensor's rows, and which of its arguments
+ * give that range; either may be NULL. An operation on this rank's own rows has few enough already,
+ * so it runs in microbatches only if a collective needs that of it. */
+static inline void by_rows(struct pass *pass, struct tensor tensor, const int32_t *count,
+                           const int32_t *first) {
     struct op *op = op_list_last(pass->list);
     const char *args = (const char *)&op->args;
     INVARIANT((const char *)count != args && (const char *)first != args);
-    op->microbatches = pass->step->microbatches;
-    op->row_fields[op->row_fields[0].count != 0] =
-        (struct row_fields){(const char *)count - args, first ? (const char *)first - args : 0};
+    op->row_fields[op_works_by_rows(op)] = (struct row_fields){
+        count ? (const char *)count - args : 0, first ? (const char *)first - args : 0};
+    op->rows = step_of(pass, tensor)->batch.rows;
+    op->microbatch_rows = step_of(pass, tensor)->microbatch_rows;
+    op->microbatches = tensor.spread.by_owner ? 1 : pass->step->microbatches;
 }
 
 /* Declares an operand whose stride the kernel is told. */
 static inline void declare_strided(struct pass *pass, const void *field, unsigned access,
                                    struct tensor tensor, enum dtype type) {
-    INVARIANT(tensor.type == type && tensor.spread.kind != SPREAD_GATHERED);
+    INVARIANT(tensor.type == type && tensor.spread.kind != SPREAD_GATHERED &&
+              !tensor.spread.needs_digest);
     op_list_declare(pass->list, field, access, tensor);
 }
 

@@ -26,14 +26,18 @@ static size_t staging_bytes(const struct runner *runner) {
     return MAX(runner->sharding.assignment.max_rows * row_bytes, LOADER_STAGING_BYTES);
 }
 
-/* Sizes the scratch by making, but not running, the passes of the largest steps. */
+/* Sizes the scratch by making, but not running, the passes of the largest steps, with either
+ * layout of attention. */
 static void plan_scratch(struct runner *runner) {
     void (*const passes[])(struct pass *) = {draft_tokens, forward};
     for (int32_t number = 0; step_largest(&runner->builder, number, &runner->step); number++) {
-        for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
-            struct pass pass = runner_begin_pass(runner);
-            passes[i](&pass);
-            op_list_place(&runner->list, &runner->scratch);
+        for (int32_t whole = 0; whole <= (runner->step.owned != NULL); whole++) {
+            runner->sharding.whole_attention = whole;
+            for (size_t i = 0; i < sizeof passes / sizeof *passes; i++) {
+                struct pass pass = runner_begin_pass(runner);
+                passes[i](&pass);
+                op_list_place(&runner->list, &runner->scratch);
+            }
         }
     }
 }
@@ -56,11 +60,14 @@ struct status runner_create(struct runner **created, struct device *device,
     TRY(sharding_coarsen(&runner->sharding, source->granule));
     runner->sharding.has_mtp =
         assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
+    runner->sharding.whole_attention = assignment->ranks > 1;
     struct loader measure = {.device = device, .source = source};
     TRY(weights_load(&runner->weights, &measure, &runner->sharding));
     cache_describe(&runner->cache, &runner->sharding, device->activation_type);
     plan_scratch(runner);
-    runner->costs = (struct offer){.weight_bytes = measure.arena.used,
+    runner->sharding.whole_attention = false;
+    runner->costs = (struct offer){.weight_bytes = measure.arena.used - measure.whole_bytes,
+                                   .whole_attention_bytes = measure.whole_bytes,
                                    .scratch_bytes = lay_out_scratch(runner),
                                    .slot_bytes = runner->cache.slot_bytes,
                                    .page_bytes = runner->cache.page_bytes,
@@ -86,13 +93,17 @@ void runner_destroy(struct runner *runner) {
 
 static bool same_shards(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
-           a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp;
+           a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp &&
+           a->whole_attention == b->whole_attention;
 }
 
 void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start) {
     struct store *store = &runner->cache.store;
     runner->snapshots = start->snapshots;
     runner->points = start->points;
+    runner->sharding.whole_attention = start->whole_attention;
+    if (start->whole_attention)
+        runner->costs.weight_bytes += runner->costs.whole_attention_bytes;
     if (!earlier)
         return;
     *store = earlier->cache.store;
@@ -154,7 +165,8 @@ struct status runner_load_weights(struct runner *runner, struct load_watcher wat
 struct status runner_prepare(struct runner *runner, const struct step_plan *plan) {
     TRY(step_begin(&runner->builder, plan, &runner->step));
     struct broadcast broadcast = {runner->device, runner->transport, runner->scratch.memory,
-                                  staging_bytes(runner), .digest = runner->step.device.digest};
+                                  staging_bytes(runner),
+                                  .digest = &runner->step.device.digests->gathered};
     for (int32_t i = 0; i < plan->cache_op_count && !failed(broadcast.status); i++) {
         step_note_cache_op(&runner->builder, plan->cache_ops[i]);
         cache_transfer(&runner->cache, &broadcast, plan->cache_ops[i]);
@@ -185,7 +197,7 @@ static struct status record_graph(struct runner *runner, struct step_graph *entr
     struct status status = issue_pass(runner, forward);
     entry->graph = runner->device->ops->end_graph(runner->device);
     for (int32_t i = 0; i < runner->schedule.count; i++)
-        entry->gathers += runner->schedule.launches[i].op->kind == OP_all_gather;
+        entry->gathers += op_is_collective(runner->schedule.launches[i].op);
     return status;
 }
 

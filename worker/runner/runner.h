@@ -34,7 +34,8 @@ struct status runner_create(struct runner **created, struct device *device,
 void runner_destroy(struct runner *runner);
 
 /* Takes over an earlier epoch's store, and its weights if they are the same shards, and destroys
- * the rest of it. `earlier` may be NULL. Then sets the sizes, and moves the pages, as `start` says.
+ * the rest of it. `earlier` may be NULL. Then sets the sizes and attention's layout, and moves the
+ * pages, as `start` says.
  */
 void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start);
 

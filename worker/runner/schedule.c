@@ -8,10 +8,10 @@ struct scheduler {
     const struct op_list *list;
     struct schedule *schedule;
     int32_t first_running; /* Launches from this one on may be running when the next starts. */
-    /* The side stream's gathers are numbered in order, and number n records event n modulo their
-     * count. Those from `gathers_awaited` on may still be travelling. */
-    struct launch gathers[SIDE_STREAM_EVENTS];
-    int32_t gathers_begun, gathers_awaited;
+    /* The side stream's collectives are numbered in order, and number n records event n modulo
+     * their count. Those from `collectives_awaited` on may still be travelling. */
+    struct launch collectives[SIDE_STREAM_EVENTS];
+    int32_t collectives_begun, collectives_awaited;
 };
 
 /* Says whether two launches touch the same memory, which at least one of them writes. Only those
@@ -49,7 +49,7 @@ static bool is_dense_gemm(const struct op *op) {
 static bool is_brief(const struct op *op) {
     if (!is_dense_gemm(op))
         return op->kind == OP_assemble || op->kind == OP_combine || op->kind == OP_kv_append ||
-               op->kind == OP_route || op->kind == OP_sort;
+               op->kind == OP_route || op->kind == OP_sort || op->kind == OP_digest;
     const struct gemm_problem *problems = op->args.gemm.problems;
     bool brief = op->args.gemm.m <= MAX_DECODE_ROWS;
     for (int32_t i = 0; i < MAX_GEMM_PROBLEMS && problems[i].matrix; i++)
@@ -67,25 +67,38 @@ static enum start_rule start_rule_for(const struct scheduler *self, struct launc
     return START_EARLY;
 }
 
-/* Gives the event of the last travelling gather that must end before the launch. */
+/* Gives the event of the last travelling collective that must end before the launch. */
 static int32_t event_to_await(struct scheduler *self, struct launch launch) {
-    bool gathers = launch.op->kind == OP_all_gather;
-    for (int32_t number = self->gathers_begun - 1; number >= self->gathers_awaited; number--) {
+    bool travels = op_is_collective(launch.op);
+    for (int32_t number = self->collectives_begun - 1; number >= self->collectives_awaited;
+         number--) {
         int32_t event = number % SIDE_STREAM_EVENTS;
-        /* Gathers keep their order across the two streams, and each needs a free event. */
-        bool in_the_way = gathers && (launch.op->microbatches == 1 ||
-                                      self->gathers_begun - number == SIDE_STREAM_EVENTS);
-        if (in_the_way || conflict(self->list, self->gathers[event], launch, 0)) {
-            self->gathers_awaited = number + 1;
+        /* Collectives keep their order across the two streams, and each needs a free event. */
+        bool in_the_way = travels && (launch.op->microbatches == 1 ||
+                                      self->collectives_begun - number == SIDE_STREAM_EVENTS);
+        if (in_the_way || conflict(self->list, self->collectives[event], launch, 0)) {
+            self->collectives_awaited = number + 1;
             return event;
         }
     }
     return NO_EVENT;
 }
 
-/* A launch that writes nothing, as for an empty shard, would start no kernel to wait for. */
+/* A launch with no rows, or whose outputs are all empty, as for an empty shard, would start no
+ * kernel to wait for. A digest has no outputs to be empty. */
 static bool has_work(const struct op_list *list, struct launch launch) {
-    return conflict(list, launch, launch, WRITES);
+    const struct op *op = launch.op;
+    if (op_works_by_rows(op) && launch.microbatch * op->microbatch_rows >= op->rows)
+        return false;
+    bool has_outputs = false;
+    for (int32_t i = 0; i < op->operand_count; i++) {
+        const struct operand *operand = &list->operands[op->first_operand + i];
+        struct extent extent = operand->extents[launch.microbatch];
+        has_outputs |= operand->access & WRITES;
+        if (operand->access & WRITES && extent.start < extent.end)
+            return true;
+    }
+    return !has_outputs;
 }
 
 static void add_launch(struct scheduler *self, const struct op *op, int32_t microbatch) {
@@ -94,15 +107,15 @@ static void add_launch(struct scheduler *self, const struct op *op, int32_t micr
         return;
     launch.awaits = event_to_await(self, launch);
     launch.order = (struct launch_order){start_rule_for(self, launch), is_brief(op),
-                                         self->gathers_begun > self->gathers_awaited};
-    if (op->kind == OP_all_gather && op->microbatches > 1) {
-        launch.signals = self->gathers_begun++ % SIDE_STREAM_EVENTS;
-        self->gathers[launch.signals] = launch;
+                                         self->collectives_begun > self->collectives_awaited};
+    if (op_is_collective(op) && op->microbatches > 1) {
+        launch.signals = self->collectives_begun++ % SIDE_STREAM_EVENTS;
+        self->collectives[launch.signals] = launch;
     }
     /* A kernel that waits before it releases the next has outlasted all that were ahead of it.
      * Nothing of the kind is assumed of a transport. */
     bool waits_first = launch.order.start == START_EARLY && !launch.order.releases_early;
-    if (op->kind != OP_all_gather && (waits_first || launch.order.start == START_AFTER))
+    if (!op_is_collective(op) && (waits_first || launch.order.start == START_AFTER))
         self->first_running = self->schedule->count;
     self->schedule->launches[self->schedule->count++] = launch;
 }
@@ -110,7 +123,7 @@ static void add_launch(struct scheduler *self, const struct op *op, int32_t micr
 /* In the stage that begins at `first`, a microbatch of `op` would run ahead of the later
  * microbatches of the operations before it. That is right unless it conflicts with one of them. */
 static bool joins_stage(const struct op_list *list, const struct op *first, const struct op *op) {
-    if (op[-1].kind == OP_all_gather || op->microbatches != first->microbatches)
+    if (op_is_collective(op - 1) || op->microbatches != first->microbatches)
         return false;
     for (const struct op *before = first; op->microbatches > 1 && before < op; before++)
         for (int32_t own = 0; own < op->microbatches; own++)
@@ -136,5 +149,5 @@ void schedule_derive(struct schedule *schedule, const struct op_list *list, int3
                 add_launch(&self, op, microbatch);
     }
     /* Something must read all that is gathered, or it would be missing from the digest. */
-    INVARIANT(self.gathers_awaited == self.gathers_begun);
+    INVARIANT(self.collectives_awaited == self.collectives_begun);
 }

@@ -1,8 +1,9 @@
 /* Derives when each operation of a list runs, from what the operations read and write.
  *
  * - Microbatches. Operations that work by rows form stages, and a stage takes each microbatch
- *   through all its operations in turn. A gather ends its stage and goes to the side stream, where
- *   it travels while the later microbatches are computed. Whatever touches its memory waits for it.
+ *   through all its operations in turn. A collective ends its stage and goes to the side stream,
+ * where it travels while the later microbatches are computed. Whatever touches its memory waits for
+ * it.
  * - Early launches. A kernel starts while those ahead of it still run, unless one of them writes
  *   what it reads early. A GEMM that is independent of them does not wait at all. */
 #ifndef WORKER_RUNNER_SCHEDULE_H

@@ -7,37 +7,44 @@
 #include "worker/runner/testing/toy_rank.h"
 
 /* At the first width every GEMM of a decode step is brief. At the second, as in the real model,
- * each block has one that is not. */
+ * each block has one that is not, and attention's matrices are whole. */
 enum { NARROW = 256, WIDE = 640 };
 
 struct step_spec {
     int32_t rows[2], outputs, mtp_drafts;
     enum index_split split;
+    bool sequence_parallel;
 };
 
 /* These run in turn: prompts in uneven microbatches, with and without outputs and past one batch of
- * logits, and then decode steps with and without drafts. */
+ * logits, and then decode steps with and without drafts, and then sequence-parallel steps. */
 static const struct step_spec STEPS[] = {
-    {{12, 7}, 0, 0, INDEX_SPLIT_NONE}, {{35, 35}, 35, 0, INDEX_SPLIT_ROWS},
-    {{1, 1}, 1, 0, INDEX_SPLIT_POOLS}, {{4, 4}, 4, 3, INDEX_SPLIT_POOLS},
-    {{1, 0}, 1, 0, INDEX_SPLIT_NONE},
+    {{12, 7}, 0, 0, INDEX_SPLIT_NONE, false}, {{35, 35}, 35, 0, INDEX_SPLIT_ROWS, false},
+    {{1, 1}, 1, 0, INDEX_SPLIT_POOLS, false}, {{4, 4}, 4, 3, INDEX_SPLIT_POOLS, false},
+    {{1, 0}, 1, 0, INDEX_SPLIT_NONE, false},  {{19, 14}, 2, 0, INDEX_SPLIT_NONE, true},
+    {{3, 2}, 1, 0, INDEX_SPLIT_POOLS, true},
 };
 
 static void prepare(struct runner *runner, struct step_spec spec) {
     struct segment segments[2];
     int32_t tokens[TOY_ROWS], pages[] = {0, 1};
-    struct step_plan plan = {
-        .segments = segments, .tokens = tokens, .pages = pages, .index_split = spec.split};
+    struct step_plan plan = {.segments = segments,
+                             .tokens = tokens,
+                             .pages = pages,
+                             .index_split = spec.split,
+                             .sequence_parallel = spec.sequence_parallel};
     for (int32_t slot = 0; slot < 2 && spec.rows[slot] > 0; slot++) {
         int32_t length = runner->builder.sequences[slot].length;
-        segments[plan.segment_count++] = (struct segment){.slot = slot,
-                                                          .position = length,
-                                                          .rows = spec.rows[slot],
-                                                          .new_pages = length == 0,
-                                                          .output_rows = spec.outputs,
-                                                          .last_target = TOKEN_SAMPLED,
-                                                          .settled = max_i32(length - 1, 1),
-                                                          .mtp_drafts = spec.mtp_drafts};
+        segments[plan.segment_count++] = (struct segment){
+            .slot = slot,
+            .position = length,
+            .rows = spec.rows[slot],
+            .new_pages = length == 0,
+            .output_rows = spec.outputs,
+            .last_target = TOKEN_SAMPLED,
+            .settled =
+                spec.mtp_drafts ? length - 1 : (spec.rows[slot] > 1 ? ALL_SETTLED : length - 1),
+            .mtp_drafts = spec.mtp_drafts};
         plan.page_count += length == 0;
         for (int32_t i = 0; i < spec.rows[slot]; i++)
             tokens[plan.token_count++] = (int32_t)(counted_bits(slot, length + i) % TOY_VOCABULARY);
@@ -73,7 +80,7 @@ static bool execute_in_list_order(struct runner *runner) {
 static uint64_t outcome(int32_t ranks, int32_t hidden, size_t steps,
                         bool (*execute_pass)(struct runner *), void (*tamper)(struct runner *)) {
     struct toy_rank rank;
-    toy_rank_open(&rank, ranks, hidden);
+    toy_rank_open(&rank, ranks, hidden, ranks > 1 && hidden == WIDE);
     uint64_t hash = 1;
     bool sound = true;
     for (size_t i = 0; i < steps; i++) {
@@ -193,7 +200,7 @@ static void check_early_starts(const struct runner *runner, int32_t *starts) {
             assert_false(writes_what_it_reads(&runner->list, ahead, own, unguarded));
             bool waited = ahead->order.start == START_AFTER ||
                           (ahead->order.start == START_EARLY && !ahead->order.releases_early);
-            if (waited && ahead->op->kind != OP_all_gather)
+            if (waited && !op_is_collective(ahead->op))
                 break;
         }
     }
@@ -202,7 +209,7 @@ static void check_early_starts(const struct runner *runner, int32_t *starts) {
 /* Counts the trunk's launches by their start rule, and its gathers that are awaited at once. */
 static void survey(int32_t hidden, size_t steps, int32_t *starts, int32_t *exposed_gathers) {
     struct toy_rank rank;
-    toy_rank_open(&rank, 2, hidden);
+    toy_rank_open(&rank, 2, hidden, true);
     for (size_t i = 0; i < steps; i++) {
         memset(starts, 0, sizeof(int32_t[START_BESIDE + 1]));
         prepare(rank.runner, STEPS[i]);

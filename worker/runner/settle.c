@@ -40,7 +40,8 @@ static void give_outputs(struct step_builder *builder, const struct step *step,
 struct status step_settle(struct step_builder *builder, const struct step *step,
                           struct step_result *result) {
     struct device *device = builder->device;
-    device->ops->download(device, step->host.digest, step->device.digest, step->host.result_bytes);
+    device->ops->download(device, step->host.digests, step->device.digests,
+                          step->host.result_bytes);
     bool has_alternatives = false;
     for (int32_t i = 0; i < builder->running_count; i++)
         has_alternatives |= builder->running[i].segment.alternatives > 0;
@@ -49,11 +50,13 @@ struct status step_settle(struct step_builder *builder, const struct step *step,
                               step->outputs * sizeof(struct token_value[MAX_ALTERNATIVES]));
     TRY(device_finish(device));
 
-    *result = (struct step_result){.digest = *step->host.digest,
+    *result = (struct step_result){.digest = step->host.digests->gathered,
                                    .tokens = step->host.output_tokens,
                                    .logprobs = step->host.logprobs,
                                    .drafted = builder->drafted,
                                    .alternatives = builder->alternatives};
+    memcpy(result->sent, step->host.digests->sent, sizeof result->sent);
+    memcpy(result->received, step->host.digests->received, sizeof result->received);
     for (int32_t i = 0; i < builder->running_count; i++) {
         const struct running_segment *running = &builder->running[i];
         int32_t outputs = running->segment.output_rows;

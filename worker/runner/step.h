@@ -11,10 +11,15 @@ enum { KEPT_STATES = 1 + MAX_DRAFTS };
 
 enum { MAX_MICROBATCHES = 4 };
 
+/* Every rank gathers the same bytes, but in an all-to-all each link carries its own. */
+struct step_digests {
+    uint64_t gathered, sent[MAX_RANKS], received[MAX_RANKS];
+};
+
 /* The arrays lie in one piece of memory, which crosses to the device in one copy. The results come
  * first, and cross back in another. */
 struct step_arrays {
-    uint64_t *digest;
+    struct step_digests *digests;
     int32_t *output_tokens;
     float *logprobs;
     int32_t *tokens; /* The MTP layer writes its drafts into these on the device. */
@@ -42,8 +47,13 @@ struct step {
     struct step_arrays host, device;
     struct step_memory memory;
     int32_t outputs;
-    int32_t microbatches; /* With several, one's gather travels while the next is computed. */
-    bool selects;         /* Some row has more pools than it may see, so the indexer runs. */
+    /* With several microbatches, one's collective travels while the next is computed. All but the
+     * last have `microbatch_rows` rows, which is a multiple of the number of ranks. */
+    int32_t microbatches, microbatch_rows;
+    /* In a sequence-parallel step, each rank owns an equal range of every microbatch, as far as
+     * the rows go. This is then the step of this rank's ranges alone, and otherwise NULL. */
+    const struct step *owned;
+    bool selects; /* Some row has more pools than it may see, so the indexer runs. */
     /* Any rank's scores of any row fit this width. It grows in jumps, so that it seldom changes. */
     int32_t score_stride;
     enum index_split index_split;
@@ -57,7 +67,7 @@ struct step {
 
 /* A decode step has so few rows that its time is that of reading the weights. */
 static inline bool is_decode_step(const struct step *step) {
-    return step->batch.rows <= MAX_DECODE_ROWS && step->microbatches == 1;
+    return step->batch.rows <= MAX_DECODE_ROWS && step->microbatches == 1 && !step->owned;
 }
 
 #endif

@@ -15,7 +15,7 @@ struct step_size {
 static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct step_size size) {
     struct arena arena = {memory ? (char *)memory + offset : NULL, 0};
     struct step_arrays arrays;
-    arrays.digest = arena_take(&arena, 1, sizeof *arrays.digest);
+    arrays.digests = arena_take(&arena, 1, sizeof *arrays.digests);
     arrays.output_tokens = arena_take(&arena, size.outputs, sizeof *arrays.output_tokens);
     arrays.logprobs = arena_take(&arena, size.outputs, sizeof *arrays.logprobs);
     arrays.tokens = arena_take(&arena, size.rows, sizeof *arrays.tokens);
@@ -32,12 +32,18 @@ static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct ste
     return arrays;
 }
 
+/* The ranges of a rank's rows can cut a sequence in each microbatch. */
+static struct step_size owned_size(size_t spans, size_t rows) {
+    return (struct step_size){spans + MAX_MICROBATCHES, rows, 0};
+}
+
 void step_builder_lay_out(struct step_builder *builder, struct arena *arena) {
     const struct sharding *sharding = builder->sharding;
     size_t slots = sharding->assignment.slots, rows = sharding->assignment.max_rows;
     builder->table_pages = ceil_div(sharding->assignment.context, PAGE_TOKENS);
     builder->array_bytes =
         lay_out_arrays(NULL, 0, (struct step_size){slots, rows, rows}).bytes +
+        lay_out_arrays(NULL, 0, owned_size(slots, rows)).bytes +
         MAX_DRAFTS * lay_out_arrays(NULL, 0, (struct step_size){slots, slots, slots}).bytes;
     builder->device_arrays = arena_take(arena, 1, builder->array_bytes);
     builder->device_tables = arena_take(arena, slots * builder->table_pages, sizeof(int32_t));
@@ -241,7 +247,8 @@ static struct step empty_step(const struct step_builder *builder, size_t offset,
     struct step step = {.host = lay_out_arrays(builder->host_arrays, offset, size),
                         .device = lay_out_arrays(builder->device_arrays, offset, size),
                         .memory = builder->memory,
-                        .microbatches = 1};
+                        .microbatches = 1,
+                        .microbatch_rows = (int32_t)size.rows};
     step.batch = (struct batch){step.device.spans, step.device.places, builder->device_tables,
                                 .table_pages = builder->table_pages};
     return step;
@@ -276,7 +283,7 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
         struct step *level = &builder->levels[step->level_count];
         *level = empty_step(builder, offset, (struct step_size){count, count, count});
         offset += level->host.bytes;
-        level->device.digest = step->device.digest;
+        level->device.digests = step->device.digests;
         level->index_split =
             step->index_split == INDEX_SPLIT_POOLS ? INDEX_SPLIT_POOLS : INDEX_SPLIT_NONE;
         for (size_t i = 0; i < count; i++)
@@ -287,44 +294,82 @@ static size_t add_levels(struct step_builder *builder, struct step *step) {
     return offset;
 }
 
-static int32_t microbatches_for(const struct assignment *group, int32_t rows) {
+static void divide_into_microbatches(struct step *step, const struct assignment *group,
+                                     int32_t rows) {
     bool overlaps = group->ranks > 1 && group->overlap_rows > 0 &&
                     rows >= max_i32(group->overlap_rows, MAX_MICROBATCHES);
-    return overlaps ? MAX_MICROBATCHES : 1;
+    int32_t ranges = group->ranks * (overlaps ? MAX_MICROBATCHES : 1);
+    step->microbatch_rows = group->ranks * max_i32(ceil_div(rows, ranges), 1);
+    step->microbatches = ceil_div(rows, step->microbatch_rows);
 }
 
-/* The steps differ in whether they have outputs, and in how the indexer is split. This rank picks
- * for every row. Two levels of drafts stand for any number. */
-bool step_largest(struct step_builder *builder, int32_t number, struct step *step) {
+static void divide_among_owners(struct step *step, struct step *owned, int32_t ranks) {
+    owned->microbatches = step->microbatches;
+    owned->microbatch_rows = step->microbatch_rows / ranks;
+    step->owned = owned;
+}
+
+/* Makes the step of this rank's rows, with its arrays at `offset`, and gives where those end. */
+static size_t add_owned_step(struct step_builder *builder, struct step *step, size_t offset) {
     const struct assignment *group = &builder->sharding->assignment;
-    enum index_split split = number / 2;
-    int32_t rows = split == INDEX_SPLIT_POOLS ? min_i32(group->max_rows, MAX_POOL_SPLIT_ROWS)
-                                              : group->max_rows;
+    struct step *owned = &builder->owned;
+    int32_t most_rows =
+        min_i32(step->batch.rows, step->microbatches * step->microbatch_rows / group->ranks);
+    *owned = empty_step(builder, offset, owned_size(step->batch.span_count, most_rows));
+    divide_among_owners(step, owned, group->ranks);
+    for (int32_t microbatch = 0; microbatch < step->microbatches; microbatch++) {
+        int32_t row = (microbatch * group->ranks + group->rank) * owned->microbatch_rows;
+        int32_t end = min_i32(row + owned->microbatch_rows, step->batch.rows);
+        while (row < end) {
+            struct span span = step->host.spans[step->host.places[row].span];
+            span.position += row - span.first_row;
+            span.rows = min_i32(span.first_row + span.rows, end) - row;
+            add_rows(owned, builder->sharding, span);
+            row += span.rows;
+        }
+    }
+    return offset + owned->host.bytes;
+}
+
+/* The bits of `number` choose among the kinds of step that use scratch differently. This rank picks
+ * for every row, and owns as many as any can. Two levels of drafts stand for any number. */
+bool step_largest(struct step_builder *builder, int32_t number, struct step *step) {
+    enum { HAS_OUTPUTS = 1, DECODES = 2, SEQUENCE_PARALLEL = 4, KINDS = 8 };
+    const struct assignment *group = &builder->sharding->assignment;
+    enum index_split split = number / KINDS;
+    int32_t most = split == INDEX_SPLIT_POOLS ? MAX_POOL_SPLIT_ROWS : MAX_STEP_ROWS;
+    int32_t rows = min_i32(group->max_rows, number & DECODES ? MAX_DECODE_ROWS : most);
     struct step largest = {.batch.rows = min_i32(rows, group->slots),
                            .outputs = min_i32(rows, group->slots),
                            .microbatches = 1,
+                           .microbatch_rows = (int32_t)round_up(rows, group->ranks),
                            .selects = true,
-                           .score_stride = ceil_div(group->context, PAGE_TOKENS) * PAGE_POOLS,
-                           .index_split = split == INDEX_SPLIT_POOLS ? split : INDEX_SPLIT_NONE};
+                           .score_stride = ceil_div(group->context, PAGE_TOKENS) * PAGE_POOLS};
+    builder->owned = largest;
+    largest.index_split = split == INDEX_SPLIT_POOLS ? split : INDEX_SPLIT_NONE;
     *step = builder->levels[0] = builder->levels[1] = largest;
     step->batch.rows = rows;
-    step->outputs = number % 2 ? rows : 0;
-    step->microbatches = microbatches_for(group, rows);
+    step->outputs = number & HAS_OUTPUTS ? rows : 0;
+    if (!(number & DECODES))
+        divide_into_microbatches(step, group, rows);
+    if (number & SEQUENCE_PARALLEL)
+        divide_among_owners(step, &builder->owned, group->ranks);
+    builder->owned.batch.rows = step->microbatches * step->microbatch_rows / group->ranks;
     step->index_split = split;
     for (int32_t rank = group->rank + 1; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = rows;
     step->levels = builder->levels;
     step->level_count = builder->sharding->has_mtp ? 2 : 0;
-    return number < 2 * (group->ranks > 1 ? INDEX_SPLITS : 1);
+    return number < (group->ranks > 1 ? KINDS * INDEX_SPLITS : SEQUENCE_PARALLEL);
 }
 
 struct status step_begin(struct step_builder *builder, const struct step_plan *plan,
                          struct step *step) {
     TRY(check_plan(builder, plan));
     *step = empty_step(builder, 0, (struct step_size){0});
-    *step->host.digest = 0;
-    builder->device->ops->upload(builder->device, step->device.digest, step->host.digest,
-                                 sizeof *step->host.digest);
+    *step->host.digests = (struct step_digests){0};
+    builder->device->ops->upload(builder->device, step->device.digests, step->host.digests,
+                                 sizeof *step->host.digests);
     return status_ok();
 }
 
@@ -346,13 +391,16 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
     step->index_split =
         builder->sharding->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
     step->expert_form = plan->expert_form;
-    step->microbatches = microbatches_for(&builder->sharding->assignment, (int32_t)size.rows);
+    divide_into_microbatches(step, &builder->sharding->assignment, (int32_t)size.rows);
     for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
     for (int32_t i = 0; i < plan->segment_count; i++)
         add_segment(builder, step, &builder->running[i]);
+    size_t end = add_levels(builder, step);
+    if (plan->sequence_parallel && builder->sharding->assignment.ranks > 1)
+        end = add_owned_step(builder, step, end);
     size_t first = (char *)step->host.output_tokens - (char *)builder->host_arrays;
     builder->device->ops->upload(builder->device, (char *)builder->device_arrays + first,
-                                 step->host.output_tokens, add_levels(builder, step) - first);
+                                 step->host.output_tokens, end - first);
     return status_ok();
 }

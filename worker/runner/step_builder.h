@@ -31,7 +31,7 @@ struct step_builder {
     struct history history;
     struct running_segment running[MAX_SLOTS];
     int32_t running_count;
-    struct step levels[MAX_DRAFTS];
+    struct step levels[MAX_DRAFTS], owned;
     void *host_arrays, *device_arrays; /* `array_bytes` each */
     size_t array_bytes;
     int32_t *device_tables;

@@ -30,17 +30,31 @@ static void enter_gathers(struct transport *watched, int32_t gathers) {
     }
 }
 
+/* Rank r's shard arrives in stride number `first_stride` + r of the buffer. */
+static struct status watch(struct epoch *epoch, collective_function *collective, char *buffer,
+                           size_t stride_bytes, const size_t *shard_bytes, int32_t first_stride) {
+    struct transport *transport = epoch->transport;
+    if (epoch->worker->device.recording)
+        return collective(transport, buffer, stride_bytes, shard_bytes);
+    enter_gathers(&epoch->watched, 1);
+    TRY(collective(transport, buffer, stride_bytes, shard_bytes));
+    for (int32_t rank = 0; rank < transport->ranks; rank++)
+        if (rank != transport->rank && shard_bytes[rank] > 0)
+            faults_see_shard(&epoch->faults, buffer + (first_stride + rank) * stride_bytes);
+    return status_ok();
+}
+
 static struct status watch_gather(struct transport *watched, void *buffer, size_t stride_bytes,
                                   const size_t *shard_bytes) {
     struct epoch *epoch = (struct epoch *)watched;
-    if (epoch->worker->device.recording)
-        return epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, shard_bytes);
-    enter_gathers(watched, 1);
-    TRY(epoch->transport->all_gather(epoch->transport, buffer, stride_bytes, shard_bytes));
-    for (int32_t rank = 0; rank < watched->ranks; rank++)
-        if (rank != watched->rank && shard_bytes[rank] > 0)
-            faults_see_shard(&epoch->faults, (char *)buffer + rank * stride_bytes);
-    return status_ok();
+    return watch(epoch, epoch->transport->all_gather, buffer, stride_bytes, shard_bytes, 0);
+}
+
+static struct status watch_all_to_all(struct transport *watched, void *buffer, size_t stride_bytes,
+                                      const size_t *shard_bytes) {
+    struct epoch *epoch = (struct epoch *)watched;
+    return watch(epoch, epoch->transport->all_to_all, buffer, stride_bytes, shard_bytes,
+                 watched->ranks);
 }
 
 static struct status watch_check(struct transport *watched) {
@@ -100,6 +114,7 @@ static struct status get_ready(struct epoch *epoch) {
     TRY(epoch->transport->connect(epoch->transport, &message.start));
     epoch->watched = *epoch->transport;
     epoch->watched.all_gather = watch_gather;
+    epoch->watched.all_to_all = watch_all_to_all;
     epoch->watched.check = watch_check;
     epoch->watched.replayed = enter_gathers;
     TRY(runner_take_memory(epoch->runner, message.start.pages, &epoch->watched));

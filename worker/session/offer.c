@@ -12,10 +12,8 @@ enum memory_kind memory_kind_of(const struct device *device) {
 static struct offer host_costs(const struct runner *runner) {
     if (memory_kind_of(runner->device) == MEMORY_GPU)
         return (struct offer){0};
-    /* Between CPUs, the shards of two gathers may be on their way at once. One block's scratch
-     * is more than that. */
-    size_t frames =
-        runner->device->kind == DEVICE_CPU ? runner->scratch.region_bytes[REGION_BLOCK] : 0;
+    /* Between CPUs, the shards of two gathers may be on their way at once. */
+    size_t frames = runner->device->kind == DEVICE_CPU ? 2 * runner->scratch.collective_bytes : 0;
     /* The loader's threads take up to as much again as its buffers, to convert what they read. */
     size_t loading = (size_t)2 * LOADER_HOST_BYTES;
     return (struct offer){.scratch_bytes =

@@ -3,6 +3,7 @@ load("//tools/bazel:cuda.bzl", "if_cuda")
 cc_library(
     name = "transport",
     srcs = [
+        "exchanges.c",
         "fabric.c",
         "kinds.h",
         "local_address.c",

@@ -1,4 +1,6 @@
-/* How ranks exchange data: one operation, an all-gather with uneven shards. */
+/* How ranks move data: an all-gather and an all-to-all, both with uneven shards. Each runs in order
+ * with the device's operations, on device memory. On a GPU a transport must use `device->stream` as
+ * that is at the call, and its all-gather must be fit to record in a graph. */
 #ifndef WORKER_TRANSPORT_TRANSPORT_H
 #define WORKER_TRANSPORT_TRANSPORT_H
 
@@ -7,14 +9,32 @@
 #include "kernels/device/device.h"
 #include "proto/message.h"
 
+struct transport;
+
+typedef struct status collective_function(struct transport *, void *buffer, size_t stride_bytes,
+                                          const size_t *shard_bytes);
+
+/* What a rank sends to one peer, and receives from it. Either may have no bytes. */
+struct peer_transfer {
+    const void *send;
+    size_t send_bytes;
+    void *receive;
+    size_t receive_bytes;
+};
+
 struct transport {
     /* Joins the other ranks, all of which must call it. */
     struct status (*connect)(struct transport *, const struct start *start);
-    /* Rank r's shard is `shard_bytes[r]` at `buffer` + r * `stride_bytes`, in device memory. It
-     * runs in order with the device's operations. The rest of each stride may be overwritten. On a
-     * GPU it must use `device->stream` as that is at the call, and be fit to record in a graph. */
-    struct status (*all_gather)(struct transport *, void *buffer, size_t stride_bytes,
-                                const size_t *shard_bytes);
+    /* Rank r's shard is `shard_bytes[r]` at `buffer` + r * `stride_bytes`. The rest of each stride
+     * may be overwritten. */
+    collective_function *all_gather;
+    /* The buffer begins with this rank's shard for each rank in turn, without gaps, and all of rank
+     * r's shards have `shard_bytes[r]`. The one from rank r lands at `buffer` + (`ranks` + r) *
+     * `stride_bytes`. This rank's own place there may be overwritten. */
+    collective_function *all_to_all;
+    /* Makes the transfers with every other rank at once, while those make theirs. It is all that a
+     * new transport must bring, since kinds.h builds both collectives on it. */
+    struct status (*exchange)(struct transport *, const struct peer_transfer *by_peer);
     /* Fails if a gather that is under way never will finish. May be NULL. */
     struct status (*check)(struct transport *);
     /* Hears that a graph has been launched which holds this many gathers. May be NULL. */

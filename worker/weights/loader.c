@@ -242,6 +242,18 @@ struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows) 
     return load_as(loader, rows, AS_FLOATS);
 }
 
+struct weight weight_of(struct loader *loader, struct matrix loaded, struct shard outputs,
+                        bool is_whole) {
+    if (!is_whole || failed(loader->status))
+        return (struct weight){.matrix = loaded, .outputs = outputs};
+    struct matrix alone = loaded;
+    alone.n = outputs.mine.count;
+    loader->whole_bytes += round_up(loader->device->ops->matrix_bytes(&loaded), ARENA_ALIGNMENT) -
+                           round_up(loader->device->ops->matrix_bytes(&alone), ARENA_ALIGNMENT);
+    return (struct weight){matrix_slice(&loaded, outputs.mine.first, outputs.mine.count), outputs,
+                           loaded};
+}
+
 /* Gate and up, or else down, of every MLP. */
 static struct matrix load_projections(struct loader *loader, struct stored_mlp mlp, bool gated) {
     struct shard outputs = gated ? mlp.width : mlp.hidden;
@@ -285,8 +297,9 @@ static struct matrix load_projections(struct loader *loader, struct stored_mlp m
 
 struct mlp_weights load_mlp(struct loader *loader, struct stored_mlp mlp) {
     struct matrix gate_up = load_projections(loader, mlp, true);
-    return (struct mlp_weights){{gate_up, mlp.width},
-                                {load_projections(loader, mlp, false), mlp.hidden}};
+    return (struct mlp_weights){
+        {.matrix = gate_up, .outputs = mlp.width},
+        {.matrix = load_projections(loader, mlp, false), .outputs = mlp.hidden}};
 }
 
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,

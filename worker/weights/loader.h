@@ -30,6 +30,7 @@ struct loader {
     void *device_staging; /* LOADER_STAGING_BYTES */
     struct load_watcher watcher;
     char prefix[64];
+    size_t whole_bytes; /* This much of the arena is there only because matrices are whole. */
     struct status status;
     struct load_queue *queue;
 };
@@ -71,7 +72,13 @@ struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows);
 struct weight {
     struct matrix matrix;
     struct shard outputs; /* With no granule, every rank has all of them. */
+    struct matrix
+        whole; /* If the rank holds all of a divided matrix, `matrix` is a view of this. */
 };
+
+/* Makes a weight of a loaded matrix, which is this rank's shard of it or, with `is_whole`, all. */
+struct weight weight_of(struct loader *loader, struct matrix loaded, struct shard outputs,
+                        bool is_whole);
 
 struct mlp_weights {
     struct weight gate_up, down;

@@ -16,9 +16,17 @@ static struct weight load_whole(struct loader *loader, const char *name, int32_t
     return (struct weight){.matrix = load_matrix(loader, whole_matrix(name, rows, inputs))};
 }
 
+/* With `whole`, the rank holds all of the matrix, and its shard is a view. */
+static struct weight load_divided(struct loader *loader, const char *name, struct shard shard,
+                                  int32_t inputs, bool whole) {
+    struct stored_rows rows =
+        whole ? whole_matrix(name, shard.total, inputs) : matrix_shard(name, shard, inputs);
+    return weight_of(loader, load_matrix(loader, rows), shard, whole);
+}
+
 static struct weight load_shard(struct loader *loader, const char *name, struct shard shard,
                                 int32_t inputs) {
-    return (struct weight){load_matrix(loader, matrix_shard(name, shard, inputs)), shard};
+    return load_divided(loader, name, shard, inputs, false);
 }
 
 static void load_kda(struct loader *loader, const struct sharding *sharding,
@@ -41,7 +49,8 @@ static void load_kda(struct loader *loader, const struct sharding *sharding,
         loader, (struct stored_rows){"self_attn.A_log", heads, 1, sharding->kda_heads, false});
     kda->delta.dt_bias = load_range(loader, matrix_shard("self_attn.dt_bias", channels, 1));
     kda->delta.norm = load_vector(loader, "self_attn.o_norm.weight", KDA_DIM);
-    kda->output = load_shard(loader, "self_attn.o_proj.weight", sharding->hidden, channels.total);
+    kda->output = load_divided(loader, "self_attn.o_proj.weight", sharding->o_proj, channels.total,
+                               sharding->whole_attention);
 }
 
 #define INDEXER "self_attn.indexer."
@@ -62,7 +71,7 @@ static void load_indexer(struct loader *loader, const struct model_shape *shape,
         loader, whole_matrix(INDEXER "index_kpool_compress_ape", POOL_TOKENS, INDEX_DIM));
 }
 
-static void load_dsa(struct loader *loader, const struct sharding *sharding,
+static void load_dsa(struct loader *loader, const struct sharding *sharding, bool whole,
                      struct dsa_weights *dsa) {
     const struct model_shape *shape = &sharding->shape;
     dsa->query_a = load_whole(loader, "self_attn.q_a_proj.weight", shape->q_rank, shape->hidden);
@@ -71,14 +80,16 @@ static void load_dsa(struct loader *loader, const struct sharding *sharding,
     dsa->norms.query_norm = load_vector(loader, "self_attn.q_a_layernorm.weight", shape->q_rank);
     dsa->norms.latent_norm = load_vector(loader, "self_attn.kv_a_layernorm.weight", LATENT_DIM);
     load_indexer(loader, shape, dsa);
-    dsa->query_b = load_shard(loader, "self_attn.q_b_proj.weight",
-                              dsa_head_columns(sharding, QK_DIM), shape->q_rank);
-    load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads, sharding->dsa_heads,
-                      &dsa->keys.matrix, &dsa->values.matrix);
-    dsa->keys.outputs = dsa_head_columns(sharding, LATENT_DIM);
-    dsa->values.outputs = dsa_head_columns(sharding, VALUE_DIM);
-    dsa->output =
-        load_shard(loader, "self_attn.o_proj.weight", sharding->hidden, dsa->values.outputs.total);
+    dsa->query_b = load_divided(loader, "self_attn.q_b_proj.weight",
+                                dsa_head_columns(sharding, QK_DIM), shape->q_rank, whole);
+    struct matrix keys, values;
+    load_latent_heads(loader, "self_attn.kv_b_proj.weight", shape->dsa_heads,
+                      whole ? (struct slice){0, shape->dsa_heads} : sharding->dsa_heads, &keys,
+                      &values);
+    dsa->keys = weight_of(loader, keys, dsa_head_columns(sharding, LATENT_DIM), whole);
+    dsa->values = weight_of(loader, values, dsa_head_columns(sharding, VALUE_DIM), whole);
+    dsa->output = load_divided(loader, "self_attn.o_proj.weight", sharding->o_proj,
+                               shape->dsa_heads * VALUE_DIM, whole);
 }
 
 static struct mlp_weights load_one_mlp(struct loader *loader, const char *name, struct shard width,
@@ -118,7 +129,7 @@ static void load_layer(struct loader *loader, const struct sharding *sharding, i
         load_kda(loader, sharding, &layer->kda);
         break;
     case ATTENTION_DSA:
-        load_dsa(loader, sharding, &layer->dsa);
+        load_dsa(loader, sharding, sharding->whole_attention, &layer->dsa);
         break;
     }
     load_mhc(loader, shape->hidden, "ffn", &layer->mlp_mhc);
@@ -148,7 +159,7 @@ static void load_mtp(struct loader *loader, const struct sharding *sharding,
     mtp->hidden_norm = load_vector(loader, "hnorm.weight", hidden);
     mtp->joint = load_shard(loader, "eh_proj.weight", sharding->hidden, 2 * hidden);
     mtp->attention_norm = load_vector(loader, "input_layernorm.weight", hidden);
-    load_dsa(loader, sharding, &mtp->dsa);
+    load_dsa(loader, sharding, false, &mtp->dsa);
     mtp->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", hidden);
     load_moe(loader, sharding, has_quantised_experts(weights, &sharding->shape), &mtp->moe);
     mtp->final_norm = load_vector(loader, "shared_head.norm.weight", hidden);

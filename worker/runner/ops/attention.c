@@ -9,7 +9,7 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
         .beta_stride = (int32_t)betas.stride, .heads = betas.columns, .key_heads = betas.columns,
         .weights = *weights, .gate_lower_bound = pass->shape->gate_lower_bound,
         .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
-    by_rows(pass, &args->rows, &args->first_row);
+    by_rows(pass, inputs, &args->rows, &args->first_row);
     declare(pass, &args->inputs, READS, inputs, type, delta_width(args));
     declare_strided(pass, &args->betas, READS, betas, DTYPE_F32);
     declare(pass, &args->output_gate, READS, output_gate, type, output.columns);
@@ -19,17 +19,16 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
 }
 
 void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
-               struct tensor low_queries, struct tensor latents, struct tensor pool_inputs) {
+               struct tensor low_queries, struct tensor inputs) {
     enum dtype type = pass->activation_type;
-    struct kv_append_args *args =
-        APPEND(pass, kv_append, .batch = pass->step->batch, .input_stride = (int32_t)latents.stride,
-               .query_rows = low_queries.rows, .q_rank = pass->shape->q_rank, .weights = *weights,
-               .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
+    struct kv_append_args *args = APPEND(
+        pass, kv_append, .batch = pass->step->batch, .q_rank = pass->shape->q_rank,
+        .query_rows = low_queries.rows, .input_stride = (int32_t)inputs.stride, .weights = *weights,
+        .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
     declare(pass, &args->low_queries, UPDATES, low_queries, type, args->q_rank);
-    INVARIANT(latents.columns == LATENT_DIM && pool_inputs.columns == POOL_INPUT_WIDTH);
-    INVARIANT(latents.stride == pool_inputs.stride);
-    declare_strided(pass, &args->latents, READS, latents, type);
-    declare_strided(pass, &args->pool_inputs, READS, pool_inputs, type);
+    declare_strided(pass, &args->latents, READS, column_range(inputs, 0, LATENT_DIM), type);
+    declare_strided(pass, &args->pool_inputs, READS,
+                    column_range(inputs, LATENT_DIM, POOL_INPUT_WIDTH), type);
     declare_cache(pass, &args->latent_cache, UPDATES, layer, MLA_LATENTS);
     declare_cache(pass, &args->index_key_cache, UPDATES, layer, INDEX_KEYS);
     declare_cache(pass, &args->slots, UPDATES, layer, POOL_TAILS);
@@ -38,16 +37,16 @@ void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32
 struct tensor sparse_mla(struct pass *pass, int32_t layer, struct tensor queries,
                          struct tensor picks) {
     struct attention_args *args =
-        APPEND(pass, attention, .batch = pass->step->batch, .heads = queries.columns / LATENT_DIM,
-               .k = pass->sharding->k);
-    by_rows(pass, &args->batch.rows, NULL);
+        APPEND(pass, attention, .batch = step_of(pass, queries)->batch,
+               .heads = queries.columns / LATENT_DIM, .k = pass->sharding->k);
+    by_rows(pass, queries, &args->batch.rows, NULL);
     declare_strided(
         pass, &args->batch.places, READS,
         tensor_at(args->batch.places, DTYPE_BYTE, queries.rows, sizeof(struct row_place)),
         DTYPE_BYTE);
     declare(pass, &args->queries, UPDATES, queries, pass->activation_type,
             args->heads * LATENT_DIM);
-    if (pass->step->selects)
+    if (step_of(pass, queries)->selects)
         declare(pass, &args->picks, READS, picks, DTYPE_I32, args->k);
     declare_cache(pass, &args->latent_cache, READS, layer, MLA_LATENTS);
     declare_workspace(pass, &args->workspace, ATTENTION_WORKSPACE_BYTES);

@@ -1,9 +1,16 @@
+#include "worker/parallel/collectives.h"
 #include "worker/runner/ops/ops.h"
 
+/* A rank computes all the outputs of the rows that it owns, and otherwise its shard of them. */
+static const struct matrix *matrix_for(const struct weight *weight, struct tensor x) {
+    return x.spread.by_owner && weight->outputs.granule ? &weight->whole : &weight->matrix;
+}
+
 static struct tensor new_output(struct pass *pass, const struct weight *weight, enum dtype type,
-                                int32_t rows) {
-    struct tensor output = new_tensor(pass, type, rows, weight->matrix.n);
-    output.spread = by_columns(weight->outputs, pass->list->ranks);
+                                struct tensor like) {
+    struct tensor output = new_rows_like(pass, like, type, matrix_for(weight, like)->n);
+    if (!like.spread.by_owner)
+        output.spread = by_columns(weight->outputs, pass->list->ranks);
     return output;
 }
 
@@ -14,17 +21,22 @@ static struct gemm_args *append_gemm(struct pass *pass, int32_t m) {
 static void set_problem(struct pass *pass, struct gemm_problem *problem,
                         const struct weight *weight, struct tensor x, unsigned x_access,
                         struct tensor output) {
-    int32_t heads = x.columns / weight->matrix.k;
-    INVARIANT(x.columns == heads * weight->matrix.k && output.columns == weight->matrix.n);
+    const struct matrix *matrix = matrix_for(weight, x);
+    int32_t heads = x.columns / matrix->k;
+    INVARIANT(x.columns == heads * matrix->k && output.columns == matrix->n);
     /* Only a float32 output may have any N, which must be said even where activations are float32.
      */
     bool float_output = output.type != pass->activation_type || output.columns % 8 != 0;
-    *problem = (struct gemm_problem){.matrix = &weight->matrix,
+    *problem = (struct gemm_problem){.matrix = matrix,
                                      .input_stride = (int32_t)x.stride,
                                      .output_stride = (int32_t)output.stride,
                                      .float_output = float_output,
                                      .group_outputs = heads > 1 ? output.columns / heads : 0};
-    declare_strided(pass, &problem->input, x_access, x, pass->activation_type);
+    INVARIANT(x.type == pass->activation_type && !x.spread.needs_digest);
+    if (x.spread.kind == SPREAD_GATHERED)
+        declare_gathered(pass, &op_list_last(pass->list)->args.gemm.input_shards, x);
+    else
+        declare_strided(pass, &problem->input, x_access, x, x.type);
     declare_strided(pass, &problem->output, WRITES, output,
                     problem->float_output ? DTYPE_F32 : pass->activation_type);
 }
@@ -35,45 +47,46 @@ static struct gemm_problem *problem_for(struct pass *pass, struct tensor x) {
     struct op *last = op_list_last(pass->list);
     bool joins = last && last->kind == OP_gemm && last->block == pass->list->block &&
                  last->args.gemm.m == x.rows && last->args.gemm.picks_per_input == 0 &&
-                 last->args.gemm.picks == 0 &&
+                 last->args.gemm.picks == 0 && last->args.gemm.input_shards.ranks == 0 &&
+                 x.spread.kind != SPREAD_GATHERED &&
                  pass->list->storages[x.data.storage].writer != pass->list->op_count - 1;
     for (int32_t i = 0; joins && i < MAX_GEMM_PROBLEMS; i++)
         if (!last->args.gemm.problems[i].matrix)
             return &last->args.gemm.problems[i];
     struct gemm_args *args = append_gemm(pass, x.rows);
-    if (x.rows == pass_rows(pass))
-        by_rows(pass, &args->m, NULL);
+    if (x.rows == step_of(pass, x)->batch.rows)
+        by_rows(pass, x, &args->m, NULL);
     return args->problems;
 }
 
 void gemm_into(struct pass *pass, const struct weight *weight, struct tensor x,
                struct tensor output) {
-    INVARIANT(x.spread.kind == SPREAD_WHOLE && x.columns == weight->matrix.k);
+    INVARIANT(x.spread.kind != SPREAD_COLUMNS && x.columns == weight->matrix.k);
     INVARIANT(output.rows == x.rows);
     set_problem(pass, problem_for(pass, x), weight, x, READS, output);
 }
 
 struct tensor gemm(struct pass *pass, const struct weight *weight, struct tensor x) {
-    struct tensor output = new_output(pass, weight, pass->activation_type, x.rows);
+    struct tensor output = new_output(pass, weight, pass->activation_type, x);
     gemm_into(pass, weight, x, output);
     return output;
 }
 
 struct tensor gemm_f32(struct pass *pass, const struct weight *weight, struct tensor x) {
-    struct tensor output = new_output(pass, weight, DTYPE_F32, x.rows);
+    struct tensor output = new_output(pass, weight, DTYPE_F32, x);
     gemm_into(pass, weight, x, output);
     return output;
 }
 
 struct tensor gemm_per_head(struct pass *pass, const struct weight *weight, struct tensor x) {
-    struct tensor output = new_output(pass, weight, pass->activation_type, x.rows);
+    struct tensor output = new_output(pass, weight, pass->activation_type, x);
     set_problem(pass, problem_for(pass, x), weight, x, READS, output);
     return output;
 }
 
 struct tensor gemm_of_rows(struct pass *pass, const struct weight *weight, struct tensor x,
                            const int32_t *rows, int32_t count) {
-    struct tensor output = new_output(pass, weight, DTYPE_F32, count);
+    struct tensor output = new_output(pass, weight, DTYPE_F32, (struct tensor){.rows = count});
     struct gemm_args *args = append_gemm(pass, count);
     args->row_map = rows;
     args->picks_per_input = 1;
@@ -88,14 +101,14 @@ static struct gemm_args *append_experts(struct pass *pass, struct routing routin
     struct gemm_args *args = append_gemm(pass, routing.order.rows);
     args->picks = routing.order.rows;
     args->tile_rows = routing.tile_rows;
-    by_rows(pass, &args->m, &args->first_row);
+    by_rows(pass, routing.order, &args->m, &args->first_row);
     declare_strided(pass, &args->tiles, tile_access | ALL_ROWS, routing.tiles, DTYPE_BYTE);
     return args;
 }
 
 struct tensor experts_up(struct pass *pass, const struct weight *gate_up, struct tensor x,
                          struct routing routing) {
-    struct tensor hidden = new_output(pass, gate_up, pass->activation_type, routing.order.rows);
+    struct tensor hidden = new_output(pass, gate_up, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS);
     args->picks_per_input = pass->shape->experts_per_token;
     declare(pass, &args->row_map, READS, routing.order, DTYPE_I32, 1);
@@ -105,7 +118,7 @@ struct tensor experts_up(struct pass *pass, const struct weight *gate_up, struct
 
 struct tensor experts_down(struct pass *pass, const struct weight *down, struct tensor hidden,
                            struct routing routing) {
-    struct tensor outputs = new_output(pass, down, pass->activation_type, routing.order.rows);
+    struct tensor outputs = new_output(pass, down, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS | EARLY);
     set_problem(pass, args->problems, down, hidden, READS, outputs);
     return outputs;

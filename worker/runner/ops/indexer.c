@@ -25,7 +25,8 @@ static void declare_chosen(struct pass *pass, struct chosen *field, struct tenso
 
 void index_top_k(struct pass *pass, int32_t layer, struct tensor queries,
                  struct tensor head_weights, int32_t first_row, struct tensor chosen) {
-    int32_t rows = queries.rows, stride = score_stride(pass->step, first_row, rows);
+    const struct step *step = step_of(pass, queries);
+    int32_t rows = queries.rows, stride = score_stride(step, first_row, rows);
     int32_t capacity = (int32_t)MIN((int64_t)rows * stride, MAX_SCORES);
     struct tensor scores = new_tensor(pass, DTYPE_F32, 1, capacity);
     struct tensor peaks = new_tensor(pass, DTYPE_F32, 1, capacity / PEAK_POOLS);
@@ -33,9 +34,9 @@ void index_top_k(struct pass *pass, int32_t layer, struct tensor queries,
     int32_t turns = ceil_div(rows, MAX_SCORES / stride);
     for (int32_t number = 0; number < turns; number++) {
         struct slice turn = slice_of(rows, 1, turns, number);
-        const struct pool_range *ranges = pass->step->device.ranges + first_row + turn.first;
+        const struct pool_range *ranges = step->device.ranges + first_row + turn.first;
         struct scores_args *scoring =
-            APPEND(pass, scores, .batch = pass->step->batch, .first_row = first_row + turn.first,
+            APPEND(pass, scores, .batch = step->batch, .first_row = first_row + turn.first,
                    .rows = turn.count, .ranges = ranges, .stride = stride);
         declare(pass, &scoring->queries, READS, row_range(queries, turn.first, turn.count),
                 pass->activation_type, INDEX_HEADS * INDEX_DIM);

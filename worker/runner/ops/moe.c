@@ -8,7 +8,7 @@ struct routing route(struct pass *pass, const float *bias, struct tensor logits)
     struct route_args *args =
         APPEND(pass, route, .bias = bias, .rows = logits.rows, .experts = logits.columns,
                .picks = picks, .scale = shape->routed_scale, .normalise = shape->normalise_routing);
-    by_rows(pass, &args->rows, NULL);
+    by_rows(pass, logits, &args->rows, NULL);
     declare(pass, &args->logits, READS, logits, DTYPE_F32, logits.columns);
     declare(pass, &args->expert_ids, WRITES, routing.expert_ids, DTYPE_I32, picks);
     declare(pass, &args->weights, WRITES, routing.weights, DTYPE_F32, picks);
@@ -48,7 +48,7 @@ struct tensor combine(struct pass *pass, struct tensor outputs, struct routing r
     struct combine_args *args = APPEND(pass, combine, .rows = sums.rows, .width = sums.columns,
                                        .picks = routing.places.columns);
     enum dtype type = pass->activation_type;
-    by_rows(pass, &args->rows, NULL);
+    by_rows(pass, sums, &args->rows, NULL);
     declare(pass, &args->expert_outputs, READS | ALL_ROWS, outputs, type, args->width);
     declare(pass, &args->places, READS | EARLY, routing.places, DTYPE_I32, args->picks);
     declare(pass, &args->weights, READS | EARLY, routing.weights, DTYPE_F32, args->picks);

@@ -7,7 +7,8 @@
 #include "worker/runner/pass.h"
 
 /* GEMMs compute x times the transposed weight, or its SwiGLU if the weight is gated. The result is
- * spread as the weight's outputs are. Consecutive GEMMs that are independent share one launch. */
+ * spread as the weight's outputs are, unless x has only this rank's rows, which get all outputs.
+ * Consecutive GEMMs that are independent share one launch. */
 struct tensor gemm(struct pass *pass, const struct weight *weight, struct tensor x);
 struct tensor gemm_f32(struct pass *pass, const struct weight *weight, struct tensor x);
 void gemm_into(struct pass *pass, const struct weight *weight, struct tensor x,
@@ -43,9 +44,10 @@ struct tensor combine(struct pass *pass, struct tensor outputs, struct routing r
 struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights, int32_t layer,
                          struct tensor inputs, struct tensor betas, struct tensor output_gate);
 
-/* Adds the rows to a layer's KV cache, and normalises `low_queries` in place. */
+/* Adds all the step's rows to a layer's KV cache, from each one's latent, index key and gate side
+ * by side. Also normalises `low_queries` in place, which may have only this rank's rows. */
 void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
-               struct tensor low_queries, struct tensor latents, struct tensor pool_inputs);
+               struct tensor low_queries, struct tensor inputs);
 
 /* Finds the best of this rank's pools for the step's rows from `first_row` on. `chosen` is int32,
  * with k columns to get picks, or with 2k to get candidates. */
@@ -65,7 +67,8 @@ struct residual {
     bool begun;
 };
 
-struct residual new_residual(struct pass *pass);
+/* The streams have the rows of `like`. */
+struct residual new_residual(struct pass *pass, struct tensor like);
 
 /* Takes the last block's output into the streams, and gives the next block's normalised input.
  * After the last block, `weights` is NULL. */

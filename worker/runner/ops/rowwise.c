@@ -1,10 +1,10 @@
 #include "worker/parallel/collectives.h"
 #include "worker/runner/ops/ops.h"
 
-struct residual new_residual(struct pass *pass) {
+struct residual new_residual(struct pass *pass, struct tensor like) {
     struct residual residual = {
-        .streams = new_activations(pass, pass_rows(pass), MHC_STREAMS * pass->shape->hidden),
-        .merges = new_tensor(pass, DTYPE_BYTE, pass_rows(pass), sizeof(struct mhc_merge))};
+        .streams = new_activations(pass, like, MHC_STREAMS * pass->shape->hidden),
+        .merges = new_rows_like(pass, like, DTYPE_BYTE, sizeof(struct mhc_merge))};
     pass->list->storages[residual.streams.data.storage].region = REGION_PASS;
     pass->list->storages[residual.merges.data.storage].region = REGION_PASS;
     return residual;
@@ -14,14 +14,14 @@ struct tensor mhc(struct pass *pass, const struct mhc_weights *weights, const fl
                   struct residual *residual, struct tensor output) {
     const struct model_shape *shape = pass->shape;
     INVARIANT(output.type == pass->activation_type && output.columns == shape->hidden);
-    struct tensor input = new_activations(pass, output.rows, shape->hidden);
+    struct tensor input = new_activations(pass, output, shape->hidden);
     struct mhc_args *args = APPEND(pass, mhc, .first = !residual->begun, .weights = weights,
                                    .norm_weight = norm, .rows = input.rows, .hidden = shape->hidden,
                                    .sinkhorn_rounds = shape->sinkhorn_rounds,
                                    .norm_eps = shape->norm_eps, .hc_eps = shape->hc_eps);
     unsigned carried = residual->begun ? UPDATES | EARLY : WRITES;
     residual->begun = true;
-    by_rows(pass, &args->rows, &args->block_output.first_row);
+    by_rows(pass, output, &args->rows, &args->block_output.first_row);
     declare_gathered(pass, &args->block_output, output);
     declare(pass, &args->streams, carried, residual->streams, input.type,
             MHC_STREAMS * args->hidden);
@@ -51,7 +51,7 @@ struct tensor embed(struct pass *pass, const int32_t *tokens) {
     struct lookup_args *args =
         APPEND(pass, lookup, .table = pass->weights->embedding, .rows = output.rows,
                .table_rows = pass->shape->vocabulary, .width = output.columns);
-    by_rows(pass, &args->rows, NULL);
+    by_rows(pass, output, &args->rows, NULL);
     declare(pass, &args->ids, READS, tensor_at(tokens, DTYPE_I32, output.rows, 1), DTYPE_I32, 1);
     declare(pass, &args->output, WRITES, output, output.type, args->width);
     return output;

@@ -80,7 +80,7 @@ static void start(struct hostile *self, int32_t index) {
     const struct launch *launch = &self->runner->schedule.launches[index];
     if (launch->awaits != NO_EVENT)
         await_event(self, index, launch->awaits);
-    if (launch->op->kind == OP_all_gather)
+    if (op_is_collective(launch->op))
         return;
     if (launch->order.start == START_BESIDE) {
         run(self, index);

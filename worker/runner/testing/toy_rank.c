@@ -31,7 +31,15 @@ static struct status echo(struct transport *transport, void *buffer, size_t stri
     return status_ok();
 }
 
-void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden) {
+static struct status echo_to_all(struct transport *transport, void *buffer, size_t stride_bytes,
+                                 const size_t *shard_bytes) {
+    for (int32_t rank = 1; rank < transport->ranks; rank++)
+        memcpy((char *)buffer + (transport->ranks + rank) * stride_bytes, buffer,
+               shard_bytes[rank]);
+    return status_ok();
+}
+
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention) {
     static struct weight_source source = {.find = find_matrix, .read = read_rows};
     static const atomic_bool NEVER;
     struct model_shape shape = {.hidden = hidden,
@@ -62,8 +70,10 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden) {
                                     .drafts = true,
                                     .overlap_rows = TOY_OVERLAP_ROWS};
     device_open_cpu(&rank->device);
-    rank->transport = (struct transport){.all_gather = echo, .aborted = &NEVER, .ranks = ranks};
+    rank->transport = (struct transport){
+        .all_gather = echo, .all_to_all = echo_to_all, .aborted = &NEVER, .ranks = ranks};
     assert_ok(runner_create(&rank->runner, &rank->device, &source, &shape, &assignment));
+    runner_inherit(rank->runner, NULL, &(struct start){.whole_attention = whole_attention});
     assert_ok(runner_take_memory(rank->runner, 2, &rank->transport));
     assert_ok(runner_load_weights(rank->runner, (struct load_watcher){0}));
 }

@@ -14,7 +14,7 @@ struct toy_rank {
 };
 
 /* `hidden` is also the width of the dense MLP. The rank has two slots of one page each. */
-void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden);
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention);
 void toy_rank_close(struct toy_rank *rank);
 
 #endif

@@ -10,7 +10,7 @@ enum { METHODS = 2, TRIALS = 3 };
 struct race {
     struct transport *transport;
     struct device *device;
-    gather_function *const *gathers;
+    collective_function *const *gathers;
     void *buffer;
     double us[MAX_RANKS][RACED_SIZES][METHODS];
 };
@@ -77,7 +77,7 @@ static void choose(const struct race *race, struct gather_choices *choices) {
 }
 
 struct status race_gathers(struct transport *transport, struct device *device,
-                           gather_function *const *gathers, void *buffer,
+                           collective_function *const *gathers, void *buffer,
                            struct gather_choices *choices) {
     struct race race = {
         .transport = transport, .device = device, .gathers = gathers, .buffer = buffer};

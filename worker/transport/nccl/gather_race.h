@@ -5,9 +5,6 @@
 
 #include "worker/transport/transport.h"
 
-typedef struct status gather_function(struct transport *, void *buffer, size_t stride_bytes,
-                                      const size_t *shard_bytes);
-
 /* A shard of 2 KiB, then 16 times as much each. */
 enum { RACED_SIZES = 4, RACE_BUFFER_BYTES = MAX_RANKS * (2048 << 4 * (RACED_SIZES - 1)) };
 
@@ -17,7 +14,7 @@ struct gather_choices {
 
 /* Every rank calls it. `gathers` has GATHER_RING and GATHER_DIRECT. Rank 0 logs the outcome. */
 struct status race_gathers(struct transport *transport, struct device *device,
-                           gather_function *const *gathers, void *buffer,
+                           collective_function *const *gathers, void *buffer,
                            struct gather_choices *choices);
 
 /* That of the nearest size. */

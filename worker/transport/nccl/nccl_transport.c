@@ -103,34 +103,33 @@ static struct status gather_by_ring(struct transport *transport, void *buffer, s
 }
 
 /* A call's failure is the group's too. */
-static ncclResult_t send_and_receive(const struct nccl_transport *self, char *buffer,
-                                     size_t stride_bytes, const size_t *shard_bytes) {
-    int32_t me = self->base.rank;
+static ncclResult_t send_and_receive(const struct nccl_transport *self,
+                                     const struct peer_transfer *by_peer) {
     nccl.GroupStart();
     for (int32_t peer = 0; peer < self->base.ranks; peer++) {
-        if (peer != me && shard_bytes[me] > 0)
-            nccl.Send(buffer + me * stride_bytes, shard_bytes[me], ncclUint8, peer,
-                      self->communicator, self->device->stream);
-        if (peer != me && shard_bytes[peer] > 0)
-            nccl.Recv(buffer + peer * stride_bytes, shard_bytes[peer], ncclUint8, peer,
-                      self->communicator, self->device->stream);
+        struct peer_transfer transfer = by_peer[peer];
+        if (peer != self->base.rank && transfer.send_bytes > 0)
+            nccl.Send(transfer.send, transfer.send_bytes, ncclUint8, peer, self->communicator,
+                      self->device->stream);
+        if (peer != self->base.rank && transfer.receive_bytes > 0)
+            nccl.Recv(transfer.receive, transfer.receive_bytes, ncclUint8, peer, self->communicator,
+                      self->device->stream);
     }
     return nccl.GroupEnd();
 }
 
-static struct status gather_directly(struct transport *transport, void *buffer, size_t stride_bytes,
-                                     const size_t *shard_bytes) {
+static struct status exchange(struct transport *transport, const struct peer_transfer *by_peer) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclResult_t result = ncclInvalidUsage;
     pthread_mutex_lock(&self->lock);
     if (self->communicator)
-        result = send_and_receive(self, buffer, stride_bytes, shard_bytes);
+        result = send_and_receive(self, by_peer);
     pthread_mutex_unlock(&self->lock);
-    return settle(self, result, "to start a gather");
+    return settle(self, result, "to start a transfer");
 }
 
-static gather_function *const GATHERS[] = {
-    [GATHER_RING] = gather_by_ring, [GATHER_DIRECT] = gather_directly};
+static collective_function *const GATHERS[] = {
+    [GATHER_RING] = gather_by_ring, [GATHER_DIRECT] = all_gather_directly};
 
 static struct status gather_as_raced(struct transport *transport, void *buffer, size_t stride_bytes,
                                      const size_t *shard_bytes) {
@@ -216,6 +215,7 @@ struct status nccl_transport_open(const struct transport_settings *settings,
     if (self->method == GATHER_RACE_UNLESS_SHARED)
         self->method = settings->assignment->shares_device ? GATHER_RING : GATHER_RACE;
     self->base.all_gather = self->method == GATHER_RACE ? gather_as_raced : GATHERS[self->method];
+    self->base.exchange = exchange;
     self->base.check = check_peers;
     self->base.abandon = abandon_gathers;
     self->base.close = leave_group;

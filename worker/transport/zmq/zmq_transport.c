@@ -1,6 +1,6 @@
-/* Each rank pushes its shard to every other. A rank cannot finish a gather without everyone's
- * shard, so a peer is at most one gather ahead, and one early shard a peer is all that needs
- * keeping. */
+/* In an exchange, each rank pushes one frame to every other, even an empty one. A rank cannot
+ * finish without everyone's frame, so a peer is at most one exchange ahead, and one early frame a
+ * peer is all that needs keeping. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,14 +12,14 @@
 enum { ABORT_CHECK_MS = 50 };
 
 struct shard_header {
-    uint64_t epoch, gather, rank;
+    uint64_t epoch, exchange, rank;
 };
 
 struct zmq_transport {
     struct transport base;
     void *context, *inbox, *outboxes[MAX_RANKS];
-    uint64_t epoch, gather;
-    zmq_msg_t arrived[MAX_RANKS][2]; /* by the gather's parity; empty until it arrives */
+    uint64_t epoch, exchanges;
+    zmq_msg_t arrived[MAX_RANKS][2]; /* by the exchange's parity; empty until it arrives */
 };
 
 static struct status zmq_failure(const char *what) {
@@ -48,44 +48,42 @@ static struct status connect_peers(struct transport *transport, const struct sta
     return status_ok();
 }
 
-static struct status send_shard(struct zmq_transport *self, const void *shard, size_t bytes) {
-    struct shard_header header = {self->epoch, self->gather, self->base.rank};
-    zmq_msg_t frame, copy;
+static struct status send_shard(struct zmq_transport *self, int32_t peer, const void *shard,
+                                size_t bytes) {
+    struct shard_header header = {self->epoch, self->exchanges, self->base.rank};
+    zmq_msg_t frame;
     if (zmq_msg_init_size(&frame, sizeof header + bytes) != 0)
-        return zmq_failure("make room for a gather's shard");
+        return zmq_failure("make room for a shard");
     memcpy(zmq_msg_data(&frame), &header, sizeof header);
-    memcpy((char *)zmq_msg_data(&frame) + sizeof header, shard, bytes);
-    struct status status = status_ok();
-    zmq_msg_init(&copy);
-    for (int32_t peer = 0; peer < self->base.ranks && !failed(status); peer++)
-        if (peer != self->base.rank &&
-            (zmq_msg_copy(&copy, &frame) != 0 ||
-             zmq_msg_send(&copy, self->outboxes[peer], ZMQ_DONTWAIT) < 0))
-            status = status_within(zmq_failure("send a gather's shard"), "rank %d", peer);
-    zmq_msg_close(&copy);
+    if (bytes > 0)
+        memcpy((char *)zmq_msg_data(&frame) + sizeof header, shard, bytes);
+    struct status status = zmq_msg_send(&frame, self->outboxes[peer], ZMQ_DONTWAIT) < 0
+                               ? zmq_failure("send a shard")
+                               : status_ok();
     zmq_msg_close(&frame);
-    return status;
+    return status_within(status, "rank %d", peer);
 }
 
-/* Frames that belong to no open gather of this epoch are dropped. */
+/* Frames that belong to no open exchange of this epoch are dropped. */
 static void file_frame(struct zmq_transport *self, zmq_msg_t *frame) {
     struct shard_header header;
     if (zmq_msg_size(frame) < sizeof header)
         return;
     memcpy(&header, zmq_msg_data(frame), sizeof header);
-    if (header.epoch == self->epoch && header.rank < MAX_RANKS && header.gather - self->gather < 2)
-        zmq_msg_move(&self->arrived[header.rank][header.gather % 2], frame);
+    if (header.epoch == self->epoch && header.rank < MAX_RANKS &&
+        header.exchange - self->exchanges < 2)
+        zmq_msg_move(&self->arrived[header.rank][header.exchange % 2], frame);
 }
 
 static struct status receive_shard(struct zmq_transport *self, int32_t peer, void *shard,
                                    size_t bytes) {
-    zmq_msg_t *wanted = &self->arrived[peer][self->gather % 2], frame;
+    zmq_msg_t *wanted = &self->arrived[peer][self->exchanges % 2], frame;
     while (zmq_msg_size(wanted) == 0) {
         TRY(check_wanted(&self->base));
         zmq_msg_init(&frame);
         bool received = zmq_msg_recv(&frame, self->inbox, 0) >= 0;
         if (!received && zmq_errno() != EAGAIN && zmq_errno() != EINTR)
-            return zmq_failure("receive a gather's shard");
+            return zmq_failure("receive a shard");
         file_frame(self, &frame);
         zmq_msg_close(&frame);
     }
@@ -93,21 +91,22 @@ static struct status receive_shard(struct zmq_transport *self, int32_t peer, voi
     if (got != bytes)
         return status_error(STATUS_INVALID, "rank %d sent a shard of %zu bytes where %zu were due",
                             peer, got, bytes);
-    memcpy(shard, (char *)zmq_msg_data(wanted) + sizeof(struct shard_header), bytes);
+    if (bytes > 0)
+        memcpy(shard, (char *)zmq_msg_data(wanted) + sizeof(struct shard_header), bytes);
     zmq_msg_close(wanted);
     zmq_msg_init(wanted);
     return status_ok();
 }
 
-static struct status gather_shards(struct transport *transport, void *buffer, size_t stride_bytes,
-                                   const size_t *shard_bytes) {
+static struct status exchange(struct transport *transport, const struct peer_transfer *by_peer) {
     struct zmq_transport *self = (struct zmq_transport *)transport;
-    char *shards = buffer;
-    TRY(send_shard(self, shards + transport->rank * stride_bytes, shard_bytes[transport->rank]));
     for (int32_t peer = 0; peer < transport->ranks; peer++)
         if (peer != transport->rank)
-            TRY(receive_shard(self, peer, shards + peer * stride_bytes, shard_bytes[peer]));
-    self->gather++;
+            TRY(send_shard(self, peer, by_peer[peer].send, by_peer[peer].send_bytes));
+    for (int32_t peer = 0; peer < transport->ranks; peer++)
+        if (peer != transport->rank)
+            TRY(receive_shard(self, peer, by_peer[peer].receive, by_peer[peer].receive_bytes));
+    self->exchanges++;
     return status_ok();
 }
 
@@ -146,7 +145,7 @@ struct status zmq_transport_open(const struct transport_settings *settings,
     struct zmq_transport *self = transport_allocate(settings, sizeof *self);
     *transport = &self->base;
     self->base.connect = connect_peers;
-    self->base.all_gather = gather_shards;
+    self->base.exchange = exchange;
     self->base.close = close_sockets;
     self->epoch = settings->epoch;
     for (int32_t peer = 0; peer < MAX_RANKS; peer++) {
