@@ -505,7 +505,9 @@ def test_generate_raw_equals_a_completion(install, server):
 
 def test_generate_wraps_a_turn_and_keeps_reasoning_apart(install, reciter):
     server, _ = reciter
-    reply = iter(tokenize(server, "Let me see.</think>Paris.<|user|>"))
+    half_a_character = tokenize(server, "𓀀")[:1]
+    reasoning = tokenize(server, "Let me see.") + half_a_character
+    reply = iter(reasoning + tokenize(server, "</think>Paris.<|user|>"))
     with generate(install, "--listen", "tcp://127.0.0.1:0", "Hi<|user|>there") as process:
         endpoint = process.stderr.readline().split()[-1]
         with ScriptedWorker(
@@ -513,7 +515,7 @@ def test_generate_wraps_a_turn_and_keeps_reasoning_apart(install, reciter):
         ) as worker:
             answer, log = process.communicate(timeout=REQUEST_SECONDS)
     assert (process.returncode, answer) == (0, "Paris.\n")
-    assert "\nLet me see.\n" in log
+    assert "\nLet me see.\ufffd\n" in log
     prompt = worker.plans[0]["tokens"]
     text = server.post_ok("/detokenize", {"tokens": prompt})["prompt"]
     assert text == TURN.format("Hi<|user|>there")

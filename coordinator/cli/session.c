@@ -116,7 +116,10 @@ static void on_reply(void *context, const struct reply_event *event) {
     if (turn->generated++ == 0)
         turn->first_token_us = turn->last_token_us;
     if (turn->is_chat) {
-        reply_parser_push(&turn->parser, event->text->bytes, event->text->length);
+        /* The parser knows a tag by its token, and the event's text may hold more than that. */
+        struct token token = model_token(&session->runtime.model, event->token);
+        if (!token.special && event->finish != FINISH_STOP)
+            reply_parser_push(&turn->parser, token.bytes, token.length);
         print_news(turn);
     } else {
         printer_write(&session->answer, event->text->bytes, event->text->length);
