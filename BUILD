@@ -1,5 +1,8 @@
 filegroup(
     name = "demo_text_files",
     srcs = glob(["deploy/demo/*.json"]),
-    visibility = ["//coordinator/fuzz:__pkg__"],
+    visibility = [
+        "//coordinator/fuzz:__pkg__",
+        "//coordinator/text/grammar:__pkg__",
+    ],
 )

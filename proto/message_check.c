@@ -42,7 +42,7 @@ static struct status check_plan(const struct step_plan *plan) {
     TRY(check_range("the number of segments", plan->segment_count, plan->cache_op_count == 0,
                     MAX_SLOTS));
     bool slot_seen[MAX_SLOTS] = {false};
-    int32_t rows = 0, pages = 0, biases = 0;
+    int32_t rows = 0, pages = 0, biases = 0, mask_words = 0;
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         TRY(within_item(check_segment(segment), "segment", (size_t)i));
@@ -52,7 +52,11 @@ static struct status check_plan(const struct step_plan *plan) {
         rows += segment->rows;
         pages += segment->new_pages;
         biases += segment->biases;
+        mask_words += segment->mask_words;
     }
+    if (mask_words != plan->mask_word_count)
+        return status_error(STATUS_INVALID, "%d words of masks where the segments have %d",
+                            plan->mask_word_count, mask_words);
     if (biases != plan->bias_count)
         return status_error(STATUS_INVALID, "%d biases where the segments have %d",
                             plan->bias_count, biases);

@@ -10,21 +10,16 @@ static struct segment segments[2];
 static int32_t tokens[3], pages[1];
 static struct cache_op cache_ops[1];
 static struct token_value biases[1];
+static uint32_t masks[] = {UINT32_MAX, 5};
 
 static struct message good_plan(void) {
-    segments[0] = (struct segment){3,
-                                   255,
-                                   2,
-                                   1,
-                                   2,
-                                   TOKEN_SAMPLED,
-                                   240,
-                                   1,
-                                   1,
-                                   5,
-                                   77,
-                                   1,
-                                   {0.5f, 0.25f, UINT64_MAX, 6, 7, 0.125f, -1, 2, 3, 4}};
+    segments[0] = (struct segment){3,   255,
+                                   2,   1,
+                                   2,   TOKEN_SAMPLED,
+                                   240, 1,
+                                   1,   5,
+                                   77,  1,
+                                   2,   {0.5f, 0.25f, UINT64_MAX, 6, 7, 0.125f, -1, 2, 3, 4}};
     segments[1] = (struct segment){0, POSITION_NEXT, 1, 0, 1, 9, .sampling.top_p = 1};
     memcpy(tokens, (int32_t[]){4, 0, MAX_VOCABULARY - 1}, sizeof tokens);
     pages[0] = 12;
@@ -46,7 +41,9 @@ static struct message good_plan(void) {
                                      1,
                                      cache_ops,
                                      biases,
-                                     true}};
+                                     true,
+                                     2,
+                                     masks}};
 }
 
 static struct status pass(const struct message *in, struct message *out) {
@@ -113,6 +110,7 @@ TEST(a_plan_round_trips) {
                 plan->bias_count == 1);
     assert_memory_equal(plan->cache_ops, cache_ops, sizeof cache_ops);
     assert_memory_equal(plan->biases, biases, sizeof biases);
+    assert_memory_equal(plan->masks, masks, sizeof masks);
     assert_memory_equal(plan->tokens, tokens, sizeof tokens);
     assert_memory_equal(plan->pages, pages, sizeof pages);
     assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
@@ -180,6 +178,7 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), segments[0].mtp_drafts = 2, "mtp_drafts");
     ASSERT_REFUSED(good_plan(), segments[1].ngram_drafts = 1, "a speculative segment's rows");
     ASSERT_REFUSED(good_plan(), segments[1].biases = 1, "1 biases");
+    ASSERT_REFUSED(good_plan(), segments[1].mask_words = 1, "2 words of masks");
     ASSERT_REFUSED(good_plan(), biases[0].value = INFINITY, "the biases");
     ASSERT_REFUSED(good_plan(), cache_ops[0].to = -1, "cache operation 0: target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");

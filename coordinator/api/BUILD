@@ -8,6 +8,7 @@ cc_library(
         "chat_request.c",
         "completions_reply.c",
         "completions_request.c",
+        "constraint_fields.c",
         "effort_fields.c",
         "fields.c",
         "message_fields.c",
@@ -26,6 +27,7 @@ cc_library(
     ],
     hdrs = [
         "api_error.h",
+        "constraint_fields.h",
         "fields.h",
         "request.h",
     ],
@@ -35,6 +37,7 @@ cc_library(
         "//coordinator/engine",
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
+        "//coordinator/text/grammar:constraint",
         "//coordinator/text/json",
     ],
 )

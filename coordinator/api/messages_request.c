@@ -4,10 +4,9 @@
 #include "coordinator/api/anthropic_tools.h"
 #include "coordinator/api/request_fields.h"
 
-static const struct unbuilt_field UNBUILT[] = {
-    {"output_format", "[]"}, {"mcp_servers", "[[]]"},   {"n", "[1]"}, {"logprobs", "[false]"},
-    {"top_logprobs", "[0]"}, {"prompt_logprobs", "[]"}, {0}};
-static const struct unbuilt_field UNBUILT_OUTPUT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
+static const struct unbuilt_field UNBUILT[] = {{"mcp_servers", "[[]]"},   {"n", "[1]"},
+                                               {"logprobs", "[false]"},   {"top_logprobs", "[0]"},
+                                               {"prompt_logprobs", "[]"}, {0}};
 
 /* Claude Code opens its system prompt with this line, whose rest changes between requests. */
 static const char ATTRIBUTION[] = "x-anthropic-billing-header:";
@@ -104,8 +103,9 @@ static struct status read_tool(struct fields *item, void *context) {
     json_decref(known);
     buffer_free(&name);
     TRY(status);
-    return field_switch(item, "defer_loading",
-                        &conversation->tools[conversation->tool_count - 1].deferred);
+    struct tool *tool = &conversation->tools[conversation->tool_count - 1];
+    TRY(field_switch(item, "strict", &tool->strict));
+    return field_switch(item, "defer_loading", &tool->deferred);
 }
 
 static struct status read_tools(struct fields *body, struct conversation *conversation) {
@@ -140,15 +140,9 @@ static struct status read_choice(struct fields *choice, void *context) {
     return status_ok();
 }
 
-static struct status check_output(struct fields *output, void *context) {
-    (void)context;
-    return refuse_unbuilt(output, UNBUILT_OUTPUT);
-}
-
 struct status read_messages_request(struct fields *body, struct api_request *request) {
     struct conversation *conversation = &request->conversation;
     TRY(refuse_unbuilt(body, UNBUILT));
-    TRY(with_object(body, "output_config", check_output, NULL));
     TRY(read_sampling(body, "max_tokens", "stop_sequences", request));
     TRY(read_effort(body, conversation));
     TRY(read_tools(body, conversation));

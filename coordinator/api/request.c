@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "coordinator/api/constraint_fields.h"
 #include "coordinator/engine/stopping.h"
 #include "coordinator/text/chat/chat_format.h"
 #include "coordinator/text/json/json_text.h"
@@ -78,6 +79,7 @@ struct status api_request_read(struct api_request *request, struct fields *body)
     request->prompt_count = request->choices_per_prompt = 1;
     read_model_name(body, request);
     TRY(request->dialect->read(body, request));
+    TRY(read_output_format(body, request));
     body->last = NULL;
     if (request->dialect->is_chat)
         TRY(encode_chat(request));
@@ -168,6 +170,8 @@ void api_request_free(struct api_request *request) {
     free(request->choices);
     for (int32_t i = 0; i < request->prompt_count; i++)
         free(request->prompts[i].ids);
+    grammar_free(request->grammar);
+    json_decref(request->format.source);
     conversation_free(&request->conversation);
     buffer_free(&request->settings);
     buffer_free(&request->items);

@@ -8,6 +8,7 @@
 #include "coordinator/api/fields.h"
 #include "coordinator/engine/request.h"
 #include "coordinator/text/chat/reply_parser.h"
+#include "coordinator/text/grammar/output_format.h"
 
 enum { MAX_CHOICES = 128, MAX_MODEL_NAME_BYTES = 256 };
 
@@ -35,6 +36,9 @@ struct api_request {
     int32_t prompt_tokens;            /* of all the prompts, each counted once */
     struct conversation conversation; /* without its messages, once they are the prompt */
     struct stop_strings text_stops;   /* a chat's, which the engine must not apply to reasoning */
+    struct output_format format;      /* that the reply's text must have; it owns the source */
+    const char *format_field;         /* the field of the body that asked for the format */
+    struct grammar *grammar;          /* NULL unless compile_grammar() has made it */
     bool stream, include_usage, echo, logprobs, prompt_logprobs, token_ids;
     int32_t top_logprobs, prompt_alternatives;
     struct buffer settings; /* fields that the reply repeats, each followed by a comma */

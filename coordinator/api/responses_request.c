@@ -10,7 +10,6 @@ static const struct unbuilt_field UNBUILT[] = {
     {"background", "[false]"}, {"prompt", "[]"}, {"n", "[1]"}, {"prompt_logprobs", "[]"}, {0}};
 static const struct unbuilt_field STORED[] = {
     {"previous_response_id", "[\"\"]"}, {"conversation", "[]"}, {0}};
-static const struct unbuilt_field UNBUILT_TEXT[] = {{"format", "[{\"type\": \"text\"}]"}, {0}};
 
 static struct status read_chosen_name(struct fields *choice, void *name) {
     const char *type = field_word(choice, "type");
@@ -133,11 +132,6 @@ static struct status read_input(struct fields *body, struct conversation *conver
     return status_ok();
 }
 
-static struct status check_text(struct fields *text, void *context) {
-    (void)context;
-    return refuse_unbuilt(text, UNBUILT_TEXT);
-}
-
 static void keep_settings(struct fields *body, struct buffer *settings) {
     static const char *const defaults[][2] = {
         {"instructions", "null"},    {"max_output_tokens", "null"},
@@ -171,7 +165,6 @@ struct status read_responses_request(struct fields *body, struct api_request *re
     TRY(refuse_unbuilt(body, UNBUILT));
     TRY(status_within(refuse_unbuilt(body, STORED),
                       "this server stores nothing, so input must be the whole history"));
-    TRY(with_object(body, "text", check_text, NULL));
     TRY(read_sampling(body, "max_output_tokens", "stop", request));
     request->logprobs = includes(body, "message.output_text.logprobs");
     TRY(read_alternatives(body, "top_logprobs", request));

@@ -19,7 +19,7 @@ void append_full_name(struct buffer *name, const char *group, const json_t *own_
     append_value(name, own_name);
 }
 
-/* A custom tool takes raw text. Its grammar is shown to the model, and not enforced. */
+/* A custom tool takes raw text. Its grammar is shown to the model as well as enforced. */
 static json_t *custom_parameters(struct fields *item) {
     const json_t *grammar = json_object_get(field(item, "format"), "definition");
     return json_pack("{s:s,s:{s:{s:s,s:s,s:O*}},s:[s]}", "type", "object", "properties",
@@ -40,6 +40,9 @@ static struct status add_callable(struct fields *item, const struct toolbox *too
     TRY(status);
     struct tool *tool = &conversation->tools[conversation->tool_count - 1];
     tool->freeform = custom;
+    tool->input_format = custom ? json_incref((json_t *)field(item, "format")) : NULL;
+    /* A tool that a search has found is part of the history, which must never be refused. */
+    tool->strict = !custom && toolbox->search_result == NULL && json_is_true(field(item, "strict"));
     tool->deferred = toolbox->search_result != NULL;
     buffer_append_text(&tool->group, toolbox->group);
     append_value(&tool->own_name, field(item, "name"));

@@ -9,14 +9,7 @@ static const double LEAST_REPETITION_PENALTY = 0.01;
 /* These would change the answer. Fields that are not known at all are ignored. */
 static const struct unbuilt_field UNBUILT[] = {
     {"best_of", "[1]"},
-    {"response_format", "[{\"type\": \"text\"}]"},
-    {"structured_outputs", "[]"},
-    {"guided_json", "[]"},
-    {"guided_regex", "[]"},
-    {"guided_choice", "[]"},
-    {"guided_grammar", "[]"},
     {"grammar", "[\"\"]"},
-    {"json_schema", "[]"},
     {"allowed_token_ids", "[]"},
     {"bad_words", "[[]]"},
     {"use_beam_search", "[false]"},

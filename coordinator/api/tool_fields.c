@@ -45,6 +45,7 @@ struct status define_tool(struct fields *definition, struct conversation *conver
     put_definition(&tool->definition, definition->object);
     tool->schema = json_incref((json_t *)parameters);
     tool->deferred = deferred;
+    tool->strict = json_is_true(field(definition, "strict"));
     return status_ok();
 }
 

@@ -18,6 +18,7 @@ cc_library(
         "//coordinator/group",
         "//coordinator/scheduler",
         "//coordinator/text:reply_text",
+        "//coordinator/text/grammar",
         "//coordinator/text/tokenizer",
         "//coordinator/tuning",
         "//proto/model:shape",

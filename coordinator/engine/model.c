@@ -73,7 +73,10 @@ struct status model_read_text(struct model *model) {
                             model->dir, tokens, model->shape.vocabulary);
     find_stop_tokens(model);
     TRY(read_defaults_file("config.json", model));
-    return read_defaults_file("generation_config.json", model);
+    TRY(read_defaults_file("generation_config.json", model));
+    model->grammar_compiler =
+        grammar_compiler_create(model->tokenizer, model->stop_tokens, model->stop_token_count);
+    return status_ok();
 }
 
 struct status model_open_shape(const char *given, struct model *model) {
@@ -89,6 +92,7 @@ struct status model_open_shape(const char *given, struct model *model) {
 }
 
 void model_close(struct model *model) {
+    grammar_compiler_free(model->grammar_compiler);
     tokenizer_free(model->tokenizer);
     free(model->dir);
     free(model->name);

@@ -3,6 +3,7 @@
 #ifndef COORDINATOR_ENGINE_MODEL_H
 #define COORDINATOR_ENGINE_MODEL_H
 
+#include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "proto/model/shape.h"
 
@@ -10,7 +11,8 @@ struct model {
     char *dir;  /* absolute */
     char *name; /* in the Hugging Face cache, or else the last part of `dir` */
     struct model_shape shape;
-    struct tokenizer *tokenizer; /* NULL until model_read_text() */
+    struct tokenizer *tokenizer;               /* NULL until model_read_text() */
+    struct grammar_compiler *grammar_compiler; /* likewise; one thread alone may compile */
     int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count;
     double temperature, top_p; /* for requests that set none */
 };

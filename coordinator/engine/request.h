@@ -3,6 +3,7 @@
 #ifndef COORDINATOR_ENGINE_REQUEST_H
 #define COORDINATOR_ENGINE_REQUEST_H
 
+#include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/reply_text.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "proto/message.h"
@@ -44,6 +45,7 @@ struct sequence_params {
     /* These end the reply as the model's own stop tokens do, but even with ignore_eos. */
     int32_t stop_tokens[MAX_OWN_STOP_TOKENS], stop_token_count;
     struct stop_strings stops;
+    const struct grammar *grammar; /* that the reply must follow, or NULL */
 };
 
 /* A reply is any scores, then any tokens, then one REPLY_END or REPLY_ERROR. */

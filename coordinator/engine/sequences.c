@@ -143,6 +143,9 @@ static void take_event(const struct sequence_event *event) {
         else
             end_reply(open, (struct reply_event){.kind = REPLY_END, .finish = FINISH_LENGTH});
         break;
+    case SEQUENCE_STUCK:
+        fail_reply(open, matcher_failure(sequence_matcher(open->sequence)));
+        break;
     case SEQUENCE_FATAL:
         fail_reply(
             open, status_error(
@@ -201,6 +204,7 @@ static struct sequence_spec spec_for(const struct sequence_params *params, int32
                                  .bias_count =
                                      list_biases(open->engine->model, params, open->biases),
                                  .alternatives = params->top_logprobs,
+                                 .grammar = params->grammar,
                                  .score_prompt = params->score_prompt,
                                  .bypass_cache = params->bypass_cache,
                                  .owner = open};

@@ -9,6 +9,8 @@ cc_library(
         "dispatch.h",
         "exchange.c",
         "exchange.h",
+        "grammar_task.c",
+        "grammar_task.h",
         "metrics.c",
         "model_routes.c",
         "origins.c",

@@ -64,6 +64,9 @@ static void put_requests(struct buffer *out, const struct engine_counters *count
                counters->recoveries);
     put_metric(out, "replayed_tokens_total", "counter", "Tokens that were read a second time.",
                counters->steps.replayed_tokens);
+    put_metric(out, "forbidden_tokens_total", "counter",
+               "Tokens that a constraint forbade, whose rows were run again.",
+               counters->steps.forbidden_tokens);
     put_metric(out, "requests_running", "gauge", "Requests that hold a slot.", load->running);
     put_metric(out, "requests_queued", "gauge", "Requests that have yet to start.", load->queued);
     put_metric(out, "requests_paused", "gauge", "Requests that wait to go on.", load->preempted);

@@ -4,6 +4,8 @@
 #include <time.h>
 
 #include "base/alloc.h"
+#include "coordinator/api/constraint_fields.h"
+#include "coordinator/http/grammar_task.h"
 #include "coordinator/http/route.h"
 
 struct open_sequence {
@@ -13,6 +15,7 @@ struct open_sequence {
 
 struct open_request {
     struct api_request request;
+    const struct api *api;
     struct exchange *exchange;
     /* The engine's events only fill the request. This acts on them, once a step, when the engine
      * can be called again. */
@@ -177,9 +180,15 @@ static bool submit(struct engine *engine, struct open_request *open) {
     return true;
 }
 
-static void answer(const struct api *api, struct exchange *exchange, void *prepared) {
-    struct open_request *open = prepared;
-    open->exchange = exchange;
+static void begin_reply(void *context, const struct api_error *refusal) {
+    struct open_request *open = context;
+    const struct api *api = open->api;
+    struct exchange *exchange = open->exchange;
+    if (refusal != NULL) {
+        exchange_fail(exchange, *refusal);
+        free_request(open);
+        return;
+    }
     if (!exchange_has_client(exchange)) {
         exchange_end(exchange);
         free_request(open);
@@ -196,6 +205,16 @@ static void answer(const struct api *api, struct exchange *exchange, void *prepa
         exchange_begin_stream(exchange);
         send_output(open);
     }
+}
+
+static void answer(const struct api *api, struct exchange *exchange, void *prepared) {
+    struct open_request *open = prepared;
+    open->api = api;
+    open->exchange = exchange;
+    if (needs_grammar(&open->request) && exchange_has_client(exchange))
+        compile_on_thread(api->grammar_thread, &open->request, begin_reply, open);
+    else
+        begin_reply(open, NULL);
 }
 
 const struct route COMPLETIONS_ROUTE = {.path = "/v1/completions",

@@ -10,6 +10,7 @@ struct api {
     const struct model *model;
     struct engine *engine;
     int64_t started_s; /* Unix time */
+    struct background *grammar_thread;
 };
 
 struct route {

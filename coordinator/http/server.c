@@ -78,6 +78,7 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
     INVARIANT(server->http != NULL && evhttp_bind_listener(server->http, listener) != NULL);
     evconnlistener_set_error_cb(listener, on_accept_failure);
     server->dispatcher = (struct dispatcher){.api.loop = loop,
+                                             .api.grammar_thread = background_create(loop),
                                              .key = key,
                                              .origins = origins,
                                              .connections = connections_create(server->http),
@@ -90,7 +91,7 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
 
 void http_serve(struct http_server *server, const struct model *model, struct engine *engine) {
     struct api *api = &server->dispatcher.api;
-    *api = (struct api){api->loop, model, engine, time(NULL)};
+    *api = (struct api){api->loop, model, engine, time(NULL), api->grammar_thread};
     bool ipv6 = strchr(server->host, ':') != NULL;
     log_line("listening on http://%s%s%s:%s", ipv6 ? "[" : "", server->host, ipv6 ? "]" : "",
              server->port);
@@ -101,6 +102,7 @@ void http_serve(struct http_server *server, const struct model *model, struct en
 
 void http_close(struct http_server *server) {
     background_free(server->dispatcher.background);
+    background_free(server->dispatcher.api.grammar_thread);
     evhttp_free(server->http);
     connections_free(server->dispatcher.connections);
     free(server);

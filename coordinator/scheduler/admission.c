@@ -43,6 +43,7 @@ static void admit(struct scheduler *scheduler, struct sequence *sequence,
     if (sequence->text == NULL) {
         sequence->text = duplicate(spec->prompt, (size_t)spec->prompt_count, sizeof *spec->prompt);
         sequence->capacity = spec->prompt_count;
+        sequence->matcher = spec->grammar != NULL ? matcher_create(spec->grammar) : NULL;
         sequence->cached = match.position;
         scheduler->counters.cached_tokens += (uint64_t)match.position;
     }
@@ -81,6 +82,7 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
     sequence->length = sequence->state_position = sequence->saved = 0;
     sequence->page_count = sequence->pages_told = 0;
     sequence->decoding = sequence->unsound = false;
+    sequence->stale_in_flight = sequence->mtp_state_lost = false;
 }
 
 void preempt(struct scheduler *scheduler, struct sequence *sequence) {
@@ -95,6 +97,7 @@ void retire(struct scheduler *scheduler, struct sequence *sequence) {
     else
         vacate(scheduler, sequence);
     scheduler->may_admit = true;
+    matcher_free(sequence->matcher);
     free(sequence->text);
     free(sequence->pages);
     free(sequence);

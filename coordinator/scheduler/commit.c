@@ -16,9 +16,9 @@ static void append(struct sequence *sequence, int32_t token) {
 }
 
 /* Takes the output that predicts `event.position`. A sequence that prefills its own text again,
- * after a preemption, gets outputs that it has had before, and those are dropped. Every sampled
- * token enters the text here, so this is where a constraint on the reply would check it. */
-static void take_output(struct scheduler *scheduler, struct sequence *sequence,
+ * after a preemption, gets outputs that it has had before, and those are dropped. Returns false
+ * for a token that the sequence's grammar forbids. */
+static bool take_output(struct scheduler *scheduler, struct sequence *sequence,
                         struct sequence_event event) {
     if (event.position < sequence->spec.prompt_count && event.position > sequence->scored) {
         event.kind = SEQUENCE_SCORE;
@@ -27,21 +27,39 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence,
     } else if (event.position == sequence->count && sequence->spec.max_tokens > 0) {
         event.kind = SEQUENCE_TOKEN;
     } else {
-        return;
+        return true;
     }
     if (!isfinite(event.logprob)) {
         event.kind = SEQUENCE_BROKEN;
         sequence->unsound = true;
     } else if (event.kind == SEQUENCE_TOKEN) {
+        if (sequence->matcher != NULL && !matcher_advance(sequence->matcher, event.token))
+            return false;
         append(sequence, event.token);
     }
     emit(scheduler, sequence, event);
+    return true;
+}
+
+/* The segment's row that sampled a forbidden token is undone with all that follows, and begins the
+ * next step under a mask. The MTP layer drafts from the row before that one, which the workers are
+ * sure to have kept only if it is in this segment and no other has run since. */
+static void reject_token(struct scheduler *scheduler, struct sequence *sequence,
+                         const struct segment *segment, bool is_first) {
+    if (segment->mask_words > 0 && is_first) {
+        emit(scheduler, sequence,
+             (struct sequence_event){SEQUENCE_STUCK, .position = sequence->count});
+        return;
+    }
+    sequence->masked_steps = MASKED_STEPS;
+    sequence->stale_in_flight = sequence->rows_in_flight > segment->rows;
+    sequence->mtp_state_lost = is_first || sequence->stale_in_flight;
 }
 
 /* `end` is the sequence's length after the segment. */
 static void take_outputs(struct scheduler *scheduler, struct sequence *sequence,
-                         const struct step_result *result, struct segment_result outcome,
-                         int32_t end) {
+                         const struct segment *segment, const struct step_result *result,
+                         struct segment_result outcome, int32_t end) {
     const struct sequence_spec *spec = &sequence->spec;
     for (int32_t i = 0; i < outcome.outputs && !sequence->ended; i++) {
         struct sequence_event event = {.position = end - outcome.outputs + 1 + i,
@@ -50,7 +68,10 @@ static void take_outputs(struct scheduler *scheduler, struct sequence *sequence,
         if (spec->alternatives > 0)
             event.alternatives =
                 &result->alternatives[outcome.first_alternative + i * spec->alternatives];
-        take_output(scheduler, sequence, event);
+        if (!take_output(scheduler, sequence, event)) {
+            reject_token(scheduler, sequence, segment, i == 0 || !sequence->decoding);
+            return;
+        }
     }
     if (end < spec->prompt_count)
         emit(scheduler, sequence, (struct sequence_event){SEQUENCE_PROGRESS, .position = end});
@@ -59,28 +80,35 @@ static void take_outputs(struct scheduler *scheduler, struct sequence *sequence,
 }
 
 static void commit_decode(struct scheduler *scheduler, struct sequence *sequence,
-                          const struct step_result *result, struct segment_result outcome) {
-    struct drafted drafted = outcome.drafted;
-    if (sequence->ended)
+                          const struct segment *segment, const struct step_result *result,
+                          struct segment_result outcome) {
+    bool is_stale = sequence->stale_in_flight;
+    sequence->stale_in_flight = false;
+    if (sequence->ended || is_stale)
         return;
+    int32_t before = sequence->count;
+    take_outputs(scheduler, sequence, segment, result, outcome, sequence->length + outcome.outputs);
+    sequence->length = sequence->count - 1;
+
+    /* A draft has paid only if the row after it gave a token that the grammar allows. */
+    struct drafted drafted = outcome.drafted;
+    int32_t kept = MAX(sequence->count - before - 1, 0);
     if (drafted.offered > 0)
         acceptance_note(drafted.copied ? &sequence->ngram_acceptance : &sequence->mtp_acceptance,
-                        drafted.offered, drafted.kept);
-    scheduler->counters.drafts_kept += (uint64_t)drafted.kept;
-    scheduler->counters.drafts_rejected += (uint64_t)(drafted.offered - drafted.kept);
+                        drafted.offered, kept);
+    scheduler->counters.drafts_kept += (uint64_t)kept;
+    scheduler->counters.drafts_rejected += (uint64_t)(drafted.offered - kept);
     scheduler->counters.ngram_drafts += (uint64_t)(drafted.copied ? drafted.offered : 0);
-    take_outputs(scheduler, sequence, result, outcome, sequence->length + outcome.outputs);
-    sequence->length = sequence->count - 1;
 }
 
 static void commit_prefill(struct scheduler *scheduler, struct sequence *sequence,
-                           const struct step_result *result, struct segment_result outcome,
-                           int32_t rows) {
-    int32_t end = sequence->length + rows;
+                           const struct segment *segment, const struct step_result *result,
+                           struct segment_result outcome) {
+    int32_t end = sequence->length + segment->rows;
     scheduler->counters.replayed_tokens +=
         (uint64_t)MAX(MIN(end, sequence->furthest) - sequence->length, 0);
     sequence->length = end;
-    take_outputs(scheduler, sequence, result, outcome, end);
+    take_outputs(scheduler, sequence, segment, result, outcome, end);
 }
 
 static void commit_segment(struct scheduler *scheduler, struct sequence *sequence,
@@ -90,9 +118,9 @@ static void commit_segment(struct scheduler *scheduler, struct sequence *sequenc
     int32_t stop = prefills ? prefill_stop(scheduler, sequence) : 0;
     bool at_mark = stop < sequence->count;
     if (prefills)
-        commit_prefill(scheduler, sequence, reader->result, outcome, segment->rows);
+        commit_prefill(scheduler, sequence, segment, reader->result, outcome);
     else
-        commit_decode(scheduler, sequence, reader->result, outcome);
+        commit_decode(scheduler, sequence, segment, reader->result, outcome);
     if (sequence->length > sequence->furthest) {
         scheduler->may_admit |= is_suspect(sequence);
         sequence->furthest = sequence->length;

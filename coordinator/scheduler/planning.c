@@ -12,6 +12,8 @@ enum {
     EXPLORE_EVERY = 16, /* steps */
     /* Past this many, more page tables wait for the next plan, so that this one fits a message. */
     PLAN_PAGES = 1 << 17,
+    /* The same holds for sequences that bring a mask. GLM's masks reach this at 109 sequences. */
+    PLAN_MASK_WORDS = 1 << 19,
 };
 
 /* A batch lists the running sequences that decode, or those that prefill, oldest first. */
@@ -53,8 +55,9 @@ static void choose_drafts(const struct scheduler *scheduler, const struct batch 
         const struct sequence *sequence = decodes->sequences[i];
         int32_t most = MIN(config->drafts, MAX(MIN(rows, MAX_DECODE_ROWS) / decodes->count - 1, 0));
         most = MIN(most, tokens_left(sequence) - 1);
-        mtp_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->mtp_acceptance),
-                                           config->has_mtp ? most : 0, 0};
+        bool has_mtp = config->has_mtp && !sequence->mtp_state_lost;
+        mtp_drafts[i] =
+            (struct draft_bid){acceptance_rate(&sequence->mtp_acceptance), has_mtp ? most : 0, 0};
         ngram_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->ngram_acceptance), most, 0};
     }
     bool explore = scheduler->planned % EXPLORE_EVERY == 0;
@@ -84,9 +87,8 @@ static bool reserve_decode_pages(struct scheduler *scheduler, struct batch *deco
     return true;
 }
 
-/* Appends a segment, which is all that the workers are told about the sequence in this step. A new
- * input to sampling, such as a row's mask of allowed tokens, would join the plan here as the biases
- * do. The caller fills in the tokens. The stored recurrent state stays at or before `settled`. */
+/* Appends a segment, which is all that the workers are told about the sequence in this step. The
+ * caller fills in the tokens. The stored recurrent state stays at or before `settled`. */
 static struct segment *add_segment(struct planned_step *step, struct sequence *sequence,
                                    int32_t rows, int32_t settled) {
     struct step_plan *plan = &step->plan;
@@ -119,6 +121,20 @@ static struct segment *add_segment(struct planned_step *step, struct sequence *s
     return segment;
 }
 
+/* The sampler turns to a mask only if its own choice is not in it. A mask therefore changes when a
+ * token comes, and never which. */
+static void add_mask(struct step_plan *plan, struct segment *segment, struct matcher *matcher) {
+    segment->mask_words = matcher_mask_words(matcher);
+    plan->masks = reallocate(plan->masks, (size_t)plan->mask_word_count + segment->mask_words,
+                             sizeof *plan->masks);
+    matcher_fill_mask(matcher, plan->masks + plan->mask_word_count);
+    plan->mask_word_count += segment->mask_words;
+}
+
+static bool has_room_for_mask(const struct step_plan *plan) {
+    return plan->mask_word_count < PLAN_MASK_WORDS;
+}
+
 /* A decode segment is the last sampled token. With rows for drafts, which the workers fill in, it
  * is a speculative segment. If the last token is still in flight, the workers supply that too. */
 static void add_decode_segment(struct planned_step *step, struct sequence *sequence,
@@ -130,11 +146,17 @@ static void add_decode_segment(struct planned_step *step, struct sequence *seque
     struct segment *segment = add_segment(step, sequence, rows, sequence->length);
     segment->mtp_drafts = depth.mtp_drafts;
     segment->ngram_drafts = depth.ngram_drafts;
+    sequence->mtp_state_lost = false;
+    if (sequence->masked_steps > 0) {
+        sequence->masked_steps--;
+        add_mask(&step->plan, segment, sequence->matcher);
+    }
     step->decode_segments++;
 }
 
 /* The state stays a chunk short of the text's end, so that its snapshot also serves a prompt that
- * differs only in the last few tokens. */
+ * differs only in the last few tokens. A prefill's last row always has its mask, so that only
+ * decode segments are ever run again. */
 static void add_prefill_segment(struct planned_step *step, struct sequence *sequence,
                                 int32_t rows) {
     const struct sequence_spec *spec = &sequence->spec;
@@ -147,6 +169,8 @@ static void add_prefill_segment(struct planned_step *step, struct sequence *sequ
         segment->last_target = sequence->text[end];
     if (!spec->score_prompt || sequence->scored == spec->prompt_count - 1)
         segment->output_rows = end == sequence->count && spec->max_tokens > 0;
+    if (end == sequence->count && sequence->matcher != NULL)
+        add_mask(&step->plan, segment, sequence->matcher);
 }
 
 /* The prefill that a step can still take. Work is in the unit of row_cost(). */
@@ -204,7 +228,7 @@ static void add_prefills(struct scheduler *scheduler, struct planned_step *step)
     share_budget(scheduler, &prefills, budget, rows);
     for (int32_t i = 0; i < prefills.count && step->plan.page_count < PLAN_PAGES; i++) {
         struct sequence *sequence = prefills.sequences[i];
-        if (rows[i] == 0)
+        if (rows[i] == 0 || (sequence->matcher != NULL && !has_room_for_mask(&step->plan)))
             continue;
         step->prefill_work +=
             rows[i] * (double)row_cost(config->step_costs, sequence->length + rows[i] / 2);
@@ -253,7 +277,7 @@ static enum expert_form choose_form(const struct scheduler_config *config,
 }
 
 /* Only a decode step is planned while another is in flight. Any other step may depend on the
- * result, and is long enough not to mind the wait. */
+ * result, and is long enough not to mind the wait. A mask depends on the result too. */
 static bool may_plan_ahead(const struct scheduler *scheduler, const struct batch *decodes,
                            const struct batch *prefills) {
     const struct planned_step *last = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
@@ -263,6 +287,7 @@ static bool may_plan_ahead(const struct scheduler *scheduler, const struct batch
                  !TAILQ_EMPTY(&scheduler->waiting));
     for (int32_t i = 0; i < decodes->count; i++)
         may = may && tokens_left(decodes->sequences[i]) > 0 &&
+              decodes->sequences[i]->masked_steps == 0 &&
               !point_is_due(scheduler, decodes->sequences[i], scheduler->config.recovery_interval);
     return may;
 }
@@ -274,7 +299,8 @@ static struct planned_step *begin_step(struct scheduler *scheduler) {
                                .tokens = plan->tokens,
                                .pages = plan->pages,
                                .cache_ops = plan->cache_ops,
-                               .biases = plan->biases};
+                               .biases = plan->biases,
+                               .masks = plan->masks};
     step->decode_segments = 0;
     step->prefill_work = 0;
     return step;
@@ -304,8 +330,13 @@ static void add_rows(struct scheduler *scheduler, struct planned_step *step, boo
         admit_waiting_sequences(scheduler);
         take_due_points(scheduler);
     }
-    for (int32_t i = 0; i < decodes.count; i++)
-        add_decode_segment(step, decodes.sequences[i], depths[i]);
+    for (int32_t i = 0; i < decodes.count; i++) {
+        struct sequence *sequence = decodes.sequences[i];
+        if (sequence->masked_steps > 0 && !has_room_for_mask(&step->plan))
+            continue;
+        scheduler->counters.forbidden_tokens += sequence->masked_steps == MASKED_STEPS;
+        add_decode_segment(step, sequence, depths[i]);
+    }
     if (!ahead)
         add_prefills(scheduler, step);
 }

@@ -45,6 +45,36 @@ static void step(struct world *world) {
     world_commit(world);
 }
 
+static struct client *ask_within(struct world *world, const struct grammar *grammar) {
+    return world_submit(world, (struct sequence_spec){.prompt = (int32_t[]){world->submitted},
+                                                      .prompt_count = 1,
+                                                      .max_tokens = 600,
+                                                      .grammar = grammar});
+}
+
+static struct scheduler_counters counters_under(struct grammar grammar, int32_t *steps) {
+    struct scheduler_config config = ROOMY;
+    config.drafts = 0;
+    struct world *world = world_create(config);
+    struct client *client = ask_within(world, &grammar);
+    for (*steps = 0; client->sequence != NULL; world_commit(world))
+        while (world_plan(world) != NULL)
+            ++*steps;
+    struct scheduler_counters counters = scheduler_counters(world->scheduler);
+    world_run(world, NULL);
+    world_free(world);
+    return counters;
+}
+
+TEST(a_grammar_costs_no_steps_until_it_forbids_a_token_and_few_after) {
+    int32_t steps;
+    struct scheduler_counters counters = counters_under((struct grammar){INT32_MAX, 32}, &steps);
+    assert_true(steps == 600 && counters.steps_ahead == 598 && counters.forbidden_tokens == 0);
+    counters = counters_under((struct grammar){2, 32}, &steps);
+    assert_in_range(counters.forbidden_tokens, 1, 10);
+    assert_in_range(steps, 600, 620);
+}
+
 TEST(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own) {
     struct world *world = world_create(ROOMY);
     int64_t alone_us = finished(ask_anew(world, 1000, 1))->first_token_us;
@@ -238,6 +268,7 @@ TEST(depth_follows_acceptance_and_price) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_grammar_costs_no_steps_until_it_forbids_a_token_and_few_after),
         cmocka_unit_test(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own),
         cmocka_unit_test(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it),
         cmocka_unit_test(a_small_request_does_not_overtake_one_that_waits_for_pages),

@@ -183,3 +183,7 @@ struct sequence_report sequence_report(const struct sequence *sequence) {
                                     .generated_tokens = generated_count(sequence),
                                     .computed_tokens = sequence->length};
 }
+
+const struct matcher *sequence_matcher(const struct sequence *sequence) {
+    return sequence->matcher;
+}

@@ -12,6 +12,7 @@
 
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
+#include "coordinator/text/grammar/matcher.h"
 #include "coordinator/tuning/split_thresholds.h"
 
 enum { MAX_MARKS = 8, MAX_CRASHES = 3, NO_DONOR = -1 };
@@ -37,6 +38,7 @@ enum sequence_event_kind {
     /* The kinds from here on end the sequence, and its owner must then release it. */
     SEQUENCE_SPENT,  /* The reply has max_tokens. */
     SEQUENCE_BROKEN, /* The logits for `position` were not finite. */
+    SEQUENCE_STUCK,  /* The grammar cannot go on at `position`; sequence_matcher() says why. */
     SEQUENCE_FATAL,  /* The group failed MAX_CRASHES times on `position`, running nothing else. */
 };
 
@@ -56,7 +58,8 @@ struct sequence_spec {
     struct sampling sampling;
     const struct token_value *biases;
     int32_t bias_count, alternatives;
-    int32_t marks[MAX_MARKS]; /* lengths of prefixes that are worth a snapshot; 0 is none */
+    const struct grammar *grammar; /* that the reply must follow, or NULL */
+    int32_t marks[MAX_MARKS];      /* lengths of prefixes that are worth a snapshot; 0 is none */
     bool score_prompt, bypass_cache;
     void *owner; /* tells this sequence's events from all others; not NULL */
 };
@@ -72,7 +75,8 @@ struct scheduler_counters {
     uint64_t steps_ahead; /* that were planned before the last one's result */
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
     uint64_t cached_tokens, preemptions;
-    uint64_t replayed_tokens; /* rows that were computed a second time */
+    uint64_t forbidden_tokens; /* that a grammar did not allow, so that their rows were run again */
+    uint64_t replayed_tokens;  /* rows that were computed a second time */
 };
 
 enum sequence_state { SEQUENCE_QUEUED, SEQUENCE_PREFILLING, SEQUENCE_DECODING, SEQUENCE_PREEMPTED };
@@ -145,5 +149,6 @@ bool scheduler_is_sending(const struct scheduler *scheduler);
 struct scheduler_load scheduler_load(const struct scheduler *scheduler);
 struct scheduler_counters scheduler_counters(const struct scheduler *scheduler);
 struct sequence_report sequence_report(const struct sequence *sequence);
+const struct matcher *sequence_matcher(const struct sequence *sequence);
 
 #endif

@@ -6,13 +6,16 @@
 
 /* So that the test can tell that the simulation reaches what it is meant to. */
 static struct {
-    int32_t spent, broken, refused, cache_ops[CACHE_SEND_POINT + 1];
+    int32_t spent, broken, stuck, refused, cache_ops[CACHE_SEND_POINT + 1];
     struct scheduler_counters counters;
 } seen;
+
+static bool with_grammars;
 
 /* Half of the prompts go on from, or branch off, an earlier client's text. */
 static void submit(struct world *world, uint64_t *seed) {
     static const struct token_value biases[3];
+    static const struct grammar grammars[] = {{1, 32}, {2, 32}, {10, 32}, {100, 32}, {300, 32}};
     int32_t text[MODEL_CONTEXT], length = 0;
     if (world->submitted > 0 && random_below(seed, 2) == 0) {
         const struct client *earlier =
@@ -34,6 +37,8 @@ static void submit(struct world *world, uint64_t *seed) {
     spec.bias_count = random_below(seed, COUNT_OF(biases));
     spec.alternatives = random_below(seed, 3);
     spec.marks[0] = random_below(seed, length + 2);
+    if (with_grammars && random_below(seed, 3) > 0)
+        spec.grammar = &grammars[random_below(seed, COUNT_OF(grammars))];
     struct client *client = world_submit(world, spec);
     if (client != NULL)
         client->stop_after = 1 + random_below(seed, 2 * spec.max_tokens + 1);
@@ -92,6 +97,7 @@ static void tally(const struct world *world) {
     struct scheduler_counters counters = scheduler_counters(world->scheduler);
     for (int32_t i = 0; i < world->submitted; i++) {
         seen.spent += world->clients[i].spent;
+        seen.stuck += world->clients[i].stuck;
         seen.broken += world->clients[i].broken;
     }
     for (int32_t split = 0; split < INDEX_SPLITS; split++)
@@ -99,6 +105,7 @@ static void tally(const struct world *world) {
     seen.counters.steps_ahead += counters.steps_ahead;
     seen.counters.drafts_kept += counters.drafts_kept;
     seen.counters.cached_tokens += counters.cached_tokens;
+    seen.counters.forbidden_tokens += counters.forbidden_tokens;
     seen.counters.preemptions += counters.preemptions;
 }
 
@@ -139,9 +146,21 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
                 counters->index_steps[INDEX_SPLIT_POOLS]);
 }
 
+TEST(a_reply_under_a_grammar_is_the_same_whenever_its_masks_come) {
+    memset(&seen, 0, sizeof seen);
+    with_grammars = true;
+    for (uint64_t seed = 1000; seed < 1100; seed++)
+        simulate(seed);
+    const struct scheduler_counters *counters = &seen.counters;
+    assert_true(counters->forbidden_tokens > 1000 && seen.stuck > 100 && seen.spent > 500);
+    assert_true(counters->preemptions > 5 && counters->steps_ahead > 1000);
+    assert_true(counters->drafts_kept > 1000 && seen.cache_ops[CACHE_SCATTER] > 100);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_client_gets_its_own_reply_and_nothing_leaks_or_starves),
+        cmocka_unit_test(a_reply_under_a_grammar_is_the_same_whenever_its_masks_come),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,11 @@
 
 enum { NO_SLOT = -1 };
 
+/* A forbidden token wastes up to two steps when the next one is already in flight, and none under a
+ * mask. Masks in turn cost each step a round trip. So a sequence gets them for this many steps
+ * after each forbidden token, which bounds the waste at 3% of its steps. */
+enum { MASKED_STEPS = 64 };
+
 struct sequence {
     TAILQ_ENTRY(sequence) link;
     struct sequence_spec spec;
@@ -26,8 +31,10 @@ struct sequence {
     int32_t cached;          /* prompt tokens that the cache had at the first admission */
     int32_t furthest;        /* the most that `length` has been */
     struct acceptance mtp_acceptance, ngram_acceptance;
-    bool ended;    /* The sequence gets no more rows or events. */
-    bool released; /* The sequence is freed once none of its rows is in flight. */
+    struct matcher *matcher; /* has taken the reply so far; NULL without a grammar or `text` */
+    int32_t masked_steps;    /* This many more decode steps bring a mask, and so cannot be ahead. */
+    bool ended;              /* The sequence gets no more rows or events. */
+    bool released;           /* The sequence is freed once none of its rows is in flight. */
     /* These count the group's failures since `furthest` last grew: all of them, and those in which
      * the sequence ran alone. */
     int32_t crashes, crashes_alone;
@@ -41,6 +48,8 @@ struct sequence {
     int32_t *pages, page_count;
     int32_t pages_told;     /* pages that the workers' page table has */
     int32_t rows_in_flight; /* counting every draft as accepted */
+    bool stale_in_flight;   /* The rows in flight go on from a token that the grammar forbade. */
+    bool mtp_state_lost;    /* The workers cannot draft from the MTP layer in the next step. */
     bool unsound;           /* The slot's contents are lost or not finite, and must not be saved. */
     bool decoding;          /* Prefill is over: only the last sampled token has no row yet. */
 };

@@ -77,6 +77,13 @@ __device__ int choose(const float *logits, int count, int greedy, const draw &d)
     }
 }
 
+__device__ int choose_among(const float *logits, int count, const draw &d) {
+    uint64_t best = 0;
+    each_logit(logits, count,
+               [&](float logit, int token) { best = max(best, choice_rank(logit, token)); });
+    return choose(logits, count, choice_index(block_reduce<THREADS>(best, by_max{})), d);
+}
+
 __device__ int choose_adjusted(const sample_args &args, const float *logits, const draw &d) {
     float *adjusted = args.workspace + size_t(blockIdx.x) * args.vocabulary;
     const tally *tallies = args.tallies + size_t(d.slot) * args.vocabulary;
@@ -86,11 +93,17 @@ __device__ int choose_adjusted(const sample_args &args, const float *logits, con
     if (int(threadIdx.x) < d.drafts)
         adjust_for_draft(&args, &d, threadIdx.x, logits, adjusted);
     __syncthreads();
-    uint64_t best = 0;
-    each_logit(adjusted, args.candidates,
-               [&](float logit, int token) { best = max(best, choice_rank(logit, token)); });
-    return choose(adjusted, args.candidates, choice_index(block_reduce<THREADS>(best, by_max{})),
-                  d);
+    return choose_among(adjusted, args.candidates, d);
+}
+
+/* `logits` may be `masked` itself. Inlined, this would cost every other row registers. */
+__device__ __noinline__ int choose_masked(const float *logits, float *masked, const uint32_t *mask,
+                                          int count, const draw *d) {
+    __syncthreads();
+    for (int token = threadIdx.x; token < count; token += THREADS)
+        masked[token] = mask_allows(mask, token) ? logits[token] : -INFINITY;
+    __syncthreads();
+    return choose_among(masked, count, *d);
 }
 
 /* The best are collected in any order, and each then counts those that beat it. */
@@ -138,6 +151,11 @@ __global__ __launch_bounds__(THREADS) void sample_rows(sample_args args) {
         else if (d.target == TOKEN_SAMPLED)
             token = choose(logits, args.candidates,
                            choice_index(block_reduce<THREADS>(best, by_max{})), d);
+        if (d.masked && !mask_allows(mask_of(&args, &d), token)) {
+            float *workspace = args.workspace + size_t(blockIdx.x) * args.vocabulary;
+            token = choose_masked(d.adjusted ? workspace : logits, workspace, mask_of(&args, &d),
+                                  args.candidates, &args.draws[blockIdx.x]);
+        }
         top = block_reduce<THREADS>(top, by_max{});
         float log_mass = logf(mass_above(logits, args.vocabulary, 0, -INFINITY, top, 1));
         logprob = logits[token] - top - log_mass;

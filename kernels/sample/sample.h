@@ -7,7 +7,11 @@
  *
  *     top_k  the k largest, ties to the lower token
  *     top_p  strictly larger logits hold less than top_p of the mass that is left
- *     min_p  at least min_p times as likely as the likeliest */
+ *     min_p  at least min_p times as likely as the likeliest
+ *
+ * If a masked draw's choice is not in its slot's mask, the choice is made again, with the same
+ * noise, as if the mask's tokens were the only ones. A choice that is in the mask stands, so a row
+ * gives the same token whether it has its mask at once or is run again after a forbidden one. */
 #ifndef KERNELS_SAMPLE_SAMPLE_H
 #define KERNELS_SAMPLE_SAMPLE_H
 
@@ -33,6 +37,7 @@ struct draw {
     int32_t drafts; /* the inputs of this many rows, up to `row`, count as generated too */
     int32_t slot;
     bool adjusted; /* by the slot's tallies */
+    bool masked;   /* by the slot's mask, which allows some candidate */
 };
 
 /* What no draw needs may be NULL. Arrays of tokens and log-probabilities need no alignment. */
@@ -45,9 +50,10 @@ struct sample_args {
      * there are too few, and for a row that is not finite. */
     struct token_value *alternatives;
     const struct tally *tallies; /* [slots][vocabulary] */
+    const uint32_t *masks;       /* [slots][mask_words(candidates)] */
     const int32_t *row_inputs;   /* by the step's rows */
     int32_t *row_tokens;         /* if given, each token is also written here, at its draw's row */
-    float *workspace;            /* [rows][vocabulary], for adjusted draws */
+    float *workspace;            /* [rows][vocabulary], for adjusted and masked draws */
     int32_t rows, vocabulary;
     int32_t candidates; /* tokens from this one on are never chosen */
 };
@@ -73,6 +79,18 @@ PORTABLE void adjust_for_draft(const struct sample_args *args, const struct draw
     for (int32_t i = 0; i < draw->drafts; i++)
         tally.generated += drafts[i] == token;
     adjusted[token] = adjusted_logit(logits[token], draw, tally);
+}
+
+PORTABLE int32_t mask_words(int32_t candidates) {
+    return (candidates + MASK_WORD_BITS - 1) / MASK_WORD_BITS;
+}
+
+PORTABLE const uint32_t *mask_of(const struct sample_args *args, const struct draw *draw) {
+    return args->masks + (size_t)draw->slot * mask_words(args->candidates);
+}
+
+PORTABLE bool mask_allows(const uint32_t *mask, int32_t token) {
+    return mask[token / MASK_WORD_BITS] >> token % MASK_WORD_BITS & 1;
 }
 
 PORTABLE struct token_value alternative_of(int32_t token, double logprob) {

@@ -93,6 +93,18 @@ static const float *adjust(const struct sample_args *args, size_t row) {
     return adjusted;
 }
 
+static int32_t choose_allowed(const struct sample_args *args, size_t row) {
+    const struct draw *draw = &args->draws[row];
+    const float *logits = adjust(args, row);
+    int32_t choice = choose(logits, args->candidates, draw);
+    if (!draw->masked || mask_allows(mask_of(args, draw), choice))
+        return choice;
+    float *masked = args->workspace + row * args->vocabulary;
+    for (int32_t token = 0; token < args->candidates; token++)
+        masked[token] = mask_allows(mask_of(args, draw), token) ? logits[token] : -INFINITY;
+    return choose(masked, args->candidates, draw);
+}
+
 static bool all_finite(const float *logits, int32_t count) {
     for (int32_t token = 0; token < count; token++)
         if (!isfinite(logits[token]))
@@ -110,7 +122,7 @@ static void sample_row(const struct sample_args *args, size_t row) {
     if (!all_finite(logits, args->vocabulary))
         return;
     if (draw->target == TOKEN_SAMPLED)
-        args->tokens[row] = choose(adjust(args, row), args->candidates, draw);
+        args->tokens[row] = choose_allowed(args, row);
     float top = largest(logits, args->vocabulary);
     double log_mass =
         log(mass_above((struct field){logits, args->vocabulary, 0}, -INFINITY, top, 1));

@@ -134,6 +134,60 @@ KERNEL_TEST(sample_holds_a_token_back_until_its_position, ON_BOTH) {
     assert_int_equal(adjusted_choice(rig, (struct sampling){.held_until = 8}, 0), 2);
 }
 
+enum { MASKED_ROWS = 24, MASKED_VOCABULARY = 5120, MASKED_CANDIDATES = 5099 };
+
+/* Slot 1 allows every third token, and slot 0 none. */
+static struct samples sampled_under_mask(struct rig *rig, const float *logits, struct draw draw) {
+    int32_t words = mask_words(MASKED_CANDIDATES);
+    uint32_t *masks = host_zeros(rig, 2 * (size_t)words, sizeof *masks);
+    for (int32_t token = 0; token < MASKED_CANDIDATES; token += 3)
+        masks[words + token / MASK_WORD_BITS] |= 1U << token % MASK_WORD_BITS;
+    struct tally *tallies = host_zeros(rig, 2 * (size_t)MASKED_VOCABULARY, sizeof *tallies);
+    tallies[MASKED_VOCABULARY + 4].bias = 40;
+    tallies[MASKED_VOCABULARY + 6].bias = 30;
+    draw.slot = 1;
+    draw.target = TOKEN_SAMPLED;
+    return sampled(
+        rig, logits, draw,
+        (struct sample_args){
+            .masks = put_bytes(rig, masks, 2 * (size_t)words * sizeof *masks),
+            .tallies = put_bytes(rig, tallies, sizeof(struct tally[2][MASKED_VOCABULARY])),
+            .rows = MASKED_ROWS,
+            .vocabulary = MASKED_VOCABULARY,
+            .candidates = MASKED_CANDIDATES});
+}
+
+KERNEL_TEST(sample_keeps_an_allowed_choice_and_chooses_again_for_any_other, ON_BOTH) {
+    static const struct sampling SAMPLINGS[] = {
+        {.top_p = 1},
+        {.temperature = 1, .top_p = 1, .seed = 1},
+        {.temperature = 2, .top_p = 0.5F, .seed = 2, .top_k = 6, .min_p = 0.01F},
+        {.temperature = 2, .top_p = 0.9F, .seed = 3, .top_k = 3000}};
+    float *logits = host_normals(rig, MASKED_VOCABULARY, 3);
+    float *without_forbidden = host_zeros(rig, MASKED_VOCABULARY, sizeof *logits);
+    logits[1] = 12;
+    for (int32_t token = 0; token < MASKED_VOCABULARY; token++)
+        without_forbidden[token] = token % 3 == 0 ? logits[token] : -1e4F;
+    int32_t kept = 0;
+    for (size_t i = 0; i < COUNT_OF(SAMPLINGS); i++) {
+        struct draw draw = {.sampling = SAMPLINGS[i]};
+        struct samples plain = sampled_under_mask(rig, logits, draw);
+        struct samples second = sampled_under_mask(rig, without_forbidden, draw);
+        draw.masked = true;
+        struct samples masked = sampled_under_mask(rig, logits, draw);
+        for (int32_t row = 0; row < MASKED_ROWS; row++) {
+            int32_t first = plain.tokens[row], token = masked.tokens[row];
+            kept += first % 3 == 0;
+            assert_int_equal(token, first % 3 == 0 ? first : second.tokens[row]);
+            float unmasked = plain.logprobs[row] - logits[first] + logits[token];
+            assert_true(fabsf(masked.logprobs[row] - unmasked) < 1e-4F);
+        }
+        draw.adjusted = true;
+        assert_int_equal(sampled_under_mask(rig, logits, draw).tokens[MASKED_ROWS - 1], 6);
+    }
+    assert_in_range(kept, 1, 3 * MASKED_ROWS);
+}
+
 KERNEL_TEST(sample_lists_the_likeliest_candidates_in_order, ON_BOTH) {
     static const int32_t EXPECTED[] = {33, 5, 9, 0, 1};
     float logits[64] = {[5] = 2, [9] = 2, [33] = 2.5F, [60] = 3};

@@ -46,6 +46,10 @@ struct segment {
     int32_t prompt_tokens WIRE(20, int32, RANGE(0, MAX_CONTEXT));
     /* Only a sequence's first segment in a slot brings its logit biases. */
     int32_t biases WIRE(21, int32, RANGE(0, MAX_BIASES));
+    /* If this is not 0, the first row that samples has a mask of the tokens that it may choose,
+     * which has a bit for each of the assignment's `tokens`. Only such a segment may take back rows
+     * of a sequence that is under way, by giving a position before the slot's length. */
+    int32_t mask_words WIRE(40, int32, RANGE(0, MAX_VOCABULARY / MASK_WORD_BITS));
     /* Kernels read this struct and know nothing of messages, so its tags stand here. */
     struct sampling sampling;
     WIRE_MEMBER(sampling.temperature, 7, float, RANGE(0, FLT_MAX));
@@ -97,7 +101,7 @@ enum index_split {
 
 enum { INDEX_SPLITS = INDEX_SPLIT_POOLS + 1, MAX_POOL_SPLIT_ROWS = 64 };
 
-/* `tokens`, `pages` and `biases` hold each segment's rows, new pages and biases in turn. */
+/* `tokens`, `pages`, `biases` and `masks` hold those of each segment in turn. */
 WIRE_MESSAGE(Plan, struct step_plan);
 struct step_plan {
     uint64_t step WIRE(1, uint64);
@@ -121,6 +125,8 @@ struct step_plan {
     struct token_value *biases WIRE(9, TokenValues, COUNT(bias_count), LABEL("the biases"));
     /* Each rank owns a range of the rows, and it alone does their work that needs no shard. */
     bool sequence_parallel WIRE(30, bool);
+    int32_t mask_word_count;
+    uint32_t *masks WIRE(40, repeated fixed32, COUNT(mask_word_count));
 };
 
 #endif

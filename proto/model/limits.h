@@ -35,6 +35,7 @@ enum {
     MAX_DRAFTS = 15,            /* A speculative segment may have this many drafts. */
     MAX_ALTERNATIVES = 20,      /* A row may report this many likeliest tokens. */
     MAX_BIASES = 576,           /* A sequence may shift, ban or hold back this many tokens. */
+    MASK_WORD_BITS = 32,        /* One word of a mask allows or forbids this many tokens. */
     MAX_PAGES = 1 << 22,
     MAX_MESSAGE_BYTES = 4 << 20,
 };

@@ -52,7 +52,9 @@ class Reciter:
     def prompt_of(self, route, body):
         """The text that the worker is given for this request."""
         first, fields = len(self.worker.plans), self.say("") | {"cache_prompt": False}
-        self.server.post_ok(route, body | fields)
+        response = self.server.post(route, body | fields)
+        # The empty script fails a reply that is constrained to say more, but only after its prompt.
+        assert response.status == 200 or "allows no token" in response.text, response.text
         tokens = []
         for plan in self.worker.plans[first:]:
             (segment,) = plan["segments"]

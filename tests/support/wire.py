@@ -31,7 +31,11 @@ SCHEMA = {
 }
 
 _VARINT, _DELIMITED = 0, 2
-_FIXED = {"fixed64": (1, struct.Struct("<Q")), "float": (5, struct.Struct("<f"))}
+_FIXED = {
+    "fixed64": (1, struct.Struct("<Q")),
+    "fixed32": (5, struct.Struct("<I")),
+    "float": (5, struct.Struct("<f")),
+}
 _INTEGERS = ("int32", "sint32", "uint64", "bool")
 
 

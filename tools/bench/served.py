@@ -35,11 +35,13 @@ def random_tokens(count: int, seed: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def serving(install: Path, **flags: object) -> Iterator[Server]:
+def serving(install: Path, tokenizer: dict | None = None, **flags: object) -> Iterator[Server]:
     """Afterwards it prints what the rank saw of its windows, unless it raced."""
     with tempfile.TemporaryDirectory() as name:
         model = Path(name)
         shutil.copy(install / "share/lockstep/demo/tokenizer.json", model)
+        if tokenizer is not None:
+            write_json(model / "tokenizer.json", tokenizer)
         write_json(model / "config.json", model_config(REAL, [0], None))
         cold = {"XDG_CACHE_HOME": name}
         with Server(install, wait=False, env=cold, model=model, **FLAGS | flags) as server:

@@ -7,6 +7,7 @@ VENV=$CACHE/venv
 PYTHON_PINS=tests/requirements.txt
 BAZEL_VERSION=$(<"$ROOT/.bazelversion")
 BUILDIFIER_VERSION=8.5.1
+LLGUIDANCE_VERSION=1.9.1
 
 BUILD_PACKAGES=(
     gcc g++ libc6-dev patchelf protobuf-c-compiler
@@ -110,10 +111,14 @@ install_from_conda_forge() {
     return 1
 }
 
+# pinned_release NAME VERSION MACHINE prints that release's hash and source, if it is listed.
+pinned_release() {
+    awk -v wanted="$*" '$1 " " $2 " " $3 == wanted { print $4, $5 }' "$ROOT/tools/shell/releases.txt"
+}
+
 install_from_release() {
     local name=$1 version=$2 program=$CACHE/$1/bin/$1 sha256 url
-    read -r sha256 url < <(awk -v wanted="$name $version $(uname -m)" \
-        '$1 " " $2 " " $3 == wanted { print $4, $5 }' "$ROOT/tools/shell/releases.txt") ||
+    read -r sha256 url < <(pinned_release "$name" "$version" "$(uname -m)") ||
         die "tools/shell/releases.txt lists no $name $version for $(uname -m)"
     need_packages ca-certificates curl
     say "downloading $url to $program"
@@ -152,11 +157,45 @@ need_bazel() {
     fi
 }
 
+# install_llguidance MACHINE FOLDER takes the library and its licence out of its makers' wheel. pip
+# fetches that, because only pip reads pip's mirror and proxy settings.
+install_llguidance() {
+    local folder=$2 work=$2/download sha256 platform
+    [[ ! -f $folder/libllguidance.so ]] || return 0
+    read -r sha256 platform < <(pinned_release llguidance "$LLGUIDANCE_VERSION" "$1") ||
+        die "tools/shell/releases.txt lists no llguidance $LLGUIDANCE_VERSION for $1"
+    python3 -m pip --version &>/dev/null || need_packages python3-pip ca-certificates
+    say "downloading llguidance $LLGUIDANCE_VERSION into $folder"
+    rm -rf "$work" && mkdir -p "$work" &&
+        echo "llguidance==$LLGUIDANCE_VERSION --hash=sha256:$sha256" >"$work/pin.txt" &&
+        python3 -m pip download --quiet --no-deps --only-binary :all: --platform "$platform" \
+            --python-version 3.11 --require-hashes --requirement "$work/pin.txt" --dest "$work" >&2 &&
+        python3 -m zipfile --extract "$work"/*.whl "$work" &&
+        mv "$work"/*.dist-info/licenses/LICENSE "$folder/LICENSE" &&
+        mv "$work/llguidance/_lib.abi3.so" "$folder/libllguidance.so" && rm -rf "$work"
+}
+
+# need_llguidance MACHINE exports the library's path as LOCKSTEP_LLGUIDANCE, unless the user has
+# set that to a build of their own.
+need_llguidance() {
+    local machine=$1
+    if [[ ${LOCKSTEP_LLGUIDANCE:-} ]]; then
+        [[ -f $LOCKSTEP_LLGUIDANCE ]] || die "LOCKSTEP_LLGUIDANCE: $LOCKSTEP_LLGUIDANCE is not a file"
+    else
+        LOCKSTEP_LLGUIDANCE=$CACHE/llguidance/$LLGUIDANCE_VERSION-$machine/libllguidance.so
+        with_lock llguidance install_llguidance "$machine" "${LOCKSTEP_LLGUIDANCE%/*}" ||
+            die "could not fetch llguidance; set LOCKSTEP_LLGUIDANCE to a libllguidance.so of your own"
+    fi
+    LOCKSTEP_LLGUIDANCE=$(realpath "$LOCKSTEP_LLGUIDANCE")
+    export LOCKSTEP_LLGUIDANCE
+}
+
 # Afterwards run_bazel can build the programs.
 need_build_tools() {
     need_packages "${BUILD_PACKAGES[@]}"
     ! has_cuda_toolkit || need_nccl_header
     need_bazel
+    need_llguidance "$(uname -m)"
 }
 
 run_bazel() {

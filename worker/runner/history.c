@@ -52,6 +52,18 @@ void history_open(struct history *history, int32_t slot, const struct token_valu
     }
 }
 
+void history_take_back(struct history *history, struct device *device,
+                       const struct segment *segment) {
+    struct slot_history *own = &history->slots[segment->slot];
+    struct tally *on_device = history->device_tallies + (size_t)segment->slot * history->vocabulary;
+    while (own->tallied > max_i32(segment->position, segment->prompt_tokens)) {
+        int32_t token = *history_token(history, segment->slot, --own->tallied);
+        own->tallies[token].generated--;
+        device->ops->upload(device, &on_device[token], &own->tallies[token], sizeof *on_device);
+    }
+    own->indexed = min_i32(own->indexed, segment->position + 1);
+}
+
 static int32_t *entry_before(const struct history *history, int32_t slot, int32_t end) {
     uint64_t hash = 0;
     for (int32_t position = end - HASHED_TOKENS; position < end; position++)
@@ -69,6 +81,8 @@ int32_t history_find_repeat(struct history *history, int32_t slot, int32_t lengt
         *entry_before(history, slot, end) = end;
     own->indexed = length;
     int32_t end = *entry_before(history, slot, length);
+    if (end >= length) /* The entry is from rows that were taken back. */
+        return 0;
     for (int32_t back = 1; back <= least_match; back++)
         if (back > end || *history_token(history, slot, end - back) !=
                               *history_token(history, slot, length - back))

@@ -39,6 +39,10 @@ static inline int32_t *history_token(const struct history *history, int32_t slot
 void history_open(struct history *history, int32_t slot, const struct token_value *biases,
                   int32_t bias_count);
 
+/* Forgets the tokens from the segment's position on. This comes before they are overwritten. */
+void history_take_back(struct history *history, struct device *device,
+                       const struct segment *segment);
+
 /* Looks for an earlier place where the last tokens of `length` occur, at least `least_match` of
  * them, and gives the position after it, or 0. */
 int32_t history_find_repeat(struct history *history, int32_t slot, int32_t length,

@@ -35,6 +35,16 @@ static struct status check_cache_op(const struct step_builder *builder,
     return check_range(ends[op.kind][1].name, &op.to, 1, ends[op.kind][1].count);
 }
 
+/* The sampler must have a token to choose. */
+static struct status check_mask(const uint32_t *mask, int32_t words, int32_t tokens) {
+    if (words != mask_words(tokens))
+        return status_error(STATUS_INVALID, "a mask has %d words for %d tokens", words, tokens);
+    for (int32_t word = 0; word < words; word++)
+        if (mask[word] != 0 && word * MASK_WORD_BITS + __builtin_ctz(mask[word]) < tokens)
+            return status_ok();
+    return status_error(STATUS_INVALID, "a mask allows no token");
+}
+
 struct status check_plan(const struct step_builder *builder, const struct step_plan *plan) {
     const struct sharding *sharding = builder->sharding;
     if (plan->token_count > sharding->assignment.max_rows)
@@ -50,9 +60,14 @@ struct status check_plan(const struct step_builder *builder, const struct step_p
         TRY(check_range("token", &plan->biases[i].token, 1, sharding->shape.vocabulary));
     for (int32_t i = 0; i < plan->cache_op_count; i++)
         TRY(check_cache_op(builder, plan, plan->cache_ops[i]));
+    const uint32_t *mask = plan->masks;
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         TRY(check_range("slot", &segment->slot, 1, sharding->assignment.slots));
+        if (segment->mask_words > 0) {
+            TRY(check_mask(mask, segment->mask_words, sharding->assignment.tokens));
+            mask += segment->mask_words;
+        }
         if (segment->last_target != TOKEN_SAMPLED)
             TRY(check_range("token", &segment->last_target, 1, sharding->shape.vocabulary));
     }
@@ -66,13 +81,14 @@ int32_t state_after(const struct segment *segment, int32_t from) {
     return max_i32(from, final / DELTA_CHUNK * DELTA_CHUNK);
 }
 
-/* Only a sequence that has just been restored may go back. */
+/* Only a sequence that has just been restored may go back, or one that brings a mask. */
 static struct status check_position(const struct slot_sequence *sequence,
                                     const struct segment *segment) {
     if (segment->position == POSITION_NEXT && !sequence->sampled)
         return status_error(STATUS_INVALID, "slot %d has sampled no token to go on from",
                             segment->slot);
-    int32_t least = sequence->begun ? sequence->length : sequence->state_position;
+    int32_t least =
+        sequence->begun && segment->mask_words == 0 ? sequence->length : sequence->state_position;
     if (segment->position > 0 &&
         (segment->position < least || segment->position > sequence->length))
         return status_error(STATUS_INVALID,

@@ -39,6 +39,7 @@ struct step_arrays {
 struct step_memory {
     void *kept_states; /* [slots][KEPT_STATES][hidden] */
     const struct tally *tallies;
+    uint32_t *masks;                  /* [slots][mask_words(tokens)] */
     struct token_value *alternatives; /* [outputs][MAX_ALTERNATIVES] */
 };
 

@@ -49,6 +49,8 @@ void step_builder_lay_out(struct step_builder *builder, struct arena *arena) {
     builder->device_tables = arena_take(arena, slots * builder->table_pages, sizeof(int32_t));
     builder->memory.tallies = builder->history.device_tallies =
         arena_take(arena, slots * sharding->shape.vocabulary, sizeof(struct tally));
+    builder->memory.masks =
+        arena_take(arena, slots * mask_words(sharding->assignment.tokens), sizeof(uint32_t));
     builder->memory.alternatives =
         arena_take(arena, rows * MAX_ALTERNATIVES, sizeof(struct token_value));
     builder->memory.kept_states =
@@ -123,7 +125,7 @@ static void fill_drafts(struct history *history, struct running_segment *running
 
 /* Where a segment's entries begin in the plan's arrays. */
 struct plan_cursor {
-    int32_t token, page, bias;
+    int32_t token, page, bias, mask_word;
 };
 
 static struct running_segment take_segment(struct step_builder *builder,
@@ -138,11 +140,16 @@ static struct running_segment take_segment(struct step_builder *builder,
                      planned->biases);
     if (planned->new_pages > 0)
         add_pages(builder, planned, &plan->pages[at.page]);
+    if (planned->mask_words > 0)
+        builder->device->ops->upload(
+            builder->device, builder->memory.masks + (size_t)planned->slot * planned->mask_words,
+            &plan->masks[at.mask_word], planned->mask_words * sizeof *plan->masks);
 
     struct running_segment running = {.segment = *planned, .state_from = sequence->state_position};
     struct segment *segment = &running.segment;
     if (planned->position == POSITION_NEXT)
         segment->position = sequence->length;
+    history_take_back(history, builder->device, segment);
     for (int32_t i = 0; i < segment->rows; i++)
         *history_token(history, segment->slot, segment->position + i) = plan->tokens[at.token + i];
     if (planned->position == POSITION_NEXT)
@@ -206,19 +213,23 @@ static void add_outputs(struct step_builder *builder, struct step *step,
     bool adjusted = segment->output_rows > 0 && segment->last_target == TOKEN_SAMPLED &&
                     history_tally(&builder->history, builder->device, segment,
                                   segment->position + (speculative ? 1 : segment->rows));
+    bool masked = segment->mask_words > 0; /* until a row has sampled */
     for (int32_t i = segment->rows - segment->output_rows; i < segment->rows; i++) {
         int32_t row = running->first_row + i;
         bool given = !speculative && i + 1 < segment->rows;
+        int32_t target = given ? step->host.tokens[row + 1] : segment->last_target;
         step->host.output_rows[step->outputs] = row;
         step->host.draws[step->outputs++] =
             (struct draw){.sampling = segment->sampling,
                           .position = segment->position + i,
-                          .target = given ? step->host.tokens[row + 1] : segment->last_target,
+                          .target = target,
                           .alternatives = segment->alternatives,
                           .row = row,
                           .drafts = speculative ? i : 0,
                           .slot = segment->slot,
-                          .adjusted = adjusted};
+                          .adjusted = adjusted,
+                          .masked = masked && target == TOKEN_SAMPLED};
+        masked = masked && target != TOKEN_SAMPLED;
     }
 }
 
@@ -382,7 +393,7 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
         TRY(check_segment(builder, segment));
         builder->running[i] = take_segment(builder, plan, segment, at);
         at = (struct plan_cursor){at.token + segment->rows, at.page + segment->new_pages,
-                                  at.bias + segment->biases};
+                                  at.bias + segment->biases, at.mask_word + segment->mask_words};
         size.rows += builder->running[i].segment.rows;
         size.outputs += builder->running[i].segment.output_rows;
     }

@@ -78,7 +78,8 @@ static void open_slot(struct model_worker *worker, struct segment *segment, int3
     }
     if (segment->position == 0)
         *slot = (struct model_slot){0};
-    assert_in_range(segment->position, slot->page_count > 0 ? slot->length : slot->state_position,
+    bool may_go_back = slot->page_count == 0 || segment->mask_words > 0;
+    assert_in_range(segment->position, may_go_back ? slot->state_position : slot->length,
                     slot->length);
     if (slot->page_count == 0)
         slot->biases = segment->biases;
@@ -101,7 +102,7 @@ static void move_state(struct model_worker *worker, struct model_slot *slot,
 
 /* Three drafts in four are right. */
 static void run_segment(struct model_worker *worker, struct segment *segment, int32_t *tokens,
-                        struct drafted *drafted, struct step_result *result) {
+                        const uint32_t *mask, struct drafted *drafted, struct step_result *result) {
     struct model_slot *slot = &worker->slots[segment->slot];
     uint32_t hash = read_back(worker, slot, segment->position, tokens[0]);
     bool speculative = is_speculative(segment), right = true;
@@ -111,8 +112,12 @@ static void run_segment(struct model_worker *worker, struct segment *segment, in
     for (int32_t i = 0; i < rows; i++) {
         hash = model_hash(hash, tokens[i]);
         int32_t next = !speculative && i + 1 < rows ? tokens[i + 1] : segment->last_target;
-        if (next == TOKEN_SAMPLED)
+        if (next == TOKEN_SAMPLED) {
             next = model_sample(hash, segment->sampling.seed, slot->biases);
+            while (mask != NULL && !(mask[next / MASK_WORD_BITS] >> next % MASK_WORD_BITS & 1))
+                next = (next + 1) % MODEL_VOCABULARY;
+            mask = NULL;
+        }
         *row_at(worker, slot, segment->position + i) = (struct model_row){tokens[i], next};
         if (right) {
             slot->length = segment->position + i + 1;
@@ -152,15 +157,17 @@ struct step_result model_step(struct model_worker *worker, const struct step_pla
                                      allocate(rows * MAX_ALTERNATIVES, sizeof(struct token_value))};
     for (int32_t i = 0; i < plan->cache_op_count; i++)
         make_copy(worker, plan->cache_ops[i]);
-    for (int32_t i = 0, row = 0, page = 0; i < plan->segment_count; i++) {
+    for (int32_t i = 0, row = 0, page = 0, word = 0; i < plan->segment_count; i++) {
         struct segment *segment = &plan->segments[i];
         struct drafted drafted = {.segment = i};
         open_slot(worker, segment, plan->tokens + row, plan->pages + page);
-        run_segment(worker, segment, plan->tokens + row, &drafted, &result);
+        run_segment(worker, segment, plan->tokens + row,
+                    segment->mask_words > 0 ? plan->masks + word : NULL, &drafted, &result);
         if (drafted.offered > 0)
             result.drafted[result.drafted_count++] = drafted;
         row += segment->rows;
         page += segment->new_pages;
+        word += segment->mask_words;
     }
     double ran = (double)result.elapsed_us;
     result.elapsed_us = (uint64_t)(20000 + 6000 * sqrt(ran) + 700 * ran);

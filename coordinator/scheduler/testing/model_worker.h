@@ -41,6 +41,7 @@ struct model_worker {
 /* Adds a token to the hash of those before it. */
 uint32_t model_hash(uint32_t hash, int32_t token);
 
+/* Under a mask, the worker goes on from this token to the first that is allowed. */
 int32_t model_sample(uint32_t hash, uint64_t seed, int32_t biases);
 float model_score(const struct model_worker *worker, uint32_t hash, int32_t token);
 

@@ -29,6 +29,7 @@ static void close_client(struct client *client) {
     client->world->open--;
     memset(client->prompt, 0xFF, (size_t)client->spec.prompt_count * sizeof *client->prompt);
     free(client->prompt);
+    matcher_free(client->matcher);
 }
 
 void world_release(struct client *client) {
@@ -40,7 +41,10 @@ static void take_token(struct client *client, const struct sequence_event *event
     const struct sequence_spec *spec = &client->spec;
     int64_t now_us = client->world->now_us;
     assert_int_equal(event->position, spec->prompt_count + client->generated);
-    assert_int_equal(event->token, model_sample(hash, spec->sampling.seed, spec->bias_count));
+    int32_t expected = model_sample(hash, spec->sampling.seed, spec->bias_count);
+    while (client->matcher != NULL && !matcher_advance(client->matcher, expected))
+        expected = (expected + 1) % MODEL_VOCABULARY;
+    assert_int_equal(event->token, expected);
     client->text[event->position] = event->token;
     if (client->generated++ == 0)
         client->first_token_us = now_us;
@@ -84,6 +88,11 @@ static void take_event(const struct sequence_event *event) {
         client->spent = true;
         world_release(client);
         break;
+    case SEQUENCE_STUCK:
+        assert_int_equal(spec->grammar->forbidden_odds, 1);
+        client->stuck = true;
+        world_release(client);
+        break;
     case SEQUENCE_FATAL:
         client->fatal = true;
         world_release(client);
@@ -118,6 +127,7 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
         free(client->prompt);
         return NULL;
     }
+    client->matcher = spec.grammar != NULL ? matcher_create(spec.grammar) : NULL;
     world->submitted++;
     world->open++;
     return client;

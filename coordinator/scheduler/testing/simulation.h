@@ -4,6 +4,7 @@
 #define COORDINATOR_SCHEDULER_TESTING_SIMULATION_H
 
 #include "coordinator/scheduler/scheduler.h"
+#include "coordinator/scheduler/testing/model_grammar.h"
 #include "coordinator/scheduler/testing/model_worker.h"
 
 enum { MAX_CLIENTS = 64 };
@@ -14,8 +15,9 @@ struct client {
     struct sequence_spec spec;
     int32_t *prompt; /* the spec's, which is freed when it closes */
     int32_t text[MODEL_CONTEXT], scored, generated, cached;
-    int32_t stop_after; /* tokens, on which it cancels before it takes the next event */
-    bool spent, broken, fatal;
+    int32_t stop_after;      /* tokens, on which it cancels before it takes the next event */
+    struct matcher *matcher; /* its own, if the spec has a grammar */
+    bool spent, broken, stuck, fatal;
     int64_t first_token_us, last_token_us, longest_gap_us;
 };
 

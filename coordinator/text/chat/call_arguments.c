@@ -74,12 +74,14 @@ static json_t *read_value(const struct buffer *text) {
 }
 
 /* Where a string is allowed, a plain value takes another type only if that would be written back as
- * the same text: "1.10" and " 7" stay strings. */
-static bool is_typed(const struct written_argument *argument, unsigned types) {
+ * the same text: "1.10" and " 7" stay strings. A strict tool's grammar has let through no string
+ * that reads as a number of an allowed type. */
+static bool is_typed(const struct written_argument *argument, unsigned types, bool strict) {
     if (argument->json == NULL || (types & VALUE_STRING) == 0)
         return argument->json != NULL;
     unsigned type = value_type_of(argument->json) & types;
-    if (type == 0 || (type & (VALUE_ARRAY | VALUE_OBJECT)) != 0)
+    if (type == 0 || (type & (VALUE_ARRAY | VALUE_OBJECT)) != 0 ||
+        (strict && (type & (VALUE_INTEGER | VALUE_REAL)) != 0))
         return type != 0;
     struct buffer respelt = {0};
     put_template_json(&respelt, argument->json);
@@ -95,7 +97,7 @@ static void put_decided_arguments(struct call_arguments *arguments, struct buffe
         if (types.undecided && argument->json != NULL)
             return;
         put_key(arguments, &argument->key, out);
-        if (is_typed(argument, types.allowed)) {
+        if (is_typed(argument, types.allowed, arguments->tool != NULL && arguments->tool->strict)) {
             put_template_json(out, argument->json);
         } else {
             buffer_append_text(out, "\"");

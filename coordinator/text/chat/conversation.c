@@ -121,6 +121,7 @@ void conversation_drop_messages(struct conversation *conversation) {
 
 static void free_tool(struct tool *tool) {
     json_decref(tool->schema);
+    json_decref(tool->input_format);
     buffer_free(&tool->name);
     buffer_free(&tool->definition);
     buffer_free(&tool->group);

@@ -12,11 +12,13 @@ enum { MAX_TOOLS = 1024, MAX_TOOL_NAME_BYTES = 256, MAX_CALLS_PER_REPLY = 1024 }
 
 struct tool {
     struct buffer name;
-    struct buffer definition; /* its line in the prompt, without the line break */
-    struct json_t *schema;    /* of its parameters, or NULL */
-    bool deferred;            /* listed only by a tool result that refers to it */
-    bool freeform;            /* its calls are the text of one argument, not JSON */
-    bool searches;            /* it is the client's search for more tools */
+    struct buffer definition;    /* its line in the prompt, without the line break */
+    struct json_t *schema;       /* of its parameters, or NULL */
+    struct json_t *input_format; /* a freeform tool's `format`, or NULL */
+    bool strict;                 /* its calls must fit the schema */
+    bool deferred;               /* listed only by a tool result that refers to it */
+    bool freeform;               /* its calls are the text of one argument, not JSON */
+    bool searches;               /* it is the client's search for more tools */
     /* A tool in a namespace has these: the namespace, and its own name there. */
     struct buffer group, own_name;
 };

@@ -44,6 +44,7 @@ struct status tokenizer_encode(const struct tokenizer *tokenizer, const char *te
 struct token {
     const char *bytes; /* borrowed, with no closing NUL; may hold part of a character */
     size_t length;
+    bool added;   /* one of tokenizer.json's added_tokens, as every special one is */
     bool special; /* a marker, left out of text that a user reads */
 };
 

@@ -153,6 +153,7 @@ static struct status read_added_token(struct tokenizer *tokenizer, const json_t 
 
     if (known == NULL)
         vocabulary_set(&tokenizer->vocabulary, id, text, strlen(text));
+    tokenizer->vocabulary.tokens[id].added = true;
     tokenizer->vocabulary.tokens[id].special = json_is_true(json_object_get(entry, "special"));
     bool normalized = json_is_true(json_object_get(entry, "normalized"));
     added_set_add(normalized ? &tokenizer->added_normalized : &tokenizer->added, text, id);

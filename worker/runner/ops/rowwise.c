@@ -65,8 +65,8 @@ void sample(struct pass *pass, struct tensor logits, int32_t first, const int32_
         pass, sample, .draws = step->device.draws + first,
         .logprobs = step->device.logprobs + first,
         .alternatives = step->memory.alternatives + (size_t)first * MAX_ALTERNATIVES,
-        .tallies = step->memory.tallies, .rows = logits.rows, .vocabulary = pass->shape->vocabulary,
-        .candidates = pass->sharding->assignment.tokens);
+        .tallies = step->memory.tallies, .masks = step->memory.masks, .rows = logits.rows,
+        .vocabulary = pass->shape->vocabulary, .candidates = pass->sharding->assignment.tokens);
     declare(pass, &args->logits, READS, logits, DTYPE_F32, args->vocabulary);
     declare_strided(pass, &args->tokens, WRITES,
                     tensor_at(step->device.output_tokens + first, DTYPE_I32, logits.rows, 1),

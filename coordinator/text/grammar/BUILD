@@ -1,0 +1,82 @@
+cc_library(
+    name = "matcher",
+    hdrs = ["matcher.h"],
+    visibility = ["//coordinator/scheduler:__pkg__"],
+    deps = ["//base"],
+)
+
+cc_library(
+    name = "grammar",
+    srcs = [
+        "bounded_thread.c",
+        "bounded_thread.h",
+        "grammar.c",
+        "llguidance.c",
+        "llguidance.h",
+        "matcher.c",
+        "state.h",
+    ],
+    hdrs = ["grammar.h"],
+    linkopts = [
+        "-ldl",
+        "-pthread",
+        # llguidance.c says why the program exports Python's names.
+        "-Wl,--export-dynamic-symbol=Py*",
+        "-Wl,--export-dynamic-symbol=_Py*",
+    ],
+    visibility = ["//coordinator:__subpackages__"],
+    deps = [
+        ":matcher",
+        "//base",
+        "//coordinator/text/tokenizer",
+        "//proto/model:limits",
+    ],
+)
+
+cc_library(
+    name = "constraint",
+    srcs = [
+        "argument_value.c",
+        "argument_value.h",
+        "call_rules.c",
+        "call_rules.h",
+        "constraint.c",
+        "lark.c",
+        "lark.h",
+        "output_format.c",
+        "schema.c",
+        "schema.h",
+        "string_formats.c",
+        "string_formats.h",
+    ],
+    hdrs = [
+        "constraint.h",
+        "output_format.h",
+    ],
+    visibility = ["//coordinator:__subpackages__"],
+    deps = [
+        ":grammar",
+        "//base",
+        "//coordinator/text/chat",
+        "//coordinator/text/json",
+    ],
+)
+
+cc_library(
+    name = "grammar_testing",
+    testonly = True,
+    srcs = ["grammar_testing.c"],
+    hdrs = ["grammar_testing.h"],
+    data = ["//:demo_text_files"],
+    deps = [
+        ":constraint",
+        "//base:testing",
+    ],
+)
+
+[cc_test(
+    name = source.removesuffix(".c"),
+    size = "small",
+    srcs = [source],
+    deps = [":grammar_testing"],
+) for source in glob(["*_test.c"])]
