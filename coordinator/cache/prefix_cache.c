@@ -4,6 +4,9 @@
 
 #include "base/alloc.h"
 
+/* A shared entry counts for as many conversations as have used it, up to this many. */
+enum { MOST_USES = 8 };
+
 int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32_t b_count) {
     int32_t most = MIN(a_count, b_count), same = 0;
     while (same + PAGE_TOKENS <= most && memcmp(a + same, b + same, PAGE_TOKENS * sizeof *a) == 0)
@@ -26,6 +29,8 @@ static void evict(struct prefix_cache *cache, struct cache_entry *entry) {
         return;
     page_allocator_release(cache->pool, BY_CACHE, entry->prefix.pages,
                            pages_for(entry->prefix.length));
+    LIST_REMOVE(entry, link);
+    block_tree_release(&cache->blocks, entry->last_block);
     free(entry->prefix.tokens);
     free(entry->prefix.pages);
     memset(entry, 0, sizeof *entry);
@@ -35,6 +40,7 @@ static void evict(struct prefix_cache *cache, struct cache_entry *entry) {
 void prefix_cache_destroy(struct prefix_cache *cache) {
     for (int32_t i = 0; i < cache->capacity; i++)
         evict(cache, &cache->entries[i]);
+    key_table_free(&cache->blocks);
     free(cache->entries);
 }
 
@@ -50,27 +56,76 @@ static void touch(struct prefix_cache *cache, struct cache_entry *entry) {
     entry->superseded = false;
 }
 
-static int32_t common_with(const struct cache_entry *entry, const int32_t *tokens, int32_t count) {
-    return is_live(entry)
-               ? common_prefix(entry->prefix.tokens, entry->prefix.length + 1, tokens, count)
-               : 0;
+static int32_t first_position(const struct prefix *prefix) {
+    return MAX(prefix->state_position, BLOCK_TOKENS);
+}
+
+/* A walk visits the entries from which some tokens can resume, the furthest first. */
+struct walk {
+    const int32_t *tokens;
+    int32_t count;
+    const struct block *block;
+    struct cache_entry *entry;
+    int32_t position; /* at which `entry` resumes */
+};
+
+static struct walk begin_walk(const struct prefix_cache *cache, const int32_t *tokens,
+                              int32_t count) {
+    return (struct walk){tokens, count, .block = block_tree_follow(&cache->blocks, tokens, count)};
+}
+
+static bool walk_on(struct walk *walk) {
+    while (walk->block != NULL) {
+        walk->entry =
+            walk->entry != NULL ? LIST_NEXT(walk->entry, link) : LIST_FIRST(&walk->block->entries);
+        if (walk->entry == NULL) {
+            walk->block = walk->block->parent;
+            continue;
+        }
+        const struct prefix *prefix = &walk->entry->prefix;
+        int32_t first = walk->block->end;
+        walk->position = first - 1 +
+                         common_prefix(prefix->tokens + first, prefix->length + 1 - first,
+                                       walk->tokens + first, walk->count - first);
+        if (walk->position >= first)
+            return true;
+    }
+    return false;
+}
+
+/* The hash only finds an entry. Its tokens decide, so that a collision cannot change a reply. */
+static bool is_confirmed(const struct walk *walk) {
+    return memcmp(walk->entry->prefix.tokens, walk->tokens,
+                  (size_t)walk->block->end * sizeof *walk->tokens) == 0;
 }
 
 struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *tokens,
                                      int32_t count) {
     struct cache_match best = {.entry = NO_ENTRY, .point = NO_ENTRY};
-    for (int32_t i = 0; i < cache->capacity; i++) {
-        struct cache_entry *entry = &cache->entries[i];
-        int32_t common = common_with(entry, tokens, count), position = common - 1;
-        best.common = MAX(best.common, common);
-        if (position < MAX(entry->prefix.state_position, DELTA_CHUNK))
+    struct walk walk = begin_walk(cache, tokens, count);
+    const struct block *last = walk.block;
+    if (last != NULL)
+        best.common = last->end + common_prefix(last->sequel, last->sequel_count,
+                                                tokens + last->end, count - last->end);
+    for (int32_t point_position = 0; walk_on(&walk);) {
+        int32_t index = (int32_t)(walk.entry - cache->entries);
+        if (walk.entry->prefix.shared) {
+            touch(cache, walk.entry);
+            walk.entry->uses = MIN(walk.entry->uses + 1, MOST_USES);
+        }
+        bool is_best_point = index < cache->points && walk.position > point_position;
+        if ((!is_best_point && walk.position <= best.position) || !is_confirmed(&walk))
             continue;
-        if (entry->prefix.shared)
-            touch(cache, entry);
-        if (position > best.position)
-            best =
-                (struct cache_match){i, i < cache->points ? i : best.point, position, best.common};
+        if (is_best_point) {
+            best.point = index;
+            point_position = walk.position;
+        }
+        if (walk.position >= best.position) {
+            best.entry = index;
+            best.position = walk.position;
+        }
     }
+    best.common = MAX(best.common, best.position + 1);
     if (best.point != NO_ENTRY)
         touch(cache, &cache->entries[best.point]);
     if (best.entry != NO_ENTRY)
@@ -78,10 +133,24 @@ struct cache_match prefix_cache_find(struct prefix_cache *cache, const int32_t *
     return best;
 }
 
-static bool goes_before(const struct cache_entry *a, const struct cache_entry *b) {
+/* Every state takes the same room, so an entry is worth the tokens that it would save, times the
+ * chance that it is wanted, which falls as it ages. */
+static double state_worth(const struct prefix_cache *cache, const struct cache_entry *entry) {
+    return (double)entry->own_tokens * entry->uses / (double)(cache->clock + 1 - entry->used_at);
+}
+
+/* Every page saves as many tokens, so only the chance is left to compare. */
+static double page_worth(const struct prefix_cache *cache, const struct cache_entry *entry) {
+    return entry->uses / (double)(cache->clock + 1 - entry->used_at);
+}
+
+typedef double worth_of(const struct prefix_cache *cache, const struct cache_entry *entry);
+
+static bool goes_before(const struct prefix_cache *cache, worth_of *worth,
+                        const struct cache_entry *a, const struct cache_entry *b) {
     if ((a->pins > 0) != (b->pins > 0))
         return b->pins > 0;
-    return a->superseded != b->superseded ? a->superseded : a->used_at < b->used_at;
+    return a->superseded != b->superseded ? a->superseded : worth(cache, a) < worth(cache, b);
 }
 
 /* A shelf is the range of entries of one kind: the points, or the snapshots. */
@@ -96,49 +165,80 @@ static void supersede(struct shelf shelf, uint64_t origin) {
             entry->superseded = true;
 }
 
-/* Supersedes the conversations that `prefix` continues, and returns any entry that covers it. */
-static struct cache_entry *note_ancestors(struct shelf shelf, const struct prefix *prefix) {
-    struct cache_entry *cover = NULL;
-    for (struct cache_entry *entry = shelf.first; entry < shelf.end; entry++) {
-        const struct prefix *old = &entry->prefix;
-        int32_t position = common_with(entry, prefix->tokens, prefix->length + 1) - 1;
-        if (position == prefix->length && old->state_position <= prefix->state_position)
-            cover = entry;
-        else if (position >= MAX(old->state_position, DELTA_CHUNK) && !old->shared &&
-                 !prefix->shared && old->origin != prefix->origin)
+/* What the cache already has on the way to a prefix. */
+struct ancestry {
+    struct cache_entry *cover; /* on the shelf, and serves every prompt that the prefix would */
+    int32_t shared_tokens;     /* of the furthest shared entry that is shorter */
+};
+
+/* Also supersedes the shelf's conversations that `prefix` continues. */
+static struct ancestry note_ancestors(struct prefix_cache *cache, struct shelf shelf,
+                                      const struct prefix *prefix) {
+    struct ancestry found = {0};
+    for (struct walk walk = begin_walk(cache, prefix->tokens, prefix->length + 1);
+         walk_on(&walk);) {
+        const struct prefix *old = &walk.entry->prefix;
+        if (old->shared && walk.position < prefix->length)
+            found.shared_tokens = MAX(found.shared_tokens, walk.position);
+        if (walk.entry < shelf.first || walk.entry >= shelf.end)
+            continue;
+        if (walk.position == prefix->length && old->state_position <= prefix->state_position &&
+            is_confirmed(&walk))
+            found.cover = walk.entry;
+        else if (!old->shared && !prefix->shared && old->origin != prefix->origin)
             supersede(shelf, old->origin);
     }
-    return cover;
+    return found;
+}
+
+/* Returns a free entry of the shelf, or NULL if all are pinned. */
+static struct cache_entry *make_room(struct prefix_cache *cache, struct shelf shelf) {
+    struct cache_entry *entry = shelf.first;
+    for (struct cache_entry *other = entry + 1; other < shelf.end && is_live(entry); other++)
+        if (!is_live(other) || goes_before(cache, state_worth, other, entry))
+            entry = other;
+    if (entry->pins > 0)
+        return NULL;
+    evict(cache, entry);
+    return entry;
+}
+
+static void fill(struct prefix_cache *cache, struct cache_entry *entry, const struct prefix *prefix,
+                 int32_t shared_tokens) {
+    int32_t pages = pages_for(prefix->length);
+    entry->prefix = *prefix;
+    entry->prefix.tokens = duplicate(prefix->tokens, (size_t)prefix->length + 1, sizeof(int32_t));
+    entry->prefix.pages = duplicate(prefix->pages, (size_t)pages, sizeof(int32_t));
+    page_allocator_hold(cache->pool, BY_CACHE, prefix->pages, pages);
+    struct block *block = entry->last_block =
+        block_tree_add(&cache->blocks, prefix->tokens, prefix->length + 1);
+    while (block->end > first_position(prefix))
+        block = block->parent;
+    LIST_INSERT_HEAD(&block->entries, entry, link);
+    entry->own_tokens = prefix->length - shared_tokens;
+    entry->uses = 1;
+    touch(cache, entry);
+    entry->serial = cache->clock;
+    cache->count++;
 }
 
 struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
                                        bool as_point) {
     struct shelf shelf = {cache->entries + (as_point ? 0 : cache->points),
                           cache->entries + (as_point ? cache->points : cache->capacity)};
-    INVARIANT(shelf.first < shelf.end && prefix->length > 0);
-    struct cache_entry *entry = note_ancestors(shelf, prefix);
+    INVARIANT(shelf.first < shelf.end && prefix->length >= BLOCK_TOKENS);
+    struct ancestry ancestry = note_ancestors(cache, shelf, prefix);
+    struct cache_entry *entry = ancestry.cover;
     if (entry != NULL) {
         entry->prefix.shared |= prefix->shared;
         entry->prefix.origin = prefix->origin;
         touch(cache, entry);
         return (struct cache_addition){(int32_t)(entry - cache->entries), false};
     }
-    entry = shelf.first;
-    for (struct cache_entry *other = entry + 1; other < shelf.end && is_live(entry); other++)
-        if (!is_live(other) || goes_before(other, entry))
-            entry = other;
-    if (entry->pins > 0)
+    entry = make_room(cache, shelf);
+    if (entry == NULL)
         return (struct cache_addition){NO_ENTRY, false};
-    evict(cache, entry);
-
-    int32_t pages = pages_for(prefix->length);
-    entry->prefix = *prefix;
-    entry->prefix.tokens = duplicate(prefix->tokens, (size_t)prefix->length + 1, sizeof(int32_t));
-    entry->prefix.pages = duplicate(prefix->pages, (size_t)pages, sizeof(int32_t));
-    page_allocator_hold(cache->pool, BY_CACHE, prefix->pages, pages);
-    touch(cache, entry);
-    entry->serial = cache->clock;
-    cache->count++;
+    fill(cache, entry, prefix, ancestry.shared_tokens);
     return (struct cache_addition){(int32_t)(entry - cache->entries), true};
 }
 
@@ -158,7 +258,7 @@ static struct cache_entry *victim(struct prefix_cache *cache) {
     struct cache_entry *best = NULL;
     for (int32_t i = 0; i < cache->capacity; i++) {
         struct cache_entry *entry = &cache->entries[i];
-        if (!is_live(entry) || (best != NULL && !goes_before(entry, best)))
+        if (!is_live(entry) || (best != NULL && !goes_before(cache, page_worth, entry, best)))
             continue;
         int32_t last = entry->prefix.pages[pages_for(entry->prefix.length) - 1];
         if (cache->pool->holds[last][BY_SEQUENCE] == 0 && !is_continued(cache, &entry->prefix))

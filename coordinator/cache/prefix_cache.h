@@ -12,6 +12,7 @@
 
 #include <stddef.h>
 
+#include "coordinator/cache/block_tree.h"
 #include "coordinator/cache/page_allocator.h"
 
 enum { NO_ENTRY = -1 };
@@ -26,7 +27,11 @@ struct prefix {
 
 struct cache_entry {
     struct prefix prefix; /* with no tokens, the snapshot is free */
+    struct block *last_block;
+    LIST_ENTRY(cache_entry) link; /* in the block from whose end on it can resume */
     uint64_t used_at;
+    int32_t own_tokens; /* past the last shared entry on its way: what losing it would cost */
+    int32_t uses;
     bool superseded; /* its conversation has moved on, so it is evicted first */
     uint64_t serial; /* tells this entry from those that its place has had before */
     int32_t pins;    /* running sequences that would recover from this point */
@@ -36,6 +41,7 @@ struct cache_entry {
 struct prefix_cache {
     struct page_allocator *pool;
     struct cache_entry *entries; /* the points, then the snapshots */
+    struct key_table blocks;
     int32_t points, capacity, count;
     uint64_t clock;
 };
@@ -44,7 +50,7 @@ struct cache_match {
     int32_t entry;    /* or NO_ENTRY */
     int32_t point;    /* the furthest that is on the way, or NO_ENTRY */
     int32_t position; /* to resume at: less than the number of tokens */
-    int32_t common;   /* the most tokens shared with any entry */
+    int32_t common;   /* the most tokens shared with any entry, or up to a block fewer */
 };
 
 int32_t common_prefix(const int32_t *a, int32_t a_count, const int32_t *b, int32_t b_count);
@@ -74,7 +80,8 @@ struct cache_addition {
     bool is_new;   /* the state is to be saved in it; otherwise it covers the prefix already */
 };
 
-/* Copies the prefix and holds its pages, evicting an entry of the same kind if need be. */
+/* Copies the prefix and holds its pages, evicting the entry of the same kind that is worth least
+ * if need be. */
 struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
                                        bool as_point);
 

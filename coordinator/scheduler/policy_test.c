@@ -180,6 +180,38 @@ TEST(a_busy_agent_does_not_evict_an_idle_one) {
     world_free(world);
 }
 
+TEST(short_chats_do_not_evict_agents_or_their_system_prompt) {
+    enum { AGENTS = 4, SYSTEM = 600, CHATS = 25 };
+    struct scheduler_config config = ROOMY;
+    config.snapshots = 24;
+    struct world *world = world_create(config);
+    struct client *agents[AGENTS] = {finished(ask(world, NULL, 0, SYSTEM + 250, 20, SYSTEM))};
+    for (int32_t i = 1; i < AGENTS; i++)
+        agents[i] = finished(ask(world, agents[0], SYSTEM, 250, 20, SYSTEM));
+    for (int32_t round = 0; round < 2; round++) {
+        for (int32_t i = 0; i < CHATS; i++)
+            finished(ask_anew(world, 30, 10));
+        for (int32_t i = 0; i < AGENTS; i++) {
+            int32_t length = text_length(agents[i]);
+            agents[i] = finished(ask(world, agents[i], length, 20, 20, SYSTEM));
+            assert_int_equal(agents[i]->cached, length - 1);
+        }
+    }
+    assert_int_equal(finished(ask(world, agents[0], SYSTEM, 9, 1, SYSTEM))->cached, SYSTEM - 1);
+    world_free(world);
+}
+
+TEST(a_long_prompt_that_nobody_wants_gives_way_in_the_end) {
+    struct scheduler_config config = ROOMY;
+    config.snapshots = 3;
+    struct world *world = world_create(config);
+    struct client *old = finished(ask_anew(world, 400, 1));
+    for (int32_t i = 0; i < 40; i++)
+        finished(ask_anew(world, 40, 1));
+    assert_int_equal(finished(ask(world, old, 400, 9, 1, 0))->cached, 0);
+    world_free(world);
+}
+
 TEST(a_cancelled_prompt_keeps_its_progress) {
     struct world *world = world_create(ROOMY);
     struct client *first = ask_anew(world, 1000, 1);
@@ -277,6 +309,8 @@ int main(void) {
         cmocka_unit_test(marks_and_branches_get_snapshots),
         cmocka_unit_test(prompts_that_arrive_together_read_what_they_share_once),
         cmocka_unit_test(a_busy_agent_does_not_evict_an_idle_one),
+        cmocka_unit_test(short_chats_do_not_evict_agents_or_their_system_prompt),
+        cmocka_unit_test(a_long_prompt_that_nobody_wants_gives_way_in_the_end),
         cmocka_unit_test(a_cancelled_prompt_keeps_its_progress),
         cmocka_unit_test(a_sequence_replays_at_most_an_interval_and_a_chunk),
         cmocka_unit_test(an_idle_agent_finds_its_history_in_a_smaller_pool),

@@ -1,7 +1,7 @@
 package(default_visibility = [
     "//coordinator:__subpackages__",
     "//kernels:__subpackages__",
-    "//proto:__pkg__",
+    "//proto:__subpackages__",
     "//worker:__subpackages__",
 ])
 

@@ -1,0 +1,17 @@
+cc_library(
+    name = "keys",
+    srcs = [
+        "cache_key.c",
+        "key_table.c",
+    ],
+    hdrs = [
+        "cache_key.h",
+        "key_table.h",
+    ],
+    linkopts = ["-lxxhash"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//base",
+        "//proto/model:limits",
+    ],
+)
