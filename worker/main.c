@@ -53,12 +53,17 @@ static struct hello introduce_process(void) {
     return hello;
 }
 
-static struct hello introduce(const struct worker *worker, const struct checkpoint *checkpoint) {
+static struct hello introduce(const struct settings *settings, const struct worker *worker,
+                              const struct checkpoint *checkpoint) {
     struct hello hello = introduce_process();
     hello.device = worker->device.kind;
     hello.shape_fingerprint = shape_fingerprint(&worker->shape);
     hello.tensors_fingerprint = checkpoint_fingerprint(checkpoint);
     hello.build_fingerprint = build_fingerprint();
+    hello.copy_id =
+        XXH64(settings->model, strlen(settings->model), XXH64(hello.host, strlen(hello.host), 0));
+    hello.copy_stamp = checkpoint_stamp(checkpoint);
+    snprintf(hello.newest_file, sizeof hello.newest_file, "%s", checkpoint_newest_file(checkpoint));
     hello.allows_faults = worker->allows_faults;
     memcpy(hello.device_name, worker->device.name, NAME_BYTES);
     if (worker->device.memory_id[0] != '\0')
@@ -85,7 +90,7 @@ static struct status serve(struct worker *worker, const struct node *node) {
 /* Closes the device. */
 static struct status connect_and_serve(const struct settings *settings, struct worker *worker,
                                        const struct node *node) {
-    struct hello hello = introduce(worker, node->checkpoint);
+    struct hello hello = introduce(settings, worker, node->checkpoint);
     struct status status =
         control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {

@@ -46,6 +46,30 @@ struct status check_compatibility(const struct compatibility_rules *rules,
     return status_ok();
 }
 
+static bool has_served(const struct served_copies *copies, const struct hello *hello) {
+    for (int32_t i = 0; i < copies->count; i++)
+        if (copies->ids[i] == hello->copy_id && copies->stamps[i] == hello->copy_stamp)
+            return true;
+    return false;
+}
+
+void note_served_copy(struct served_copies *copies, const struct hello *hello) {
+    if (has_served(copies, hello) || copies->count == REMEMBERED_COPIES)
+        return;
+    copies->ids[copies->count] = hello->copy_id;
+    copies->stamps[copies->count++] = hello->copy_stamp;
+}
+
+struct status check_copy(const struct served_copies *copies, const struct hello *hello) {
+    for (int32_t i = 0; i < copies->count; i++)
+        if (copies->ids[i] == hello->copy_id && !has_served(copies, hello))
+            return status_error(STATUS_INVALID,
+                                "%s has changed since the group loaded it; to serve other weights, "
+                                "restart the workers and the coordinator",
+                                hello->newest_file);
+    return status_ok();
+}
+
 int compare_hellos(const struct hello *a, const struct hello *b) {
     int order = strverscmp(a->host, b->host);
     return order != 0 ? order : (a->pid > b->pid) - (a->pid < b->pid);

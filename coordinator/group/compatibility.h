@@ -22,6 +22,18 @@ extern const char *const TRAIT_NAMES[TRAITS];
 struct status check_trait(enum trait trait, const struct compatibility_rules *rules,
                           const struct hello *member, const struct hello *hello);
 
+enum { REMEMBERED_COPIES = 4 * MAX_RANKS };
+
+/* The copies of the checkpoint from which ranks have served, as they were then. A worker that
+ * starts again must find its copy unchanged, since the fingerprint only samples the tensors. */
+struct served_copies {
+    uint64_t ids[REMEMBERED_COPIES], stamps[REMEMBERED_COPIES];
+    int32_t count;
+};
+
+void note_served_copy(struct served_copies *copies, const struct hello *hello);
+struct status check_copy(const struct served_copies *copies, const struct hello *hello);
+
 /* Orders workers so that the same nodes get the same ranks, whatever order they start in. */
 int compare_hellos(const struct hello *a, const struct hello *b);
 

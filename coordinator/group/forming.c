@@ -122,8 +122,10 @@ void consider_worker(struct membership *group, const struct peer_id *peer,
         return;
     int32_t ranks = group->config.assignment.ranks;
     const struct hello *member = group->count > 0 ? &group->members[0].hello : NULL;
-    struct status status = check_compatibility(&group->config.compatibility,
-                                               group->was_ready ? &group->founder : member, hello);
+    struct status status = check_copy(&group->copies, hello);
+    if (!failed(status))
+        status = check_compatibility(&group->config.compatibility,
+                                     group->was_ready ? &group->founder : member, hello);
     if (!failed(status) && !probed && group->was_ready && group->count == ranks &&
         group->phase != GROUP_GATHERING) {
         broadcast(group, (struct message){.kind = MESSAGE_HEARTBEAT});
@@ -301,6 +303,7 @@ void take_progress(struct membership *group, int32_t rank, struct progress progr
 void take_ready(struct membership *group, int32_t rank, const struct ready *ready) {
     group->members[rank].ready = *ready;
     group->members[rank].loaded = true;
+    note_served_copy(&group->copies, &group->members[rank].hello);
     if (ready->fell_back)
         group_note(group,
                    "WARNING: rank %d (%s) gathers over TCP, which is many times slower than RDMA; "

@@ -105,7 +105,8 @@ struct membership {
 
     bool was_ready, unavailable;
     bool growing; /* The group was broken up for a worker that came back, not for a failure. */
-    struct hello founder;  /* of the first group, which later workers must match */
+    struct hello founder; /* of the first group, which later workers must match */
+    struct served_copies copies;
     int32_t awaited_ranks; /* with which gathering ends at once */
     int32_t least_ranks;   /* with which it ends after the wait */
     int32_t attempts;      /* at this recovery */

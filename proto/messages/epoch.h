@@ -44,6 +44,12 @@ struct hello {
     int32_t last_ranks WIRE(11, int32);
     /* A worker that cannot start says why here, and then sends nothing more. */
     struct status trouble WIRE(13, Cause);
+    /* The first names this node's copy of the checkpoint, and the second changes if it is
+     * rewritten.
+     */
+    uint64_t copy_id WIRE(40, fixed64);
+    uint64_t copy_stamp WIRE(41, fixed64);
+    char newest_file[2 * NAME_BYTES] WIRE(42, string);
 };
 
 /* The loader turns unquantised projections into this format. */

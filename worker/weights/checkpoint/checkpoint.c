@@ -257,3 +257,25 @@ uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint) {
     }
     return hash;
 }
+
+static int64_t modified_ns(const struct tensor_file *file) {
+    const struct timespec *time = &file->opened.st_mtim;
+    return (int64_t)((uint64_t)time->tv_sec * 1000000000 + (uint64_t)time->tv_nsec);
+}
+
+uint64_t checkpoint_stamp(const struct checkpoint *checkpoint) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < checkpoint->file_count; i++) {
+        int64_t facts[] = {checkpoint->files[i].opened.st_size, modified_ns(&checkpoint->files[i])};
+        hash = XXH64(facts, sizeof facts, hash);
+    }
+    return hash;
+}
+
+const char *checkpoint_newest_file(const struct checkpoint *checkpoint) {
+    const struct tensor_file *newest = checkpoint->files;
+    for (size_t i = 1; i < checkpoint->file_count; i++)
+        if (modified_ns(&checkpoint->files[i]) > modified_ns(newest))
+            newest = &checkpoint->files[i];
+    return newest->path;
+}

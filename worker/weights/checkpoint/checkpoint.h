@@ -29,4 +29,11 @@ const struct stored_tensor *checkpoint_under(const struct checkpoint *checkpoint
  * are spread over files. */
 uint64_t checkpoint_fingerprint(const struct checkpoint *checkpoint);
 
+/* Covers the files' sizes and times of modification. It tells any rewriting of this copy, which the
+ * fingerprint may miss, but differs between two copies. */
+uint64_t checkpoint_stamp(const struct checkpoint *checkpoint);
+
+/* Returns the path of the file that was modified last. */
+const char *checkpoint_newest_file(const struct checkpoint *checkpoint);
+
 #endif

@@ -23,6 +23,27 @@ struct window {
     uint64_t first, end;
 };
 
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A write moves a file's times before its bytes can be read, so a check after each read misses
+ * none. The change time cannot be set back, but it also moves when another file is renamed over
+ * this one, which leaves the open descriptor's bytes as they were. */
+static struct status check_unchanged(const struct tensor_file *file) {
+    const struct stat *then = &file->opened;
+    struct stat now;
+    if (fstat(file->descriptor, &now) != 0)
+        return status_error(STATUS_IO, "cannot read %s: %s", file->path, strerror(errno));
+    if (now.st_size != then->st_size || !same_time(now.st_mtim, then->st_mtim) ||
+        (now.st_nlink == then->st_nlink && !same_time(now.st_ctim, then->st_ctim)))
+        return status_error(STATUS_INVALID,
+                            "%s has changed since the worker opened it; to serve other weights, "
+                            "restart the workers and the coordinator",
+                            file->path);
+    return status_ok();
+}
+
 /* Moves the window to hold `offset`, and as much as it can up to `end`. */
 static struct status slide(const struct tensor_file *file, uint64_t offset, uint64_t end,
                            struct window *window) {
@@ -33,6 +54,7 @@ static struct status slide(const struct tensor_file *file, uint64_t offset, uint
         TEMP_FAILURE_RETRY(pread(file->descriptor, window->bytes, bytes, (off_t)window->first));
     if (got < 0)
         return status_error(STATUS_IO, "cannot read %s: %s", file->path, strerror(errno));
+    TRY(check_unchanged(file));
     /* Some file systems have no direct reads, and some only pretend to. */
     posix_fadvise(file->descriptor, (off_t)window->first, (off_t)bytes, POSIX_FADV_DONTNEED);
     window->end = window->first + got;
@@ -108,6 +130,7 @@ struct status tensor_file_open(struct tensor_file *file, const char *dir, const 
         return status_error(STATUS_IO, "cannot open %s: %s", file->path, strerror(errno));
     if (!S_ISREG(info.st_mode))
         return status_error(STATUS_INVALID, "%s is not a regular file", file->path);
+    file->opened = info;
     avoid_page_cache(file);
     uint64_t header_bytes = 0;
     TRY(tensor_file_read(file, 0, sizeof header_bytes, &header_bytes));

@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/status.h"
 
@@ -30,6 +31,7 @@ enum { MAX_DIMENSIONS = 8 };
 struct tensor_file {
     char *path;
     int descriptor;
+    struct stat opened; /* A read fails once the file differs from this. */
     uint64_t data_offset, data_bytes;
 };
 
