@@ -126,7 +126,7 @@ def main() -> None:
         with serving(install, tokenizer, expert_form="streamed", drafts=0) as server:
             compare_forced(server, rounds)
         return
-    serve = partial(Server, install, device=arguments.device, context=2048)
+    serve = partial(Server, install, device=arguments.device, context=8192)
     with serve() as server:
         name = "a strict call that the model wants to write, with drafts"
         compare(name, partial(willing_call, server), 4 * rounds)

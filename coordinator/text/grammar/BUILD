@@ -20,13 +20,12 @@ cc_library(
     linkopts = [
         "-ldl",
         "-pthread",
-        # llguidance.c says why the program exports Python's names.
-        "-Wl,--export-dynamic-symbol=Py*",
-        "-Wl,--export-dynamic-symbol=_Py*",
+        "-Wl,--dynamic-list=$(location :python_names.lds)",
     ],
     visibility = ["//coordinator:__subpackages__"],
     deps = [
         ":matcher",
+        ":python_names.lds",
         "//base",
         "//coordinator/text/tokenizer",
         "//proto/model:limits",

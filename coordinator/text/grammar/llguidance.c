@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* The extension binds these names of Python's as it loads, though its C API never uses them. The
- * program exports each as another name for this function; see the linker flags in BUILD. */
+ * program exports each as another name for this function; see python_names.lds. */
 __attribute__((used)) static void python_is_absent(void) {
     abort();
 }

@@ -1,0 +1,5 @@
+/* The program exports these names; llguidance.c says why. */
+{
+    Py*;
+    _Py*;
+};
