@@ -1,4 +1,4 @@
-"""The projection and the chart, on profiles small enough to work by hand."""
+"""The DRAM report, the projection and the chart, on inputs small enough to work by hand."""
 
 import json
 import subprocess
@@ -8,13 +8,22 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tools.bench.dram import kind_of, read_traffic
+from tools.bench.measurements import LinkRun, read_measurements
 from tools.bench.profiles import ProfileError, read_profile
-from tools.bench.project import CLUSTERS, project_decode, project_prompt, report
+from tools.bench.project import report
+from tools.bench.projection import (
+    exposed_share,
+    project_decode,
+    project_first_token_s,
+    project_prompt,
+)
+from tools.bench.sparks import BEST_RATES, CLUSTERS, Link
 
 # Five times a GB10's arithmetic, and ten times its memory.
 PEAKS = {"gpu": "Test <GPU>", "peak_tflops": 620, "peak_tbps": 2.37}
 MS_OF_FLOPS, MS_OF_BYTES = 620e9, 2.37e9
-PAIR, TRIO, _ = CLUSTERS
+PAIR = CLUSTERS[0]
 
 
 def case_lines(case, ms, *operations):
@@ -37,10 +46,10 @@ def case_lines(case, ms, *operations):
 PROMPT = case_lines(
     "pair.prompt",
     200,
-    ("linear 4096 x 128", 1, 120, 30, 1, 0),  # bound by FLOPs: 60 ms, times 5
-    ("linear 128 x 4096", 1, 80, 20, 1, 0),  # likewise: 40 ms, times 5
-    ("hyper", 1, 40, 1, 10, 0),  # bound by bytes: 20 ms, times 10
-    ("experts 4096 x 1024", 1, 140, 50, 40, 0),  # bound by bytes on a GB10 alone: 400 ms x 70 / 50
+    ("linear 4096 x 128", 1, 120, 30, 1, 0),
+    ("linear 128 x 4096", 1, 80, 20, 1, 0),
+    ("hyper", 1, 40, 1, 10, 0),
+    ("experts 4096 x 1024", 1, 140, 50, 40, 0),
     ("absent ranks", 200, 20, 0, 1, 14e9),
 )
 DECODE = case_lines(
@@ -62,38 +71,193 @@ def write(tmp_path):
     return to_file
 
 
-def test_prefill_keeps_each_operations_share_of_its_limit(write):
-    profile = read_profile(write(PEAKS, *PROMPT))
-    step = project_prompt(profile.cases["pair.prompt"], profile.gpu, PAIR, hidden=0.75)
-    assert step.compute_us == pytest.approx(1e3 * (300 + 200 + 200 + 560))
-    assert step.link_us == pytest.approx(1e3 * (7 + 700) / 4)
+# These are kernels' names as nvcc mangles them.
+DENSE = "_Z10gemm_tilesI11packed_bf166tilingIXtl10tile_shapeLi128EEEEEv8gemm_jobI14packed_weightsE"
+EXPERTS = DENSE.replace("11packed_bf16", "12packed_nvfp4")
+MHC = "_ZN38_GLOBAL__N__20d27dce_6_mhc_cu_mhc_cuda10mhc_kernelILb0EEEvNS_7mhc_jobE"
+ECHO = "_ZN44_GLOBAL__N__86fd7a4d_11_fixtures_cu_86dd55708run_bodyINS_4echoEEEvT_"
 
 
-def test_overlap_hides_no_more_than_the_compute(write):
-    profile = read_profile(write(PEAKS, *PROMPT))
-    step = project_prompt(profile.cases["pair.prompt"], profile.gpu, TRIO, hidden=1)
-    assert step.link_us == pytest.approx(1e3 * (18 + 2000 - 1260))
+def ncu_log(*launches):
+    """A launch is its kernel, and the gigabytes that it read and wrote."""
+    lines = [
+        "==PROF== Connected to process 7 (/opt/lockstep-bench)",
+        "==PROF== Disconnected from process 7",
+        '"ID","Kernel Name","Block Size","Section Name","Metric Name","Metric Unit","Metric Value"',
+    ]
+    for number, (kernel, read, written) in enumerate(launches):
+        start = f'"{number}","{kernel}","(384, 1, 1)","Command line profiler metrics"'
+        lines.append(f'{start},"dram__bytes_read.sum","byte","{round(read * 1e9):,}"')
+        lines.append(f'{start},"dram__bytes_write.sum","byte","{round(written * 1e9):,}"')
+    return "\n".join(lines) + "\n"
+
+
+# At 225 GB/s, the experts' 180 GB take 800 ms and mHC's 45 GB take 200, which is longer than their
+# FLOPs. The dense GEMMs' 31 TFLOP take longer than their bytes.
+LAUNCHES = [(DENSE, 5, 1), (EXPERTS, 100, 20), (ECHO, 9, 9), (EXPERTS, 50, 10), (MHC, 25, 20)]
+KERNELS_MS = 800 + 200 + 31e3 / 91
+STAGING_MS = 6 * 14e3 / 225
+MIDDLE = [{**line, "part_of" if "part_of" in line else "case": "pair.middle"} for line in PROMPT]
+
+
+def run_tool(name, *words, **options):
+    command = [sys.executable, "-m", f"tools.bench.{name}", *words]
+    root = Path(__file__).parent.parent
+    return subprocess.run(
+        command, cwd=root, check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
+
+
+def write_program(path, source):
+    path.write_text(f"#!{sys.executable}\nimport json, sys\nwords = sys.argv[1:]\n{source}")
+    path.chmod(0o755)
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    """A folder with a made-up lockstep-bench, whose overlap hides half of a link, and an ncu."""
+    programs = tmp_path_factory.mktemp("programs")
+    profile = "\n".join(json.dumps(line) for line in [PEAKS, *PROMPT, *MIDDLE, *DECODE])
+    write_program(
+        programs / "lockstep-bench",
+        f"""
+if "--profile" in words:
+    print({profile!r})
+else:
+    link_us = 14e6 / float(words[words.index("--link-bandwidth") + 1])
+    print(json.dumps({{"case": words[0], "us": 200e3 + link_us / 2, "link": "simulated"}}))
+""",
+    )
+    logs = {"pair.prompt": ncu_log(*LAUNCHES), "pair.middle": ncu_log(*LAUNCHES, (MHC, 225, 0))}
+    write_program(
+        programs / "ncu",
+        f"""
+with open(words[words.index("--log-file") + 1], "w") as log:
+    log.write({logs!r}[words[words.index("--once") - 1]])
+""",
+    )
+    return programs
+
+
+@pytest.fixture(scope="module")
+def folder(machine, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("measurements")
+    run_tool(
+        "collect", machine / "lockstep-bench", folder, "--sparks", "2", env={"PATH": str(machine)}
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kernel", "kind"),
+    [
+        ("_Z19gemm_serial_split_kI10packed_fp8Li4EEv8gemm_jobI14packed_weightsE", "linear"),
+        (
+            "_Z10exl3_tilesI11exl3_tilingIXtl10exl3_shapeLi72EEEEEv8gemm_jobI12exl3_weightsE",
+            "experts",
+        ),
+        ("_ZN45_GLOBAL__N__7759f0f1_12_kv_append_cu_fb39259811append_rowsE9releasing", "latent"),
+        ("_ZN39_GLOBAL__N__a859189c_7_sort_cu_3766825d10sort_picksENS_8sort_jobE", "sort"),
+        ("_Z7nothingv", "_Z7nothingv"),
+    ],
+)
+def test_a_kernel_has_the_kind_that_the_profile_gives_it(kernel, kind):
+    assert kind_of(kernel) == kind
+
+
+def test_dram_bytes_add_up_by_kind_without_the_fixtures_and_can_be_parsed_again(machine, tmp_path):
+    words = [machine / "lockstep-bench", "pair.prompt", "--folder", tmp_path]
+    assert run_tool("dram", *words, env={"PATH": str(machine)}).splitlines()[2:] == [
+        "| experts | 180.00 |",
+        "| hyper | 45.00 |",
+        "| linear | 6.00 |",
+        "| all | 231.00 |",
+    ]
+    lines = run_tool("dram", "--json", "--parse", tmp_path / "pair.prompt.csv").splitlines()
+    assert [json.loads(line) for line in lines[:2]] == [
+        {"case": "pair.prompt", "dram_bytes": 231e9},
+        {
+            "part_of": "pair.prompt",
+            "kind": "experts",
+            "launches": 2,
+            "read_bytes": 150e9,
+            "write_bytes": 30e9,
+        },
+    ]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("==WARNING== No kernels were profiled.\n", "no kernel of the step"),
+        (ncu_log((MHC, 1, 1)) + "==ERROR== LaunchFailed\n", "LaunchFailed"),
+        (ncu_log((MHC, 1, 0)).replace('"byte","0"', '"byte","n/a"'), "'n/a byte', not bytes"),
+        (ncu_log((MHC, 1, 0)).replace('"byte"', '"Mbyte"'), "Mbyte', not bytes"),
+        (ncu_log((MHC, 1, 0)).replace("Metric Name", "Other"), "'Metric Name' is missing"),
+    ],
+    ids=["empty", "failed", "uncounted", "scaled", "other page"],
+)
+def test_an_unfit_ncu_log_is_refused(tmp_path, log, cause):
+    (tmp_path / "case.csv").write_text(log)
+    with pytest.raises(ProfileError, match=cause):
+        read_traffic(tmp_path / "case.csv")
+
+
+def test_prefill_adds_the_kernels_the_staging_and_the_exposed_link(folder):
+    step = project_prompt(read_measurements(folder, PAIR), PAIR, BEST_RATES, Link(35, 20))
+    assert step.kernels_us == pytest.approx(1e3 * KERNELS_MS)
+    assert step.staging_us == pytest.approx(1e3 * STAGING_MS)
+    assert step.exposed_us == pytest.approx(1e3 * (7 + 700) / 2)
+
+
+def test_flops_whose_kernels_were_not_measured_are_refused(folder):
+    measured = read_measurements(folder, PAIR)
+    del measured.traffic["pair.prompt"]["experts"]
+    with pytest.raises(ProfileError, match="of the kind experts"):
+        project_prompt(measured, PAIR, BEST_RATES, PAIR.best_link)
+
+
+@pytest.mark.parametrize(("ratio", "share"), [(0.25, 0.05), (0.75, 0.25), (1.5, 0.9)])
+def test_the_exposed_link_is_interpolated_and_past_the_runs_nothing_is_hidden(write, ratio, share):
+    case = read_profile(write(PEAKS, *PROMPT)).cases["pair.prompt"]
+    runs = [LinkRun(gbps=70, us=280e3), LinkRun(gbps=140, us=220e3)]
+    assert exposed_share(case, runs, ratio) == pytest.approx(share)
+
+
+def test_the_first_token_of_a_million_is_the_sum_of_its_steps(folder):
+    early_s = (KERNELS_MS + STAGING_MS + 707 / 2) / 1e3
+    steps_s = [early_s + (at - 24576) / (524288 - 24576) for at in range(0, 1 << 20, 8192)]
+    projected = project_first_token_s(
+        read_measurements(folder, PAIR), PAIR, BEST_RATES, Link(35, 20)
+    )
+    assert projected == pytest.approx(sum(steps_s))
 
 
 def test_decode_stretches_bytes_but_not_latency(write):
     profile = read_profile(write(PEAKS, *DECODE))
-    step = project_decode(profile.cases["pair.decode"], profile.gpu, PAIR)
+    step = project_decode(profile.cases["pair.decode"], profile.gpu, PAIR.worst_link)
     # At 80%, the bytes take 3 of the 5 ms.
-    assert (step.compute_us, step.link_us) == pytest.approx((30_000 + 2_000, 7_000 + 1_000))
+    assert (step.kernels_us, step.exposed_us) == pytest.approx((30_000 + 2_000, 7_000 + 1_000))
 
 
-def test_the_table_is_labelled_and_leaves_missing_cases_blank(write):
-    lines = report(read_profile(write(PEAKS, *PROMPT, *DECODE)), hidden=0).splitlines()
-    assert "projection" in lines[0]
-    assert "| **prefill: Lockstep, projected** | 4,165 | - | - |" in lines  # 8,192 in 1.967 s
-    assert "| **one stream, no drafts: Lockstep, projected** | 25 | - | - |" in lines
+def test_the_tables_are_labelled_and_leave_missing_clusters_blank(folder):
+    lines = run_tool("project", folder).splitlines()
+    assert "**A projection: Lockstep has not run on a Spark.**" in lines
+    assert "| `pair.prompt` | 100 | 200 | 140 | 270 | 50% |" in lines
+    # The worst step takes 1,512.5 + 420 + 353.5 ms, and the best 1,340.7 + 373.3 + 293.4.
+    assert "| **prefill, tokens a second: Lockstep, projected** | 3,584 to 4,081 | - | - |" in lines
+    assert "| its step in ms: kernels + link | 32.0 + 8.0 | - | - |" in lines
+
+
+def test_a_folder_without_profiles_is_refused(tmp_path):
+    with pytest.raises(ProfileError, match="holds no profile"):
+        report(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
         (PROMPT, "no peak rates"),
-        ([PEAKS], "none of the cases"),
         ([PEAKS, {**PEAKS, "gpu": "another"}], "different GPUs"),
         ([PEAKS, {**PROMPT[0], "link": "simulated"}], "line 3: .*simulated link"),
         ([PEAKS, {"case": "pair.prompt"}], "line 3: 'us' is missing"),
@@ -101,13 +265,12 @@ def test_the_table_is_labelled_and_leaves_missing_cases_blank(write):
 )
 def test_an_unfit_profile_is_refused(write, lines, cause):
     with pytest.raises(ProfileError, match=cause):
-        report(read_profile(write(*lines)), hidden=0)
+        read_profile(write(*lines))
 
 
 def test_the_chart_draws_groups_to_scale_largest_first(write, tmp_path):
     svg = tmp_path / "chart.svg"
-    command = [sys.executable, "-m", "tools.bench.chart", write(PEAKS, *PROMPT), "pair.prompt", svg]
-    subprocess.run(command, check=True, cwd=Path(__file__).parent.parent)
+    run_tool("chart", write(PEAKS, *PROMPT), "pair.prompt", svg)
     chart = ElementTree.parse(svg)
     assert [float(bar.get("width")) for bar in chart.findall("{*}rect")] == [350, 245, 70, 35]
     assert [text.text for text in chart.findall("{*}text")][:5] == [

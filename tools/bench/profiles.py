@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-LINK_OPERATION = "absent ranks"  # a local copy that stands for a gather
+LINK_OPERATION = "absent ranks"  # a local copy that stands for an exchange
 
 
 class ProfileError(Exception):
@@ -23,6 +23,11 @@ class Operation:
     bytes: float
     link_bytes: float
 
+    @property
+    def kind(self) -> str:
+        """A GEMM's name is its kind and then its shape."""
+        return self.operation.split()[0]
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -38,6 +43,18 @@ class Gpu:
 class Case:
     us: float
     operations: list[Operation]
+
+    @property
+    def computing(self) -> list[Operation]:
+        return [work for work in self.operations if work.operation != LINK_OPERATION]
+
+    @property
+    def exchanges(self) -> int:
+        return sum(work.calls for work in self.operations if work.operation == LINK_OPERATION)
+
+    @property
+    def link_bytes(self) -> float:
+        return sum(work.link_bytes for work in self.operations)
 
     def us_of(self, work: Operation) -> float:
         """Its share of the whole. Timing operations apart adds gaps that a real step lacks."""

@@ -1,185 +1,196 @@
-"""Projects prefill and decode speed on 2, 3 and 4 DGX Sparks from one GPU's profile of a rank.
+"""Prints the tables of docs/performance.md that lead to the projection for 2, 3 and 4 DGX Sparks.
 
-Usage: python -m tools.bench.project PROFILE.jsonl [--hidden FRACTION]
+Usage: python -m tools.bench.project FOLDER
+
+tools.bench.collect fills the folder. What the folder lacks leaves a dash.
 """
 
 import argparse
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from tools.bench.profiles import (
-    LINK_OPERATION,
-    Case,
-    Gpu,
-    Operation,
-    Profile,
-    ProfileError,
-    read_profile,
+from tools.bench import sparks
+from tools.bench.dram import traffic_table
+from tools.bench.markdown import table
+from tools.bench.measurements import Measurements, read_measurements
+from tools.bench.profiles import ProfileError
+from tools.bench.projection import (
+    LONGEST_PROMPT,
+    MIDDLE_POSITION,
+    PROMPT_POSITION,
+    PROMPT_ROWS,
+    Step,
+    kernel_times_us,
+    overlap_point,
+    project_decode,
+    project_first_token_s,
+    project_prompt,
 )
+from tools.bench.sparks import BEST_RATES, CLUSTERS, GB10, WORST_RATES, Cluster, KernelRates, Peer
 
-GB10 = Gpu("GB10", tflops=124, tbps=0.237)  # reported bf16 mma.sync peak and read rate
-PROMPT_ROWS = 8192
+Value = TypeVar("Value")
+Measured = dict[Cluster, Measurements]
+PAGE_WIDTH = 100
+CLUSTER_NAMES = [f"{cluster.sparks} Sparks" for cluster in CLUSTERS]
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """The link figures are the slow ends of the ranges that users report for NCCL."""
+def _row(label: str, values: dict[Cluster, Value], spell: Callable[[Value], str]) -> list[str]:
+    return [label, *(spell(values[cluster]) if cluster in values else "-" for cluster in CLUSTERS)]
 
-    sparks: int
-    prompt_case: str
-    decode_case: str
-    latency_us: float
-    gbps: float
 
-    def link_us(self, case: Case) -> float:
-        return sum(
-            work.calls * self.latency_us + work.link_bytes / self.gbps * 1e-3
-            for work in case.operations
-            if work.operation == LINK_OPERATION
+def _peer_rows(peers: list[Peer]) -> list[list[str]]:
+    return [[f"published: {peer.name}", *(f"{one:,}" for one in peer.figures)] for peer in peers]
+
+
+def _spell_prompt(step: Step) -> str:
+    parts_us = (step.kernels_us, step.staging_us, step.exposed_us)
+    return " + ".join(f"{us / 1e3:,.0f}" for us in parts_us)
+
+
+def _with_prompt_traffic(measured: Measured) -> Measured:
+    return {cluster: one for cluster, one in measured.items() if cluster.prompt_case in one.traffic}
+
+
+def _prefill_rows(measured: Measured) -> list[list[str]]:
+    best, worst, first_tokens_s = {}, {}, {}
+    for cluster, one in _with_prompt_traffic(measured).items():
+        ends = [(BEST_RATES, cluster.best_link), (WORST_RATES, cluster.worst_link)]
+        best[cluster], worst[cluster] = (project_prompt(one, cluster, *end) for end in ends)
+        if cluster.middle_case in one.traffic:
+            first_tokens_s[cluster] = [project_first_token_s(one, cluster, *end) for end in ends]
+    rates = {one: [worst[one].tokens_a_second, best[one].tokens_a_second] for one in best}
+
+    def spell_range(ends: list[float]) -> str:
+        return " to ".join(f"{end:,.0f}" for end in ends)
+
+    return [
+        _row("**prefill, tokens a second: Lockstep, projected**", rates, spell_range),
+        _row("its best step in ms: kernels + staging + exposed link", best, _spell_prompt),
+        _row("its worst", worst, _spell_prompt),
+        *_peer_rows(sparks.PREFILL_PEERS),
+        _row("**first token of 1M, seconds: Lockstep, projected**", first_tokens_s, spell_range),
+        *_peer_rows(sparks.FIRST_TOKEN_PEERS),
+    ]
+
+
+def _decode_rows(measured: Measured) -> list[list[str]]:
+    steps = {
+        cluster: project_decode(
+            one.profile.cases[cluster.decode_case], one.profile.gpu, cluster.worst_link
         )
-
-
-CLUSTERS = [
-    Cluster(2, "pair.prompt", "pair.decode", latency_us=35, gbps=20),
-    # No latency is reported for a triangle, so it gets that of four nodes.
-    Cluster(3, "trio.prompt", "trio.decode", latency_us=90, gbps=7),
-    Cluster(4, "quad.prompt", "share.decode", latency_us=90, gbps=20),
-]
-
-PUBLISHED_PREFILL = {
-    "patched vLLM, 4-bit activations": (2931, 3864, 4934),
-    "TensorFold": (1535, 1941, 1868),
-}
-PUBLISHED_DECODE = {
-    "TensorFold with MTP drafts": (34, 45, 39),
-    "best recipe, 4-bit dense layers": (60, 80, 80),
-}
-
-
-@dataclass(frozen=True)
-class Step:
-    rows: int
-    compute_us: float
-    link_us: float  # what overlap leaves of it
-
-    @property
-    def tokens_a_second(self) -> float:
-        return self.rows * 1e6 / (self.compute_us + self.link_us)
-
-
-def _computing(case: Case) -> list[Operation]:
-    return [work for work in case.operations if work.operation != LINK_OPERATION]
-
-
-def project_prompt(case: Case, measured: Gpu, cluster: Cluster, hidden: float) -> Step:
-    """Each operation stays as far from its limit as it was measured to be."""
-    compute_us = sum(
-        GB10.floor_us(work) * max(case.us_of(work) / measured.floor_us(work), 1)
-        if measured.floor_us(work) > 0
-        else case.us_of(work)
-        for work in _computing(case)
-    )
-    link_us = cluster.link_us(case)
-    return Step(PROMPT_ROWS, compute_us, link_us - hidden * min(link_us, compute_us))
-
-
-def project_decode(case: Case, measured: Gpu, cluster: Cluster) -> Step:
-    """Most calls are too short to show a rate, so the largest gives it for all. The rest of the
-    measured step is latency, which slower memory does not stretch."""
-    operations = _computing(case)
-    largest = max(operations, key=lambda work: work.bytes / work.calls)
-    efficiency = min(measured.floor_us(largest) / largest.us, 1)
-    latency_us = sum(case.us_of(work) - measured.floor_us(work) / efficiency for work in operations)
-    streaming_us = sum(GB10.floor_us(work) for work in operations) / efficiency
-    return Step(1, streaming_us + max(latency_us, 0), cluster.link_us(case))
-
-
-def _row(label: str, cells: list[str]) -> str:
-    return f"| {label} | {' | '.join(cells)} |"
-
-
-def _section(
-    title: str, steps: list[Step | None], published: dict[str, tuple[int, int, int]]
-) -> list[str]:
-    rates = [f"{step.tokens_a_second:,.0f}" if step else "-" for step in steps]
-    times = [
-        f"{step.compute_us / 1e3:,.1f} + {step.link_us / 1e3:,.1f}" if step else "-"
-        for step in steps
-    ]
+        for cluster, one in measured.items()
+    }
     return [
-        _row(f"**{title}: Lockstep, projected**", rates),
-        _row("its step in ms, compute + link", times),
-        *(
-            _row(f"published: {peer}", [f"{rate:,}" for rate in claims])
-            for peer, claims in published.items()
+        _row(
+            "**one stream without drafts, tokens a second: Lockstep, projected**",
+            steps,
+            lambda step: f"{step.tokens_a_second:,.0f}",
         ),
+        _row(
+            "its step in ms: kernels + link",
+            steps,
+            lambda step: f"{step.kernels_us / 1e3:,.1f} + {step.exposed_us / 1e3:,.1f}",
+        ),
+        *_peer_rows(sparks.DECODE_PEERS),
     ]
 
 
-def _assumptions(measured: Gpu, hidden: float) -> list[str]:
-    links = "; ".join(
-        f"{one.latency_us:g} us and {one.gbps:g} GB/s on {one.sparks}" for one in CLUSTERS
+def _traffic_table(measured: Measured) -> list[str]:
+    traffic = {case: kinds for one in measured.values() for case, kinds in one.traffic.items()}
+    cases = {name: case for one in measured.values() for name, case in one.profile.cases.items()}
+    received = " | ".join(f"{cases[name].link_bytes / 1e9:,.2f}" for name in traffic)
+    return [*traffic_table(traffic), f"| received over the link | {received} |"] if traffic else []
+
+
+def _overlap_table(measured: Measured) -> list[str]:
+    rows = []
+    for cluster, one in measured.items():
+        case = one.profile.cases[cluster.prompt_case]
+        for run in one.link_runs:
+            ratio, added = overlap_point(case, run)
+            times = [f"{us / 1e3:,.0f}" for us in (case.us, ratio * case.us, run.us)]
+            rows.append(
+                [f"`{cluster.prompt_case}`", f"{run.gbps:g}", *times, f"{1 - added / ratio:.0%}"]
+            )
+    return table(
+        ["case", "link, GB/s", "no link, ms", "link alone, ms", "both, ms", "hidden"], rows
     )
-    return [
-        f"- Rank 0 was measured on one {measured.name} ({measured.tflops:.0f} TFLOP/s,"
-        f" {measured.tbps:.2f} TB/s), with synthetic weights. A GB10 is taken to reach"
-        f" {GB10.tflops:g} TFLOP/s and {GB10.tbps * 1e3:g} GB/s.",
-        f"- Prefill is a chunk of {PROMPT_ROWS:,} rows at position 24,576. Each operation keeps its"
-        " measured share of its limit, the larger of its FLOPs' time and its bytes' time.",
-        "- Decode is one row at position 32,768. Bytes move at the share of the limit that the"
-        " largest call reached; the rest of the measured step carries over as latency.",
-        f"- Each gather costs a latency and its bytes, at the slow end of users' reports: {links}."
-        f" Overlap hides {hidden:.0%} of that in prefill, and none in decode, where prefetching is"
-        " given no credit.",
-        "- Left out, all in Lockstep's favour: the GB10's smaller L2, the link's own use of memory"
-        " and SMs, waits for the slowest rank, the MTP layer and the coordinator.",
+
+
+def _kernel_table(measured: Measured) -> list[str]:
+    by_kind: dict[str, dict[Cluster, float]] = {}
+    for cluster, one in _with_prompt_traffic(measured).items():
+        case, traffic = one.profile.cases[cluster.prompt_case], one.traffic[cluster.prompt_case]
+        for kind, us in kernel_times_us(case, traffic, BEST_RATES).items():
+            by_kind.setdefault(kind, {})[cluster] = us
+    rows = [_row(kind, times, lambda us: f"{us / 1e3:,.0f}") for kind, times in by_kind.items()]
+    return table(["projected at the best rates, ms", *CLUSTER_NAMES], rows) if rows else []
+
+
+def _spell_rates(rates: KernelRates) -> str:
+    kinds = ", ".join(f"{kind} {tflops:g}" for kind, tflops in rates.tflops.items())
+    return f"{rates.gbps:g} GB/s, and in TFLOP/s {kinds}"
+
+
+def _assumptions(measured: Measured) -> list[str]:
+    gpu = next(iter(measured.values())).profile.gpu
+    best_links = "; ".join(f"{one.best_link} on {one.sparks}" for one in CLUSTERS)
+    worst_links = "; ".join(f"{one.worst_link} on {one.sparks}" for one in CLUSTERS)
+    peers = [*sparks.PREFILL_PEERS, *sparks.FIRST_TOKEN_PEERS, *sparks.DECODE_PEERS]
+    notes = [
+        f"- The busiest rank was measured on one {gpu.name}, with synthetic weights.",
+        f"- Prefill is a step of {PROMPT_ROWS:,} rows at position {PROMPT_POSITION:,}. Each kind of"
+        " kernel takes the longer of its measured DRAM bytes' time and its FLOPs' time. Staging"
+        f" adds {sparks.DRAM_PASSES_A_LINK_BYTE} passes through DRAM for each byte received. The"
+        " exposed link time is interpolated from the simulated links, at the cluster's ratio of"
+        " link to work.",
+        f"- The best end has the best rates published on a GB10: {_spell_rates(BEST_RATES)}. Those"
+        f" of attention and scores were reached in fp8. Its links take {best_links}.",
+        f"- The worst end has the lowest: {_spell_rates(WORST_RATES)}. Its links take"
+        f" {worst_links}. The rates are from {sparks.RATE_SOURCES}.",
+        f"- The prompt of {LONGEST_PROMPT:,} tokens has steps whose time grows evenly, through that"
+        f" step and one at position {MIDDLE_POSITION:,}.",
+        "- Decode is one row at position 32,768, on the worst links, with no credit for"
+        f" prefetching. Bytes move at the share of {GB10.tbps * 1e3:g} GB/s that the largest call"
+        " reached of the measured GPU's rate; the rest of the measured step carries over as"
+        " latency.",
+        "- Left out, all in Lockstep's favour: the further bytes that a GB10's smaller L2 lets"
+        " through, waits for the slowest rank, and the coordinator.",
         "- The published figures are their authors' claims, on other prompts.",
+        *(f"  - {peer.name}: {peer.source}" for peer in peers),
+    ]
+    return [
+        textwrap.fill(
+            note, PAGE_WIDTH, subsequent_indent=" " * (note.index("-") + 2), break_on_hyphens=False
+        )
+        for note in notes
     ]
 
 
-def report(profile: Profile, hidden: float) -> str:
-    """A case that the profile lacks leaves a dash."""
-    cases, gpu = profile.cases, profile.gpu
-    prompts = [
-        project_prompt(case, gpu, one, hidden) if (case := cases.get(one.prompt_case)) else None
-        for one in CLUSTERS
+def report(folder: Path) -> str:
+    measured = {one: found for one in CLUSTERS if (found := read_measurements(folder, one))}
+    if not measured:
+        raise ProfileError(f"{folder} holds no profile; fill it with python -m tools.bench.collect")
+    if len({one.profile.gpu.name for one in measured.values()}) > 1:
+        raise ProfileError(f"{folder} mixes runs on different GPUs")
+    sections = [
+        _traffic_table(measured),
+        _overlap_table(measured),
+        ["**A projection: Lockstep has not run on a Spark.**"],
+        _kernel_table(measured),
+        table(["", *CLUSTER_NAMES], [*_prefill_rows(measured), *_decode_rows(measured)]),
+        _assumptions(measured),
     ]
-    decodes = [
-        project_decode(case, gpu, one) if (case := cases.get(one.decode_case)) else None
-        for one in CLUSTERS
-    ]
-    if not any(prompts + decodes):
-        wanted = " ".join(f"{one.prompt_case} {one.decode_case}" for one in CLUSTERS)
-        raise ProfileError(f"the profile has none of the cases {wanted}")
-    return "\n".join(
-        [
-            "**A projection: Lockstep has not run on a Spark.**",
-            "",
-            _row("tokens a second", [f"{one.sparks} Sparks" for one in CLUSTERS]),
-            "|---|" + "--:|" * len(CLUSTERS),
-            *_section("prefill", prompts, PUBLISHED_PREFILL),
-            *_section("one stream, no drafts", decodes, PUBLISHED_DECODE),
-            "",
-            *_assumptions(gpu, hidden),
-        ]
-    )
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m tools.bench.project", description=__doc__)
-    parser.add_argument("profile", type=Path, help="from lockstep-bench --profile --json")
-    parser.add_argument(
-        "--hidden",
-        type=float,
-        default=0,
-        metavar="FRACTION",
-        help="the share of link time that overlap hides in prefill (default: 0)",
-    )
-    arguments = parser.parse_args()
-    if not 0 <= arguments.hidden <= 1:
-        parser.error("--hidden must be from 0 to 1")
+    parser.add_argument("folder", type=Path)
     try:
-        print(report(read_profile(arguments.profile), arguments.hidden))
+        print(report(parser.parse_args().folder))
     except (OSError, ProfileError) as error:
         parser.error(str(error))
 
