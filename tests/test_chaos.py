@@ -12,6 +12,7 @@ from tests.support.scripted import remote_worker
 from tests.support.server import REQUEST_SECONDS, clean_environment, flag_words, session_pids
 
 QUICK = {"context": 256, "chunk": 32, "recovery_interval": 32, "expert_form": "streamed"}
+QUICK["sequence_parallel_from"] = 24
 
 
 @contextlib.contextmanager
@@ -49,6 +50,7 @@ def test_a_short_campaign_changes_nothing(install, device, tmp_path):
     assert [outcome["trial"].split("/")[1] for outcome in outcomes] == trials
     for outcome in outcomes:
         assert outcome["verdict"] == "same"
+        assert outcome["sequence_parallel_steps"] > 0
         assert 0 <= outcome["notice_ms"] <= outcome["resume_ms"]
         assert outcome["trial"] in files["html"].read_text()
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from tests.support.completions import score
+from tests.support.completions import metrics, score
 from tests.support.dequantise import E2M1
 from tests.support.oracle import assert_matches_transformers
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
@@ -40,8 +40,10 @@ def test_dense_is_the_model_with_rounded_projections(install, device, tmp_path, 
     prompt, runs = random_prompt(SHAPE, 100), []
     for ranks in (1, 3):
         flags = {"tp": ranks, "dense": dense, "expert_form": "streamed"}
+        flags |= {"chunk": 64, "sequence_parallel_from": 64, "attention_layout": "whole"}
         with Server(install, model=folder, device=device, context=256, **flags) as server:
             runs.append(score(server, prompt))
+            assert metrics(server)["sequence_parallel_steps_total"] == (ranks > 1)
     assert runs[0] == runs[1]
 
     tensors = {

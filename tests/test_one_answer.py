@@ -7,22 +7,29 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.completions import generate, score
+from tests.support.completions import generate, metrics, score
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.server import Server
 from tools.checkpoint.shape import Shape
+
+
+def by_rows(least_rows, layout):
+    return {"sequence_parallel_from": least_rows, "attention_layout": layout}
+
 
 # 5 KDA and 7 DSA heads, then 7 and 5; between them, all three weight formats.
 CHECKPOINTS = [("small", "nvfp4"), ("dsa-first", "fp8")]
 ONE_RANK = {"tp": 1, "chunk": 2048}
 DIVISIONS = [
     {"tp": 1, "chunk": 16},
-    {"tp": 1, "chunk": 50},
-    {"tp": 2, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1, "gather": "race"},
-    {"tp": 3, "chunk": 50, "split_rows_from": 0},
-    {"tp": 3, "chunk": 2048, "split_rows_from": "never", "overlap_from": 100, "gather": "direct"},
-    {"tp": 4, "chunk": 16, "split_rows_from": 0},
-    {"tp": 4, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1},
+    {"tp": 1, "chunk": 50} | by_rows(1, "whole"),
+    {"tp": 2, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1, "gather": "race"}
+    | by_rows(300, "whole"),
+    {"tp": 3, "chunk": 50, "split_rows_from": 0} | by_rows(50, "sliced"),
+    {"tp": 3, "chunk": 2048, "split_rows_from": "never", "overlap_from": 100, "gather": "direct"}
+    | by_rows(300, "sliced"),
+    {"tp": 4, "chunk": 16, "split_rows_from": 0, "gather": "ring"} | by_rows(1, "whole"),
+    {"tp": 4, "chunk": 2048, "split_rows_from": 0, "overlap_from": 1} | by_rows("never", "sliced"),
 ]
 SAMPLING = {"temperature": 0.9, "top_p": 0.95, "seed": 7}
 # More than one chunk of the delta rule, so that decoding closes one.
@@ -78,6 +85,8 @@ def spelled(flags):
 def test_ranks_chunks_and_row_splits_change_nothing(model, expected, flags):
     with model.serve(**flags) as server:
         assert answers(model, server) == expected
+        by_rows_asked = flags["tp"] > 1 and flags["sequence_parallel_from"] != "never"
+        assert (metrics(server)["sequence_parallel_steps_total"] > 0) == by_rows_asked
 
 
 def test_a_full_chunk_scores_as_smaller_ones_do(model, one_rank):
@@ -111,8 +120,10 @@ def test_other_requests_change_nothing(model, one_rank):
         partial(score, token_ids=model.prompt(66)),
     ]
     alone = [request(one_rank) for request in requests]
+    flags = {"chunk": 50, "split_rows_from": 0, "overlap_from": 4} | by_rows(30, "whole")
     with (
-        model.serve(tp=2, chunk=50, parallel=4, split_rows_from=0, overlap_from=4) as server,
+        model.serve(tp=2, parallel=4, **flags) as server,
         ThreadPoolExecutor(len(requests)) as pool,
     ):
         assert list(pool.map(lambda request: request(server), requests)) == alone
+        assert metrics(server)["sequence_parallel_steps_total"] > 0

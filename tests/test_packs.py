@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.completions import score
+from tests.support.completions import metrics, score
 from tests.support.dequantise import csf32_scales, exl3_codebook
 from tests.support.oracle import assert_matches_transformers
 from tests.support.page_cache import cached_bytes, can_evict
@@ -24,7 +24,7 @@ SHAPE = SHAPES["blocks"]
 @pytest.mark.parametrize(
     ("pack", "rank_counts"),
     [
-        ("redhat", [1]),
+        ("redhat", [2]),
         ("fp4local", [2]),
         ("exl3-full", [3]),
         ("motley", [1, 2, 3, 4]),
@@ -42,8 +42,15 @@ def test_a_pack_is_the_dequantised_model_on_any_ranks(
     prompt, runs = random_prompt(shape, 150), []
     for ranks in rank_counts:
         flags = {"tp": ranks, "context": 256, "parallel": 1, "expert_form": "tiled"}
+        flags |= {
+            "sequence_parallel_from": len(prompt),
+            "attention_layout": "sliced" if ranks == 4 else "whole",
+        }
         with Server(install, model=folder, device=device, **flags) as server:
             runs.append(score(server, prompt))
+            # A row less keeps the step from being sequence parallel.
+            assert score(server, prompt[:-1]) == runs[-1][:-1]
+            assert metrics(server)["sequence_parallel_steps_total"] == (ranks > 1)
     assert all(run == runs[0] for run in runs)
     assert_matches_transformers(runs[0], folder, prompt, device)
     shutil.rmtree(folder)

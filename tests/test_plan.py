@@ -44,6 +44,20 @@ def test_the_plan_is_the_one_that_serve_makes(install):
     assert f"The cache holds {ready[1]}, with {ready[2]}." in text.stdout
 
 
+def test_attention_is_whole_only_where_that_costs_no_context(install):
+    roomy = planned(install, tp=2, chunk=512, memory=8)
+    sliced = planned(install, tp=2, chunk=512, memory=8, attention_layout="sliced")
+    assert (roomy["attention_layout"], sliced["attention_layout"]) == ("whole", "sliced")
+    weights = [figures["ranks"][0]["weight_bytes"] for figures in (roomy, sliced)]
+    assert 0 < weights[0] - weights[1] <= roomy["whole_attention_bytes"]
+    assert "attention matrices are whole, which adds" in plan(install, tp=2, chunk=512).stdout
+
+    tight = {"tp": 2, "chunk": 512, "memory": 2, "context": None}
+    chosen, forced = planned(install, **tight), planned(install, **tight, attention_layout="whole")
+    assert (chosen["attention_layout"], forced["attention_layout"]) == ("sliced", "whole")
+    assert chosen["context"] > forced["context"] > 0
+
+
 def test_less_memory_lets_less_survive(install):
     (alone,) = planned(install, memory=1)["ranks"]
     fixed_bytes = alone["weight_bytes"] + alone["scratch_bytes"]

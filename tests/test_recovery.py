@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -21,6 +22,8 @@ from tests.support.server import REQUEST_SECONDS, Server, wait_until
 
 INTERVAL, CHUNK = 64, 32
 FLAGS = {"context": 512, "chunk": CHUNK, "recovery_interval": INTERVAL, "expert_form": "streamed"}
+# Whole chunks, such as those that are replayed, are sequence parallel.
+FLAGS["sequence_parallel_from"] = CHUNK
 ANY_PORT = "tcp://127.0.0.1:0"
 PROMPT = random.Random(0).choices(range(3000), k=230)
 SAMPLING = {"temperature": 0.8, "seed": 3, "frequency_penalty": 0.5, "logit_bias": {"11": 2}}
@@ -68,6 +71,19 @@ def test_a_killed_local_worker_is_restarted_and_only_an_interval_is_replayed(
         assert cached >= len(turn["prompt"]) - INTERVAL // 4
 
 
+def test_a_prompt_goes_on_when_a_rank_dies_in_a_sequence_parallel_step(install, device, expected):
+    flags = FLAGS | {"tp": 2, "attention_layout": "sliced"}
+    with Server(install, device=device, **flags) as server, ThreadPoolExecutor(1) as pool:
+        # A stopped rank holds the other in the first step's first exchange until it is killed.
+        victim = server.worker_pids[1]
+        os.kill(victim, signal.SIGSTOP)
+        reply = pool.submit(reply_through, server, {})
+        assert wait_until(lambda: metrics(server)["sequence_parallel_steps_total"], REQUEST_SECONDS)
+        os.kill(victim, signal.SIGKILL)
+        assert reply.result() == expected
+        assert "recovering from step 1: rank 1" in server.log
+
+
 def test_a_frozen_worker_is_named_and_replaced(install, device, expected):
     with Server(install, device=device, tp=2, **FLAGS) as server:
         pid = server.worker_pids[1]
@@ -93,6 +109,7 @@ def test_survivors_take_new_slices_and_the_group_grows_back(install, device, exp
         assert wait_until(lambda: ranks_of(server) == 3, REQUEST_SECONDS)
         assert reply_through(server, {}) == expected
         assert "empty cache" not in server.log
+        assert "attention matrices are whole" in server.log
 
 
 def test_pages_move_into_a_smaller_pool(install, device):

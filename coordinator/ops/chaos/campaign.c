@@ -21,8 +21,8 @@ struct campaign {
     enum stage stage;
     struct workload workload;
     struct reply faulty[WORKLOAD_REQUESTS];
-    uint64_t epoch;    /* in which the fault struck, and then in which the reference began */
-    uint64_t replayed; /* before the trial */
+    uint64_t epoch; /* in which the fault struck, and then in which the reference began */
+    struct scheduler_counters before; /* the trial */
     int64_t origin_ms;
 };
 
@@ -95,7 +95,7 @@ static void begin_trial(struct campaign *campaign, const struct engine_report *r
     }
     campaign->outcome = &campaign->report->outcomes[campaign->report->count];
     campaign->outcome->began_ms = elapsed_ms(campaign);
-    campaign->replayed = report->counters.steps.replayed_tokens;
+    campaign->before = report->counters.steps;
     campaign->stage = STAGE_FAULTY;
     workload_create(&campaign->workload, current_trial(campaign)->seed, campaign->model,
                     campaign->engine_config->chunk, report->context);
@@ -124,8 +124,10 @@ static void note_times(struct campaign *campaign, const struct engine_report *re
         outcome->noticed_ms = elapsed_ms(campaign);
     if (outcome->noticed_ms > 0 && outcome->resumed_ms == 0 && token_ms > outcome->noticed_ms)
         outcome->resumed_ms = token_ms;
-    outcome->replayed_tokens =
-        (int64_t)(report->counters.steps.replayed_tokens - campaign->replayed);
+    const struct scheduler_counters *now = &report->counters.steps, *before = &campaign->before;
+    outcome->replayed_tokens = (int64_t)(now->replayed_tokens - before->replayed_tokens);
+    outcome->sequence_parallel_steps =
+        (int64_t)(now->sequence_parallel_steps - before->sequence_parallel_steps);
 }
 
 static void begin_reference(struct campaign *campaign, const struct engine_report *report) {

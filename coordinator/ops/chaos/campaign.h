@@ -19,7 +19,7 @@ struct trial_outcome {
     enum trial_verdict verdict;
     int64_t began_ms, struck_ms, noticed_ms, resumed_ms, ended_ms;
     int32_t blows_struck;
-    int64_t replayed_tokens;
+    int64_t replayed_tokens, sequence_parallel_steps;
 };
 
 struct campaign_report {

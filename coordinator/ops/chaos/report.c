@@ -73,6 +73,7 @@ void write_json(FILE *out, const struct campaign_report *report) {
         write_duration(out, "began_ms", outcome->began_ms);
         write_duration(out, "notice_ms", since_strike_ms(outcome, outcome->noticed_ms));
         write_duration(out, "resume_ms", since_strike_ms(outcome, outcome->resumed_ms));
+        fprintf(out, ", \"sequence_parallel_steps\": %" PRId64, outcome->sequence_parallel_steps);
         fprintf(out, ", \"replayed_tokens\": %" PRId64 "}", outcome->replayed_tokens);
     }
     fprintf(out, "\n]}\n");
