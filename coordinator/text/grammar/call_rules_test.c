@@ -134,7 +134,7 @@ TEST(other_keys_are_taken_only_where_the_schema_asks_for_them) {
 TEST(a_tool_may_have_more_arguments_than_a_rule_can_remember) {
     struct tool *tool = offer("f", true, "{'properties': {}, 'required': ['p69']}");
     for (int i = 0; i < 70; i++) {
-        char key[8];
+        char key[16];
         snprintf(key, sizeof key, "p%d", i);
         json_object_set_new(json_object_get(tool->schema, "properties"), key, json_object());
     }
