@@ -92,6 +92,18 @@ void thread_pool_submit(struct thread_pool *pool) {
     pthread_cond_signal(&pool->work_waits);
 }
 
+int32_t thread_pool_oldest(const struct thread_pool *pool) {
+    INVARIANT(thread_pool_pending(pool) > 0);
+    return (int32_t)(pool->taken_back % pool->slots);
+}
+
+bool thread_pool_is_ready(struct thread_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    bool is_done = pool->done[thread_pool_oldest(pool)];
+    pthread_mutex_unlock(&pool->lock);
+    return is_done;
+}
+
 int32_t thread_pool_await(struct thread_pool *pool) {
     INVARIANT(thread_pool_pending(pool) > 0);
     int32_t slot = (int32_t)(pool->taken_back++ % pool->slots);

@@ -27,6 +27,10 @@ int32_t thread_pool_pending(const struct thread_pool *pool);
 int32_t thread_pool_next(const struct thread_pool *pool);
 void thread_pool_submit(struct thread_pool *pool);
 
+/* Returns the oldest pending slot, and whether its work is done. */
+int32_t thread_pool_oldest(const struct thread_pool *pool);
+bool thread_pool_is_ready(struct thread_pool *pool);
+
 /* Waits for the oldest slot's work, and takes that slot back. */
 int32_t thread_pool_await(struct thread_pool *pool);
 

@@ -16,6 +16,7 @@ static const struct command {
     {"plan", "print the memory that a group would use", plan_command},
     {"doctor", "check the nodes and links of a group", doctor_command},
     {"chaos", "inject faults, and check that no reply changes", chaos_command},
+    {"cache", "list or clear this machine's disk cache", cache_command},
     {"keygen", "make the key of a cluster", keygen_command},
     {0},
 };

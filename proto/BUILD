@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//coordinator:__subpackages__",
+    "//proto:__subpackages__",
     "//worker:__subpackages__",
 ])
 
@@ -48,6 +49,7 @@ cc_library(
     deps = [
         "//base",
         "//base/host",
+        "//proto/cache:keys",
         "//proto/model:limits",
     ],
 )

@@ -20,6 +20,7 @@
 
 #include <stddef.h>
 
+#include "proto/messages/cache.h"
 #include "proto/messages/diagnosis.h"
 #include "proto/messages/epoch.h"
 #include "proto/messages/plan.h"
@@ -51,6 +52,8 @@ enum message_kind {
     MESSAGE_FAILURE WIRE_BODY(13, Cause, cause),
     MESSAGE_FAULT WIRE_BODY(14, Fault, fault),
     MESSAGE_FINDING WIRE_BODY(15, Finding, finding),
+    MESSAGE_CACHE_ORDERS WIRE_BODY(40, CacheOrders, orders),
+    MESSAGE_CACHE_NEWS WIRE_BODY(41, CacheNews, news),
 };
 
 struct message {
@@ -67,6 +70,8 @@ struct message {
         struct step_result result;
         struct fault fault;
         struct finding finding;
+        struct cache_orders orders;
+        struct cache_news news;
         uint64_t gathers;    /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
         struct status cause; /* REFUSE and FAILURE give their reason. */
     };

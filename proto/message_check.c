@@ -84,6 +84,30 @@ static struct status check_timing(const struct split_timing *timing) {
     return check_range("near_pools", timing->near_pools, 0, timing->far_pools);
 }
 
+static struct status check_label(const struct point_label *label) {
+    int32_t pages = (summary_length(&label->summary) + PAGE_TOKENS - 1) / PAGE_TOKENS;
+    if (!summary_is_sound(&label->summary) || label->page_count != pages)
+        return status_error(STATUS_INVALID, "the label of point %d does not add up", label->point);
+    return status_ok();
+}
+
+static struct status check_orders(const struct cache_orders *orders) {
+    for (int32_t i = 0; i < orders->label_count; i++)
+        TRY(check_label(&orders->labels[i]));
+    if (orders->fetch_count == 0)
+        return status_ok();
+    TRY(check_label(&orders->fetches->label));
+    return check_range("first_page", orders->fetches->first_page, 0,
+                       orders->fetches->label.page_count);
+}
+
+static struct status check_news(const struct cache_news *news) {
+    for (int32_t i = 0; i < news->change_count; i++)
+        if (!summary_is_sound(&news->changes[i].summary))
+            return status_error(STATUS_INVALID, "the summary of change %d does not add up", i);
+    return status_ok();
+}
+
 struct status message_check(struct message *message) {
     switch (message->kind) {
     case MESSAGE_HELLO:
@@ -97,6 +121,10 @@ struct status message_check(struct message *message) {
         return check_plan(&message->plan);
     case MESSAGE_RESULT:
         return check_result(&message->result);
+    case MESSAGE_CACHE_ORDERS:
+        return check_orders(&message->orders);
+    case MESSAGE_CACHE_NEWS:
+        return check_news(&message->news);
     default:
         return status_ok();
     }

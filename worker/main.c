@@ -1,4 +1,5 @@
 /* lockstep-worker: holds one rank's share of the model, and runs the coordinator's plans. */
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -10,12 +11,13 @@
 #include "base/version.h"
 #include "proto/model/model_folder.h"
 #include "worker/session/tasks.h"
+#include "worker/session/termination.h"
 #include "worker/weights/checkpoint/formats.h"
 
 enum { WANT_AUTO, WANT_CPU, WANT_CUDA };
 
 struct settings {
-    const char *coordinator, *model, *key_file, *system_root;
+    const char *coordinator, *model, *key_file, *system_root, *cache_dir;
     struct cluster_key key;
     int32_t device, gpu;
     bool allow_faults;
@@ -94,10 +96,12 @@ static struct status connect_and_serve(const struct settings *settings, struct w
     struct status status =
         control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {
+        lasting_cache_open(&worker->lasting, worker->control, settings->cache_dir, &hello);
         supervisor_ready();
         status = serve(worker, node);
         control_close(worker->control);
     }
+    lasting_cache_close(&worker->lasting);
     runner_destroy(worker->kept);
     worker->device.ops->close(&worker->device);
     return status;
@@ -149,6 +153,8 @@ int main(int argc, char **argv) {
          .most = 1023},
         {"key", OPTION_TEXT, &settings.key_file, "FILE",
          .help = "the cluster's key, which a coordinator off loopback needs"},
+        {"cache-dir", OPTION_TEXT, &settings.cache_dir, "DIR",
+         .help = "keep cached prefixes on this node's disk too (default: nowhere)"},
         {"system-root", OPTION_TEXT, &settings.system_root, "DIR",
          .help = "where to look for sys/ and dev/, which describe the links (default: /)"},
         {"allow-faults", OPTION_SWITCH, &settings.allow_faults,
@@ -171,6 +177,8 @@ int main(int argc, char **argv) {
         status = status_error(STATUS_INVALID, "unexpected argument \"%s\"", operands.words[0]);
     if (!failed(status) && (!settings.coordinator || !settings.model))
         status = status_error(STATUS_INVALID, "--coordinator and --model are required");
+    if (!failed(status) && settings.cache_dir && settings.cache_dir[0] == '\0')
+        status = status_error(STATUS_INVALID, "--cache-dir is empty; name a folder");
     if (!failed(status))
         status = cluster_key_read(settings.key_file, settings.coordinator, &settings.key);
     if (failed(status)) {
@@ -178,6 +186,10 @@ int main(int argc, char **argv) {
         return 2;
     }
     supervisor_open();
+    /* A limit on the size of files is to fail a write of the cache, and not end the worker. */
+    signal(SIGXFSZ, SIG_IGN);
+    if (settings.cache_dir != NULL)
+        termination_watch();
     run(&settings);
     return EXIT_FAILURE;
 }

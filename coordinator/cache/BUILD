@@ -5,7 +5,10 @@ cc_library(
         exclude = ["lookup_bench.c"],
     ),
     hdrs = glob(["*.h"]),
-    visibility = ["//coordinator/scheduler:__pkg__"],
+    visibility = [
+        "//coordinator/engine:__pkg__",
+        "//coordinator/scheduler:__pkg__",
+    ],
     deps = [
         "//base",
         "//proto:message",

@@ -87,7 +87,7 @@ static bool walk_on(struct walk *walk) {
         walk->position = first - 1 +
                          common_prefix(prefix->tokens + first, prefix->length + 1 - first,
                                        walk->tokens + first, walk->count - first);
-        if (walk->position >= first)
+        if (walk->position >= first && !walk->entry->expected)
             return true;
     }
     return false;
@@ -240,6 +240,47 @@ struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct 
         return (struct cache_addition){NO_ENTRY, false};
     fill(cache, entry, prefix, ancestry.shared_tokens);
     return (struct cache_addition){(int32_t)(entry - cache->entries), true};
+}
+
+int32_t prefix_cache_expect(struct prefix_cache *cache, const struct prefix *prefix) {
+    struct shelf shelf = {cache->entries, cache->entries + cache->points};
+    struct ancestry ancestry = note_ancestors(cache, shelf, prefix);
+    struct cache_entry *entry = make_room(cache, shelf);
+    if (entry == NULL)
+        return NO_ENTRY;
+    fill(cache, entry, prefix, ancestry.shared_tokens);
+    entry->expected = true;
+    entry->pins = 1;
+    page_allocator_hold(cache->pool, BY_SEQUENCE, prefix->pages, pages_for(prefix->length));
+    return (int32_t)(entry - cache->entries);
+}
+
+void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arrived) {
+    struct cache_entry *entry = &cache->entries[point];
+    page_allocator_release(cache->pool, BY_SEQUENCE, entry->prefix.pages,
+                           pages_for(entry->prefix.length));
+    entry->expected = false;
+    entry->pins = 0;
+    entry->gathered = entry->lasting = true;
+    touch(cache, entry);
+    if (!has_arrived)
+        evict(cache, entry);
+}
+
+struct prefix_summary summary_of(const struct cache_entry *entry) {
+    const struct prefix *prefix = &entry->prefix;
+    const struct block *block = entry->last_block;
+    while (block->end > prefix->state_position)
+        block = block->parent;
+    struct prefix_summary summary = {.head = block->keyed.key,
+                                     .state_position = prefix->state_position,
+                                     .tail_count = prefix->length + 1 - prefix->state_position,
+                                     .own_tokens = entry->own_tokens,
+                                     .shared = prefix->shared};
+    INVARIANT(summary_is_sound(&summary));
+    memcpy(summary.tail, prefix->tokens + prefix->state_position,
+           (size_t)summary.tail_count * sizeof *summary.tail);
+    return summary;
 }
 
 static bool is_continued(const struct prefix_cache *cache, const struct prefix *prefix) {

@@ -14,6 +14,7 @@
 
 #include "coordinator/cache/block_tree.h"
 #include "coordinator/cache/page_allocator.h"
+#include "proto/messages/cache.h"
 
 enum { NO_ENTRY = -1 };
 
@@ -36,6 +37,8 @@ struct cache_entry {
     uint64_t serial; /* tells this entry from those that its place has had before */
     int32_t pins;    /* running sequences that would recover from this point */
     bool gathered;   /* every rank is known to have this point */
+    bool lasting;    /* the workers are to keep this point beyond the coordinator's life */
+    bool expected;   /* this point is being fetched, and cannot be used yet */
 };
 
 struct prefix_cache {
@@ -84,6 +87,14 @@ struct cache_addition {
  * if need be. */
 struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct prefix *prefix,
                                        bool as_point);
+
+/* Adds a point whose data is still to come, and returns it, or NO_ENTRY if all are pinned. Until it
+ * is settled, it holds its pages as a sequence does, and is neither found nor evicted. */
+int32_t prefix_cache_expect(struct prefix_cache *cache, const struct prefix *prefix);
+void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arrived);
+
+/* The entry's state must lie at or past the end of the first block. */
+struct prefix_summary summary_of(const struct cache_entry *entry);
 
 /* Evicts until a page is free. Returns false if sequences hold them all. */
 bool prefix_cache_free_a_page(struct prefix_cache *cache);

@@ -52,7 +52,7 @@ struct cache_addition points_take(struct prefix_cache *cache, struct point_pins 
 void points_confirm(struct prefix_cache *cache, uint64_t clock) {
     for (int32_t i = 0; i < cache->points; i++) {
         struct cache_entry *entry = &cache->entries[i];
-        entry->gathered |= is_live(entry) && entry->serial <= clock;
+        entry->gathered |= is_live(entry) && !entry->expected && entry->serial <= clock;
     }
 }
 
@@ -63,7 +63,7 @@ void points_advance(struct prefix_cache *cache, struct point_pins *pins, uint64_
     struct cache_entry *old = pinned_entry(cache, pins->current);
     if (next == NULL || !next->gathered)
         return;
-    if (old != NULL && old != next && old->prefix.origin == origin &&
+    if (old != NULL && old != next && old->prefix.origin == origin && !old->prefix.shared &&
         (old->prefix.length > prompt_tokens || next->prefix.length <= prompt_tokens))
         old->superseded = true;
     unpin(cache, &pins->current);

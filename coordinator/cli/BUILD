@@ -1,6 +1,7 @@
 cc_library(
     name = "cli",
     srcs = [
+        "cache.c",
         "chaos.c",
         "chat.c",
         "doctor.c",
@@ -34,5 +35,6 @@ cc_library(
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
         "//proto:link",
+        "//proto/cache:files",
     ],
 )

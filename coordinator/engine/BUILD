@@ -15,6 +15,7 @@ cc_library(
         "//base",
         "//base:json_file",
         "//base/host",
+        "//coordinator/cache",
         "//coordinator/group",
         "//coordinator/scheduler",
         "//coordinator/text:reply_text",

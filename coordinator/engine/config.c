@@ -7,7 +7,9 @@
 enum {
     LEAST_AUTOMATIC_SNAPSHOTS = 16,
     SNAPSHOTS_A_SLOT = 4,
-    POINTS_A_SLOT = MAX_POINTS / MAX_SLOTS
+    POINTS_A_SLOT = MAX_POINTS / MAX_SLOTS,
+    /* One turn leaves a point at its system prompt's end, at its prompt's and at its reply's. */
+    LEAST_LASTING_POINTS = 4,
 };
 
 const char *const DEVICE_CHOICES[] = {"auto", "cpu", "cuda", NULL};
@@ -29,6 +31,14 @@ static enum attention_layout attention_layout_for(const struct engine_config *co
     if (config->attention_layout == ATTENTION_AUTOMATIC && !has_such_steps)
         return ATTENTION_SLICED;
     return (enum attention_layout)config->attention_layout;
+}
+
+/* A single rank has no use for points, unless its cache can outlast the coordinator. */
+static int32_t most_points_for(const struct engine_config *config) {
+    const struct channel_config *channel = &config->channel;
+    if ((channel->listen != NULL || channel->command.cache_dir != NULL) && config->snapshots != 0)
+        return MAX(POINTS_A_SLOT * config->slots, LEAST_LASTING_POINTS);
+    return config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0;
 }
 
 static struct status check_config(const struct model *model, const struct engine_config *config) {
@@ -65,12 +75,13 @@ struct status engine_group_config(const struct model *model, const struct engine
                        .drafts = config->drafts > 0,
                        .dense = (enum dense_format)config->dense,
                        .overlap_rows = MAX(config->overlap_from, 0),
+                       .disk_bytes = (uint64_t)(config->cache_disk_gib * 0x1p30),
                        .gather = gather_method_for(config),
                        .remote = config->channel.listen != NULL},
         .most_snapshots = config->snapshots != SNAPSHOTS_AUTOMATIC
                               ? config->snapshots
                               : MAX(LEAST_AUTOMATIC_SNAPSHOTS, SNAPSHOTS_A_SLOT * config->slots),
-        .most_points = config->ranks > 1 ? POINTS_A_SLOT * config->slots : 0,
+        .most_points = most_points_for(config),
         .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
         .attention_layout = attention_layout_for(config),

@@ -25,7 +25,8 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
         const struct step_plan *plan = scheduler_plan(engine->scheduler);
         if (!scheduler_is_sending(engine->scheduler))
             membership_note_shared(group);
-        if (plan == NULL)
+        send_cache_orders(engine, plan != NULL);
+        if (plan == NULL || !membership_can_step(group))
             break;
         send_step(engine, plan);
     }
@@ -70,6 +71,7 @@ static void resume_serving(struct engine *engine) {
 
 static void take_ready(struct engine *engine) {
     engine->context = engine->group.membership->memory.context;
+    renew_lasting_cache(engine);
     if (engine->scheduler != NULL) {
         resume_serving(engine);
     } else {
@@ -120,6 +122,8 @@ static void on_action(void *owner, const struct action *action) {
         take_failure(engine, group);
     else if (action->kind == ACTION_RESIZE)
         resize_pool(engine, group);
+    else if (action->kind == ACTION_CACHE)
+        take_cache_news(engine, action->rank, &action->message.news);
     else if (action->kind == ACTION_UNAVAILABLE)
         abort_sequences(engine);
     else if (action->kind == ACTION_STRUCK && engine->listener.struck != NULL)
@@ -158,9 +162,10 @@ void engine_drain(struct engine *engine) {
 
 void engine_stop(struct engine *engine) {
     engine->stopping = true;
+    abort_sequences(engine);
+    settle_lasting_cache(engine);
     membership_end(engine->group.membership);
     group_act(&engine->group);
-    abort_sequences(engine);
     scheduler_free(engine->scheduler);
     engine->scheduler = NULL;
 }
@@ -168,6 +173,7 @@ void engine_stop(struct engine *engine) {
 void engine_close(struct engine *engine) {
     engine_stop(engine);
     group_close(&engine->group);
+    disk_catalog_free(&engine->lasting.catalog);
     event_free(engine->next_step);
     free(engine);
 }
@@ -177,7 +183,8 @@ struct engine_report engine_report(const struct engine *engine) {
                                    .group = engine->group.membership,
                                    .context = engine->context,
                                    .recoveries = engine->recoveries,
-                                   .counters = engine->counters};
+                                   .counters = engine->counters,
+                                   .disk = report_disks(engine)};
     if (engine->scheduler != NULL) {
         report.load = scheduler_load(engine->scheduler);
         report.counters.steps = scheduler_counters(engine->scheduler);

@@ -40,6 +40,12 @@ struct engine_counters {
     struct histogram first_token, token_gap;
 };
 
+/* These are sums over the ranks, except that an entry on several disks counts once. */
+struct disk_report {
+    struct disk_counts counts;
+    struct disk_levels levels;
+};
+
 struct engine_report {
     enum engine_state state;
     const struct membership *group;
@@ -47,6 +53,7 @@ struct engine_report {
     const struct recovery *recoveries; /* number n, from 0, is at n % REMEMBERED_RECOVERIES */
     struct scheduler_load load;
     struct engine_counters counters;
+    struct disk_report disk;
 };
 
 enum verdict { VERDICT_ADMITTED, VERDICT_TOO_LONG, VERDICT_QUEUE_FULL, VERDICT_UNAVAILABLE };
@@ -65,7 +72,8 @@ struct status engine_open(struct event_base *loop, const struct model *model,
 /* Refuses new sequences, and goes on with the open ones. */
 void engine_drain(struct engine *engine);
 
-/* Ends the open sequences with an error, and refuses new ones. */
+/* Ends the open sequences with an error, and refuses new ones. This may run the loop, so no
+ * callback of the loop may call it. */
 void engine_stop(struct engine *engine);
 
 /* Stops the engine, ends its local workers and frees it. */

@@ -1,5 +1,6 @@
 /* The engine's data. engine.c runs the group and its steps. It calls sequences.c, which turns the
- * scheduler's events into replies, and calibration.c, which configures the scheduler. */
+ * scheduler's events into replies, calibration.c, which configures the scheduler, and
+ * lasting_cache.c, which carries cache orders and news. */
 #ifndef COORDINATOR_ENGINE_STATE_H
 #define COORDINATOR_ENGINE_STATE_H
 
@@ -7,6 +8,13 @@
 
 #include "coordinator/engine/engine.h"
 #include "coordinator/tuning/expert_tuner.h"
+
+struct lasting_cache {
+    struct disk_catalog catalog;
+    uint64_t orders_sent, orders_taken[MAX_RANKS]; /* in this epoch */
+    struct disk_levels levels[MAX_RANKS];
+    struct disk_counts counts; /* of all ranks, since the start */
+};
 
 struct engine {
     const struct model *model;
@@ -20,6 +28,7 @@ struct engine {
     LIST_HEAD(, open_sequence) sequences;
     struct engine_counters counters;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
+    struct lasting_cache lasting;
     int32_t context;
     int64_t step_began_ms;
     bool stopping;
@@ -52,6 +61,24 @@ void abort_sequences(struct engine *engine);
 
 /* Holds every open sequence to the context as it is now, before the scheduler resumes. */
 void fit_sequences(struct engine *engine);
+
+/* These are in lasting_cache.c. */
+
+/* Whether the group as it is now takes cache orders. */
+bool cache_lasts(const struct engine *engine);
+
+/* Begins an epoch whose group is ready. */
+void renew_lasting_cache(struct engine *engine);
+
+void take_cache_news(struct engine *engine, int32_t rank, const struct cache_news *news);
+
+/* See scheduler_orders(). A rank may be lost on the way. */
+void send_cache_orders(struct engine *engine, bool plan_follows);
+
+/* Runs the loop until the workers have the labels of the last replies, or for a few seconds. */
+void settle_lasting_cache(struct engine *engine);
+
+struct disk_report report_disks(const struct engine *engine);
 
 /* These are in calibration.c. */
 

@@ -10,13 +10,15 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "proto/messages/cache.h"
 
 enum {
     FIRST_BACK_OFF_MS = 250,
     MOST_DOUBLINGS = 7,
     STOP_GRACE_MS = 3000,
     STOP_POLL_US = 2000,
-    EXIT_CANNOT_RUN = 127
+    EXIT_CANNOT_RUN = 127,
+    MAX_WORDS = 16,
 };
 
 /* Runs between fork and exec in a threaded program, so it makes system calls only. */
@@ -39,17 +41,18 @@ static struct status start_one(struct local_workers *workers, int32_t index) {
     const struct worker_command *command = &workers->command;
     char gpu[16];
     snprintf(gpu, sizeof gpu, "%d", index);
-    const char *words[] = {command->program,
-                           "--coordinator",
-                           command->endpoint,
-                           "--model",
-                           command->model_dir,
-                           "--device",
-                           command->device,
-                           "--gpu",
-                           gpu,
-                           command->allow_faults ? "--allow-faults" : NULL,
-                           NULL};
+    const char *words[MAX_WORDS] = {
+        command->program, "--coordinator", command->endpoint, "--model", command->model_dir,
+        "--device",       command->device, "--gpu",           gpu};
+    const char **next = words;
+    while (*next != NULL)
+        next++;
+    if (command->cache_dir != NULL) {
+        *next++ = "--cache-dir";
+        *next++ = command->cache_dir;
+    }
+    if (command->allow_faults)
+        *next = "--allow-faults";
     pid_t parent = getpid(), pid = fork();
     if (pid < 0)
         return status_error(STATUS_IO, "cannot start a worker: %s", strerror(errno));
@@ -127,7 +130,8 @@ static int32_t signal_all(const struct local_workers *workers, int number) {
 void local_workers_stop(struct local_workers *workers) {
     int32_t left = signal_all(workers, SIGTERM);
     signal_all(workers, SIGCONT);
-    int64_t kill_at_ms = monotonic_ms() + STOP_GRACE_MS;
+    int64_t kill_at_ms =
+        monotonic_ms() + STOP_GRACE_MS + (workers->command.cache_dir != NULL ? FLUSH_MS : 0);
     while (left > 0) {
         struct worker_exit ended;
         if (local_workers_reap(workers, &ended)) {

@@ -10,6 +10,7 @@
 
 struct worker_command {
     const char *program, *endpoint, *model_dir, *device;
+    const char *cache_dir; /* or NULL */
     bool allow_faults;
 };
 
@@ -42,7 +43,8 @@ void local_workers_forgive(struct local_workers *workers);
 /* Does nothing unless `pid` is one of them. */
 void local_workers_kill(const struct local_workers *workers, pid_t pid);
 
-/* Asks them to end, kills any that has not within a few seconds, and waits for all. */
+/* Asks them to end, kills any that has not within a few seconds or the time to flush its disk
+ * cache, and waits for all. */
 void local_workers_stop(struct local_workers *workers);
 
 #endif

@@ -119,6 +119,10 @@ void membership_step(struct membership *group, const struct step_plan *plan, int
     broadcast(group, message);
 }
 
+void membership_order(struct membership *group, const struct cache_orders *orders) {
+    broadcast(group, (struct message){MESSAGE_CACHE_ORDERS, .orders = *orders});
+}
+
 static void take_result(struct membership *group, int32_t rank, const struct step_result *result) {
     struct status status =
         flights_answer(&group->flights, rank, result, group->config.shape->vocabulary);
@@ -176,6 +180,10 @@ static void take_message(struct membership *group, int32_t rank, const struct me
         add_action(group, ACTION_STRUCK)->fault = message->fault;
     } else if (group->phase == GROUP_FAILING) {
         return;
+    } else if (kind == MESSAGE_CACHE_NEWS && group->phase != GROUP_OFFERING) {
+        struct action *told = add_action(group, ACTION_CACHE);
+        told->rank = rank;
+        told->message = *message;
     } else if (kind == MESSAGE_HELLO && group->phase == GROUP_OFFERING && awaited) {
         /* The HELLO crossed the assignment, or that came while the worker was in the last epoch. */
         send_assignment(group, rank);

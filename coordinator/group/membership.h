@@ -47,6 +47,7 @@ enum action_kind {
     ACTION_INTERRUPTED, /* The steps in flight are lost to `cause`, and the group forms again. */
     ACTION_UNAVAILABLE, /* The group will not be ready soon. */
     ACTION_STRUCK,      /* The injected `fault` has struck. */
+    ACTION_CACHE,       /* `message` is what `rank` tells of its cache. */
     ACTION_RECONSIDER,  /* The membership keeps this kind to itself; see consider_worker(). */
 };
 
@@ -156,6 +157,9 @@ bool membership_can_step(const struct membership *group);
 
 /* Numbers the plan and sends it to every rank. The actions borrow the plan's arrays. */
 void membership_step(struct membership *group, const struct step_plan *plan, int64_t now_ms);
+
+/* Sends the orders to every rank of a group that can step. The actions borrow their arrays. */
+void membership_order(struct membership *group, const struct cache_orders *orders);
 
 /* Returns a mask whose bit r is set if rank r has the pages and recovery points from before this
  * epoch. */

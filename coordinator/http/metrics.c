@@ -94,6 +94,28 @@ static void put_cache(struct buffer *out, const struct scheduler_load *load,
                load->snapshots_used);
 }
 
+static void put_disk(struct buffer *out, const struct disk_report *disk, uint64_t fetched_tokens) {
+    put_metric(out, "disk_cache_disks", "gauge", "Ranks that have a disk cache.",
+               disk->levels.disks);
+    put_metric(out, "disk_cache_entries", "gauge", "Prefixes on some disk.", disk->levels.entries);
+    put_metric(out, "disk_cache_bytes", "gauge", "Bytes on all disks.", disk->levels.bytes);
+    put_metric(out, "disk_cache_pending", "gauge", "Writes that have yet to end.",
+               disk->levels.pending);
+    put_metric(out, "disk_cache_tokens_total", "counter",
+               "Tokens that a disk had and memory lacked.", fetched_tokens);
+    put_metric(out, "disk_cache_written_bytes_total", "counter", "Bytes written.",
+               disk->counts.written_bytes);
+    put_metric(out, "disk_cache_read_bytes_total", "counter", "Bytes read.",
+               disk->counts.read_bytes);
+    put_metric(out, "disk_cache_failed_writes_total", "counter",
+               "Entries that could not be written.", disk->counts.failed_writes);
+    put_family(out, "disk_cache_rejected_total", "counter",
+               "Entries that were not used, by cause.");
+    put_labelled(out, "disk_cache_rejected_total", "cause", "damaged", disk->counts.damaged);
+    put_labelled(out, "disk_cache_rejected_total", "cause", "foreign", disk->counts.foreign);
+    put_labelled(out, "disk_cache_rejected_total", "cause", "slow", disk->counts.slow_reads);
+}
+
 static void answer_metrics(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
     struct engine_report report = engine_report(api->engine);
@@ -101,6 +123,7 @@ static void answer_metrics(const struct api *api, struct exchange *exchange, voi
     put_steps(&body, &report.counters.steps, report.group);
     put_requests(&body, &report.counters, &report.load);
     put_cache(&body, &report.load, report.counters.steps.cached_tokens);
+    put_disk(&body, &report.disk, report.counters.steps.fetched_tokens);
     exchange_reply(exchange, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
 }
 

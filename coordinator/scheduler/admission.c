@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "coordinator/scheduler/caching.h"
+#include "coordinator/scheduler/fetching.h"
 
 static void insert_by_age(struct sequence_list *list, struct sequence *sequence) {
     struct sequence *other;
@@ -38,6 +39,7 @@ static void admit(struct scheduler *scheduler, struct sequence *sequence,
                   struct cache_match match) {
     const struct sequence_spec *spec = &sequence->spec;
     stop_waiting(scheduler, sequence);
+    sequence->fetches = 0;
     insert_by_age(&scheduler->running, sequence);
     sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
     if (sequence->text == NULL) {
@@ -67,6 +69,8 @@ void admit_waiting_sequences(struct scheduler *scheduler) {
             return;
         struct cache_match match = find_cached_prefix(scheduler, sequence);
         if (awaits_shared_prefix(scheduler, sequence, match.position))
+            continue;
+        if (has_room(scheduler, sequence, match) && awaits_disk(scheduler, sequence, &match))
             continue;
         if (!has_room(scheduler, sequence, match))
             return;

@@ -8,6 +8,8 @@ enum {
     LEAST_BRANCH_TOKENS = 2 * DELTA_CHUNK,
     /* A shorter stretch than this is not worth waiting for while another sequence prefills it. */
     LEAST_AWAITED_TOKENS = 4 * DELTA_CHUNK,
+    /* A shorter prefix is not worth a whole state on disk. This one's state is past a block. */
+    LEAST_LASTING_TOKENS = MAX_OPEN_ROWS + BLOCK_TOKENS,
 };
 
 static bool uses_cache(const struct scheduler *scheduler, const struct sequence *sequence) {
@@ -15,14 +17,13 @@ static bool uses_cache(const struct scheduler *scheduler, const struct sequence 
            !sequence->spec.bypass_cache;
 }
 
-static void add_cache_op(struct scheduler *scheduler, enum cache_op_kind kind, int32_t from,
-                         int32_t to) {
-    INVARIANT(scheduler->cache_op_count < MAX_CACHE_OPS);
-    scheduler->cache_ops[scheduler->cache_op_count++] = (struct cache_op){kind, from, to};
+bool cache_lasts_for(const struct scheduler *scheduler, const struct sequence *sequence) {
+    return scheduler->config.catalog != NULL && uses_cache(scheduler, sequence);
 }
 
-static const int32_t *text_of(const struct sequence *sequence) {
-    return sequence->text != NULL ? sequence->text : sequence->spec.prompt;
+void add_cache_op(struct scheduler *scheduler, enum cache_op_kind kind, int32_t from, int32_t to) {
+    INVARIANT(scheduler->cache_op_count < MAX_CACHE_OPS);
+    scheduler->cache_ops[scheduler->cache_op_count++] = (struct cache_op){kind, from, to};
 }
 
 /* A sequence that keeps out of the cache still goes on from its own recovery point, as far as it
@@ -128,6 +129,17 @@ static struct prefix prefix_of(const struct sequence *sequence) {
     return prefix;
 }
 
+/* Returns the point, or NO_ENTRY. */
+static int32_t add_point(struct scheduler *scheduler, struct sequence *sequence,
+                         const struct prefix *prefix) {
+    struct cache_addition added =
+        points_take(&scheduler->cache, &sequence->points, prefix, sequence->length);
+    if (added.is_new)
+        add_cache_op(scheduler, CACHE_GATHER, sequence->slot, added.entry);
+    return added.entry;
+}
+
+/* A snapshot has only each rank's own heads, so one that is to last is taken as a point too. */
 void save_snapshot(struct scheduler *scheduler, struct sequence *sequence, bool shared) {
     scheduler->may_admit = true;
     if (!uses_cache(scheduler, sequence) || sequence->unsound)
@@ -140,6 +152,11 @@ void save_snapshot(struct scheduler *scheduler, struct sequence *sequence, bool 
     struct cache_addition added = prefix_cache_add(&scheduler->cache, &prefix, false);
     if (added.is_new)
         add_cache_op(scheduler, CACHE_SAVE, sequence->slot, added.entry - scheduler->cache.points);
+    if (!cache_lasts_for(scheduler, sequence) || prefix.length < LEAST_LASTING_TOKENS)
+        return;
+    int32_t point = add_point(scheduler, sequence, &prefix);
+    if (point != NO_ENTRY)
+        scheduler->cache.entries[point].lasting = true;
 }
 
 bool point_is_due(const struct scheduler *scheduler, const struct sequence *sequence,
@@ -151,10 +168,7 @@ bool point_is_due(const struct scheduler *scheduler, const struct sequence *sequ
 
 void take_point(struct scheduler *scheduler, struct sequence *sequence) {
     struct prefix prefix = prefix_of(sequence);
-    struct cache_addition added =
-        points_take(&scheduler->cache, &sequence->points, &prefix, sequence->length);
-    if (added.is_new)
-        add_cache_op(scheduler, CACHE_GATHER, sequence->slot, added.entry);
+    add_point(scheduler, sequence, &prefix);
 }
 
 void save_and_release(struct scheduler *scheduler, struct sequence *sequence) {

@@ -1,11 +1,18 @@
 /* How sequences use the prefix cache. The coordinator holds only the index: whatever moves data is
- * a cache operation, which the workers carry out before the rows of the next plan. Every cache
- * operation is made in caching.c, so another tier of the cache would be looked up in
- * find_cached_prefix(), loaded in restore_prefix() and written beside save_snapshot(). */
+ * a cache operation, which the workers carry out before the rows of the next plan. */
 #ifndef COORDINATOR_SCHEDULER_CACHING_H
 #define COORDINATOR_SCHEDULER_CACHING_H
 
 #include "coordinator/scheduler/state.h"
+
+void add_cache_op(struct scheduler *scheduler, enum cache_op_kind kind, int32_t from, int32_t to);
+
+static inline const int32_t *text_of(const struct sequence *sequence) {
+    return sequence->text != NULL ? sequence->text : sequence->spec.prompt;
+}
+
+/* Whether the sequence may leave entries that outlast the coordinator, and use those on disk. */
+bool cache_lasts_for(const struct scheduler *scheduler, const struct sequence *sequence);
 
 /* Finds the furthest position from which a waiting sequence could go on. */
 struct cache_match find_cached_prefix(struct scheduler *scheduler, const struct sequence *sequence);

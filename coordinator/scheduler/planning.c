@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "coordinator/scheduler/admission.h"
 #include "coordinator/scheduler/caching.h"
+#include "coordinator/scheduler/fetching.h"
 
 enum {
     /* Prefill advances by this much even if the decode segments alone use up the budget. */
@@ -282,7 +283,7 @@ static bool may_plan_ahead(const struct scheduler *scheduler, const struct batch
                            const struct batch *prefills) {
     const struct planned_step *last = &scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT];
     bool may = last->decode_segments > 0 && last->decode_segments == last->plan.segment_count &&
-               prefills->count == 0 &&
+               prefills->count == 0 && !fetch_needs_a_pause(scheduler) &&
                !(scheduler->may_admit && scheduler->free_slot_count > 0 &&
                  !TAILQ_EMPTY(&scheduler->waiting));
     for (int32_t i = 0; i < decodes->count; i++)
@@ -341,9 +342,10 @@ static void add_rows(struct scheduler *scheduler, struct planned_step *step, boo
         add_prefills(scheduler, step);
 }
 
-/* Recovery points and the donor's cache are worth a step without rows. Other operations wait. */
+/* Recovery points, fetches and the donor's cache are worth a step without rows. Others wait. */
 static bool has_urgent_cache_op(const struct scheduler *scheduler) {
-    bool urgent = scheduler_is_sending(scheduler);
+    bool urgent = scheduler_is_sending(scheduler) ||
+                  (scheduler->fetch.phase != FETCH_NONE && scheduler->cache_op_count > 0);
     for (int32_t i = 0; i < scheduler->cache_op_count; i++)
         urgent |= scheduler->cache_ops[i].kind == CACHE_GATHER;
     return urgent;
@@ -362,6 +364,8 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
     struct step_plan *plan = &step->plan;
     if (in_flight == 0 && scheduler_is_sending(scheduler))
         send_cache(scheduler);
+    if (in_flight == 0)
+        advance_fetch(scheduler);
     if (!scheduler_is_sending(scheduler))
         add_rows(scheduler, step, in_flight > 0);
     if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_cache_op(scheduler)))

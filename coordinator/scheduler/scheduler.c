@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "coordinator/scheduler/admission.h"
+#include "coordinator/scheduler/fetching.h"
 
 struct scheduler *scheduler_create(const struct scheduler_config *config) {
     INVARIANT(config->slots >= 1 && config->slots <= MAX_SLOTS && config->chunk >= 1);
@@ -41,6 +42,7 @@ static void drop_all(struct scheduler *scheduler, struct sequence_list *list) {
 void scheduler_free(struct scheduler *scheduler) {
     if (scheduler == NULL)
         return;
+    abandon_fetch(scheduler);
     drop_all(scheduler, &scheduler->waiting);
     drop_all(scheduler, &scheduler->running);
     prefix_cache_destroy(&scheduler->cache);
@@ -122,6 +124,8 @@ void scheduler_interrupt(struct scheduler *scheduler, bool crashed) {
     }
     scheduler->committed = scheduler->planned;
     scheduler->cache_op_count = 0;
+    abandon_fetch(scheduler);
+    memset(scheduler->labelled, 0, sizeof scheduler->labelled);
     prefix_cache_renew(&scheduler->cache, 0);
 }
 

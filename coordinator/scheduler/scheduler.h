@@ -10,6 +10,7 @@
 #ifndef COORDINATOR_SCHEDULER_SCHEDULER_H
 #define COORDINATOR_SCHEDULER_SCHEDULER_H
 
+#include "coordinator/cache/disk_catalog.h"
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
 #include "coordinator/text/grammar/matcher.h"
@@ -29,6 +30,8 @@ struct scheduler_config {
     bool has_mtp;                                /* The workers have the MTP layer. */
     struct decode_prices prices;                 /* as far as they are known */
     enum expert_form forms[MAX_DECODE_ROWS + 1]; /* by a decode step's rows */
+    /* The caller keeps this up to date. It is NULL unless the workers take cache orders. */
+    const struct disk_catalog *catalog;
 };
 
 enum sequence_event_kind {
@@ -76,6 +79,7 @@ struct scheduler_counters {
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
     uint64_t cached_tokens, preemptions;
     uint64_t forbidden_tokens; /* that a grammar did not allow, so that their rows were run again */
+    uint64_t fetched_tokens;   /* that a disk had beyond what memory had */
     uint64_t replayed_tokens;  /* rows that were computed a second time */
 };
 
@@ -114,6 +118,16 @@ void scheduler_release(struct scheduler *scheduler, struct sequence *sequence);
 /* Returns the next step, unnumbered and borrowed until it is committed. Returns NULL if there is
  * nothing to do, or if that depends on a step in flight. */
 const struct step_plan *scheduler_plan(struct scheduler *scheduler);
+
+/* Gives the next cache orders, borrowed until the next call of the scheduler, or returns false. The
+ * caller sends them all after each scheduler_plan(), and ahead of any plan that it returned. */
+bool scheduler_orders(struct scheduler *scheduler, bool plan_follows, struct cache_orders *orders);
+
+/* Whether a point that is to last has yet to be labelled. */
+bool scheduler_has_unlabelled(const struct scheduler *scheduler);
+
+/* The rank has read the entry that it was told to fetch, or has given up. */
+void scheduler_note_fetch(struct scheduler *scheduler, int32_t rank, bool is_read);
 
 /* `result` is the checked answer to the oldest step in flight. The events point into it. */
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);

@@ -6,11 +6,13 @@
 
 /* So that the test can tell that the simulation reaches what it is meant to. */
 static struct {
-    int32_t spent, broken, stuck, refused, cache_ops[CACHE_SEND_POINT + 1];
+    int32_t spent, broken, stuck, refused, cache_ops[CACHE_SHARE_POINT + 1];
     struct scheduler_counters counters;
 } seen;
 
 static bool with_grammars;
+
+static bool with_disks;
 
 /* Half of the prompts go on from, or branch off, an earlier client's text. */
 static void submit(struct world *world, uint64_t *seed) {
@@ -78,6 +80,8 @@ static struct world *random_world(uint64_t *seed) {
     config.drafts = random_below(seed, MAX_DRAFTS + 1);
     config.has_mtp = random_below(seed, 4) > 0;
     struct world *world = world_create(config);
+    if (with_disks && config.points > 0)
+        world_add_disk(world);
     world->worker.nan_odds = 5000;
     return world;
 }
@@ -106,6 +110,7 @@ static void tally(const struct world *world) {
     seen.counters.drafts_kept += counters.drafts_kept;
     seen.counters.cached_tokens += counters.cached_tokens;
     seen.counters.forbidden_tokens += counters.forbidden_tokens;
+    seen.counters.fetched_tokens += counters.fetched_tokens;
     seen.counters.preemptions += counters.preemptions;
 }
 
@@ -138,7 +143,7 @@ TEST(every_client_gets_its_own_reply_and_nothing_leaks_or_starves) {
     print_message("%d replies ran to their end, with %d preemptions\n", seen.spent,
                   (int)counters->preemptions);
     assert_true(seen.spent > 2000 && seen.broken > 0 && seen.refused > 0);
-    for (size_t kind = 0; kind < COUNT_OF(seen.cache_ops); kind++)
+    for (size_t kind = 0; kind <= CACHE_SEND_POINT; kind++)
         assert_true(seen.cache_ops[kind] > 500);
     assert_true(counters->preemptions > 50 && counters->steps_ahead > 1000);
     assert_true(counters->drafts_kept > 1000 && counters->cached_tokens > 100000);
@@ -157,10 +162,22 @@ TEST(a_reply_under_a_grammar_is_the_same_whenever_its_masks_come) {
     assert_true(counters->drafts_kept > 1000 && seen.cache_ops[CACHE_SCATTER] > 100);
 }
 
+TEST(a_disk_changes_no_reply_however_late_it_writes_or_early_it_reads) {
+    memset(&seen, 0, sizeof seen);
+    with_grammars = false;
+    with_disks = true;
+    for (uint64_t seed = 2000; seed < 2100; seed++)
+        simulate(seed);
+    print_message("%d tokens were fetched\n", (int)seen.counters.fetched_tokens);
+    assert_true(seen.counters.fetched_tokens > 50000 && seen.cache_ops[CACHE_SHARE_POINT] > 200);
+    assert_true(seen.counters.preemptions > 5 && seen.counters.steps_ahead > 1000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_client_gets_its_own_reply_and_nothing_leaks_or_starves),
         cmocka_unit_test(a_reply_under_a_grammar_is_the_same_whenever_its_masks_come),
+        cmocka_unit_test(a_disk_changes_no_reply_however_late_it_writes_or_early_it_reads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,9 +1,11 @@
 /* The scheduler's data. Each of its files calls only those that are listed below it:
  *
  *   scheduler.c   takes and releases sequences, and sees them through the loss of a rank
+ *   orders.c      tells the workers which recovery points to keep, and what to fetch
  *   planning.c    fills the next step
  *   commit.c      turns a step's result into events
  *   admission.c   gives sequences their slots, and preempts them
+ *   fetching.c    brings entries from the ranks' disks into the prefix cache
  *   caching.c     gives them pages, and moves their state into and out of the prefix cache */
 #ifndef COORDINATOR_SCHEDULER_STATE_H
 #define COORDINATOR_SCHEDULER_STATE_H
@@ -38,6 +40,7 @@ struct sequence {
     /* These count the group's failures since `furthest` last grew: all of them, and those in which
      * the sequence ran alone. */
     int32_t crashes, crashes_alone;
+    int32_t fetches; /* that were begun for the sequence while it has been waiting */
 
     /* The remaining fields hold while the sequence has a slot. */
     int32_t slot;
@@ -64,6 +67,19 @@ struct planned_step {
     double prefill_work;  /* in the unit of row_cost() */
 };
 
+enum fetch_phase { FETCH_NONE, FETCH_RESERVED, FETCH_READING, FETCH_SHARING, FETCH_SHARED };
+
+struct fetch_state {
+    enum fetch_phase phase;
+    int32_t point, rank;
+    int32_t next_page; /* the first that is read, and then the next to share */
+    int32_t gained_tokens;
+    /* Earlier cache operations may still use the point and pages, so the order follows their step.
+     */
+    uint64_t after_step;
+    struct fetch order;
+};
+
 struct scheduler {
     struct scheduler_config config;        /* whose prices are kept up to date */
     struct sequence_list waiting, running; /* both oldest first */
@@ -76,6 +92,10 @@ struct scheduler {
     struct cache_op cache_ops[MAX_CACHE_OPS]; /* for the next plan */
     int32_t cache_op_count;
     int32_t donor, next_to_send; /* The second counts through the points and then the pages. */
+    struct fetch_state fetch;
+    uint64_t labelled[MAX_POINTS]; /* the serial of the entry whose label the workers have, or 0 */
+    int32_t forgotten[MAX_POINTS]; /* These two hold the last orders. */
+    struct point_label labels[MAX_POINTS];
     struct pacer pacer;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;   /* steps so far */

@@ -68,9 +68,10 @@ static double values_sent(const struct model_shape *shape, enum cache_op_kind ki
         else
             page += PAGE_TOKENS * LATENT_DIM + PAGE_POOLS * INDEX_DIM;
     }
-    if (kind == CACHE_SEND_PAGE)
+    if (kind == CACHE_SEND_PAGE || kind == CACHE_SHARE_PAGE)
         return page;
-    return kind == CACHE_GATHER || kind == CACHE_SEND_POINT ? state : 0;
+    return kind == CACHE_GATHER || kind == CACHE_SEND_POINT || kind == CACHE_SHARE_POINT ? state
+                                                                                         : 0;
 }
 
 int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind device,

@@ -15,3 +15,14 @@ cc_library(
         "//proto/model:limits",
     ],
 )
+
+cc_library(
+    name = "files",
+    srcs = ["cache_files.c"],
+    hdrs = ["cache_files.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":keys",
+        "//proto:message",
+    ],
+)

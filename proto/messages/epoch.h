@@ -91,6 +91,7 @@ struct assignment {
     /* These say whether TASK_EXAMINE reads the whole checkpoint, and which kernels it checks. */
     bool hashes_files WIRE(24, bool);
     enum kernel_checks kernels WIRE(25, int32, RANGE(KERNELS_NONE, KERNELS_ALL));
+    uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
 };
 
 /* The other ranks reach a rank at its address, which may be empty. The coordinator only passes it
@@ -117,6 +118,7 @@ struct offer {
     uint64_t held_bytes WIRE(9, uint64, RANGE(0, MAX_OFFER_BYTES));
     int32_t held_pages WIRE(10, int32);
     int32_t held_points WIRE(11, int32);
+    bool cache_lasts WIRE(40, bool); /* The rank takes CACHE_ORDERS, and sends CACHE_NEWS. */
     /* Whole attention matrices would add this to `weight_bytes`. It is 0 on a lone rank. */
     uint64_t whole_attention_bytes WIRE(30, uint64, RANGE(0, MAX_OFFER_BYTES));
 };

@@ -79,16 +79,19 @@ enum cache_op_kind {
      * operations has nothing else. */
     CACHE_SEND_PAGE,
     CACHE_SEND_POINT,
+    /* Rank `from` sends page or point `to`, which it has fetched, to all the others. */
+    CACHE_SHARE_PAGE,
+    CACHE_SHARE_POINT,
 };
 
 WIRE_MESSAGE(CacheOp, struct cache_op);
 struct cache_op {
-    enum cache_op_kind kind WIRE(1, int32, RANGE(CACHE_SAVE, CACHE_SEND_POINT));
+    enum cache_op_kind kind WIRE(1, int32, RANGE(CACHE_SAVE, CACHE_SHARE_POINT));
     int32_t from WIRE(2, int32, AS(source), RANGE(0, MAX_PAGES - 1));
     int32_t to WIRE(3, int32, AS(target), RANGE(0, MAX_PAGES - 1));
 };
 
-enum { MAX_CACHE_OPS = 6 * MAX_SLOTS };
+enum { MAX_CACHE_OPS = 8 * MAX_SLOTS };
 
 /* The routed experts' GEMMs have two schedules, which give the same bits. */
 enum expert_form { EXPERTS_BY_SIZE, EXPERTS_STREAMED, EXPERTS_TILED };

@@ -4,14 +4,14 @@ static void describe_kinds(struct cache_descriptor *kinds, const struct sharding
                            size_t element_bytes) {
     const struct shard heads = {sharding->shape.kda_heads, 1, sharding->kda_heads};
     const struct shard whole = {1, 0, {0, 1}};
-    kinds[KDA_STATES] =
-        (struct cache_descriptor){ATTENTION_KDA, false, delta_slot_bytes(1, element_bytes), heads};
+    kinds[KDA_STATES] = (struct cache_descriptor){ATTENTION_KDA, false,
+                                                  delta_slot_bytes(1, element_bytes), heads, 0};
     kinds[POOL_TAILS] =
-        (struct cache_descriptor){ATTENTION_DSA, false, pool_tail_bytes(element_bytes), whole};
-    kinds[MLA_LATENTS] = (struct cache_descriptor){ATTENTION_DSA, true,
-                                                   element_bytes * PAGE_TOKENS * LATENT_DIM, whole};
-    kinds[INDEX_KEYS] = (struct cache_descriptor){ATTENTION_DSA, true,
-                                                  element_bytes * PAGE_POOLS * INDEX_DIM, whole};
+        (struct cache_descriptor){ATTENTION_DSA, false, pool_tail_bytes(element_bytes), whole, 0};
+    kinds[MLA_LATENTS] = (struct cache_descriptor){
+        ATTENTION_DSA, true, element_bytes * PAGE_TOKENS * LATENT_DIM, whole, PAGE_TOKENS};
+    kinds[INDEX_KEYS] = (struct cache_descriptor){
+        ATTENTION_DSA, true, element_bytes * PAGE_POOLS * INDEX_DIM, whole, PAGE_POOLS};
 }
 
 static void add_array(struct cache *cache, int32_t layer, enum cache_kind kind) {

@@ -19,6 +19,9 @@ struct cache_descriptor {
     /* This says how the ranks divide a slot's units. With no granule, each rank has the one unit.
      */
     struct shard units;
+    /* If this is not 0, a page's unit is this many rows of one size, in the order of their tokens.
+     */
+    int32_t page_rows;
 };
 
 /* One layer's cache of one kind. */

@@ -51,7 +51,9 @@ static void transfer_point(const struct cache *cache, struct broadcast *broadcas
 static void send_item(const struct store *store, struct broadcast *broadcast, struct cache_op op,
                       void *items, size_t item_bytes, bool on_host) {
     char *item = (char *)items + op.to * item_bytes;
-    broadcast_send(broadcast, (struct broadcast_range){op.from, item, store->is_kept ? NULL : item,
+    bool is_shared = op.kind == CACHE_SHARE_PAGE || op.kind == CACHE_SHARE_POINT;
+    bool has_it = is_shared ? op.from == broadcast->transport->rank : store->is_kept;
+    broadcast_send(broadcast, (struct broadcast_range){op.from, item, has_it ? NULL : item,
                                                        item_bytes, on_host});
 }
 
@@ -77,11 +79,13 @@ void cache_transfer(struct cache *cache, struct broadcast *broadcast, struct cac
         transfer_point(cache, broadcast, op.to, op.from, false);
         break;
     case CACHE_SEND_PAGE:
+    case CACHE_SHARE_PAGE:
         send_item(store, broadcast, op, store->tokens, sizeof *store->tokens, true);
         for (size_t i = 0; i < store->layout.array_count; i++)
             send_item(store, broadcast, op, store->arrays[i], store->layout.page_bytes[i], false);
         break;
     case CACHE_SEND_POINT:
+    case CACHE_SHARE_POINT:
         send_item(store, broadcast, op, store->marks, sizeof *store->marks, true);
         send_item(store, broadcast, op, store->point_memory, store->layout.point_bytes, false);
         break;

@@ -20,3 +20,11 @@ cc_library(
     "index",
     "safetensors",
 ]]
+
+fuzz_target(
+    name = "cache_entry",
+    deps = [
+        ":folder",
+        "//worker/cache/disk",
+    ],
+)

@@ -23,10 +23,11 @@ static struct status check_cache_op(const struct step_builder *builder,
       point = {"point", builder->store->points},
       rank = {"rank", builder->sharding->assignment.ranks};
     const struct range ends[][2] = {
-        [CACHE_SAVE] = {slot, snapshot},   [CACHE_RESTORE] = {snapshot, slot},
-        [CACHE_COPY_PAGE] = {page, page},  [CACHE_GATHER] = {slot, point},
-        [CACHE_SCATTER] = {point, slot},   [CACHE_SEND_PAGE] = {rank, page},
-        [CACHE_SEND_POINT] = {rank, point}};
+        [CACHE_SAVE] = {slot, snapshot},    [CACHE_RESTORE] = {snapshot, slot},
+        [CACHE_COPY_PAGE] = {page, page},   [CACHE_GATHER] = {slot, point},
+        [CACHE_SCATTER] = {point, slot},    [CACHE_SEND_PAGE] = {rank, page},
+        [CACHE_SEND_POINT] = {rank, point}, [CACHE_SHARE_PAGE] = {rank, page},
+        [CACHE_SHARE_POINT] = {rank, point}};
     if (op.kind == CACHE_COPY_PAGE && op.from == op.to)
         return status_error(STATUS_INVALID, "it copies page %d onto itself", op.to);
     if (is_send(op) != is_send(plan->cache_ops[0]) || (is_send(op) && plan->segment_count > 0))

@@ -29,6 +29,8 @@ struct control {
     struct status ending;
     struct message inbox[INBOX_MESSAGES];
     int32_t oldest, waiting;
+    chore_turn *chore;
+    void *chore_context;
 };
 
 static void end_epoch(struct control *control, struct status why) {
@@ -188,11 +190,30 @@ void control_close(struct control *control) {
     free(control);
 }
 
+void control_set_chore(struct control *control, chore_turn *turn, void *context) {
+    control->chore = turn;
+    control->chore_context = context;
+}
+
+/* The chore runs without the lock, so heartbeats go on and it can send. */
+static void wait_a_while(struct control *control) {
+    static const long WAITS_MS[] = {[CHORE_DONE] = TEND_MS, [CHORE_WAITING] = 1, [CHORE_READY] = 0};
+    enum chore_state state = CHORE_DONE;
+    if (control->chore != NULL) {
+        pthread_mutex_unlock(&control->lock);
+        state = control->chore(control->chore_context);
+        pthread_mutex_lock(&control->lock);
+    }
+    if (control->waiting == 0)
+        zmq_poll(&(zmq_pollitem_t){.socket = control->socket, .events = ZMQ_POLLIN}, 1,
+                 WAITS_MS[state]);
+}
+
 /* The caller tends the line while it waits, so a plan does not pass between threads. */
 struct status control_receive(struct control *control, struct message *message) {
     pthread_mutex_lock(&control->lock);
     for (tend(control); control->waiting == 0 && !atomic_load(&control->over); tend(control))
-        zmq_poll(&(zmq_pollitem_t){.socket = control->socket, .events = ZMQ_POLLIN}, 1, TEND_MS);
+        wait_a_while(control);
     struct status status = atomic_load(&control->over) ? control->ending : status_ok();
     if (!failed(status))
         *message = take_oldest(control);

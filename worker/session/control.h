@@ -27,6 +27,13 @@ struct status control_join(struct control *control, const struct assignment *hel
  * is over, and says why. */
 struct status control_receive(struct control *control, struct message *message);
 
+/* A chore has nothing to do, waits for something that comes soon, or can go straight on. */
+enum chore_state { CHORE_DONE, CHORE_WAITING, CHORE_READY };
+typedef enum chore_state chore_turn(void *context);
+
+/* Has the thread that waits in control_join() or control_receive() call `turn` meanwhile. */
+void control_set_chore(struct control *control, chore_turn *turn, void *context);
+
 /* Stamps the message with the epoch. */
 struct status control_send(struct control *control, struct message message);
 

@@ -66,12 +66,22 @@ static struct status send(const struct epoch *epoch, struct message message) {
     return control_send(epoch->worker->control, message);
 }
 
+/* Faults and cache orders may come before any other message. */
+static struct status take_aside(struct epoch *epoch, const struct message *message) {
+    if (message->kind == MESSAGE_CACHE_ORDERS)
+        return lasting_cache_obey(&epoch->worker->lasting, &message->orders);
+    if (!epoch->worker->allows_faults)
+        return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
+    faults_arm(&epoch->faults, message->fault);
+    return status_ok();
+}
+
 static struct status expect(struct epoch *epoch, enum message_kind kind, struct message *message) {
     TRY(control_receive(epoch->worker->control, message));
-    while (message->kind == MESSAGE_FAULT) {
-        if (!epoch->worker->allows_faults)
-            return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
-        faults_arm(&epoch->faults, message->fault);
+    while (message->kind == MESSAGE_FAULT || message->kind == MESSAGE_CACHE_ORDERS) {
+        struct status taken = take_aside(epoch, message);
+        message_free(message);
+        TRY(taken);
         TRY(control_receive(epoch->worker->control, message));
     }
     if (message->kind == kind)
@@ -89,6 +99,7 @@ static struct status make_offer(struct epoch *epoch, const struct assignment *as
                       assignment));
     struct offer offer;
     TRY(offer_make(epoch->runner, worker->kept, &offer));
+    lasting_cache_offer(&worker->lasting, epoch->runner, &offer);
     offer.address = epoch->transport->address;
     return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
 }
@@ -107,6 +118,7 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
 static struct status get_ready(struct epoch *epoch) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
+    lasting_cache_detach(&epoch->worker->lasting);
     runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->runner;
     message_free(&message);
@@ -118,11 +130,13 @@ static struct status get_ready(struct epoch *epoch) {
     epoch->watched.check = watch_check;
     epoch->watched.replayed = enter_gathers;
     TRY(runner_take_memory(epoch->runner, message.start.pages, &epoch->watched));
+    TRY(lasting_cache_attach(&epoch->worker->lasting, epoch->runner));
     TRY(runner_load_weights(epoch->runner, (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
     if (epoch->runner->sharding.assignment.times_splits && epoch->transport->ranks > 1)
         TRY(time_splits(epoch->runner, &ready));
     ready.fell_back = epoch->transport->ranks > 1 && nccl_warn_of_tcp();
+    TRY(lasting_cache_announce(&epoch->worker->lasting));
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
 
@@ -149,7 +163,8 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
     TRY(runner_collect(epoch->runner, &result));
     result.step = number;
     result.elapsed_us = monotonic_us() - start_us;
-    return send(epoch, (struct message){MESSAGE_RESULT, .result = result});
+    TRY(send(epoch, (struct message){MESSAGE_RESULT, .result = result}));
+    return lasting_cache_after_step(&epoch->worker->lasting, (int64_t)result.elapsed_us);
 }
 
 static struct status run_epoch(struct epoch *epoch, const struct assignment *assignment) {
@@ -188,6 +203,7 @@ struct status serve_epoch(struct worker *worker, const struct assignment *assign
     /* First, since a gather that is under way would keep the device's memory busy for ever. */
     close_transport(&epoch);
     faults_end(&epoch.faults);
+    lasting_cache_end_epoch(&worker->lasting);
     if (epoch.runner != worker->kept)
         runner_destroy(epoch.runner);
     return ending;

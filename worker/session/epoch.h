@@ -4,6 +4,7 @@
 
 #include "worker/runner/runner.h"
 #include "worker/session/control.h"
+#include "worker/session/lasting_cache.h"
 
 struct worker {
     const char *coordinator;
@@ -12,6 +13,7 @@ struct worker {
     struct model_shape shape;
     struct weight_source *source;
     struct runner *kept; /* the last that was started; it takes no more steps */
+    struct lasting_cache lasting;
     bool allows_faults;
 };
 

@@ -40,9 +40,11 @@ static void make_copy(struct model_worker *worker, struct cache_op copy) {
         memcpy(store->cache[copy.to], store->cache[copy.from], sizeof *store->cache);
         break;
     case CACHE_SEND_PAGE:
+    case CACHE_SHARE_PAGE:
         memcpy(store->cache[copy.to], worker->donor.cache[copy.to], sizeof *store->cache);
         break;
     case CACHE_SEND_POINT:
+    case CACHE_SHARE_POINT:
         store->points[copy.to] = worker->donor.points[copy.to];
         break;
     }

@@ -15,12 +15,18 @@ struct world *world_create(struct scheduler_config config) {
     return world;
 }
 
+void world_add_disk(struct world *world) {
+    world->config.catalog = &world->disk.catalog;
+    scheduler_resume(world->scheduler, &world->config, (struct inheritance){.donor = NO_DONOR});
+}
+
 /* Freeing the scheduler empties its cache, and aborts unless every page is then free. */
 void world_free(struct world *world) {
     struct scheduler_load load = scheduler_load(world->scheduler);
     assert_true(load.queued == 0 && load.preempted == 0 && load.running == 0 &&
                 load.pages_used == 0);
     scheduler_free(world->scheduler);
+    disk_catalog_free(&world->disk.catalog);
     free(world);
 }
 
@@ -133,8 +139,22 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
     return client;
 }
 
+/* A fetch ends after a few steps, or when there is nothing else to wait for. */
+static const struct step_plan *plan_and_order(struct world *world) {
+    if (world->config.catalog != NULL && random_below(&world->worker.seed, 4) == 0)
+        model_disk_report(&world->disk, world->scheduler);
+    const struct step_plan *plan;
+    do {
+        plan = scheduler_plan(world->scheduler);
+        model_disk_obey(&world->disk, &world->worker, world->scheduler, plan != NULL,
+                        world->config.ranks);
+    } while (plan == NULL && world->in_flight == 0 &&
+             model_disk_report(&world->disk, world->scheduler));
+    return plan;
+}
+
 const struct step_plan *world_plan(struct world *world) {
-    const struct step_plan *plan = scheduler_plan(world->scheduler);
+    const struct step_plan *plan = plan_and_order(world);
     assert_true(plan != NULL || world->in_flight > 0 || world->open == 0); /* no stall */
     if (plan == NULL)
         return NULL;
@@ -159,6 +179,7 @@ void world_recover(struct world *world, struct inheritance inheritance, int32_t 
     bool was_sending = scheduler_is_sending(world->scheduler);
     for (; world->in_flight > 0; world->in_flight--)
         step_result_free(&world->results[world->in_flight - 1]);
+    model_disk_flush(&world->disk, worker);
     scheduler_interrupt(world->scheduler, true);
     take_events(world);
     memset(worker->slots, 0, sizeof worker->slots);

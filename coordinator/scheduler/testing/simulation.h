@@ -4,6 +4,7 @@
 #define COORDINATOR_SCHEDULER_TESTING_SIMULATION_H
 
 #include "coordinator/scheduler/scheduler.h"
+#include "coordinator/scheduler/testing/model_disk.h"
 #include "coordinator/scheduler/testing/model_grammar.h"
 #include "coordinator/scheduler/testing/model_worker.h"
 
@@ -25,6 +26,7 @@ struct world {
     struct scheduler_config config;
     struct scheduler *scheduler;
     struct model_worker worker;
+    struct model_disk disk;
     struct client clients[MAX_CLIENTS];
     int32_t submitted, open;
     struct step_result results[STEPS_IN_FLIGHT];
@@ -34,6 +36,9 @@ struct world {
 
 /* Sets the config's costs. */
 struct world *world_create(struct scheduler_config config);
+
+/* Gives the worker of a new world a disk. The config must have points. */
+void world_add_disk(struct world *world);
 
 /* Checks that no request is open and that nothing has leaked. */
 void world_free(struct world *world);
