@@ -54,6 +54,7 @@ enum message_kind {
     MESSAGE_FINDING WIRE_BODY(15, Finding, finding),
     MESSAGE_CACHE_ORDERS WIRE_BODY(40, CacheOrders, orders),
     MESSAGE_CACHE_NEWS WIRE_BODY(41, CacheNews, news),
+    MESSAGE_HOLDINGS WIRE_BODY(42, Holdings, holdings),
 };
 
 struct message {
@@ -72,6 +73,7 @@ struct message {
         struct finding finding;
         struct cache_orders orders;
         struct cache_news news;
+        struct holdings_part holdings;
         uint64_t gathers;    /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
         struct status cause; /* REFUSE and FAILURE give their reason. */
     };

@@ -108,6 +108,15 @@ static struct status check_news(const struct cache_news *news) {
     return status_ok();
 }
 
+static struct status check_holdings(const struct holdings_part *part) {
+    for (int32_t i = 0; i < part->label_count; i++)
+        TRY(check_label(&part->labels[i]));
+    if (part->token_count != (int64_t)part->page_count * PAGE_TOKENS)
+        return status_error(STATUS_INVALID, "%d tokens for %d pages", part->token_count,
+                            part->page_count);
+    return status_ok();
+}
+
 struct status message_check(struct message *message) {
     switch (message->kind) {
     case MESSAGE_HELLO:
@@ -123,6 +132,8 @@ struct status message_check(struct message *message) {
         return check_result(&message->result);
     case MESSAGE_CACHE_ORDERS:
         return check_orders(&message->orders);
+    case MESSAGE_HOLDINGS:
+        return check_holdings(&message->holdings);
     case MESSAGE_CACHE_NEWS:
         return check_news(&message->news);
     default:

@@ -30,6 +30,20 @@ static bool is_held(const struct page_allocator *pool, int32_t page) {
     return pool->holds[page][BY_SEQUENCE] + pool->holds[page][BY_CACHE] > 0;
 }
 
+static void unstack_held(struct page_allocator *pool) {
+    int32_t stacked = pool->free;
+    pool->free = 0;
+    for (int32_t turn = 0; turn < stacked; turn++)
+        if (!is_held(pool, pool->stack[turn]))
+            pool->stack[pool->free++] = pool->stack[turn];
+}
+
+void page_allocator_claim(struct page_allocator *pool, const int32_t *pages, int32_t count) {
+    for (const int32_t *page = pages; page < pages + count; page++)
+        pool->used += pool->holds[*page][BY_SEQUENCE]++ == 0;
+    unstack_held(pool);
+}
+
 void page_allocator_hold(struct page_allocator *pool, enum holder holder, const int32_t *pages,
                          int32_t count) {
     for (const int32_t *page = pages; page < pages + count; page++) {
@@ -66,10 +80,7 @@ int32_t *page_allocator_resize(struct page_allocator *pool, int32_t pages) {
         }
         memcpy(pool->holds[places[page]], old.holds[page], sizeof *old.holds);
     }
-    pool->free = 0;
-    for (int32_t turn = 0; turn < pages; turn++)
-        if (!is_held(pool, pool->stack[turn]))
-            pool->stack[pool->free++] = pool->stack[turn];
+    unstack_held(pool);
     page_allocator_destroy(&old);
     return places;
 }

@@ -31,6 +31,9 @@ int32_t *page_allocator_resize(struct page_allocator *pool, int32_t pages);
 /* Returns a free page, which one sequence now holds. */
 int32_t page_allocator_take(struct page_allocator *pool);
 
+/* Gives one sequence a hold on these pages, whether or not they are free. */
+void page_allocator_claim(struct page_allocator *pool, const int32_t *pages, int32_t count);
+
 /* These add and remove a hold on pages that are not free. */
 void page_allocator_hold(struct page_allocator *pool, enum holder holder, const int32_t *pages,
                          int32_t count);

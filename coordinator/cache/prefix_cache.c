@@ -267,6 +267,13 @@ void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arr
         evict(cache, entry);
 }
 
+void prefix_cache_adopt(struct prefix_cache *cache, int32_t point, const struct prefix *prefix,
+                        int32_t own_tokens) {
+    struct cache_entry *entry = &cache->entries[point];
+    fill(cache, entry, prefix, prefix->length - own_tokens);
+    entry->gathered = entry->lasting = true;
+}
+
 struct prefix_summary summary_of(const struct cache_entry *entry) {
     const struct prefix *prefix = &entry->prefix;
     const struct block *block = entry->last_block;

@@ -93,6 +93,10 @@ struct cache_addition prefix_cache_add(struct prefix_cache *cache, const struct 
 int32_t prefix_cache_expect(struct prefix_cache *cache, const struct prefix *prefix);
 void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arrived);
 
+/* Fills a free point with one that the workers hold already. */
+void prefix_cache_adopt(struct prefix_cache *cache, int32_t point, const struct prefix *prefix,
+                        int32_t own_tokens);
+
 /* The entry's state must lie at or past the end of the first block. */
 struct prefix_summary summary_of(const struct cache_entry *entry);
 

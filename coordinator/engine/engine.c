@@ -32,6 +32,14 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
     }
 }
 
+static struct inheritance inheritance_of(const struct membership *group) {
+    int32_t keepers = membership_keepers(group);
+    struct inheritance inheritance = {.kept = keepers != 0, .donor = NO_DONOR};
+    if (keepers != 0 && keepers != (1 << group->count) - 1)
+        inheritance.donor = __builtin_ctz((unsigned)keepers);
+    return inheritance;
+}
+
 /* Serving begins once the expert race, if there is one, is over. */
 static void begin_serving(struct engine *engine) {
     if (engine->tuner.racing)
@@ -39,6 +47,7 @@ static void begin_serving(struct engine *engine) {
     const struct memory_plan *memory = &engine->group.membership->memory;
     struct scheduler_config config = calibrated_config(engine);
     engine->scheduler = scheduler_create(&config);
+    adopt_holdings(engine, inheritance_of(engine->group.membership).donor);
     log_line("ready: a context of %d tokens, and cache for %" PRId64
              " with %d snapshots and %d recovery points",
              memory->context, (int64_t)memory->pages * PAGE_TOKENS, memory->snapshots,
@@ -53,10 +62,7 @@ static struct recovery *last_recovery(struct engine *engine) {
 
 static void resume_serving(struct engine *engine) {
     const struct membership *group = engine->group.membership;
-    int32_t keepers = membership_keepers(group);
-    struct inheritance inheritance = {.kept = keepers != 0, .donor = NO_DONOR};
-    if (keepers != 0 && keepers != (1 << group->count) - 1)
-        inheritance.donor = __builtin_ctz((unsigned)keepers);
+    struct inheritance inheritance = inheritance_of(group);
     struct scheduler_config config = calibrated_config(engine);
     fit_sequences(engine);
     scheduler_resume(engine->scheduler, &config, inheritance);
@@ -66,7 +72,7 @@ static void resume_serving(struct engine *engine) {
     log_line("recovered in %.1f s on %d of %d ranks, with a context of %d tokens and %s",
              1e-3 * (double)(recovery->ended_ms - recovery->began_ms), group->count,
              engine->config.ranks, engine->context,
-             keepers != 0 ? "the recovery points" : "an empty cache");
+             inheritance.kept ? "the recovery points" : "an empty cache");
 }
 
 static void take_ready(struct engine *engine) {
@@ -76,6 +82,8 @@ static void take_ready(struct engine *engine) {
         resume_serving(engine);
     } else {
         calibrate(engine);
+        if (engine->tuner.racing) /* The race writes over the pages. */
+            holdings_free(&engine->lasting.holdings);
         begin_serving(engine);
     }
     step_soon(engine);
@@ -123,7 +131,7 @@ static void on_action(void *owner, const struct action *action) {
     else if (action->kind == ACTION_RESIZE)
         resize_pool(engine, group);
     else if (action->kind == ACTION_CACHE)
-        take_cache_news(engine, action->rank, &action->message.news);
+        take_cache_message(engine, action->rank, &action->message);
     else if (action->kind == ACTION_UNAVAILABLE)
         abort_sequences(engine);
     else if (action->kind == ACTION_STRUCK && engine->listener.struck != NULL)
@@ -173,6 +181,7 @@ void engine_stop(struct engine *engine) {
 void engine_close(struct engine *engine) {
     engine_stop(engine);
     group_close(&engine->group);
+    holdings_free(&engine->lasting.holdings);
     disk_catalog_free(&engine->lasting.catalog);
     event_free(engine->next_step);
     free(engine);

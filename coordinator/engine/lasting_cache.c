@@ -16,7 +16,7 @@ bool cache_lasts(const struct engine *engine) {
     return lasts;
 }
 
-void take_cache_news(struct engine *engine, int32_t rank, const struct cache_news *news) {
+static void take_news(struct engine *engine, int32_t rank, const struct cache_news *news) {
     struct lasting_cache *lasting = &engine->lasting;
     disk_catalog_note(&lasting->catalog, rank, news);
     lasting->orders_taken[rank] = news->orders_taken;
@@ -31,6 +31,21 @@ void take_cache_news(struct engine *engine, int32_t rank, const struct cache_new
         return;
     scheduler_note_fetch(engine->scheduler, rank, news->fetch == FETCH_DONE);
     step_soon(engine);
+}
+
+void take_cache_message(struct engine *engine, int32_t rank, const struct message *message) {
+    if (message->kind == MESSAGE_HOLDINGS)
+        holdings_note(&engine->lasting.holdings, &message->holdings,
+                      engine->group.membership->memory.pages);
+    else
+        take_news(engine, rank, &message->news);
+}
+
+void adopt_holdings(struct engine *engine, int32_t donor) {
+    int32_t count = scheduler_adopt(engine->scheduler, &engine->lasting.holdings, donor);
+    holdings_free(&engine->lasting.holdings);
+    if (count > 0)
+        log_line("adopted %d cached %s from the workers", count, count > 1 ? "prefixes" : "prefix");
 }
 
 /* A point is also pending while it is gathered, and while its label is on the way. */

@@ -10,6 +10,7 @@
 #include "coordinator/tuning/expert_tuner.h"
 
 struct lasting_cache {
+    struct holdings holdings; /* until the first group is ready */
     struct disk_catalog catalog;
     uint64_t orders_sent, orders_taken[MAX_RANKS]; /* in this epoch */
     struct disk_levels levels[MAX_RANKS];
@@ -70,7 +71,11 @@ bool cache_lasts(const struct engine *engine);
 /* Begins an epoch whose group is ready. */
 void renew_lasting_cache(struct engine *engine);
 
-void take_cache_news(struct engine *engine, int32_t rank, const struct cache_news *news);
+/* The message is CACHE_NEWS or HOLDINGS. */
+void take_cache_message(struct engine *engine, int32_t rank, const struct message *message);
+
+/* Gives a new scheduler what the workers have told that they hold. */
+void adopt_holdings(struct engine *engine, int32_t donor);
 
 /* See scheduler_orders(). A rank may be lost on the way. */
 void send_cache_orders(struct engine *engine, bool plan_follows);

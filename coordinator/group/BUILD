@@ -26,6 +26,8 @@ cc_library(
 cc_library(
     name = "membership",
     srcs = [
+        "adoption.c",
+        "adoption.h",
         "agreement.c",
         "compatibility.c",
         "epoch.c",

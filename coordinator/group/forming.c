@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/host/memory.h"
+#include "coordinator/group/adoption.h"
 #include "coordinator/group/epoch.h"
 
 enum {
@@ -57,7 +58,7 @@ static void order_members(struct membership *group) {
     }
 }
 
-/* Timing writes over the cache, so only the first group is timed. */
+/* Only the first group is timed, so that a recovery does not wait for it. */
 void send_assignment(struct membership *group, int32_t rank) {
     struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
     message.assignment.rank = rank;
@@ -222,7 +223,7 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     TRY(group->was_ready ? replan_memory(demand, &kept_points, &plan)
                          : plan_memory(&demand, &plan));
     if (kept_points == NO_KEPT_POINTS)
-        *keepers = 0;
+        *keepers = group->was_ready ? 0 : adopt_held_cache(&demand, &plan);
     group->memory = plan;
     group->planned_ranks = group->count;
     struct layout_report layout = describe_attention_layout(&demand, &plan);
@@ -242,6 +243,8 @@ void membership_start(struct membership *group, int32_t *moves, int32_t move_cou
                           .moves = moves,
                           .keepers = membership_keepers(group),
                           .whole_attention = group->memory.whole_attention};
+    if (!group->was_ready)
+        start.tellers = start.keepers & -start.keepers; /* The lowest will do. */
     for (int32_t rank = 0; rank < group->count; rank++) {
         start.addresses[rank] = group->members[rank].offer.address;
         if (group->fault_ranks >> rank & 1)
@@ -278,7 +281,7 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
                group->count > 1 ? "ranks" : "rank");
     group->progress_noted_ms = group->now_ms;
     enter_phase(group, GROUP_LOADING, STALL_MS);
-    if (keepers != 0)
+    if (keepers != 0 && group->was_ready)
         add_action(group, ACTION_RESIZE);
     else
         membership_start(group, NULL, 0);

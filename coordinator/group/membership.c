@@ -180,7 +180,8 @@ static void take_message(struct membership *group, int32_t rank, const struct me
         add_action(group, ACTION_STRUCK)->fault = message->fault;
     } else if (group->phase == GROUP_FAILING) {
         return;
-    } else if (kind == MESSAGE_CACHE_NEWS && group->phase != GROUP_OFFERING) {
+    } else if ((kind == MESSAGE_CACHE_NEWS && group->phase != GROUP_OFFERING) ||
+               (kind == MESSAGE_HOLDINGS && group->phase == GROUP_LOADING && !group->was_ready)) {
         struct action *told = add_action(group, ACTION_CACHE);
         told->rank = rank;
         told->message = *message;

@@ -156,6 +156,13 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     scheduler->may_admit = true;
 }
 
+int32_t scheduler_adopt(struct scheduler *scheduler, const struct holdings *holdings,
+                        int32_t donor) {
+    holdings_adopt(holdings, &scheduler->cache);
+    scheduler->donor = scheduler->cache.count > 0 ? donor : NO_DONOR;
+    return scheduler->cache.count;
+}
+
 struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
     const struct page_allocator *pool = &scheduler->pool;
     return (struct scheduler_load){

@@ -11,6 +11,7 @@
 #define COORDINATOR_SCHEDULER_SCHEDULER_H
 
 #include "coordinator/cache/disk_catalog.h"
+#include "coordinator/cache/holdings.h"
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
 #include "coordinator/text/grammar/matcher.h"
@@ -156,6 +157,11 @@ struct inheritance {
 /* Goes on with a new group. The config's slots and chunk must be as before. */
 void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config *config,
                       struct inheritance inheritance);
+
+/* Gives a new scheduler the cache that the workers hold, and returns the number of its entries. The
+ * donor is as in `struct inheritance`. */
+int32_t scheduler_adopt(struct scheduler *scheduler, const struct holdings *holdings,
+                        int32_t donor);
 
 /* Whether some rank may still lack what the donor has. */
 bool scheduler_is_sending(const struct scheduler *scheduler);

@@ -112,4 +112,15 @@ struct cache_news {
     struct disk_levels levels WIRE(6, DiskLevels);
 };
 
+/* The rank that START asks tells what it holds in several parts: its labels, and the tokens of
+ * their pages, a whole page's for each of `pages`. */
+WIRE_MESSAGE(Holdings, struct holdings_part);
+struct holdings_part {
+    int32_t label_count, page_count, token_count;
+    struct point_label *labels WIRE(1, repeated PointLabel, COUNT(label_count), LABEL("label"));
+    int32_t *pages WIRE(2, repeated int32, COUNT(page_count), RANGE(0, MAX_PAGES - 1),
+                        LABEL("a page"));
+    int32_t *tokens WIRE(3, repeated int32, COUNT(token_count));
+};
+
 #endif

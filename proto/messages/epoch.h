@@ -119,6 +119,10 @@ struct offer {
     int32_t held_pages WIRE(10, int32);
     int32_t held_points WIRE(11, int32);
     bool cache_lasts WIRE(40, bool); /* The rank takes CACHE_ORDERS, and sends CACHE_NEWS. */
+    /* The held points' labels cover this many tokens that the assignment could use. Ranks with the
+     * same digest hold the same. */
+    uint64_t labelled_tokens WIRE(41, uint64);
+    uint64_t labels_digest WIRE(42, fixed64);
     /* Whole attention matrices would add this to `weight_bytes`. It is 0 on a lone rank. */
     uint64_t whole_attention_bytes WIRE(30, uint64, RANGE(0, MAX_OFFER_BYTES));
 };
@@ -139,6 +143,7 @@ struct start {
     int32_t keepers WIRE(6, int32);
     /* Every rank loads the attention matrices whole, and not only its own slices. */
     bool whole_attention WIRE(30, bool);
+    int32_t tellers WIRE(40, int32); /* If bit r is set, rank r is to send its HOLDINGS. */
 };
 
 WIRE_MESSAGE(Progress, struct progress);

@@ -18,4 +18,12 @@ const struct point_label *labels_add(struct labels *labels, const struct point_l
 void labels_remove(struct labels *labels, int32_t point);
 void labels_clear(struct labels *labels);
 
+uint64_t labels_tokens(const struct labels *labels);
+
+/* Covers the content and the place of every labelled point and page. */
+uint64_t labels_digest(const struct labels *labels);
+
+/* Returns the labelled pages in order, each once. The caller frees them. */
+int32_t *labels_pages(const struct labels *labels, const struct store *store, int32_t *count);
+
 #endif

@@ -107,6 +107,28 @@ static struct status time_both(const struct trial *trial, int32_t rows, struct r
     return time_split(trial, 1, INDEX_SPLIT_POOLS, &timings->pools);
 }
 
+/* The trial writes over the first pages' tokens and index keys, which a new coordinator may adopt.
+ */
+static struct status time_and_restore(const struct trial *trial, int32_t rows, int32_t pages,
+                                      struct ready *timings) {
+    struct device *device = trial->runner->device;
+    struct cache *cache = &trial->runner->cache;
+    void *keys = (char *)cache_tensor(cache, trial->layer, INDEX_KEYS).data.offset;
+    size_t key_bytes = pages * cache->kinds[INDEX_KEYS].unit_bytes;
+    void *saved_keys = allocate(key_bytes, 1);
+    void *saved_tokens = duplicate(cache->store.tokens, pages, sizeof *cache->store.tokens);
+    device->ops->download(device, saved_keys, keys, key_bytes);
+    struct status status = time_both(trial, rows, timings);
+    if (!failed(status)) {
+        memcpy(cache->store.tokens, saved_tokens, pages * sizeof *cache->store.tokens);
+        device->ops->upload(device, keys, saved_keys, key_bytes);
+        status = device_finish(device);
+    }
+    free(saved_keys);
+    free(saved_tokens);
+    return status;
+}
+
 struct status time_splits(struct runner *runner, struct ready *timings) {
     const struct sharding *sharding = &runner->sharding;
     struct trial trial = {runner, EFFORTS[runner->device->kind], .near_pools = sharding->k + 1};
@@ -126,7 +148,7 @@ struct status time_splits(struct runner *runner, struct ready *timings) {
     trial.pages = allocate(pages, sizeof *trial.pages);
     for (int32_t page = 0; page < pages; page++)
         trial.pages[page] = page;
-    struct status status = time_both(&trial, rows, timings);
+    struct status status = time_and_restore(&trial, rows, pages, timings);
     runner->builder.sequences[0] = (struct slot_sequence){0};
     free(trial.tokens);
     free(trial.pages);

@@ -118,10 +118,13 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
 static struct status get_ready(struct epoch *epoch) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
+    bool tells = message.start.tellers >> epoch->transport->rank & 1;
+    struct status told = tells ? lasting_cache_tell(&epoch->worker->lasting) : status_ok();
     lasting_cache_detach(&epoch->worker->lasting);
     runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->runner;
     message_free(&message);
+    TRY(told);
     faults_meet(&epoch->faults, PHASE_LOAD);
     TRY(epoch->transport->connect(epoch->transport, &message.start));
     epoch->watched = *epoch->transport;

@@ -2,10 +2,14 @@
 
 #include <xxhash.h>
 
+#include "base/alloc.h"
 #include "worker/cache/disk/pieces.h"
 #include "worker/session/termination.h"
 
-enum { SCAN_WAIT_US = 5000000 }; /* A slower disk's entries are told when they are known. */
+enum {
+    SCAN_WAIT_US = 5000000, /* A slower disk's entries are told when they are known. */
+    PAGES_A_MESSAGE = 1024,
+};
 
 /* A setting that changes the cache's bits but not its layout must be listed here. */
 static uint64_t identity_of(const struct lasting_cache *lasting, const struct runner *runner) {
@@ -69,6 +73,43 @@ void lasting_cache_close(struct lasting_cache *lasting) {
 void lasting_cache_offer(const struct lasting_cache *lasting, const struct runner *runner,
                          struct offer *offer) {
     offer->cache_lasts = can_last(lasting, &runner->sharding.assignment);
+    if (identity_of(lasting, runner) != lasting->identity)
+        return;
+    offer->labelled_tokens = labels_tokens(&lasting->labels);
+    offer->labels_digest = labels_digest(&lasting->labels);
+}
+
+static struct status tell_part(const struct lasting_cache *lasting, struct holdings_part part) {
+    return control_send(lasting->control, (struct message){MESSAGE_HOLDINGS, .holdings = part});
+}
+
+static struct status tell_tokens(const struct lasting_cache *lasting) {
+    int32_t count, *pages = labels_pages(&lasting->labels, lasting->store, &count);
+    int32_t(*tokens)[PAGE_TOKENS] = allocate(PAGES_A_MESSAGE, sizeof *tokens);
+    struct status status = status_ok();
+    for (int32_t first = 0; first < count && !failed(status); first += PAGES_A_MESSAGE) {
+        int32_t told = min_i32(count - first, PAGES_A_MESSAGE);
+        for (int32_t i = 0; i < told; i++)
+            memcpy(tokens[i], lasting->store->tokens[pages[first + i]], sizeof *tokens);
+        status = tell_part(lasting, (struct holdings_part){.page_count = told,
+                                                           .token_count = told * PAGE_TOKENS,
+                                                           .pages = pages + first,
+                                                           .tokens = tokens[0]});
+    }
+    free(tokens);
+    free(pages);
+    return status;
+}
+
+struct status lasting_cache_tell(struct lasting_cache *lasting) {
+    if (lasting->store == NULL)
+        return status_error(STATUS_INVALID, "it was asked for a cache that it does not hold");
+    for (int32_t point = 0; point < MAX_POINTS; point++) {
+        struct point_label *label = &lasting->labels.of_point[point];
+        if (label->pages != NULL)
+            TRY(tell_part(lasting, (struct holdings_part){.label_count = 1, .labels = label}));
+    }
+    return tell_tokens(lasting);
 }
 
 void lasting_cache_detach(struct lasting_cache *lasting) {

@@ -1,5 +1,5 @@
 /* The worker's part in a cache that outlasts its coordinator: it keeps the labels of the recovery
- * points, runs the disk tier, and sends the news. */
+ * points, runs the disk tier, and tells the coordinator what it holds. */
 #ifndef WORKER_SESSION_LASTING_CACHE_H
 #define WORKER_SESSION_LASTING_CACHE_H
 
@@ -29,9 +29,13 @@ void lasting_cache_open(struct lasting_cache *lasting, struct control *control,
                         const char *cache_dir, const struct hello *hello);
 void lasting_cache_close(struct lasting_cache *lasting);
 
-/* Says in the offer for `runner` whether the cache can last. */
+/* Says in the offer for `runner` whether the cache can last, and what of it the runner could use.
+ */
 void lasting_cache_offer(const struct lasting_cache *lasting, const struct runner *runner,
                          struct offer *offer);
+
+/* Sends the labels and their tokens, for a new coordinator to adopt. */
+struct status lasting_cache_tell(struct lasting_cache *lasting);
 
 /* Lets go of the last epoch's store, and must come before that changes. */
 void lasting_cache_detach(struct lasting_cache *lasting);
