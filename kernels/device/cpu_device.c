@@ -38,12 +38,8 @@ static void cpu_close(struct device *device) {
     free(device->fault);
 }
 
-/* The side stream's work runs at once, as all other work does. */
-static void cpu_begin_side_stream(struct device *device) {
-    (void)device;
-}
-
-static void cpu_pass_side_stream(struct device *device, int32_t number) {
+/* All streams' work runs at once, in the order of its calls. */
+static void cpu_ignore_streams(struct device *device, int32_t number) {
     (void)device;
     (void)number;
 }
@@ -62,9 +58,9 @@ static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
                                           .download = cpu_copy,
                                           .poll = cpu_poll,
                                           .close = cpu_close,
-                                          .begin_side_stream = cpu_begin_side_stream,
-                                          .end_side_stream = cpu_pass_side_stream,
-                                          .await_side_stream = cpu_pass_side_stream,
+                                          .use_stream = cpu_ignore_streams,
+                                          .record_event = cpu_ignore_streams,
+                                          .await_event = cpu_ignore_streams,
                                           .matrix_bytes = matrix_bytes_cpu,
                                           .matrix_store = checked_matrix_store,
                                           DEVICE_OPERATIONS(CHECKED_ENTRY)};

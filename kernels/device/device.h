@@ -31,7 +31,10 @@
 /* A fault is bad data that an operation met and worked around. The next poll() reports it, once. */
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
 
-enum { SIDE_STREAM_EVENTS = 4 };
+/* All work goes to the main stream unless another is chosen. The collectives' is the most
+ * urgent, and then come the others in order. */
+enum { MAIN_STREAM = 0, COLLECTIVE_STREAM = 4, DEVICE_STREAMS };
+enum { STREAM_EVENTS = 32, DEVICE_EVENTS = DEVICE_STREAMS * STREAM_EVENTS };
 
 /* Each name has a `struct NAME_args`, a member of `struct device_ops`, and a form on each device.
  */
@@ -80,8 +83,8 @@ struct launch_order {
      * start behind a short kernel. Only assemble, combine, digest, gemm, kv_append, route and sort
      * do. */
     bool releases_early;
-    /* A collective on the side stream needs multiprocessors, so no kernel should keep them all. */
-    bool beside_collective;
+    /* Other streams need multiprocessors too, so no kernel should keep them all. */
+    bool shares_device;
 };
 
 struct device_ops {
@@ -102,12 +105,11 @@ struct device_ops {
     struct status (*poll)(struct device *, bool *idle);
     void (*close)(struct device *);
 
-    /* Work that is issued between the first two goes to the side stream. That work follows
-     * everything issued earlier, but runs beside later work, until await_side_stream() is called
-     * with its number, which is below SIDE_STREAM_EVENTS. */
-    void (*begin_side_stream)(struct device *);
-    void (*end_side_stream)(struct device *, int32_t number);
-    void (*await_side_stream)(struct device *, int32_t number);
+    /* Streams run side by side. The current one records an event when its work so far has ended, or
+     * holds its later work until an event's last recording has happened. */
+    void (*use_stream)(struct device *, int32_t stream);
+    void (*record_event)(struct device *, int32_t event);
+    void (*await_event)(struct device *, int32_t event);
 
     /* Only CUDA has graphs. Operations between the first two calls are recorded instead of run. */
     void (*begin_graph)(struct device *);
@@ -132,9 +134,10 @@ struct device {
     enum device_fault *fault;   /* host memory that operations can write */
     /* Only CUDA uses the rest. */
     int32_t ordinal, multiprocessors, l2_bytes;
-    int32_t shared_bytes;                   /* of a multiprocessor */
-    void *stream, *other_stream;            /* They trade places to enter the side stream. */
-    void *fork, *joins[SIDE_STREAM_EVENTS]; /* events */
+    int32_t shared_bytes; /* of a multiprocessor */
+    void *stream;         /* the current one */
+    void *streams[DEVICE_STREAMS], *events[DEVICE_EVENTS];
+    void *fork; /* This event orders the prefetches' stream. */
     void *prefetch_stream;
     float bytes_a_cycle;         /* what memory delivers in a multiprocessor's cycle */
     bool recording, prefetching; /* a graph is open; a prefetch has yet to be joined */

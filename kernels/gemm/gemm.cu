@@ -48,8 +48,11 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
     }
     if (job.problem_count == 0 || job.m == 0)
         return;
-    if (job.tiles)
+    if (job.tiles) {
         job.m_tiles = expert_tile_count(args.picks, args.problems[0].matrix->count, args.tile_rows);
+        /* An expert with several tiles has its weights read by each of them. */
+        job.reads_once = args.picks <= args.problems[0].matrix->count * args.tile_rows;
+    }
     launcher(gpu, job);
 }
 

@@ -96,6 +96,11 @@ struct tile_launcher {
         return launch_splits(gemm_serial_split_k<Packing, SHORT_SPLIT>, SHORT_SPLIT * PAIR_K);
     }
 
+    /* A partial wave costs a whole one, unless other streams have work for the rest of the GPU. */
+    float whole_if_alone(float waves) const {
+        return gpu->launch_order.shares_device ? waves : ceilf(waves);
+    }
+
     /* Estimates the busiest multiprocessor's cycles for a pair of steps, from rates measured on an
      * H100: an MMA holds a tensor core for 6 and its successor for 24, L2 gives 36 bytes a cycle,
      * and a lone warp on a tensor core idles between stages. */
@@ -108,14 +113,15 @@ struct tile_launcher {
         for (int octets = 1; octets <= Tiling::OCTETS; octets++) {
             if (!(Tiling::HEIGHTS >> octets & 1))
                 continue;
-            int tile_rows = 8 * octets * Tiling::WARPS_M,
-                tiles = ceil_div(lay_out(Tiling::STRIPS, tile_rows), gpu->multiprocessors);
+            int tile_rows = 8 * octets * Tiling::WARPS_M;
+            float tiles =
+                whole_if_alone(float(lay_out(Tiling::STRIPS, tile_rows)) / gpu->multiprocessors);
             float warp = Tiling::WARP_STRIPS * (12 * octets + DECODE) + 2 * octets;
             float busy = std::max(
                 warp * Tiling::CONSUMER_WARPS / 4,
                 (Tiling::STRIPS * STRIP_BYTES + 2.0F * PAIR_K * min_i32(tile_rows, job.m)) / 36);
             float alone = std::max(warp, 48.0F) + 100.0F * PAIR_K / Tiling::BLOCK_K;
-            float cycles = std::max(tiles * busy, ceil_div(tiles, resident) * alone);
+            float cycles = std::max(tiles * busy, whole_if_alone(tiles / resident) * alone);
             if (cycles < best.cycles)
                 best = {cycles, tile_rows, &tile_launcher::launch_as<Tiling>};
         }
@@ -131,14 +137,16 @@ struct tile_launcher {
     }
 
     /* A persistent block loads its next tile while it stores the last. But such a block would
-     * keep a collective on the side stream from its multiprocessor, or be kept from it. */
+     * keep other streams from its multiprocessor, or be kept from it. */
     template <class Tiling>
     void launch_as(int tile_rows) {
         int tiles = lay_out(Tiling::STRIPS, tile_rows);
         job.band_tiles = even_band();
         job.late_tiles = job.tiles && job.row_map;
-        job.reads_once = job.tiles || job.m_tiles == 1;
-        bool stays = Tiling::RESIDENT == 1 && !gpu->launch_order.beside_collective;
+        job.reads_once = job.tiles ? job.reads_once : job.m_tiles == 1;
+        size_t output_bytes = sizeof(bf16) * job.m * job.n_tiles * Tiling::PANELS * PANEL_N;
+        job.streams_outputs = output_bytes > size_t(gpu->l2_bytes) / 3;
+        bool stays = Tiling::RESIDENT == 1 && !gpu->launch_order.shares_device;
         job.evens_last_wave = stays && job.tiles && tiles >= gpu->multiprocessors;
         launch(gpu, gemm_tiles<Packing, Tiling>,
                stays ? min_i32(tiles, gpu->multiprocessors) : tiles, Tiling::THREADS, job,

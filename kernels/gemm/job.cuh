@@ -38,11 +38,12 @@ struct gemm_job {
     job_problem<Weights> problems[MAX_GEMM_PROBLEMS];
     int problem_count, first_row, m, picks_per_input;
     int n_tiles, m_tiles, tile_rows; /* With `tiles`, the sort has fixed the last two. */
-    /* Only the packed kernels read the next six. `band_tiles` tiles along M run together, so that
+    /* Only the packed kernels read the next seven. `band_tiles` tiles along M run together, so that
      * their inputs stay in L2. */
     int band_tiles;
-    bool reads_once; /* Each weight is read once, and need not stay in L2. */
-    bool late_tiles; /* The kernel before may still be writing the tiles. */
+    bool reads_once;      /* Each weight is read once, and need not stay in L2. */
+    bool streams_outputs; /* They are too many to stay in L2, and should not push the inputs out. */
+    bool late_tiles;      /* The kernel before may still be writing the tiles. */
     bool evens_last_wave, beside, releases_early;
     float swiglu_limit;
     const int32_t *row_map;

@@ -72,8 +72,10 @@ class tile_sums {
                 if constexpr (STRIPS == 1)
                     *reinterpret_cast<uint32_t *>(to) = pack_pair(v[0], v[1]);
                 else
-                    store16(to, {pack_pair(v[0], v[1]), pack_pair(v[2], v[3]),
-                                 pack_pair(v[4], v[5]), pack_pair(v[6], v[7])});
+                    store16(to,
+                            {pack_pair(v[0], v[1]), pack_pair(v[2], v[3]), pack_pair(v[4], v[5]),
+                             pack_pair(v[6], v[7])},
+                            l2_policy(job.streams_outputs));
             });
     }
 };

@@ -27,10 +27,13 @@ __launch_bounds__(THREADS) void assemble_shards(const __grid_constant__ assemble
         return;
     uint64_t sum = 0;
 #pragma unroll 2
-    for (uint32_t at = blockIdx.x * THREADS + threadIdx.x; at < args.rows * width;
-         at += gridDim.x * THREADS) {
+    for (uint32_t turn = blockIdx.x * THREADS + threadIdx.x; turn < args.rows * width;
+         turn += gridDim.x * THREADS) {
+        /* Shards that are not copied are read next, from their first row on. So they are taken
+         * backwards, and left in L2. */
+        uint32_t at = args.whole ? turn : args.rows * width - 1 - turn;
         size_t place = at / width * whole_width + first + at % width;
-        uint4 piece = __ldcs(shard + at);
+        uint4 piece = args.whole ? __ldcs(shard + at) : __ldcg(shard + at);
         if (args.whole)
             args.whole[place] = piece;
         sum += piece_digest(args.key, place, piece);

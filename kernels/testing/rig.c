@@ -15,7 +15,7 @@ void disguise(struct rig *rig, size_t number) {
         number == 1 ? 48 : (number == 2 ? 5 : rig->undisguised.multiprocessors);
     device->l2_bytes = number == 1 || number == 2 ? 24 << 20 : rig->undisguised.l2_bytes;
     device->shared_bytes = number == 1 ? 100 << 10 : rig->undisguised.shared_bytes;
-    device->launch_order.beside_collective = number == 3;
+    device->launch_order.shares_device = number == 3;
 }
 
 void reseed(struct rig *rig, uint64_t seed) {

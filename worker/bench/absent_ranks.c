@@ -27,12 +27,8 @@ static struct status echo(struct transport *transport, const char *own, char *ar
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
     if (settings->link_latency_us + wire_us > 0)
         occupy_link(gpu, settings->link_latency_us + wire_us);
-    /* The copy counts as work even when the link is on the side stream, so no link can hide it. */
-    void *link_stream = gpu->stream;
-    gpu->stream = self->work_stream;
     echo_shard(gpu, own, stride_bytes, arrivals, stride_bytes, transport->ranks, transport->rank);
     meter_note(work);
-    gpu->stream = link_stream;
     return status_ok();
 }
 
@@ -61,6 +57,5 @@ struct absent_ranks absent_ranks(const struct bench_settings *settings, struct d
          .ranks = ranks,
          .is_remote = ranks > 1 && settings->link_latency_us > 0 && !settings->no_prefetch},
         settings,
-        gpu,
-        gpu->stream};
+        gpu};
 }

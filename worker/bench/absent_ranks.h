@@ -9,7 +9,6 @@ struct absent_ranks {
     struct transport transport;
     const struct bench_settings *settings;
     struct device *gpu;
-    void *work_stream;
 };
 
 /* Gives rank 0 a transport that owns nothing, over the simulated link if the settings give one. */

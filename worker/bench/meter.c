@@ -47,11 +47,17 @@ void meter_note(struct workload work) {
     }
 METERED_OPERATIONS(WATCH)
 
+static void stay_on_main_stream(struct device *gpu, int32_t stream) {
+    (void)gpu, (void)stream;
+}
+
 struct meter *meter_create(struct device *gpu, enum meter_kind kind) {
     struct meter *meter = allocate(1, sizeof *meter);
     *meter = (struct meter){gpu, kind, gpu->ops, *gpu->ops, NULL, 0};
 #define STAND_IN(name) meter->watched.name = watch_##name;
     METERED_OPERATIONS(STAND_IN)
+    if (kind != METER_WHOLE)
+        meter->watched.use_stream = stay_on_main_stream;
     return meter;
 }
 

@@ -6,7 +6,7 @@
 
 enum meter_kind {
     METER_WHOLE, /* times all of them together */
-    METER_EACH,  /* times each, which keeps one from starting under the last */
+    METER_EACH,  /* times each, which keeps them to one stream, one after another */
     METER_WORK,  /* counts each one's workload, and waits for the device to do so */
 };
 

@@ -36,28 +36,47 @@ struct status execute_op(const struct executor *executor, enum op_kind kind,
     return check_wanted(transport);
 }
 
-struct status execute(const struct executor *executor, const struct op_list *list,
-                      const struct schedule *schedule) {
+/* A stream takes its events in turn. One that has been recorded again by the time that it is
+ * awaited stands for a later launch of the same stream, which serves as well. */
+static int32_t event_of(const struct launch *launch) {
+    return launch->stream * STREAM_EVENTS + launch->place % STREAM_EVENTS;
+}
+
+static struct status issue(const struct executor *executor, const struct schedule *schedule,
+                           const struct launch *launch) {
+    struct device *device = executor->device;
+    union op_args args = op_list_bind(schedule->list, launch->op, launch->microbatch);
+    device->launch_order = launch->order;
+    device->ops->use_stream(device, launch->stream);
+    for (int32_t stream = 0; stream < DEVICE_STREAMS; stream++)
+        if (launch->awaits[stream] != NO_LAUNCH)
+            device->ops->await_event(device, event_of(&schedule->launches[launch->awaits[stream]]));
+    if (launch->op->kind == OP_all_gather && executor->prefetches)
+        prefetch_after(device, schedule->list, launch->op);
+    struct status status = execute_op(executor, launch->op->kind, &args);
+    if (schedule->is_concurrent)
+        device->ops->record_event(device, event_of(launch));
+    return status;
+}
+
+/* Makes all later work of one stream follow all earlier work of another. */
+static void follow(struct device *device, int32_t later, int32_t earlier) {
+    device->ops->use_stream(device, earlier);
+    device->ops->record_event(device, earlier * STREAM_EVENTS);
+    device->ops->use_stream(device, later);
+    device->ops->await_event(device, earlier * STREAM_EVENTS);
+}
+
+struct status execute(const struct executor *executor, struct schedule *schedule) {
     struct device *device = executor->device;
     struct status status = status_ok();
-    for (int32_t i = 0; i < schedule->count && !failed(status); i++) {
-        const struct launch *launch = &schedule->launches[i];
-        union op_args args = op_list_bind(list, launch->op, launch->microbatch);
-        device->launch_order = launch->order;
-        if (launch->awaits != NO_EVENT)
-            device->ops->await_side_stream(device, launch->awaits);
-        if (launch->op->kind == OP_all_gather && executor->prefetches)
-            prefetch_after(device, list, launch->op);
-        if (launch->signals != NO_EVENT)
-            device->ops->begin_side_stream(device);
-        status = execute_op(executor, launch->op->kind, &args);
-        if (launch->signals != NO_EVENT)
-            device->ops->end_side_stream(device, launch->signals);
-    }
+    for (int32_t stream = 1; schedule->is_concurrent && stream < DEVICE_STREAMS; stream++)
+        follow(device, stream, MAIN_STREAM);
+    for (int32_t issued = 0; !failed(status) && schedule_extend(schedule);)
+        for (; issued < schedule->count && !failed(status); issued++)
+            status = issue(executor, schedule, &schedule->launches[issued]);
+    for (int32_t stream = 1; schedule->is_concurrent && stream < DEVICE_STREAMS; stream++)
+        follow(device, MAIN_STREAM, stream);
     device->launch_order = (struct launch_order){0};
-    /* Whoever waits for the main stream must know that no abandoned gather still writes. */
-    for (int32_t event = 0; failed(status) && !device->recording && event < SIDE_STREAM_EVENTS;
-         event++)
-        device->ops->await_side_stream(device, event);
     return status;
 }

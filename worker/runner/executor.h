@@ -11,9 +11,10 @@ struct executor {
     bool prefetches; /* During each gather, the next weights are brought into the device's cache. */
 };
 
-/* Returns without waiting for the device. A failure leaves the rest of the schedule unissued. */
-struct status execute(const struct executor *executor, const struct op_list *list,
-                      const struct schedule *schedule);
+/* Extends and issues a schedule that has been begun, and returns without waiting for the device.
+ * All of it lies between the main stream's earlier and later work. A failure leaves the rest
+ * unissued. */
+struct status execute(const struct executor *executor, struct schedule *schedule);
 
 /* Issues one operation at once, on the current stream. */
 struct status execute_op(const struct executor *executor, enum op_kind kind,

@@ -178,11 +178,11 @@ struct status runner_prepare(struct runner *runner, const struct step_plan *plan
 
 struct status runner_execute(struct runner *runner, int32_t first_op) {
     op_list_place(&runner->list, &runner->scratch);
-    schedule_derive(&runner->schedule, &runner->list, first_op);
+    schedule_begin(&runner->schedule, &runner->list, first_op);
     /* A decode step's time is that of reading its weights, so memory should not rest meanwhile. */
     struct executor executor = {runner->device, runner->transport,
                                 runner->transport->is_remote && is_decode_step(&runner->step)};
-    return execute(&executor, &runner->list, &runner->schedule);
+    return execute(&executor, &runner->schedule);
 }
 
 static struct status issue_pass(struct runner *runner, void (*make)(struct pass *)) {

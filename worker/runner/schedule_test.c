@@ -1,6 +1,7 @@
 /* Holds derived schedules of the real forward pass to the list that they come from. */
 #include <math.h>
 
+#include "base/alloc.h"
 #include "base/testing.h"
 #include "worker/model/forward.h"
 #include "worker/runner/testing/hostile_executor.h"
@@ -24,6 +25,7 @@ static const struct step_spec STEPS[] = {
     {{1, 0}, 1, 0, INDEX_SPLIT_NONE, false},  {{19, 14}, 2, 0, INDEX_SPLIT_NONE, true},
     {{3, 2}, 1, 0, INDEX_SPLIT_POOLS, true},
 };
+enum { DECODE_STEP = 2 };
 
 static void prepare(struct runner *runner, struct step_spec spec) {
     struct segment segments[2];
@@ -59,7 +61,9 @@ static void derive(struct runner *runner, void (*make)(struct pass *)) {
     struct pass pass = runner_begin_pass(runner);
     make(&pass);
     op_list_place(&runner->list, &runner->scratch);
-    schedule_derive(&runner->schedule, &runner->list, 0);
+    schedule_begin(&runner->schedule, &runner->list, 0);
+    while (schedule_extend(&runner->schedule))
+        ;
 }
 
 /* The reference ignores the schedule. */
@@ -140,7 +144,7 @@ static void forget_a_write(struct runner *runner) {
 static void forget_the_waits(struct runner *runner) {
     for (int32_t i = 0; i < runner->schedule.count; i++)
         if (runner->schedule.launches[i].op->kind == OP_mhc)
-            runner->schedule.launches[i].awaits = NO_EVENT;
+            runner->schedule.launches[i].awaits[COLLECTIVE_STREAM] = NO_LAUNCH;
 }
 
 static void start_all_early(struct runner *runner) {
@@ -168,7 +172,7 @@ TEST(a_missing_wait_for_a_gather_is_caught) {
 }
 
 TEST(an_early_start_against_a_writer_is_caught) {
-    assert_caught(3, start_all_early);
+    assert_caught(DECODE_STEP + 1, start_all_early);
 }
 
 static bool writes_what_it_reads(const struct op_list *list, const struct launch *writer,
@@ -195,8 +199,7 @@ static void check_early_starts(const struct runner *runner, int32_t *starts) {
         unsigned unguarded = own->order.start == START_BESIDE ? READS : EARLY;
         for (const struct launch *ahead = own;
              own->order.start != START_AFTER && ahead > launches;) {
-            if ((--ahead)->signals != NO_EVENT)
-                continue;
+            ahead--;
             assert_false(writes_what_it_reads(&runner->list, ahead, own, unguarded));
             bool waited = ahead->order.start == START_AFTER ||
                           (ahead->order.start == START_EARLY && !ahead->order.releases_early);
@@ -206,35 +209,80 @@ static void check_early_starts(const struct runner *runner, int32_t *starts) {
     }
 }
 
-/* Counts the trunk's launches by their start rule, and its gathers that are awaited at once. */
-static void survey(int32_t hidden, size_t steps, int32_t *starts, int32_t *exposed_gathers) {
+/* Marks every launch that must end before one begins, by stream order and waits. */
+static void mark_earlier(const struct launch *launches, int32_t index, bool *earlier) {
+    for (int32_t stream = 0; stream <= DEVICE_STREAMS; stream++) {
+        int32_t before =
+            stream < DEVICE_STREAMS ? launches[index].awaits[stream] : launches[index].previous;
+        if (before != NO_LAUNCH && !earlier[before]) {
+            earlier[before] = true;
+            mark_earlier(launches, before, earlier);
+        }
+    }
+}
+
+/* Gives the number of collectives that some kernel may run beside. */
+static int32_t check_streams(const struct runner *runner) {
+    const struct launch *launches = runner->schedule.launches;
+    int32_t count = runner->schedule.count, overlapped = 0;
+    bool *overlaps = allocate(count, sizeof *overlaps);
+    for (int32_t later = 0; later < count; later++) {
+        bool *earlier = allocate(count, sizeof *earlier);
+        mark_earlier(launches, later, earlier);
+        for (int32_t i = 0; i < later; i++) {
+            if (earlier[i])
+                continue;
+            assert_false(
+                writes_what_it_reads(&runner->list, &launches[i], &launches[later], UPDATES));
+            assert_false(
+                writes_what_it_reads(&runner->list, &launches[later], &launches[i], UPDATES));
+            overlaps[i] = overlaps[later] = true;
+        }
+        free(earlier);
+    }
+    for (int32_t i = 0; i < count; i++)
+        overlapped += op_is_collective(launches[i].op) && overlaps[i];
+    free(overlaps);
+    return overlapped;
+}
+
+struct census {
+    int32_t starts[START_BESIDE + 1];
+    int32_t split_collectives, overlapped_collectives;
+};
+
+/* Checks the trunk's schedule in each step, and counts its launches. */
+static void survey(int32_t hidden, struct census census[COUNT_OF(STEPS)]) {
     struct toy_rank rank;
-    toy_rank_open(&rank, 2, hidden, true);
-    for (size_t i = 0; i < steps; i++) {
-        memset(starts, 0, sizeof(int32_t[START_BESIDE + 1]));
+    toy_rank_open(&rank, 2, hidden, hidden == WIDE);
+    const struct schedule *schedule = &rank.runner->schedule;
+    for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
         prepare(rank.runner, STEPS[i]);
         derive(rank.runner, forward);
-        check_early_starts(rank.runner, starts);
-        const struct launch *launches = rank.runner->schedule.launches;
-        for (int32_t j = 1; j < rank.runner->schedule.count; j++)
-            *exposed_gathers +=
-                launches[j].awaits != NO_EVENT && launches[j].awaits == launches[j - 1].signals;
+        check_early_starts(rank.runner, census[i].starts);
+        census[i].overlapped_collectives = check_streams(rank.runner);
+        for (const struct launch *own = schedule->launches;
+             own < schedule->launches + schedule->count; own++)
+            census[i].split_collectives += op_is_collective(own->op) && own->op->microbatches > 1;
     }
     toy_rank_close(&rank);
 }
 
 TEST(no_operation_starts_early_against_one_whose_writes_it_reads) {
-    int32_t starts[START_BESIDE + 1], exposed_gathers = 0;
-    survey(NARROW, 3, starts, &exposed_gathers);
-    assert_true(starts[START_AFTER] > 1);
+    struct census census[COUNT_OF(STEPS)] = {0};
+    survey(NARROW, census);
+    assert_true(census[DECODE_STEP].starts[START_AFTER] > 1);
 }
 
-TEST(gathers_overlap_and_a_decode_step_starts_every_kernel_early) {
-    int32_t starts[START_BESIDE + 1], exposed_gathers = 0;
-    survey(WIDE, 3, starts, &exposed_gathers);
-    assert_int_equal(exposed_gathers, 0);
-    assert_int_equal(starts[START_AFTER], 1);
-    assert_int_equal(starts[START_BESIDE], 2); /* the shared experts' down projections */
+TEST(collectives_overlap_and_a_decode_step_starts_every_kernel_early) {
+    struct census census[COUNT_OF(STEPS)] = {0};
+    survey(WIDE, census);
+    for (size_t i = 0; i < COUNT_OF(STEPS); i++)
+        assert_true(census[i].overlapped_collectives >= census[i].split_collectives);
+    assert_true(census[0].split_collectives > 0);
+    assert_int_equal(census[DECODE_STEP].starts[START_AFTER], 1);
+    /* These are the shared experts' down projections. */
+    assert_int_equal(census[DECODE_STEP].starts[START_BESIDE], 2);
 }
 
 int main(void) {
@@ -245,7 +293,7 @@ int main(void) {
         cmocka_unit_test(a_missing_wait_for_a_gather_is_caught),
         cmocka_unit_test(an_early_start_against_a_writer_is_caught),
         cmocka_unit_test(no_operation_starts_early_against_one_whose_writes_it_reads),
-        cmocka_unit_test(gathers_overlap_and_a_decode_step_starts_every_kernel_early),
+        cmocka_unit_test(collectives_overlap_and_a_decode_step_starts_every_kernel_early),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

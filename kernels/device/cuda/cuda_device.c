@@ -1,4 +1,4 @@
-/* A GPU is driven through a main stream, a more urgent side stream, and a stream for prefetches. */
+/* A GPU is driven through the streams that device.h describes, and one more for prefetches. */
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 
@@ -66,34 +66,25 @@ static struct status cuda_poll(struct device *device, bool *idle) {
 }
 
 static void cuda_close(struct device *device) {
-    cudaStreamDestroy(device->stream);
-    cudaStreamDestroy(device->other_stream);
+    for (int i = 0; i < DEVICE_STREAMS; i++)
+        cudaStreamDestroy(device->streams[i]);
     cudaStreamDestroy(device->prefetch_stream);
     cudaEventDestroy(device->fork);
-    for (int i = 0; i < SIDE_STREAM_EVENTS; i++)
-        cudaEventDestroy(device->joins[i]);
+    for (int i = 0; i < DEVICE_EVENTS; i++)
+        cudaEventDestroy(device->events[i]);
     cudaFreeHost(device->fault);
 }
 
-static void trade_streams(struct device *device) {
-    void *stream = device->stream;
-    device->stream = device->other_stream;
-    device->other_stream = stream;
+static void cuda_use_stream(struct device *device, int32_t stream) {
+    device->stream = device->streams[stream];
 }
 
-static void cuda_begin_side_stream(struct device *device) {
-    note_error(device, cudaEventRecord(device->fork, device->stream));
-    trade_streams(device);
-    note_error(device, cudaStreamWaitEvent(device->stream, device->fork, 0));
+static void cuda_record_event(struct device *device, int32_t event) {
+    note_error(device, cudaEventRecord(device->events[event], device->stream));
 }
 
-static void cuda_end_side_stream(struct device *device, int32_t number) {
-    note_error(device, cudaEventRecord(device->joins[number], device->stream));
-    trade_streams(device);
-}
-
-static void cuda_await_side_stream(struct device *device, int32_t number) {
-    note_error(device, cudaStreamWaitEvent(device->stream, device->joins[number], 0));
+static void cuda_await_event(struct device *device, int32_t event) {
+    note_error(device, cudaStreamWaitEvent(device->stream, device->events[event], 0));
 }
 
 static void cuda_begin_graph(struct device *device) {
@@ -138,9 +129,9 @@ static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
                                            .download = cuda_download,
                                            .poll = cuda_poll,
                                            .close = cuda_close,
-                                           .begin_side_stream = cuda_begin_side_stream,
-                                           .end_side_stream = cuda_end_side_stream,
-                                           .await_side_stream = cuda_await_side_stream,
+                                           .use_stream = cuda_use_stream,
+                                           .record_event = cuda_record_event,
+                                           .await_event = cuda_await_event,
                                            .begin_graph = cuda_begin_graph,
                                            .end_graph = cuda_end_graph,
                                            .replay_graph = cuda_replay_graph,
@@ -173,16 +164,20 @@ static void describe(struct device *device, const struct cudaDeviceProp *propert
 static struct status create_streams(struct device *device) {
     int least = 0, greatest = 0;
     note_error(device, cudaDeviceGetStreamPriorityRange(&least, &greatest));
-    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->stream,
-                                                    cudaStreamNonBlocking, least));
-    note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->other_stream,
-                                                    cudaStreamNonBlocking, greatest));
+    /* Lower streams are more urgent, so that microbatches reach the link one after another instead
+     * of all at once. A smaller number is a higher priority. */
+    for (int i = 0; i < DEVICE_STREAMS; i++) {
+        int priority = i == COLLECTIVE_STREAM ? greatest : least - (COLLECTIVE_STREAM - 1 - i);
+        note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->streams[i],
+                                                        cudaStreamNonBlocking, priority));
+    }
+    cuda_use_stream(device, MAIN_STREAM);
     note_error(device, cudaStreamCreateWithPriority((cudaStream_t *)&device->prefetch_stream,
                                                     cudaStreamNonBlocking, least));
-    for (int i = 0; i <= SIDE_STREAM_EVENTS; i++)
+    for (int i = 0; i <= DEVICE_EVENTS; i++)
         note_error(device,
                    cudaEventCreateWithFlags(
-                       (cudaEvent_t *)(i < SIDE_STREAM_EVENTS ? &device->joins[i] : &device->fork),
+                       (cudaEvent_t *)(i < DEVICE_EVENTS ? &device->events[i] : &device->fork),
                        cudaEventDisableTiming));
     return checked(device->first_error, "to create its streams");
 }

@@ -68,6 +68,13 @@ __device__ inline void store16(void *to, uint4 value) {
     *static_cast<uint4 *>(to) = value;
 }
 
+/* `policy` is as l2_policy() gives it. */
+__device__ inline void store16(void *to, uint4 value, uint64_t policy) {
+    asm volatile("st.global.L2::cache_hint.v4.b32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "l"(policy)
+                 : "memory");
+}
+
 __device__ inline octet load_octet(const bf16 *from) {
     return unpack(load16(from));
 }

@@ -57,29 +57,31 @@ static void run(struct hostile *self, int32_t index) {
     self->done[index] = true;
 }
 
+/* The last microbatch's stream has the first turn, and the collectives' stream the last. */
+static int32_t stream_for(int32_t turn) {
+    return turn < COLLECTIVE_STREAM ? COLLECTIVE_STREAM - 1 - turn : turn;
+}
+
+/* Runs a launch, after those that it follows on its stream and those that it waits for. */
+static void finish(struct hostile *self, int32_t index) {
+    if (index == NO_LAUNCH || self->done[index])
+        return;
+    const struct launch *launch = &self->runner->schedule.launches[index];
+    finish(self, launch->previous);
+    for (int32_t turn = 0; turn < DEVICE_STREAMS; turn++)
+        finish(self, launch->awaits[stream_for(turn)]);
+    run(self, index);
+}
+
 static void finish_main_stream(struct hostile *self, int32_t end) {
     for (int32_t i = 0; i < end; i++)
-        if (!self->done[i] && self->runner->schedule.launches[i].signals == NO_EVENT)
+        if (!self->done[i])
             run(self, i);
 }
 
-/* An event stands for the last gather that recorded it, and the side stream runs in order. */
-static void await_event(struct hostile *self, int32_t index, int32_t event) {
-    const struct launch *launches = self->runner->schedule.launches;
-    while (launches[--index].signals != event)
-        assert_true(index > 0);
-    for (int32_t i = 0; i <= index; i++) {
-        if (!self->done[i] && launches[i].signals != NO_EVENT) {
-            finish_main_stream(self, i);
-            run(self, i);
-        }
-    }
-}
-
+/* Starts a launch of a schedule that has one stream. */
 static void start(struct hostile *self, int32_t index) {
     const struct launch *launch = &self->runner->schedule.launches[index];
-    if (launch->awaits != NO_EVENT)
-        await_event(self, index, launch->awaits);
     if (op_is_collective(launch->op))
         return;
     if (launch->order.start == START_BESIDE) {
@@ -101,7 +103,9 @@ bool execute_with_hostility(struct runner *runner) {
                            allocate(count, sizeof(bool))};
     memset(self.values, POISON, bytes);
     memset(runner->scratch.memory, POISON, bytes);
-    for (int32_t index = 0; index < count; index++)
+    for (int32_t turn = 0; runner->schedule.is_concurrent && turn < DEVICE_STREAMS; turn++)
+        finish(&self, runner->schedule.last[stream_for(turn)]);
+    for (int32_t index = 0; !runner->schedule.is_concurrent && index < count; index++)
         start(&self, index);
     finish_main_stream(&self, count);
     memset(self.values, POISON, bytes);

@@ -1,7 +1,6 @@
 /* Runs a schedule on the CPU in the least kind order that a GPU could take:
  *
- * - A kernel runs only when a later one must wait for it, and a gather on the side stream only when
- *   its event is awaited.
+ * - A launch runs only when a later one must wait for it. Later microbatches go first.
  * - Early operands are read as soon as their kernel may start, and a START_BESIDE kernel runs ahead
  *   of all that may still be running.
  * - A kernel finds poison in every byte of scratch that it has not declared that it reads, and only
