@@ -37,7 +37,10 @@ cc_library(
             "**/*_cpu.c",
         ],
         exclude = ["**/*_test.c"],
-    ) + ["gemm/matrix.c"] + if_cuda(
+    ) + [
+        "gemm/exl3/shared_rotation.c",
+        "gemm/matrix.c",
+    ] + if_cuda(
         ["device/cuda/cuda_device.c"],
         ["device/cuda/absent.c"],
     ),

@@ -106,3 +106,22 @@ def test_the_oracle_unpacks_scales_with_exceptions_pages_and_a_short_band() -> N
     parts = [torch.from_numpy(part) for part in pack_csf32(scales.numpy())]
     assert len(parts[2]) == 2 and len(parts[4]) > 1000
     assert torch.equal(csf32_scales(parts, 72), scales)
+
+
+@pytest.mark.parametrize(("pack", "sharing_layers"), [("exl3", 2), ("exl3-full", 0)])
+def test_exl3_rows_that_are_rotated_ahead_keep_their_bits(
+    install: Path, device: str, tmp_path: Path, pack: str, sharing_layers: int
+) -> None:
+    """Tiled experts have their inputs rotated ahead, and streamed ones never do."""
+    shape = replace(SHAPE, mtp=True)
+    folder = write_random_checkpoint(tmp_path / "model", shape, pack)
+    prompt, runs = random_prompt(shape, 40), []
+    for flags in (
+        {"tp": 1, "expert_form": "streamed"},
+        {"tp": 3, "expert_form": "tiled", "sequence_parallel_from": 8},
+    ):
+        with Server(install, model=folder, device=device, context=256, **flags) as server:
+            server.wait_for_log(f"share their input rotation in {sharing_layers} of 2 layers")
+            runs.append(score(server, prompt))
+    assert runs[1] == runs[0]
+    shutil.rmtree(folder)

@@ -40,6 +40,22 @@ void check_digest(const struct digest_args *args) {
     }
 }
 
+void check_exl3_rotate(const struct exl3_rotate_args *args) {
+    INVARIANT(args->matrix->format == FORMAT_EXL3 && args->matrix->shares_rotation);
+    INVARIANT(args->input_stride % 8 == 0 && is_aligned(args->input) && is_aligned(args->output));
+}
+
+static void check_rotations(const struct gemm_args *args) {
+    const struct matrix *matrix = args->problems[0].matrix, *next = args->rotate_for;
+    INVARIANT(matrix && matrix->format == FORMAT_EXL3 && !args->problems[1].matrix);
+    INVARIANT(args->tiles && args->tile_rows == WIDE_TILE_ROWS && !args->problems[0].group_outputs);
+    if (!next)
+        return;
+    INVARIANT(matrix->gated && !next->gated && next->format == FORMAT_EXL3);
+    INVARIANT(next->count == matrix->count && next->n > 0);
+    INVARIANT(args->rotate_from % EXL3_RUN == 0 && args->rotate_from + matrix->n <= next->k);
+}
+
 /* The bounds count bytes, and an element has two or four, by the device. */
 static void check_input_shards(const struct gemm_args *args) {
     const struct gathered *input = &args->input_shards;
@@ -55,6 +71,8 @@ static void check_input_shards(const struct gemm_args *args) {
 void check_gemm(const struct gemm_args *args) {
     if (args->input_shards.ranks != 0)
         check_input_shards(args);
+    if (args->rotated_input || args->rotate_for)
+        check_rotations(args);
     INVARIANT(!args->tiles || args->tile_rows == NARROW_TILE_ROWS ||
               args->tile_rows == WIDE_TILE_ROWS);
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args->problems[i].matrix; i++) {

@@ -60,6 +60,13 @@ TEST(sizes_keep_their_limits) {
     ASSERT_CONTRACT(select, k, MAX_PICKS, MAX_PICKS + 1, .chosen.picks = picks)
 }
 
+TEST(rows_are_rotated_ahead_only_for_a_shared_rotation) {
+    const struct matrix shared = {.format = FORMAT_EXL3, .k = 128, .shares_rotation = true},
+                        unshared = {.format = FORMAT_EXL3, .k = 128};
+    ASSERT_CONTRACT(exl3_rotate, matrix, &shared, &unshared, .rows = 0)
+    ASSERT_CONTRACT(gemm, rotated_input, false, true, .problems = {{.matrix = &shared}})
+}
+
 TEST(activations_are_aligned) {
     ASSERT_CONTRACT(norm, input, memory + 16, memory + 8, .width = 16)
     ASSERT_CONTRACT(mhc, streams, memory + 16, memory + 8, .hidden = 128)
@@ -69,6 +76,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_keep_their_multiples),
         cmocka_unit_test(sizes_keep_their_limits),
+        cmocka_unit_test(rows_are_rotated_ahead_only_for_a_shared_rotation),
         cmocka_unit_test(activations_are_aligned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

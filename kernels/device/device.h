@@ -14,6 +14,7 @@
 #include "kernels/attention/kv_append.h"
 #include "kernels/delta/delta.h"
 #include "kernels/device/dtype.h"
+#include "kernels/gemm/exl3/exl3_rotate.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/prefetch.h"
 #include "kernels/indexer/scores.h"
@@ -40,8 +41,8 @@ enum { STREAM_EVENTS = 32, DEVICE_EVENTS = DEVICE_STREAMS * STREAM_EVENTS };
  */
 // clang-format off
 #define DEVICE_OPERATIONS(X) \
-    X(assemble) X(attention) X(combine) X(delta) X(digest) X(gemm) X(kv_append) X(lookup) \
-    X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
+    X(assemble) X(attention) X(combine) X(delta) X(digest) X(exl3_rotate) X(gemm) X(kv_append) \
+    X(lookup) X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
 // clang-format on
 
 /* Declares an operation's two forms, and check_NAME(), which aborts unless the arguments keep the

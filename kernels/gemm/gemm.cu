@@ -4,20 +4,24 @@
 
 namespace {
 
-void find_weights(packed_weights &to, const gemm_problem &p) {
+void find_weights(packed_weights &to, const gemm_args &, const gemm_problem &p) {
     to = {first_panel(p.matrix), global_scales(*p.matrix)};
 }
 
-void find_weights(exl3_weights &to, const gemm_problem &p) {
+void find_weights(exl3_weights &to, const gemm_args &args, const gemm_problem &p) {
     exl3_layout layout = exl3_layout_of(p.matrix);
     const uint8_t *data = static_cast<const uint8_t *>(p.matrix->data);
     to = {reinterpret_cast<const exl3_member *>(data),
-          reinterpret_cast<const uint16_t *>(data + layout.scales_offset),
+          exl3_suh(p.matrix, 0),
           data + layout.trellis_offset,
           p.group_outputs,
           matrix_halves(p.matrix),
           p.matrix->outputs_before,
           matrix_stored_outputs(p.matrix)};
+    if (args.rotate_for) {
+        to.next_suh = exl3_suh(args.rotate_for, 0) + args.rotate_from;
+        to.next_suh_stride = exl3_scale_count(args.rotate_for);
+    }
 }
 
 /* The job takes the problems whose format has this block_bytes(). */
@@ -44,7 +48,7 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
                    m.k, m.n, matrix_panels(&m), p.group_outputs / PANEL_N, 0, m.gated, p.float_output};
         // clang-format on
         problem.whole_octets = (m.n | p.output_stride) % 8 == 0 && is_aligned(p.output);
-        find_weights(problem, p);
+        find_weights(problem, args, p);
     }
     if (job.problem_count == 0 || job.m == 0)
         return;
@@ -63,5 +67,6 @@ void gemm_cuda(device *gpu, const gemm_args *args) {
     launch_format(gpu, *args, packed_fp8::BYTES, launch_packed<packed_fp8>);
     launch_format(gpu, *args, packed_mxfp8::BYTES, launch_packed<packed_mxfp8>);
     launch_format(gpu, *args, packed_nvfp4::BYTES, launch_packed<packed_nvfp4>);
-    launch_format(gpu, *args, block_bytes(FORMAT_EXL3), launch_exl3);
+    launch_format(gpu, *args, block_bytes(FORMAT_EXL3),
+                  args->rotated_input ? launch_exl3_rotated : launch_exl3);
 }

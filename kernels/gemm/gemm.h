@@ -37,7 +37,13 @@ struct gemm_problem {
  * With `input_shards`, the input is read where a gather left it, and the problem's own `input` is
  * ignored. Row r of the shards, side by side, makes output row r, whatever `first_row` is. The call
  * then has one problem, no `row_map` and no `group_outputs`. A shard's width is a multiple of 16
- * columns, and may be 0. Nothing is digested. */
+ * columns, and may be 0. Nothing is digested.
+ *
+ * EXL3 experts can have their inputs rotated ahead, which is faster and changes no bit. Such a call
+ * has one problem, and tiles of WIDE_TILE_ROWS. With `rotated_input`, its input came from
+ * `exl3_rotate`, or from a call whose `rotate_for` was this call's matrix. With `rotate_for`, the
+ * problem is gated, and its outputs are columns from `rotate_from` on (a multiple of EXL3_RUN) of
+ * that ungated matrix's input. Each row is left rotated for its own expert. */
 struct gemm_args {
     struct gemm_problem problems[MAX_GEMM_PROBLEMS];
     int32_t m;
@@ -45,7 +51,10 @@ struct gemm_args {
     const int32_t *row_map;
     const struct expert_tile *tiles; /* Early: unless there is a `row_map`. */
     int32_t picks, tile_rows, first_row, picks_per_input;
-    struct gathered input_shards; /* It is unused if `ranks` is 0. */
+    struct gathered input_shards; /* The call has none if `ranks` is 0. */
+    bool rotated_input;
+    const struct matrix *rotate_for; /* The struct is the host's. */
+    int32_t rotate_from;
 };
 
 #endif

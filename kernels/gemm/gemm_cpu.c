@@ -61,7 +61,7 @@ static void multiply(const struct gemm_args *args, const struct gemm_problem *pr
     }
     if (matrix->format == FORMAT_EXL3) {
         exl3_multiply_cpu(matrix, matrix_member(matrix, tile.expert, half), outputs.first, inputs,
-                          tile.count, sums);
+                          tile.count, args->rotated_input, sums);
         return;
     }
     const char *at = half_at(matrix, tile.expert, half);
@@ -103,6 +103,10 @@ static void apply(const struct gemm_args *args, const struct gemm_problem *probl
             for (int32_t n = 0; n < outputs.count; n++)
                 to[first + n] =
                     matrix->gated ? swiglu(sums[r][n], ups[r][n], args->swiglu_limit) : sums[r][n];
+            if (args->rotate_for)
+                exl3_rotate_run_cpu(to + first, to + first,
+                                    exl3_suh(args->rotate_for, tile.expert) + args->rotate_from +
+                                        first);
         }
     }
 }

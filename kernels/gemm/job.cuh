@@ -19,6 +19,9 @@ struct exl3_weights {
     const uint16_t *scales;
     const uint8_t *trellises;
     int group_outputs, halves, outputs_before, stored_outputs;
+    /* With `rotate_for`, this is its first expert's `suh` for the problem's first output. */
+    const uint16_t *next_suh;
+    int next_suh_stride;
 };
 
 template <class Weights>
@@ -87,5 +90,6 @@ using exl3_job = gemm_job<exl3_weights>;
 template <class Packing>
 void launch_packed(device *gpu, packed_job job);
 void launch_exl3(device *gpu, exl3_job job);
+void launch_exl3_rotated(device *gpu, exl3_job job);
 
 #endif

@@ -62,7 +62,8 @@ struct matrix {
     int32_t k;          /* a multiple of 128 */
     int32_t total_bits; /* EXL3: the sum of the members' `bits` */
     bool gated;
-    void *data; /* matrix_bytes() of zeroed memory, then filled by matrix_store */
+    bool shares_rotation; /* EXL3: matrix_compare_rotations() found one `suh` in all the members. */
+    void *data;           /* matrix_bytes() of zeroed memory, then filled by matrix_store */
     /* In a slice, these count the outputs that `data` holds before and after the slice's N. */
     int32_t outputs_before, outputs_after;
 };

@@ -43,6 +43,10 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
         constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
 #pragma unroll
         for (int pair = 0; pair < pipeline_type::PAIRS; pair++) {
+            /* Left alone, the compiler would load the next pair so early that the tallest sums
+             * spill. */
+            if (HEIGHT > 8 && pair > 0)
+                __syncwarp();
             step_pair a[STRIPS];
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)

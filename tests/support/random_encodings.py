@@ -1,5 +1,6 @@
 """A random matrix as the tensors of each encoding."""
 
+import re
 import zlib
 
 import torch
@@ -12,6 +13,9 @@ from tools.checkpoint.quantise import quantise_fp8, quantise_mxfp8, quantise_nvf
 EXL3_MULTIPLIERS = {"mcg": 0xCBAC1FED, "mul1": 0x83DCD12D}
 # Only 4-bit activations use it. Any value but 1 shows a reader that applies it.
 INPUT_SCALE = 0.0123
+# In the usual EXL3 pack, a layer's routed gates and ups are reported to share one `suh`.
+USUAL_EXL3 = Exl3(4, "mcg")
+ROUTED_GATE_OR_UP = re.compile(r"(.*\.experts)\.\d+\.(gate|up)_proj\.")
 
 
 def _nvfp4(matrix: torch.Tensor, encoding: Nvfp4) -> list[torch.Tensor]:
@@ -38,6 +42,9 @@ def _exl3(entry: Entry, matrix: torch.Tensor, encoding: Exl3) -> list[torch.Tens
         scales(suh.dims, float(matrix.std())),
         scales(svh.dims, 1),
     ]
+    if encoding == USUAL_EXL3 and (experts := ROUTED_GATE_OR_UP.match(entry.name)):
+        generator.manual_seed(zlib.crc32(experts[1].encode()))
+        parts[1] = scales(suh.dims, entry.dims[1] ** -0.5)
     if multiplier := EXL3_MULTIPLIERS.get(encoding.codebook):
         parts.append(torch.tensor(multiplier - (1 << 32), dtype=torch.int32))
     return parts

@@ -12,7 +12,7 @@ from tools.bench.profiles import LINK_OPERATION, Case, ProfileError, read_profil
 
 # By the start of an operation's name.
 GROUPS = {
-    "routed experts": ("experts",),
+    "routed experts": ("experts", "exl3_rotate"),
     "routing and combining": ("route", "sort", "combine"),
     "dense products": ("linear",),
     "delta rule": ("delta",),

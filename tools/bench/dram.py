@@ -39,6 +39,7 @@ FIXTURES = "fixtures"
 # A kernel's kind is its source file's name, unless `lockstep-bench --profile` has another for it.
 KIND_OF_SOURCE = {
     "exl3": "experts",
+    "exl3_rotated": "experts",
     "kv_append": "latent",
     "mhc": "hyper",
     "spread": "attention",

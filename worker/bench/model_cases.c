@@ -129,13 +129,16 @@ static void issue_experts(struct bench *bench, void *runner) {
     must(runner_execute(runner, 0));
 }
 
+enum expert_weights { NVFP4, EXL3_SHARED_ROTATION, EXL3_OWN_ROTATIONS };
+
 /* Each row picks `picks` distinct experts at random among the first `among`. */
-static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool exl3) {
+static void time_experts(struct bench *bench, int32_t rows, int32_t among,
+                         enum expert_weights weights) {
     struct runner *runner =
         bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT, false});
     struct mlp_weights *experts = &runner->weights.layers[3].moe.experts;
-    if (exl3)
-        *experts = synthetic_exl3(bench, experts);
+    if (weights != NVFP4)
+        *experts = synthetic_exl3(bench, experts, weights == EXL3_SHARED_ROTATION);
     prepare_step(runner, (struct step_spec){.streams = 1, .rows = rows});
     struct pass pass = runner_begin_pass(runner);
     int32_t picks = pass.shape->experts_per_token, hidden = pass.shape->hidden;
@@ -154,31 +157,35 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among, bool 
                                 .weights = tensor_at(routed.weights, DTYPE_F32, rows, picks)});
     struct tensor x =
         tensor_at(case_noise(bench, NOISE_BF16, (size_t)rows * hidden), DTYPE_BF16, rows, hidden);
-    x = all_gather(&pass, experts_up(&pass, &experts->gate_up, x, routing));
-    x = experts_down(&pass, &experts->down, x, routing);
+    x = all_gather(&pass, experts_up(&pass, experts, x, routing));
+    x = experts_down(&pass, experts, x, routing);
     all_gather_whole(&pass, combine(&pass, x, routing,
                                     new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden)));
     time_and_report(bench, (struct timed_work){issue_experts, runner, COLD, 0});
 }
 
 static void experts_prompt(struct bench *bench) {
-    time_experts(bench, CHUNK, 288, false);
+    time_experts(bench, CHUNK, 288, NVFP4);
 }
 
 static void experts_skewed(struct bench *bench) {
-    time_experts(bench, CHUNK, 8, false);
+    time_experts(bench, CHUNK, 8, NVFP4);
 }
 
 static void experts_decode(struct bench *bench) {
-    time_experts(bench, 8, 288, false);
+    time_experts(bench, 8, 288, NVFP4);
 }
 
 static void experts_exl3(struct bench *bench) {
-    time_experts(bench, 8, 288, true);
+    time_experts(bench, 8, 288, EXL3_SHARED_ROTATION);
 }
 
 static void experts_exl3_prompt(struct bench *bench) {
-    time_experts(bench, CHUNK, 288, true);
+    time_experts(bench, CHUNK, 288, EXL3_SHARED_ROTATION);
+}
+
+static void experts_exl3_general(struct bench *bench) {
+    time_experts(bench, CHUNK, 288, EXL3_OWN_ROTATIONS);
 }
 
 const struct bench_case MODEL_CASES[] = {
@@ -188,7 +195,8 @@ const struct bench_case MODEL_CASES[] = {
     {"experts.skewed", experts_skewed, "the same, every row on the same 8 experts"},
     {"experts.decode", experts_decode, "the same, 8 rows"},
     {"experts.exl3", experts_exl3, "the same with EXL3 weights of 4 bits"},
-    {"experts.exl3.prompt", experts_exl3_prompt, "the same, 2,048 rows"},
+    {"experts.exl3.prompt", experts_exl3_prompt, "the same, 2,048 rows; gates and ups share suh"},
+    {"experts.exl3.general", experts_exl3_general, "the same, but no two matrices share suh"},
     {"share.prompt", share_prompt,
      "the busiest of 4 ranks: 45 layers and MTP upkeep, 2,048 rows at position 30,720"},
     {"share.decode", quad_decode,

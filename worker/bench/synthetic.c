@@ -70,10 +70,11 @@ struct weight_source *synthetic_source(void) {
     return &source;
 }
 
-static struct weight as_exl3(struct bench *bench, struct weight like) {
+static struct weight as_exl3(struct bench *bench, struct weight like, bool shared) {
     struct matrix matrix = like.matrix;
     enum { BITS = 4, F16_EIGHTH = 0x3000 };
-    int32_t halves = matrix_halves(&matrix), scale_count = matrix.k + matrix.n;
+    int32_t halves = matrix_halves(&matrix),
+            scale_count = matrix.k + matrix.n + matrix.count * halves;
     matrix.format = FORMAT_EXL3;
     matrix.total_bits = BITS * matrix.count * halves;
     matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
@@ -84,9 +85,9 @@ static struct weight as_exl3(struct bench *bench, struct weight like) {
                                .rows = matrix.n,
                                .inputs = matrix.k,
                                .global_scale = 1,
-                               .scales = case_copy(bench, scales, scale_count * sizeof *scales),
                                .bits = BITS,
                                .codebook = CODEBOOK_MCG};
+    const uint16_t *scale_pool = case_copy(bench, scales, scale_count * sizeof *scales);
     free(scales);
     size_t words = matrix_value_bytes(&rows) / sizeof(uint64_t) + (size_t)matrix.count * halves;
     uint64_t *codes = allocate(words, sizeof *codes);
@@ -96,14 +97,18 @@ static struct weight as_exl3(struct bench *bench, struct weight like) {
     free(codes);
     for (int32_t member = 0; member < matrix.count * halves; member++) {
         rows.values = pool + member;
+        rows.scales = scale_pool + (shared ? 0 : member);
         CALL(bench, matrix_store,
              (&(struct matrix_store_args){&matrix, member / halves, member % halves, 0, rows,
                                           BITS * member}));
     }
     must(device_finish(&bench->gpu));
+    matrix_compare_rotations(&bench->gpu, &matrix);
     return (struct weight){.matrix = matrix, .outputs = like.outputs};
 }
 
-struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like) {
-    return (struct mlp_weights){as_exl3(bench, like->gate_up), as_exl3(bench, like->down)};
+struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like,
+                                  bool shared) {
+    return (struct mlp_weights){as_exl3(bench, like->gate_up, shared),
+                                as_exl3(bench, like->down, false)};
 }

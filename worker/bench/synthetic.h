@@ -10,7 +10,8 @@
 struct weight_source *synthetic_source(void);
 
 /* The same shapes in the usual EXL3 pack's form, 4 bits and `mcg`. They last until the case ends.
- */
-struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like);
+ * Each down projection has its own input rotation. The gates and ups have one if `shared`, as the
+ * usual pack is reported to, and otherwise one each. */
+struct mlp_weights synthetic_exl3(struct bench *bench, const struct mlp_weights *like, bool shared);
 
 #endif

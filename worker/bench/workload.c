@@ -33,6 +33,7 @@ static double digested_bytes(const struct digest_args *args) {
 
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(digest, digested_bytes(args))
+PASSING_ONLY(exl3_rotate, 2 * ELEMENT * args->rows * args->matrix->k)
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)

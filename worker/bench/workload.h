@@ -21,7 +21,7 @@ static inline void add_workload(struct workload *sum, const struct workload *par
 
 // clang-format off
 #define METERED_OPERATIONS(X) \
-    X(assemble) X(attention) X(combine) X(delta) X(digest) X(mhc) X(kv_append) X(gemm) X(lookup) X(merge) \
+    X(assemble) X(attention) X(combine) X(delta) X(digest) X(exl3_rotate) X(mhc) X(kv_append) X(gemm) X(lookup) X(merge) \
     X(norm) X(route) X(sample) X(scores) X(select) X(sort)
 // clang-format on
 

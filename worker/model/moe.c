@@ -13,9 +13,9 @@ struct tensor moe_block(struct pass *pass, const struct moe_weights *weights, st
     struct tensor logits = gemm_f32(pass, &weights->router, x);
     struct tensor shared_hidden = gemm(pass, &weights->shared.gate_up, x);
     struct routing routing = sort_picks(pass, route(pass, weights->router_bias, logits));
-    struct tensor hidden = experts_up(pass, &weights->experts.gate_up, x, routing);
+    struct tensor hidden = experts_up(pass, &weights->experts, x, routing);
     all_gather_pair(pass, &hidden, &shared_hidden);
-    struct tensor outputs = experts_down(pass, &weights->experts.down, hidden, routing);
+    struct tensor outputs = experts_down(pass, &weights->experts, hidden, routing);
     struct tensor shared_output = gemm(pass, &weights->shared.down, shared_hidden);
     return to_row_owners(pass, combine(pass, outputs, routing, shared_output));
 }

@@ -18,6 +18,8 @@ cc_library(
     name = "ops",
     srcs = [
         "ops/attention.c",
+        "ops/exl3.c",
+        "ops/exl3.h",
         "ops/gemm.c",
         "ops/indexer.c",
         "ops/moe.c",

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
+
 static float *load_range(struct loader *loader, struct stored_rows rows) {
     return load_floats(loader, &rows, 1);
 }
@@ -178,6 +180,26 @@ bool has_mtp_layer(struct weight_source *source, const struct model_shape *shape
     return false;
 }
 
+/* Prompts are faster where all of a layer's EXL3 experts rotate their input alike. */
+static void compare_rotations(struct weights *weights, struct device *device,
+                              const struct sharding *sharding) {
+    const struct model_shape *shape = &sharding->shape;
+    int32_t exl3_layers = 0, sharing_layers = 0;
+    for (int32_t index = 0; index < shape->layers + sharding->has_mtp; index++) {
+        bool is_mtp = index == shape->layers;
+        if (!is_mtp && shape->mlp[index] != MLP_MOE)
+            continue;
+        struct moe_weights *moe = is_mtp ? &weights->mtp.moe : &weights->layers[index].moe;
+        struct matrix *gate_up = &moe->experts.gate_up.matrix;
+        matrix_compare_rotations(device, gate_up);
+        exl3_layers += gate_up->format == FORMAT_EXL3;
+        sharing_layers += gate_up->shares_rotation;
+    }
+    if (exl3_layers > 0 && sharding->assignment.rank == 0)
+        log_line("EXL3 experts share their input rotation in %d of %d layers", sharing_layers,
+                 exl3_layers);
+}
+
 struct status weights_load(struct weights *weights, struct loader *loader,
                            const struct sharding *sharding) {
     const struct model_shape *shape = &sharding->shape;
@@ -190,5 +212,8 @@ struct status weights_load(struct weights *weights, struct loader *loader,
     weights->head = load_shard(loader, "lm_head.weight", sharding->vocabulary, shape->hidden);
     if (sharding->has_mtp)
         load_mtp(loader, sharding, weights);
-    return loader_finish(loader);
+    TRY(loader_finish(loader));
+    if (loader->arena.base)
+        compare_rotations(weights, loader->device, sharding);
+    return status_ok();
 }

@@ -50,15 +50,25 @@ struct exl3_layout {
     size_t scales_offset, trellis_offset, bytes;
 };
 
+/* Returns the length of a member's `suh` and `svh` together. */
+static inline int32_t exl3_scale_count(const struct matrix *matrix) {
+    return matrix->k + matrix_stored_outputs(matrix);
+}
+
 static inline struct exl3_layout exl3_layout_of(const struct matrix *matrix) {
     size_t members = (size_t)matrix->count * matrix_halves(matrix);
-    int32_t outputs = matrix_stored_outputs(matrix);
     struct exl3_layout layout;
     layout.scales_offset = round_up(members * sizeof(struct exl3_member), 256);
     layout.trellis_offset =
-        layout.scales_offset + members * (matrix->k + outputs) * sizeof(uint16_t);
-    layout.bytes = layout.trellis_offset + trellis_bytes(matrix->total_bits, outputs, matrix->k);
+        layout.scales_offset + members * exl3_scale_count(matrix) * sizeof(uint16_t);
+    layout.bytes = layout.trellis_offset +
+                   trellis_bytes(matrix->total_bits, matrix_stored_outputs(matrix), matrix->k);
     return layout;
+}
+
+static inline uint16_t *exl3_suh(const struct matrix *matrix, int32_t member) {
+    return (uint16_t *)((char *)matrix->data + exl3_layout_of(matrix).scales_offset) +
+           (size_t)member * exl3_scale_count(matrix);
 }
 
 /* These say where a store's table entry, scales and trellis belong. */
@@ -75,8 +85,13 @@ C_LINKAGE void exl3_decode(const struct matrix_rows *source, float *weights);
 C_LINKAGE void exl3_store_cpu(const struct matrix_store_args *args);
 C_LINKAGE void exl3_store_cuda(struct device *device, const struct matrix_store_args *args);
 
-/* Computes one member's run of outputs from `first_output` on, for each of `rows` input rows. */
+/* Scales and rotates one run of inputs, in place if need be. `suh` begins at that run. */
+C_LINKAGE void exl3_rotate_run_cpu(float *to, const float *from, const uint16_t *suh);
+
+/* Computes one member's run of outputs from `first_output` on, for each of `rows` input rows, which
+ * may be `rotated` already. */
 C_LINKAGE void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, int32_t first_output,
-                                 const float *const *inputs, int32_t rows, float (*sums)[EXL3_RUN]);
+                                 const float *const *inputs, int32_t rows, bool rotated,
+                                 float (*sums)[EXL3_RUN]);
 
 #endif

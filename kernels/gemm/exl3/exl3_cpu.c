@@ -1,5 +1,6 @@
 /* The CPU holds a run of outputs as a checkpoint would hold that run alone. */
 #include "kernels/device/cpu_math.h"
+#include "kernels/device/device.h"
 #include "kernels/gemm/exl3/exl3.h"
 
 /* Rounds to nearest, with ties to even. No codebook's value overflows, or is a subnormal that
@@ -86,8 +87,7 @@ static struct exl3_places places_in(const struct matrix *matrix, int32_t number,
     char *data = matrix->data;
     int32_t outputs = matrix_stored_outputs(matrix);
     first_output += matrix->outputs_before;
-    uint16_t *suh =
-        (uint16_t *)(data + layout.scales_offset) + (size_t)number * (matrix->k + outputs);
+    uint16_t *suh = exl3_suh(matrix, number);
     char *trellis = data + layout.trellis_offset +
                     trellis_bytes(member.bits_before, outputs, matrix->k) +
                     trellis_bytes(member.bits, first_output, matrix->k);
@@ -116,8 +116,25 @@ void exl3_store_cpu(const struct matrix_store_args *args) {
                (const char *)source->values + (i % depth * runs + i / depth) * bytes, bytes);
 }
 
+void exl3_rotate_run_cpu(float *to, const float *from, const uint16_t *suh) {
+    for (int32_t i = 0; i < EXL3_RUN; i++)
+        to[i] = from[i] * f16_value(suh[i]);
+    rotate(to, 1, 1);
+}
+
+void exl3_rotate_cpu(struct device *device, const struct exl3_rotate_args *args) {
+    (void)device;
+    size_t inputs = args->matrix->k;
+    for (size_t row = 0; row < (size_t)args->rows; row++)
+        for (size_t k = 0; k < inputs; k += EXL3_RUN)
+            exl3_rotate_run_cpu((float *)args->output + row * inputs + k,
+                                (const float *)args->input + row * args->input_stride + k,
+                                exl3_suh(args->matrix, 0) + k);
+}
+
 void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, int32_t first_output,
-                       const float *const *inputs, int32_t rows, float (*sums)[EXL3_RUN]) {
+                       const float *const *inputs, int32_t rows, bool rotated,
+                       float (*sums)[EXL3_RUN]) {
     struct exl3_places at =
         places_in(matrix, member, ((struct exl3_member *)matrix->data)[member], first_output);
     struct matrix_rows run = {.rows = EXL3_RUN,
@@ -129,9 +146,10 @@ void exl3_multiply_cpu(const struct matrix *matrix, int32_t member, int32_t firs
         float square[EXL3_RUN * EXL3_RUN], x[EXL3_RUN];
         decode_square(&run, 0, k, square, EXL3_RUN);
         for (int32_t r = 0; r < rows; r++) {
-            for (int32_t i = 0; i < EXL3_RUN; i++)
-                x[i] = inputs[r][k + i] * f16_value(at.suh[k + i]);
-            rotate(x, 1, 1);
+            if (rotated)
+                memcpy(x, inputs[r] + k, sizeof x);
+            else
+                exl3_rotate_run_cpu(x, inputs[r] + k, at.suh + k);
             for (size_t n = 0; n < EXL3_RUN; n++)
                 sums[r][n] += dot(square + n * EXL3_RUN, x, EXL3_RUN);
         }

@@ -14,9 +14,7 @@
 
 #include "base/slice.h"
 #include "kernels/device/cuda/pipeline.cuh"
-#include "kernels/gemm/exl3/rotation.cuh"
-#include "kernels/gemm/exl3/trellis.cuh"
-#include "kernels/gemm/job.cuh"
+#include "kernels/gemm/exl3/exl3_steps.cuh"
 
 struct exl3_shape {
     /* A tile has up to block_m rows and block_n outputs. Its rows are rotated a span of block_k
@@ -41,8 +39,6 @@ struct exl3_tiling {
         union {
             struct {
                 uint4 codes[WARPS][STAGES][STRIPS * EXL3_MAX_BITS * WARP / 4];
-                /* Once rotated, a row is [block][pair][tile]; odd rows swap their pairs, so that
-                 * two rows are read without a bank conflict. */
                 uint4 inputs[2][SPAN_RUNS][BLOCK_M][RUN_LANES];
             };
             alignas(16) float sums[8 * TURN_OCTETS][BLOCK_N + 4];
@@ -71,13 +67,13 @@ class exl3_tile {
         for (int half = 0; half < problem.halves; half++) {
             int number = rows.expert * problem.halves + half;
             exl3_member member = problem.members[number];
-            suh = problem.scales + size_t(number) * (problem.k + problem.stored_outputs);
+            suh = suh_of(problem, number);
             start(member);
             if (member.codebook == CODEBOOK_MUL1)
                 multiply<EXL3_MIN_BITS>(member.bits, mul1_codebook(member.codebook));
             else
                 multiply<EXL3_MIN_BITS>(member.bits, folding_codebook(member.codebook));
-            finish(member, half);
+            finish(number, half);
         }
     }
 
@@ -127,15 +123,11 @@ class exl3_tile {
     __device__ void rotate_inputs(int span) {
         int row = rotator / Tiling::SPAN_RUNS;
         uint4 *run = shared.inputs[span % 2][rotator % Tiling::SPAN_RUNS][row];
-        int place = 2 * (piece / 8 * 8 + row % 2 * 4 + piece / 2 % 4) + piece % 2;
 #pragma unroll 1
         for (int first = 2 * warp / Tiling::SPAN_RUNS; first < rows.count; first += ROWS_AT_ONCE) {
-            octet x = unpack(run[piece]) * unpack_halves(span_suh);
-            rotate(x);
+            uint4 part = rotated_inputs(run[piece], span_suh);
             __syncwarp();
-            uint2 *to = reinterpret_cast<uint2 *>(run);
-            to[place] = {pack_halves(x[0], x[1]), pack_halves(x[2], x[3])};
-            to[place ^ 8] = {pack_halves(x[4], x[5]), pack_halves(x[6], x[7])};
+            store_rotated(run, part, row % 2);
             run += ROWS_AT_ONCE * RUN_LANES;
         }
         __syncthreads();
@@ -143,16 +135,7 @@ class exl3_tile {
 
     /* A dense matrix's first blocks are fetched while the kernel before is still running. */
     __device__ void start(const exl3_member &member) {
-        int strip = warp * STRIPS;
-        codes =
-            reinterpret_cast<const uint4 *>(
-                problem.trellises +
-                trellis_bytes(member.bits_before, problem.stored_outputs, problem.k) +
-                trellis_bytes(member.bits,
-                              problem.outputs_before + outputs.first + strip / RUN_TILES * EXL3_RUN,
-                              problem.k) +
-                trellis_bytes(member.bits, strip % RUN_TILES * EXL3_TILE, BLOCK_INPUTS)) +
-            lane_index();
+        codes = first_codes(problem, member, outputs.first, warp * STRIPS);
         blocks_to_fetch = has_strips ? problem.k / BLOCK_INPUTS : 0;
 #pragma unroll
         for (int slot = 0; slot < STAGES - 1; slot++)
@@ -178,38 +161,6 @@ class exl3_tile {
             sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
     }
 
-    template <int BITS, class Codebook>
-    __device__ void consume(const Codebook &codebook, const uint4 *block_codes,
-                            const uint4 *inputs) {
-        const uint32_t *words = reinterpret_cast<const uint32_t *>(block_codes);
-#pragma unroll
-        for (int pair = 0; pair < 2; pair++) {
-            const uint4 *mine =
-                inputs + lane_g() * RUN_LANES + (pair ^ lane_g() % 2) * 4 + lane_t();
-            uint4 a[STRIPS][2], next = *mine;
-#pragma unroll
-            for (int s = 0; s < STRIPS; s++) {
-                lane_codes<BITS> strip(words + s * lane_codes<BITS>::STRIP_WORDS);
-                a[s][0] = strip.operand(codebook, pair, 0);
-                a[s][1] = strip.operand(codebook, pair, 1);
-            }
-#pragma unroll
-            for (int o = 0; o < OCTETS; o++) {
-                if (o > 0 && 8 * o >= rows.count)
-                    break;
-                uint4 b = next;
-                if (o + 1 < OCTETS)
-                    next = mine[8 * (o + 1) * RUN_LANES];
-#pragma unroll
-                for (int s = 0; s < STRIPS; s++)
-                    mma_halves(sums[s][o], a[s][0], b.x, b.y);
-#pragma unroll
-                for (int s = 0; s < STRIPS; s++)
-                    mma_halves(sums[s][o], a[s][1], b.z, b.w);
-            }
-        }
-    }
-
     /* Runs the code for `bits`, which is BITS or more. */
     template <int BITS, class Codebook>
     __device__ void multiply(int bits, const Codebook &codebook) {
@@ -227,8 +178,9 @@ class exl3_tile {
                 __syncwarp();
                 fetch_codes(BITS, vacant);
                 if (RUNS == 1 || has_strips)
-                    consume<BITS>(codebook, shared.codes[warp][slot],
-                                  shared.inputs[span % 2][block / 2][0] + block % 2 * 8);
+                    multiply_block<BITS, RUN_LANES, 1>(
+                        sums, codebook, shared.codes[warp][slot],
+                        shared.inputs[span % 2][block / 2][0] + block % 2 * 8, rows.count);
                 vacant = slot;
                 slot = slot + 1 == STAGES ? 0 : slot + 1;
             }
@@ -238,9 +190,7 @@ class exl3_tile {
         await_copies<0>();
     }
 
-    /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
     __device__ void write(size_t at, octet y, int half, uint4 gates) const {
-        float limit = job.swiglu_limit;
         if (problem.float_output) {
             float *to = static_cast<float *>(problem.output) + at;
             if (problem.whole_octets)
@@ -250,42 +200,26 @@ class exl3_tile {
                 to[i] = y[i];
             return;
         }
-        if (half == HALF_UP) {
-#pragma unroll
-            for (int i = 0; i < 8; i++)
-                y[i] = fabsf(y[i]) > limit ? copysignf(limit, y[i]) : y[i];
-            y = y * unpack(gates);
-        } else if (problem.halves == 2) {
-#pragma unroll
-            for (int i = 0; i < 8; i++) {
-                float gate = y[i] > limit ? limit : y[i];
-                y[i] = gate * sigmoid(gate);
-            }
-        }
-        store16(static_cast<bf16 *>(problem.output) + at, pack(y));
+        bf16 *to = static_cast<bf16 *>(problem.output) + at;
+        if (half == HALF_UP)
+            store16(to, gated_ups(y, gates, job.swiglu_limit));
+        else
+            store16(to, problem.halves == 2 ? activated_gates(y, job.swiglu_limit) : pack(y));
     }
 
-    __device__ void finish(const exl3_member &member, int half) {
-        constexpr int TURN_OCTETS = Tiling::TURN_OCTETS, TURN_ROWS = 8 * TURN_OCTETS;
-        int column = rotator % RUNS * EXL3_RUN + 8 * piece, output = outputs.first + column;
+    __device__ void finish(int member, int half) {
+        constexpr int TURN_ROWS = 8 * Tiling::TURN_OCTETS;
+        int column = rotator % RUNS * EXL3_RUN + 8 * piece;
         bool real = column < outputs.count;
-        octet scales = unpack_halves(
-            real ? load16(suh + problem.k + problem.outputs_before + output) : uint4{});
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            scales[i] *= member.global_scale / EXL3_RUN;
+        int output = outputs.first + (real ? column : 0);
+        octet scales = output_scales(problem, member, output);
+        bool for_next = Tiling::BLOCK_M == WIDE_TILE_ROWS && half == HALF_UP && problem.next_suh;
 #pragma unroll
         for (int first = 0; first < Tiling::BLOCK_M; first += TURN_ROWS) {
             if (first >= rows.count)
                 break;
             __syncthreads();
-#pragma unroll
-            for (int i = 0; i < STRIPS * TURN_OCTETS * 4; i++) {
-                int s = i / 4 / TURN_OCTETS, o = i / 4 % TURN_OCTETS;
-                shared.sums[8 * o + 2 * lane_t() + i % 2]
-                           [(warp * STRIPS + s) * EXL3_TILE + i / 2 % 2 * 8 + lane_g()] =
-                    sums[s][first / 8 + o][i % 4];
-            }
+            spread_sums<Tiling::TURN_OCTETS>(shared.sums, sums, first / 8, warp * STRIPS);
             __syncthreads();
             int count = min(rows.count - first, TURN_ROWS);
 #pragma unroll 1
@@ -298,7 +232,11 @@ class exl3_tile {
                     gates = load16(static_cast<const bf16 *>(problem.output) + at);
                 octet y = load_octet(&shared.sums[row][column]);
                 rotate(y);
-                if (wanted)
+                if (for_next)
+                    store_for_next(static_cast<bf16 *>(problem.output) + at,
+                                   gated_ups(y * scales, gates, job.swiglu_limit),
+                                   next_suh_at(problem, rows.expert, output), wanted);
+                else if (wanted)
                     write(at, y * scales, half, gates);
             }
         }

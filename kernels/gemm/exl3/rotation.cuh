@@ -47,4 +47,21 @@ __device__ inline octet operator*(octet x, const octet &scales) {
     return x;
 }
 
+/* Scales and rotates a run of bf16 inputs, and returns the lane's part in float16. */
+__device__ inline uint4 rotated_inputs(uint4 inputs, uint4 suh) {
+    octet x = unpack(inputs) * unpack_halves(suh);
+    rotate(x);
+    return {pack_halves(x[0], x[1]), pack_halves(x[2], x[3]), pack_halves(x[4], x[5]),
+            pack_halves(x[6], x[7])};
+}
+
+/* A rotated run lies as [block][pair][tile], in the order that trellis.cuh's steps take it. In
+ * shared memory, odd rows swap their pairs, so that two rows are read without a bank conflict. */
+__device__ inline void store_rotated(void *run, uint4 part, bool swapped = false) {
+    int piece = threadIdx.x % RUN_LANES;
+    int place = 2 * (piece / 8 * 8 + swapped * 4 + piece / 2 % 4) + piece % 2;
+    static_cast<uint2 *>(run)[place] = {part.x, part.y};
+    static_cast<uint2 *>(run)[place ^ 8] = {part.z, part.w};
+}
+
 #endif

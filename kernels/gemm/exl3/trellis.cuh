@@ -17,6 +17,9 @@ constexpr int BLOCK_TILES = 4, BLOCK_INPUTS = BLOCK_TILES * EXL3_TILE;
 
 /* This decodes the codebooks `3inst` and `mcg`. */
 struct folding_codebook {
+    /* This codebook keeps the logic unit busier than the multiplier, so the latter cuts states out
+     * of their words where it can. */
+    static constexpr bool CUTS_BY_PRODUCT = true;
     uint32_t multiplier, increment;
 
     __device__ explicit folding_codebook(exl3_codebook codebook)
@@ -43,6 +46,8 @@ struct folding_codebook {
 };
 
 struct mul1_codebook {
+    static constexpr bool CUTS_BY_PRODUCT = false;
+
     __device__ explicit mul1_codebook(exl3_codebook) {
     }
 
@@ -79,7 +84,7 @@ class lane_codes {
     __device__ uint4 operand(const Codebook &codebook, int pair, int step) const {
         auto two = [&](int offset) {
             int value = 16 * pair + 2 * step + offset;
-            return codebook.values(state(value), state(value + 1));
+            return codebook.values(state<Codebook>(value), state<Codebook>(value + 1));
         };
         return {two(0), two(4), two(8), two(12)};
     }
@@ -88,10 +93,13 @@ class lane_codes {
     uint32_t words[BITS + 1];
 
     /* States that lie whole bytes apart share a shift. */
+    template <class Codebook>
     __device__ uint32_t state(int value) const {
         int end = (value + 1) * BITS, word = (end + 31) / 32, shift = 32 * word - end;
         int bytes = shift < 24 ? shift / 8 : 0;
         uint32_t window = __funnelshift_r(words[word], words[word - 1], shift - 8 * bytes);
+        if (Codebook::CUTS_BY_PRODUCT && bytes != 1)
+            return __dp2a_lo(window, bytes == 0 ? 0x001U : 0x100U, 0U);
         return __byte_perm(window, 0, 0x4410 + 0x11 * bytes);
     }
 };

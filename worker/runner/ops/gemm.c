@@ -1,4 +1,5 @@
 #include "worker/parallel/collectives.h"
+#include "worker/runner/ops/exl3.h"
 #include "worker/runner/ops/ops.h"
 
 /* A rank computes all the outputs of the rows that it owns, and otherwise its shard of them. */
@@ -106,20 +107,27 @@ static struct gemm_args *append_experts(struct pass *pass, struct routing routin
     return args;
 }
 
-struct tensor experts_up(struct pass *pass, const struct weight *gate_up, struct tensor x,
+struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, struct tensor x,
                          struct routing routing) {
+    const struct weight *gate_up = &experts->gate_up;
+    bool rotated = rotate_for_experts(pass, &gate_up->matrix, routing, &x);
     struct tensor hidden = new_output(pass, gate_up, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS);
     args->picks_per_input = pass->shape->experts_per_token;
+    args->rotated_input = rotated;
+    args->rotate_for = hidden_is_rotated(experts, routing) ? &experts->down.matrix : NULL;
+    args->rotate_from = gate_up->outputs.mine.first;
     declare(pass, &args->row_map, READS, routing.order, DTYPE_I32, 1);
     set_problem(pass, args->problems, gate_up, x, READS | ALL_ROWS, hidden);
     return hidden;
 }
 
-struct tensor experts_down(struct pass *pass, const struct weight *down, struct tensor hidden,
-                           struct routing routing) {
+struct tensor experts_down(struct pass *pass, const struct mlp_weights *experts,
+                           struct tensor hidden, struct routing routing) {
+    const struct weight *down = &experts->down;
     struct tensor outputs = new_output(pass, down, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS | EARLY);
+    args->rotated_input = hidden_is_rotated(experts, routing);
     set_problem(pass, args->problems, down, hidden, READS, outputs);
     return outputs;
 }

@@ -31,10 +31,12 @@ struct routing {
 
 struct routing route(struct pass *pass, const float *bias, struct tensor logits);
 struct routing sort_picks(struct pass *pass, struct routing routing);
-struct tensor experts_up(struct pass *pass, const struct weight *gate_up, struct tensor x,
+
+/* Only experts_down() can read what experts_up() gives, since it may be in a form of theirs. */
+struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, struct tensor x,
                          struct routing routing);
-struct tensor experts_down(struct pass *pass, const struct weight *down, struct tensor hidden,
-                           struct routing routing);
+struct tensor experts_down(struct pass *pass, const struct mlp_weights *experts,
+                           struct tensor hidden, struct routing routing);
 
 /* Adds each row's weighted expert outputs to `sums`, in place. */
 struct tensor combine(struct pass *pass, struct tensor outputs, struct routing routing,
