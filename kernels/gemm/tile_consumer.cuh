@@ -44,8 +44,8 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 #pragma unroll
         for (int pair = 0; pair < pipeline_type::PAIRS; pair++) {
             /* Left alone, the compiler would load the next pair so early that the tallest sums
-             * spill. */
-            if (HEIGHT > 8 && pair > 0)
+             * spill. With FP8's longer decoding, it is this fence that makes them spill. */
+            if (HEIGHT > 8 && pair > 0 && Packing::BYTES != packed_fp8::BYTES)
                 __syncwarp();
             step_pair a[STRIPS];
 #pragma unroll

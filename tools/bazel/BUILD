@@ -4,8 +4,9 @@ load(":cuda.bzl", "if_cuda")
 exports_files(["compile_cuda"])
 
 sh_test(
-    name = "shared_memory_test",
+    name = "compile_cuda_checks_test",
     size = "small",
+    timeout = "moderate",
     srcs = ["compile_cuda_test"],
     args = [str(NVCC)],
     data = ["compile_cuda"],

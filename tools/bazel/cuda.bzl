@@ -28,12 +28,13 @@ def _cuda_objects_impl(ctx):
     flags.append("-fmad=false")
     for arch in ctx.var.get("cuda_archs", _ARCHS).split(","):
         flags.append("-gencode=arch=compute_{},code=sm_{}".format(_SHARED_PTX.get(arch, arch), arch))
+    checks = ["--allow-spills"] if ctx.var.get("cuda_spills") == "allow" else []
     objects = []
     for source in ctx.files.srcs:
         output = ctx.actions.declare_file("{}/{}.o".format(ctx.label.name, source.short_path))
         ctx.actions.run(
             executable = ctx.executable._compile,
-            arguments = [NVCC] + flags + [source.path, "-o", output.path],
+            arguments = checks + [NVCC] + flags + [source.path, "-o", output.path],
             inputs = depset([source], transitive = [headers]),
             outputs = [output],
             mnemonic = "CudaCompile",
