@@ -43,6 +43,14 @@ def decode_speed(server: Server, ask: Callable[[], object]) -> float:
     return tokens / seconds
 
 
+def steps_of(server: Server, ask: Callable[[], object]) -> int:
+    """Unlike a time, this does not hang on what else the machine is doing."""
+    name = 'step_seconds_count{rank="0"}'
+    before = metrics(server)[name]
+    ask()
+    return int(metrics(server)[name] - before)
+
+
 def willing_call(server: Server, constrained: bool) -> float:
     """The demo model writes this call unaided, so both replies have the same tokens."""
     tool = strict_tool("get_weather", CITY)
@@ -91,6 +99,8 @@ def compare(name: str, measure: Measure, rounds: int) -> None:
 def compare_forced(server: Server, rounds: int) -> None:
     """The server must have no drafts: their luck hangs on the text, which the schema changes."""
     compare("JSON that the model must be forced to write", partial(forced_json, server), rounds)
+    free, held = (steps_of(server, partial(forced_json, server, key)) for key in (False, True))
+    print(f"  {TOKENS} tokens take {free} steps unconstrained, and {held} constrained")
     name = f"a free stream beside {NEIGHBOURS} of those"
     compare(name, partial(beside_forced_json, server), rounds)
 
