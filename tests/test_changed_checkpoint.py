@@ -11,7 +11,7 @@ from tests.support.scripted import control_endpoint, remote_worker
 from tests.support.server import START_SECONDS, Server
 
 PROMPT, NEW_TOKENS = list(range(100, 140)), 60
-FLAGS = {"listen": "tcp://127.0.0.1:0", "tp": 2, "rejoin_wait": 0, "context": 4096}
+FLAGS = {"listen": "tcp://127.0.0.1:0", "tp": 2, "rejoin_wait": 0, "context": 4096, "hold": 0}
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def one_rank_choices(install):
 
 
 def test_workers_join_a_waiting_coordinator(install, one_rank_choices):
-    with Server(install, wait=False, listen=ANY_PORT, tp=2, **SMALL) as server:
+    with Server(install, wait=False, listen=ANY_PORT, tp=2, hold=0, **SMALL) as server:
         endpoint = control_endpoint(server)
         with remote_worker(install, endpoint) as first:
             server.wait_for_log("1 of 2")
@@ -340,6 +340,7 @@ def test_a_worker_answers_a_bad_plan_with_failure(install, fault):
         (["serve", "--port", "65536"], "--port"),
         (["serve", "--split-rows-from", "always"], "--split-rows-from"),
         (["serve", "--split-pools-from", "-1"], "--split-pools-from"),
+        (["serve", "--hold", "-1"], "--hold"),
         (["serve", "--rejoin-wait", "-1"], "--rejoin-wait"),
         (["serve", "--recovery-interval", "1"], "--recovery-interval"),
         (["serve", "--drafts", "16"], "--drafts"),

@@ -1,7 +1,6 @@
 """Running the server: the API key, the log, limits, odd clients, long waits and crowds."""
 
 import contextlib
-import http.client
 import json
 import random
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, parse_events
+from tests.support.raw_http import begin_reply, connect, post_bytes, refusal
 from tests.support.reciter import reciting
 from tests.support.scripted import result, scripted_group
 from tests.support.server import REQUEST_SECONDS, Server, wait_until
@@ -30,27 +30,6 @@ MAX_CONNECTIONS = 1024
 def reciter(install):
     with reciting(install, parallel=128, context=8192) as running:
         yield running
-
-
-def connect(server):
-    return socket.create_connection((server.host, server.port), REQUEST_SECONDS)
-
-
-def post_bytes(route, body, *headers):
-    data = json.dumps(body).encode()
-    lines = [f"POST {route} HTTP/1.1", f"Content-Length: {len(data)}", *headers, "", ""]
-    return "\r\n".join(lines).encode() + data
-
-
-def begin_reply(client):
-    reply = http.client.HTTPResponse(client)
-    reply.begin()
-    return reply
-
-
-def refusal(client):
-    with begin_reply(client) as reply:
-        return reply.status, json.load(reply)["error"]["message"]
 
 
 def is_idle(server):

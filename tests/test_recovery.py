@@ -140,10 +140,10 @@ def share_of_8_gib(available_gib, assignment):
 
 
 @contextlib.contextmanager
-def losing_a_rank(install, available_gib, prompt_tokens, hold_loads=False):
+def losing_a_rank(install, available_gib, prompt_tokens, hold_loads=False, hold=None):
     """Yields the server, the rest of a stream that has lost rank 1, and a way to start another."""
     flags = {"listen": ANY_PORT, "tp": 2, "rejoin_wait": 0, "context": 1024, "drafts": 0}
-    with contextlib.ExitStack() as stack, Server(install, wait=False, **flags) as server:
+    with contextlib.ExitStack() as stack, Server(install, wait=False, hold=hold, **flags) as server:
         endpoint = control_endpoint(server)
         hello, offer = fitting_hello(endpoint), partial(share_of_8_gib, available_gib)
 
@@ -161,8 +161,23 @@ def losing_a_rank(install, available_gib, prompt_tokens, hold_loads=False):
         yield server, stream, lambda: stack.enter_context(worker(3))
 
 
-def test_service_stops_while_the_model_does_not_fit_and_then_resumes(install):
-    with losing_a_rank(install, 8, 1) as (server, stream, bring_back):
+def test_requests_are_held_while_the_model_does_not_fit(install):
+    with losing_a_rank(install, 8, 1000) as (server, stream, bring_back):
+        server.wait_for_log("no request can run until the group is back")
+        with ThreadPoolExecutor() as pool:
+            newcomer = pool.submit(generate, server, [5], 3)
+            assert wait_until(lambda: metrics(server)["requests_queued"] == 1, REQUEST_SECONDS)
+            health = server.get("/health")
+            assert (health.status, health.json()["status"]) == (503, "unavailable")
+            bring_back()
+            assert newcomer.result().token_ids == [7] * 3
+        reasons = [event["choices"][0]["finish_reason"] for event in stream]
+        assert reasons[-1] == "length"
+
+
+@pytest.mark.parametrize("hold", [0, 0.2])
+def test_service_stops_while_the_model_does_not_fit_and_then_resumes(install, hold):
+    with losing_a_rank(install, 8, 1, hold=hold) as (server, stream, bring_back):
         assert "does not fit" in next(stream)["error"]["message"]
         health = server.get("/health")
         assert (health.status, health.json()["status"]) == (503, "unavailable")

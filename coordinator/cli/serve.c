@@ -8,12 +8,13 @@
 #include "coordinator/http/origins.h"
 #include "coordinator/http/server.h"
 
-/* How long the server stays up after its engine, for errors to reach their clients. */
-static const struct timeval LINGER = {.tv_sec = 1};
 static const struct timeval DRAIN_POLL = {.tv_usec = 50000};
 static const struct timeval FEED = {.tv_usec = SUPERVISOR_FEED_MS * 1000};
 
-enum { DRAIN_MS = 30000 };
+enum {
+    DRAIN_MS = 30000, /* for open requests to finish after SIGTERM */
+    LINGER_MS = 1000, /* for errors to reach their clients after the engine has stopped */
+};
 
 struct service {
     struct runtime runtime;
@@ -26,17 +27,12 @@ static void on_failure(void *context, const struct status *cause) {
     event_base_loopexit(service->runtime.loop, NULL);
 }
 
-static bool is_busy(const struct engine *engine) {
-    struct sequence_report newest;
-    return engine_sequences(engine, &newest, 1) > 0;
-}
-
-/* After SIGTERM the open requests may finish, unless another signal comes. */
-static void drain(struct runtime *runtime, struct engine *engine) {
-    int64_t end_ms = monotonic_ms() + DRAIN_MS;
-    engine_drain(engine);
-    log_line("finishing the open requests, for up to %d s", DRAIN_MS / 1000);
-    for (runtime->signal = 0; runtime->signal == 0 && is_busy(engine) && monotonic_ms() < end_ms;) {
+/* Runs the loop until every reply has been sent, the time is up, or a signal comes. */
+static void finish_replies(struct runtime *runtime, const struct http_server *server,
+                           int64_t within_ms) {
+    int64_t end_ms = monotonic_ms() + within_ms;
+    runtime->signal = 0;
+    while (runtime->signal == 0 && http_is_busy(server) && monotonic_ms() < end_ms) {
         event_base_loopexit(runtime->loop, &DRAIN_POLL);
         event_base_dispatch(runtime->loop);
     }
@@ -47,19 +43,18 @@ static void on_feed(evutil_socket_t unused, short what, void *context) {
     supervisor_feed();
 }
 
-static void run(struct runtime *runtime, struct engine *engine) {
+static void run(struct runtime *runtime, const struct http_server *server, struct engine *engine) {
     struct event *feeder = event_new(runtime->loop, -1, EV_PERSIST, on_feed, NULL);
     INVARIANT(feeder != NULL && event_add(feeder, &FEED) == 0);
     supervisor_ready();
     event_base_dispatch(runtime->loop);
-    bool was_busy = is_busy(engine);
-    if (was_busy && runtime->signal == SIGTERM)
-        drain(runtime, engine);
-    engine_stop(engine);
-    if (was_busy) {
-        event_base_loopexit(runtime->loop, &LINGER);
-        event_base_dispatch(runtime->loop);
+    if (runtime->signal == SIGTERM && http_is_busy(server)) {
+        engine_drain(engine);
+        log_line("finishing the open requests, for up to %d s", DRAIN_MS / 1000);
+        finish_replies(runtime, server, DRAIN_MS);
     }
+    engine_stop(engine);
+    finish_replies(runtime, server, LINGER_MS);
     event_free(feeder);
 }
 
@@ -68,13 +63,14 @@ static struct status serve(const struct settings *settings, struct service *serv
     struct http_server *server;
     TRY(http_open(runtime->loop, settings->host, settings->port, settings->api_key,
                   settings->origins, &server));
+    runtime->engine_config.hold_s = settings->hold_s;
     struct engine *engine = NULL;
     struct status status =
         engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
                     (struct engine_listener){.failed = on_failure, .context = service}, &engine);
     if (!failed(status)) {
         http_serve(server, &runtime->model, engine);
-        run(runtime, engine);
+        run(runtime, server, engine);
     }
     http_close(server);
     if (engine != NULL)

@@ -34,6 +34,10 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          .help = "what serve demands on every route but /health (default: nothing)"},
         {"allow-origin", OPTION_TEXT, &settings->origins, "ORIGIN,...",
          .help = "web pages that may call serve's API, or * for all (default: none)"},
+        {"hold", OPTION_NUMBER, &settings->hold_s, "SECONDS",
+         "how long serve's requests wait for a group that is loading or short of ranks "
+         "(default: 900)",
+         0, 1e6, NULL},
         {"context", OPTION_INTEGER, &engine->context, "TOKENS",
          "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
         {"parallel", OPTION_INTEGER, &engine->slots, "N",
@@ -121,6 +125,7 @@ static struct status check_listen(const char *endpoint) {
 struct settings settings_parse(const struct command_line *command, int argc, char **argv) {
     struct settings settings = {.host = "127.0.0.1",
                                 .port = 8000,
+                                .hold_s = 900,
                                 .engine = {.ranks = 1,
                                            .slots = command->default_slots,
                                            .chunk = 8192,

@@ -10,6 +10,7 @@ struct settings {
     const char *host, *api_key, *origins, *key_file, *operand;
     int32_t port;
     struct engine_config engine;
+    double hold_s; /* Only serve passes this on to its engine. */
 };
 
 struct command_line {

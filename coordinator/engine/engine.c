@@ -52,6 +52,7 @@ static void begin_serving(struct engine *engine) {
              " with %d snapshots and %d recovery points",
              memory->context, (int64_t)memory->pages * PAGE_TOKENS, memory->snapshots,
              memory->points);
+    release_sequences(engine);
     if (engine->listener.ready != NULL)
         engine->listener.ready(engine->listener.context);
 }
@@ -66,6 +67,7 @@ static void resume_serving(struct engine *engine) {
     struct scheduler_config config = calibrated_config(engine);
     fit_sequences(engine);
     scheduler_resume(engine->scheduler, &config, inheritance);
+    release_sequences(engine);
     struct recovery *recovery = last_recovery(engine);
     recovery->ended_ms = monotonic_ms();
     recovery->ranks = group->count;
@@ -104,6 +106,7 @@ static void take_result(struct engine *engine, const struct step_result *result)
 static void take_failure(struct engine *engine, struct membership *group) {
     if (engine->scheduler == NULL) {
         membership_end(group);
+        abort_sequences(engine);
         engine->listener.failed(engine->listener.context, &group->cause);
         return;
     }
@@ -133,7 +136,7 @@ static void on_action(void *owner, const struct action *action) {
     else if (action->kind == ACTION_CACHE)
         take_cache_message(engine, action->rank, &action->message);
     else if (action->kind == ACTION_UNAVAILABLE)
-        abort_sequences(engine);
+        hold_sequences(engine);
     else if (action->kind == ACTION_STRUCK && engine->listener.struck != NULL)
         engine->listener.struck(engine->listener.context, action->fault);
 }
@@ -165,7 +168,9 @@ void engine_inject(struct engine *engine, int32_t rank, struct fault fault) {
 }
 
 void engine_drain(struct engine *engine) {
-    engine->stopping = true;
+    engine->draining = true;
+    if (state_of(engine) != ENGINE_READY && state_of(engine) != ENGINE_RECOVERING)
+        abort_sequences(engine);
 }
 
 void engine_stop(struct engine *engine) {
@@ -188,7 +193,7 @@ void engine_close(struct engine *engine) {
 }
 
 struct engine_report engine_report(const struct engine *engine) {
-    struct engine_report report = {.state = state_of(engine),
+    struct engine_report report = {.state = engine->draining ? ENGINE_STOPPING : state_of(engine),
                                    .group = engine->group.membership,
                                    .context = engine->context,
                                    .recoveries = engine->recoveries,
@@ -198,5 +203,6 @@ struct engine_report engine_report(const struct engine *engine) {
         report.load = scheduler_load(engine->scheduler);
         report.counters.steps = scheduler_counters(engine->scheduler);
     }
+    report.load.queued += engine->early_sequences;
     return report;
 }

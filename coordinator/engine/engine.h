@@ -21,7 +21,7 @@ enum engine_state {
     ENGINE_LOADING,
     ENGINE_READY,
     ENGINE_RECOVERING,  /* Sequences are kept, and new ones are queued. */
-    ENGINE_UNAVAILABLE, /* Sequences have been ended, and are refused until a rank returns. */
+    ENGINE_UNAVAILABLE, /* Sequences are held until a rank returns, or for `hold_s`. */
     ENGINE_FAILED,
     ENGINE_STOPPING,
 };
@@ -69,7 +69,8 @@ struct status engine_open(struct event_base *loop, const struct model *model,
                           const struct engine_config *config, struct engine_listener listener,
                           struct engine **opened);
 
-/* Refuses new sequences, and goes on with the open ones. */
+/* Holds no sequence any longer, and reports ENGINE_STOPPING. Other sequences go on, and the caller
+ * may still submit those of the requests that it has already accepted. */
 void engine_drain(struct engine *engine);
 
 /* Ends the open sequences with an error, and refuses new ones. This may run the loop, so no
@@ -80,7 +81,8 @@ void engine_stop(struct engine *engine);
 void engine_close(struct engine *engine);
 
 /* Sets `*admitted`, or else `*refusal`. The engine borrows `params` while the sequence is open. No
- * event comes before this returns. */
+ * event comes before this returns. While the group loads or is short of ranks, the sequence is held
+ * for up to `hold_s`, and then ends with an error. */
 enum verdict engine_submit(struct engine *engine, const struct sequence_params *params,
                            struct reply_listener listener, struct open_sequence **admitted,
                            struct status *refusal);

@@ -67,9 +67,10 @@ struct reply_event {
     /* The valid UTF-8 that this token lets out, which may be none. Special tokens, the stop token
      * and a stop string are left out. */
     const struct buffer *text;
-    int64_t text_offset;        /* characters that the tokens before this one have completed */
-    enum finish_reason finish;  /* in the last token too */
-    int32_t cached_tokens;      /* prompt tokens that needed no prefill */
+    int64_t text_offset;       /* characters that the tokens before this one have completed */
+    enum finish_reason finish; /* in the last token too */
+    int32_t cached_tokens;     /* prompt tokens that needed no prefill */
+    bool too_long; /* The error is that a held prompt does not fit the context of the new group. */
     const struct status *cause; /* STATUS_ABORTED if the fault is not the sequence's own */
 };
 

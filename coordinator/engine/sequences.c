@@ -20,7 +20,9 @@ struct open_sequence {
     struct engine *engine;
     const struct sequence_params *params;
     struct reply_listener listener;
-    struct sequence *sequence; /* in the scheduler */
+    uint64_t number;
+    struct sequence *sequence; /* in the scheduler; NULL until there is one */
+    struct event *hold;        /* ends the wait for a group */
     struct reply_text text;
     struct token_value biases[MAX_BIASES];
     int32_t max_tokens, tokens_left;
@@ -31,7 +33,11 @@ struct open_sequence {
 };
 
 void engine_cancel(struct open_sequence *open) {
-    scheduler_release(open->engine->scheduler, open->sequence);
+    if (open->sequence != NULL)
+        scheduler_release(open->engine->scheduler, open->sequence);
+    else
+        open->engine->early_sequences--;
+    event_free(open->hold);
     step_soon(open->engine);
     LIST_REMOVE(open, link);
     reply_text_free(&open->text);
@@ -90,8 +96,8 @@ static void note_progress(struct open_sequence *open, int32_t position) {
     } else if (now_ms - open->noted_ms < PROGRESS_NOTE_MS) {
         return;
     }
-    log_line("request %" PRIu64 ": read %d of %d prompt tokens (%.0f tok/s)",
-             sequence_report(open->sequence).number, position, open->params->prompt.count,
+    log_line("request %" PRIu64 ": read %d of %d prompt tokens (%.0f tok/s)", open->number,
+             position, open->params->prompt.count,
              1000.0 * (position - open->noted_position) / (double)MAX(now_ms - open->noted_ms, 1));
     open->noted_position = position;
     open->noted_ms = now_ms;
@@ -245,11 +251,37 @@ static struct status fit_reply(const struct engine *engine, const struct sequenc
     return status_ok();
 }
 
+static bool can_hold(const struct engine *engine) {
+    return engine->config.hold_s > 0 && !engine->draining && state_of(engine) != ENGINE_FAILED &&
+           state_of(engine) != ENGINE_STOPPING;
+}
+
+static void on_hold_end(evutil_socket_t descriptor, short what, void *context) {
+    (void)descriptor, (void)what;
+    struct open_sequence *open = context;
+    fail_reply(open, status_within(check_available(open->engine), "after a wait of %g s (--hold)",
+                                   open->engine->config.hold_s));
+}
+
+static void begin_hold(struct open_sequence *open) {
+    int64_t hold_us = (int64_t)(1e6 * open->engine->config.hold_s);
+    event_add(open->hold, &(struct timeval){hold_us / 1000000, hold_us % 1000000});
+}
+
+/* Returns false if the scheduler's queue is full. */
+static bool schedule(struct open_sequence *open, int32_t max_tokens) {
+    open->max_tokens = open->tokens_left = max_tokens;
+    struct sequence_spec spec = spec_for(open->params, max_tokens, open);
+    open->sequence = scheduler_submit(open->engine->scheduler, &spec);
+    return open->sequence != NULL;
+}
+
 enum verdict engine_submit(struct engine *engine, const struct sequence_params *params,
                            struct reply_listener listener, struct open_sequence **admitted,
                            struct status *refusal) {
     *refusal = check_available(engine);
-    if (failed(*refusal))
+    bool must_wait = failed(*refusal);
+    if (must_wait && !can_hold(engine))
         return VERDICT_UNAVAILABLE;
     int32_t max_tokens = 0;
     *refusal = fit_reply(engine, params, &max_tokens);
@@ -261,12 +293,9 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
                                    .params = params,
                                    .listener = listener,
                                    .text.stops = &params->stops,
-                                   .max_tokens = max_tokens,
-                                   .tokens_left = max_tokens,
                                    .submitted_us = monotonic_us()};
-    struct sequence_spec spec = spec_for(params, max_tokens, open);
-    struct sequence *sequence = scheduler_submit(engine->scheduler, &spec);
-    if (sequence == NULL) {
+    bool is_early = engine->scheduler == NULL;
+    if (is_early ? engine->early_sequences >= MAX_QUEUED_REQUESTS : !schedule(open, max_tokens)) {
         free(open);
         engine->counters.refused++;
         *refusal =
@@ -274,12 +303,50 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
                          MAX_QUEUED_REQUESTS);
         return VERDICT_QUEUE_FULL;
     }
-    open->sequence = sequence;
+    engine->early_sequences += is_early;
+    open->number = ++engine->submitted;
+    open->hold = evtimer_new(event_get_base(engine->next_step), on_hold_end, open);
+    INVARIANT(open->hold != NULL);
+    if (must_wait)
+        begin_hold(open);
     LIST_INSERT_HEAD(&engine->sequences, open, link);
     engine->counters.prompt_tokens += (uint64_t)params->prompt.count;
     step_soon(engine);
     *admitted = open;
     return VERDICT_ADMITTED;
+}
+
+void hold_sequences(struct engine *engine) {
+    if (!can_hold(engine))
+        abort_sequences(engine);
+    for (struct open_sequence *open = LIST_FIRST(&engine->sequences); open != NULL;
+         open = LIST_NEXT(open, link))
+        begin_hold(open);
+}
+
+/* The context may have turned out smaller than it was when the sequence came. */
+static void schedule_early(struct open_sequence *open) {
+    int32_t max_tokens = 0;
+    struct status fit = fit_reply(open->engine, open->params, &max_tokens);
+    if (failed(fit)) {
+        end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .too_long = true, .cause = &fit});
+        return;
+    }
+    INVARIANT(schedule(open, max_tokens));
+    open->engine->early_sequences--;
+}
+
+void release_sequences(struct engine *engine) {
+    struct open_sequence *newest_first[MAX_QUEUED_REQUESTS];
+    int32_t count = 0;
+    for (struct open_sequence *open = LIST_FIRST(&engine->sequences); open != NULL;
+         open = LIST_NEXT(open, link)) {
+        event_del(open->hold);
+        if (open->sequence == NULL)
+            newest_first[count++] = open;
+    }
+    while (count > 0)
+        schedule_early(newest_first[--count]);
 }
 
 void abort_sequences(struct engine *engine) {
@@ -291,15 +358,24 @@ void abort_sequences(struct engine *engine) {
     }
 }
 
+static struct sequence_report report_of(const struct open_sequence *open) {
+    struct sequence_report report = {.state = SEQUENCE_QUEUED,
+                                     .prompt_tokens = open->params->prompt.count};
+    if (open->sequence != NULL)
+        report = sequence_report(open->sequence);
+    report.number = open->number;
+    return report;
+}
+
 int32_t engine_sequences(const struct engine *engine, struct sequence_report *reports,
                          int32_t capacity) {
     int32_t count = 0;
     for (const struct open_sequence *open = LIST_FIRST(&engine->sequences);
          open != NULL && count < capacity; open = LIST_NEXT(open, link))
-        reports[count++] = sequence_report(open->sequence);
+        reports[count++] = report_of(open);
     return count;
 }
 
 uint64_t engine_sequence_number(const struct open_sequence *open) {
-    return sequence_report(open->sequence).number;
+    return open->number;
 }

@@ -32,7 +32,9 @@ struct engine {
     struct lasting_cache lasting;
     int32_t context;
     int64_t step_began_ms;
-    bool stopping;
+    uint64_t submitted;
+    int32_t early_sequences; /* that are open, and wait for the scheduler to exist */
+    bool draining, stopping;
 };
 
 static inline void step_soon(struct engine *engine) {
@@ -59,6 +61,12 @@ void deliver_events(struct engine *engine);
 
 /* Ends every open sequence with the reason why the engine is not ready. */
 void abort_sequences(struct engine *engine);
+
+/* The group will not be ready soon. Each open sequence waits for up to `hold_s` from now. */
+void hold_sequences(struct engine *engine);
+
+/* The group is ready. Ends every hold, and gives a new scheduler the sequences that came early. */
+void release_sequences(struct engine *engine);
 
 /* Holds every open sequence to the context as it is now, before the scheduler resumes. */
 void fit_sequences(struct engine *engine);

@@ -77,7 +77,7 @@ void become_unavailable(struct membership *group) {
     if (group->unavailable)
         return;
     group->unavailable = true;
-    group_note(group, "requests are refused until the group is back: %s", group->cause.message);
+    group_note(group, "no request can run until the group is back: %s", group->cause.message);
     add_action(group, ACTION_UNAVAILABLE);
 }
 

@@ -18,7 +18,7 @@ enum {
     STALL_MS = 10 * 60 * 1000,
     /* How long a FAILURE is held back, in case its sender is only the witness of a death. */
     BLAME_MS = 750,
-    /* Attempts at a recovery after which requests are no longer kept waiting for it. */
+    /* Attempts at a recovery after which the group counts as unavailable. */
     PATIENT_ATTEMPTS = 5,
     /* One event and all that follows from it give under half this many actions. */
     MAX_ACTIONS = 64,

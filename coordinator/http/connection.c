@@ -222,6 +222,14 @@ void connections_free(struct connections *all) {
     free(all);
 }
 
+bool connections_are_busy(const struct connections *all) {
+    for (const struct connection *at = LIST_FIRST(&all->list); at != NULL; at = LIST_NEXT(at, link))
+        if (at->stage == STAGE_ANSWERED &&
+            (at->closed != NULL || evbuffer_get_length(bufferevent_get_output(at->channel)) > 0))
+            return true;
+    return false;
+}
+
 struct connection *connection_claim(struct connections *all, struct evhttp_request *request,
                                     void (*closed)(void *context), void *context) {
     struct connection *connection = LIST_FIRST(&all->list);

@@ -4,6 +4,7 @@
 #define COORDINATOR_HTTP_CONNECTION_H
 
 #include <event2/http.h>
+#include <stdbool.h>
 
 enum {
     MAX_CONNECTIONS = 1024,
@@ -19,6 +20,9 @@ struct connection;
 /* Applies the limits above to `http`, which must be freed first. */
 struct connections *connections_create(struct evhttp *http);
 void connections_free(struct connections *all);
+
+/* Whether any request awaits its reply, or any reply has bytes that are still to be sent. */
+bool connections_are_busy(const struct connections *all);
 
 /* The connection of a request that has just arrived. Until it is released, `closed` is called if
  * the connection ends, and its socket is still open then. */

@@ -169,7 +169,10 @@ static void enter_route(struct dispatcher *dispatcher, const struct route *route
                         struct evhttp_request *request, struct exchange *exchange) {
     enum evhttp_cmd_type method = evhttp_request_get_command(request);
     bool posts = route->prepare != NULL;
-    if (posts && method == EVHTTP_REQ_POST) {
+    if (posts && engine_report(dispatcher->api.engine).state == ENGINE_STOPPING) {
+        exchange_fail(exchange, (struct api_error){.status = HTTP_SERVUNAVAIL,
+                                                   .message = "the server is shutting down"});
+    } else if (posts && method == EVHTTP_REQ_POST) {
         start_post(dispatcher, route, exchange, evhttp_request_get_input_buffer(request));
     } else if (!posts && (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)) {
         route->answer(&dispatcher->api, exchange, (char *)path + strlen(route->path));

@@ -21,6 +21,7 @@ struct open_request {
      * can be called again. */
     struct event *settle;
     struct status failure;
+    bool overflows;  /* The failure is that a held prompt turned out not to fit the context. */
     uint64_t number; /* of its first sequence */
     struct open_sequence sequences[MAX_CHOICES];
 };
@@ -59,12 +60,28 @@ static void end_stream(struct open_request *open, const struct api_error *error)
     exchange_end(open->exchange);
 }
 
+/* Claude Code reads the two numbers, to decide how much of its history to drop. */
+static struct status describe_overflow(const struct open_request *open, int32_t prompt_tokens) {
+    int32_t context = engine_report(open->api->engine).context;
+    return status_error(STATUS_EXHAUSTED,
+                        "prompt is too long: %d tokens > %d maximum, since the context of %d must "
+                        "hold the reply as well",
+                        prompt_tokens, context - 1, context);
+}
+
+static struct api_error overflow_error(const struct open_request *open, const char *message) {
+    return (struct api_error){HTTP_BADREQUEST, message, "context_length_exceeded",
+                              open->request.dialect->prompt_field};
+}
+
 static void conclude(struct open_request *open) {
     struct api_request *request = &open->request;
     bool fails = failed(open->failure);
     struct api_error error = {.status = open->failure.code == STATUS_ABORTED ? HTTP_SERVUNAVAIL
                                                                              : HTTP_INTERNAL,
                               .message = open->failure.message};
+    if (open->overflows)
+        error = overflow_error(open, open->failure.message);
     bool cut_off = request->choices->finish == FINISH_LENGTH;
     note_outcome(open, fails ? "failed" : cut_off ? "cut off" : "finished");
     if (request->stream)
@@ -99,7 +116,10 @@ static void on_reply(void *context, const struct reply_event *event) {
         sequence->job = NULL;
     if (open->failure.code != STATUS_OK || open->request.choices[index].finish != FINISH_NONE)
         return;
-    if (event->kind == REPLY_ERROR)
+    open->overflows = event->too_long;
+    if (event->too_long)
+        open->failure = describe_overflow(open, open->request.choices[index].params.prompt.count);
+    else if (event->kind == REPLY_ERROR)
         open->failure = *event->cause;
     else
         api_request_take(&open->request, index, event);
@@ -138,15 +158,9 @@ static struct status prepare(const struct route *route, const struct model *mode
     return status_ok();
 }
 
-/* Claude Code reads the two numbers, to decide how much of its history to drop. */
-static void refuse_overflow(struct open_request *open, int32_t prompt_tokens, int32_t context) {
+static void refuse_overflow(struct open_request *open, struct status cause) {
     const struct api_request *request = &open->request;
-    struct status cause = status_error(STATUS_EXHAUSTED,
-                                       "prompt is too long: %d tokens > %d maximum, since the "
-                                       "context of %d must hold the reply as well",
-                                       prompt_tokens, context - 1, context);
-    struct api_error error = {HTTP_BADREQUEST, cause.message, "context_length_exceeded",
-                              request->dialect->prompt_field};
+    struct api_error error = overflow_error(open, cause.message);
     if (request->stream && request->dialect->refuses_overflow_in_stream) {
         buffer_append_text(exchange_note(open->exchange), error.code);
         exchange_begin_stream(open->exchange);
@@ -169,8 +183,8 @@ static bool submit(struct engine *engine, struct open_request *open) {
             continue;
         int status = verdict == VERDICT_QUEUE_FULL ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVUNAVAIL;
         if (verdict == VERDICT_TOO_LONG)
-            refuse_overflow(open, open->request.choices[i].params.prompt.count,
-                            engine_report(engine).context);
+            refuse_overflow(open,
+                            describe_overflow(open, open->request.choices[i].params.prompt.count));
         else
             exchange_fail(open->exchange,
                           (struct api_error){.status = status, .message = refusal.message});

@@ -100,6 +100,10 @@ void http_serve(struct http_server *server, const struct model *model, struct en
         log_line("warning: anyone who can reach this address can use it; see --api-key");
 }
 
+bool http_is_busy(const struct http_server *server) {
+    return connections_are_busy(server->dispatcher.connections);
+}
+
 void http_close(struct http_server *server) {
     background_free(server->dispatcher.background);
     background_free(server->dispatcher.api.grammar_thread);

@@ -13,6 +13,9 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
 /* Must come before the loop runs. Both arguments must outlive the server. */
 void http_serve(struct http_server *server, const struct model *model, struct engine *engine);
 
+/* Whether any request that has arrived has yet to be sent the whole of its reply. */
+bool http_is_busy(const struct http_server *server);
+
 /* The engine must have been stopped. */
 void http_close(struct http_server *server);
 
