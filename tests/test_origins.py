@@ -56,3 +56,33 @@ def test_what_no_browser_would_send_is_refused(install, entry):
         command, env=clean_environment(), capture_output=True, text=True, timeout=REQUEST_SECONDS
     )
     assert run.returncode == 2 and f"--allow-origin: '{entry}'" in run.stderr
+
+
+def test_without_a_key_only_the_servers_own_pages_and_listed_ones_are_served(install):
+    with serving(install, allow_origin="https://app.example") as server:
+        own = f"127.0.0.1:{server.port}"
+        for origin, host, status in [
+            (None, own, 200),
+            (f"http://{own}", own, 200),
+            ("http://localhost:9000", "localhost:9000", 200),  # through a tunnel
+            ("http://[::1]:9000", "[::1]:9000", 200),
+            ("https://app.example", own, 200),
+            ("vscode-webview://editor", own, 200),
+            ("https://other.example", own, 403),
+            ("null", own, 403),
+            ("http://127.0.0.1:1", own, 403),
+            ("http://rebound.example:8000", "rebound.example:8000", 403),
+            ("http://127.0.0.1.example", "127.0.0.1.example", 403),
+        ]:
+            headers = {"Host": host} | ({"Origin": origin} if origin else {})
+            reply = server.request("POST", ROUTE, {"prompt": "a"}, headers)
+            assert (reply.status, "--allow-origin" in reply.text) == (status, status == 403), origin
+            assert server.request("GET", "/status", None, headers).status == status, origin
+
+
+def test_off_loopback_the_servers_own_page_may_have_any_name(install):
+    with serving(install, host="0.0.0.0") as server:
+        server.host = "127.0.0.1"
+        for origin, status in [("http://spark:8000", 200), ("http://other:8000", 403)]:
+            headers = {"Host": "spark:8000", "Origin": origin}
+            assert server.request("POST", ROUTE, {"prompt": "a"}, headers).status == status

@@ -136,15 +136,17 @@ static bool is_preflight(struct evhttp_request *request) {
            *header(request, "Origin") != '\0';
 }
 
+/* A browser sends a plain POST without asking first, and merely hides the reply from the page.
+ * Without a key, nothing else would keep any site that the user visits from running the model. */
+static bool is_from_foreign_page(const struct dispatcher *dispatcher,
+                                 struct evhttp_request *request) {
+    const char *origin = header(request, "Origin");
+    return dispatcher->key == NULL && is_web_origin(origin) &&
+           !is_own_origin(origin, header(request, "Host"), dispatcher->on_loopback);
+}
+
 /* A browser sends this before a page's request, and never with the key. */
-static void answer_preflight(struct evhttp_request *request, struct exchange *exchange,
-                             bool admitted) {
-    if (!admitted) {
-        exchange_fail(exchange, (struct api_error){.status = HTTP_FORBIDDEN_ORIGIN,
-                                                   .message = "this page's origin may not call "
-                                                              "the API; see --allow-origin"});
-        return;
-    }
+static void answer_preflight(struct evhttp_request *request, struct exchange *exchange) {
     exchange_add_header(exchange, "Access-Control-Allow-Methods", "GET, HEAD, POST");
     exchange_add_header(exchange, "Access-Control-Allow-Headers",
                         header(request, "Access-Control-Request-Headers"));
@@ -197,8 +199,12 @@ void dispatch_request(struct evhttp_request *request, void *context) {
                                                  route == &METRICS_ROUTE || route == &STATUS_ROUTE};
     struct exchange *exchange = exchange_open(dispatcher->connections, request, options);
     bool admitted = admit_origin(dispatcher->origins, request, exchange);
-    if (is_preflight(request)) {
-        answer_preflight(request, exchange, admitted);
+    if (!admitted && (is_preflight(request) || is_from_foreign_page(dispatcher, request))) {
+        exchange_fail(exchange, (struct api_error){.status = HTTP_FORBIDDEN_ORIGIN,
+                                                   .message = "this page's origin may not call "
+                                                              "the API; see --allow-origin"});
+    } else if (is_preflight(request)) {
+        answer_preflight(request, exchange);
     } else if (dispatcher->key != NULL && route != &HEALTH_ROUTE &&
                !has_key(request, dispatcher->key)) {
         demand_key(exchange, route == &PAGE_ROUTE && strstr(header(request, "Accept"), "html"));

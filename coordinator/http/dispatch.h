@@ -1,4 +1,5 @@
-/* The dispatcher finds a request's route by its path, checks the API key, and parses the body. */
+/* The dispatcher finds a request's route by its path, checks its origin and key, and parses the
+ * body. */
 #ifndef COORDINATOR_HTTP_DISPATCH_H
 #define COORDINATOR_HTTP_DISPATCH_H
 
@@ -8,6 +9,7 @@
 struct dispatcher {
     struct api api;
     const char *key, *origins; /* either may be NULL */
+    bool on_loopback;
     struct connections *connections;
     struct background *background;
 };

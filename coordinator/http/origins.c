@@ -1,5 +1,7 @@
 #include "coordinator/http/origins.h"
 
+#include <arpa/inet.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/buffer.h"
@@ -53,4 +55,38 @@ bool allows_origin(const char *list, const char *origin) {
             (entry.length == strlen(origin) && strncasecmp(entry.bytes, origin, entry.length) == 0))
             return true;
     return false;
+}
+
+/* Returns what follows "http://" or "https://", or NULL. */
+static const char *web_authority(const char *origin) {
+    if (strncasecmp(origin, "http://", strlen("http://")) == 0)
+        return origin + strlen("http://");
+    if (strncasecmp(origin, "https://", strlen("https://")) == 0)
+        return origin + strlen("https://");
+    return NULL;
+}
+
+bool is_web_origin(const char *origin) {
+    return web_authority(origin) != NULL || strcmp(origin, "null") == 0;
+}
+
+bool is_loopback(const char *name) {
+    struct in_addr ipv4;
+    struct in6_addr ipv6;
+    if (inet_pton(AF_INET, name, &ipv4) == 1)
+        return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    if (inet_pton(AF_INET6, name, &ipv6) == 1)
+        return IN6_IS_ADDR_LOOPBACK(&ipv6);
+    return strcasecmp(name, "localhost") == 0;
+}
+
+bool is_own_origin(const char *origin, const char *host, bool on_loopback) {
+    const char *authority = web_authority(origin);
+    if (authority == NULL || strcasecmp(authority, host) != 0)
+        return false;
+    bool bracketed = *host == '[';
+    char name[INET6_ADDRSTRLEN];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(host + bracketed, bracketed ? "]" : ":"),
+             host + bracketed);
+    return !on_loopback || is_loopback(name);
 }

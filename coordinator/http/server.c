@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "coordinator/http/dispatch.h"
+#include "coordinator/http/origins.h"
 
 enum { EVERY_METHOD = (EVHTTP_REQ_PATCH << 1) - 1 };
 
@@ -81,6 +82,7 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
                                              .api.grammar_thread = background_create(loop),
                                              .key = key,
                                              .origins = origins,
+                                             .on_loopback = is_loopback(server->host),
                                              .connections = connections_create(server->http),
                                              .background = background_create(loop)};
     evhttp_set_allowed_methods(server->http, EVERY_METHOD);
@@ -95,8 +97,7 @@ void http_serve(struct http_server *server, const struct model *model, struct en
     bool ipv6 = strchr(server->host, ':') != NULL;
     log_line("listening on http://%s%s%s:%s", ipv6 ? "[" : "", server->host, ipv6 ? "]" : "",
              server->port);
-    bool loopback = strncmp(server->host, "127.", 4) == 0 || strcmp(server->host, "::1") == 0;
-    if (!loopback && server->dispatcher.key == NULL)
+    if (!server->dispatcher.on_loopback && server->dispatcher.key == NULL)
         log_line("warning: anyone who can reach this address can use it; see --api-key");
 }
 
