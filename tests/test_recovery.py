@@ -148,9 +148,8 @@ def losing_a_rank(install, available_gib, prompt_tokens, hold_loads=False, hold=
         hello, offer = fitting_hello(endpoint), partial(share_of_8_gib, available_gib)
 
         def worker(pid, script=result):
-            return ScriptedWorker(
-                endpoint, hello | {"pid": pid, "memory_id": str(pid)}, script, offer
-            )
+            own = {"pid": pid, "memory_id": str(pid), "host": f"node{pid}"}
+            return ScriptedWorker(endpoint, hello | own, script, offer)
 
         survivor = stack.enter_context(worker(1))
         with worker(2, lambda plan: result(plan) if plan["step"] == 1 else None):
@@ -193,6 +192,21 @@ def test_a_reply_that_outgrows_the_survivors_ends_with_an_error(install):
         assert all(event["choices"][0]["finish_reason"] is None for event in events[:-1])
         assert "a context of only 256 tokens" in events[-1]["error"]["message"]
         assert server.get("/health").status == 200
+
+
+def test_a_group_that_has_shrunk_says_so(install):
+    def shortage(server):
+        health, samples = server.get("/health").json(), metrics(server)
+        assert (health["status"], health["ranks_wanted"], samples["ranks_wanted"]) == ("ok", 2, 2)
+        return health["degraded"], health["missing_hosts"], samples["ranks"]
+
+    with losing_a_rank(install, 9, 1) as (server, stream, bring_back):
+        server.wait_for_log("recovered .* on 1 of 2 ranks")
+        stream.close()
+        assert shortage(server) == (True, ["node2"], 1)
+        bring_back()
+        server.wait_for_log("recovered .* on 2 of 2 ranks")
+        assert shortage(server) == (False, [], 2)
 
 
 def test_a_request_during_the_load_of_larger_slices_is_held_to_the_smaller_pool(install):

@@ -1,6 +1,7 @@
 #include "coordinator/engine/engine.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -77,7 +78,17 @@ static void resume_serving(struct engine *engine) {
              inheritance.kept ? "the recovery points" : "an empty cache");
 }
 
+static void note_hosts(struct engine *engine) {
+    const struct membership *group = engine->group.membership;
+    if (group->count < engine->config.ranks)
+        return;
+    engine->hosts.count = group->count;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        memcpy(engine->hosts.names[rank], group->members[rank].hello.host, NAME_BYTES);
+}
+
 static void take_ready(struct engine *engine) {
+    note_hosts(engine);
     engine->context = engine->group.membership->memory.context;
     renew_lasting_cache(engine);
     if (engine->scheduler != NULL) {
@@ -197,6 +208,7 @@ struct engine_report engine_report(const struct engine *engine) {
                                    .group = engine->group.membership,
                                    .context = engine->context,
                                    .recoveries = engine->recoveries,
+                                   .hosts = &engine->hosts,
                                    .counters = engine->counters,
                                    .disk = report_disks(engine)};
     if (engine->scheduler != NULL) {

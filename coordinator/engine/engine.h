@@ -46,11 +46,17 @@ struct disk_report {
     struct disk_levels levels;
 };
 
+struct host_list {
+    char names[MAX_RANKS][NAME_BYTES];
+    int32_t count;
+};
+
 struct engine_report {
     enum engine_state state;
     const struct membership *group;
     int32_t context; /* known once the engine is ready; less while a rank is missing */
     const struct recovery *recoveries; /* number n, from 0, is at n % REMEMBERED_RECOVERIES */
+    const struct host_list *hosts; /* of the last group that was whole; empty before the first */
     struct scheduler_load load;
     struct engine_counters counters;
     struct disk_report disk;

@@ -25,6 +25,7 @@ struct engine {
     struct expert_tuner tuner;
     struct ready timings[MAX_RANKS]; /* of the first group, which was whole */
     struct scheduler *scheduler;     /* from when the group is first ready and tuned */
+    struct host_list hosts;
     struct event *next_step;
     LIST_HEAD(, open_sequence) sequences;
     struct engine_counters counters;

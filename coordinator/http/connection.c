@@ -9,11 +9,14 @@
 #include <sys/resource.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "coordinator/api/api_error.h"
 
-/* How long a refused client may go on sending. Closing sooner would reset the refusal away. */
+/* Closing while a refused client still sends would reset the refusal away. So the connection stays
+ * until the client has been silent for LINGER, or has gone on for MOST_LINGER_MS. */
 static const struct timeval LINGER = {.tv_sec = 5};
+enum { MOST_LINGER_MS = 10 * 60 * 1000 };
 
 enum stage {
     STAGE_NEW, /* evhttp has not shown its own object yet */
@@ -31,6 +34,7 @@ struct connection {
     struct event *later; /* does what cannot be done inside evhttp's own calls */
     enum stage stage;
     int refusal; /* an HTTP status */
+    int64_t refused_ms;
     size_t uploaded_bytes;
     void (*closed)(void *context);
     void *context;
@@ -104,7 +108,11 @@ static void on_close(struct evhttp_connection *http, void *context) {
 static void discard_input(struct bufferevent *channel, void *context) {
     struct evbuffer *input = bufferevent_get_input(channel);
     evbuffer_drain(input, evbuffer_get_length(input));
-    connection_forget_body(context);
+    struct connection *connection = context;
+    connection_forget_body(connection);
+    bool must_go = connection->all->count > 2 * MAX_CONNECTIONS ||
+                   monotonic_ms() - connection->refused_ms > MOST_LINGER_MS;
+    event_add(connection->later, must_go ? &(struct timeval){0} : &LINGER);
 }
 
 static void on_linger_end(struct bufferevent *channel, short what, void *context) {
@@ -146,12 +154,11 @@ static void refuse(struct connection *connection) {
     buffer_free(&reply);
 
     connection->stage = STAGE_LINGERING;
+    connection->refused_ms = monotonic_ms();
     bufferevent_setcb(connection->channel, discard_input, NULL, on_linger_end, connection);
     bufferevent_disable(connection->channel, EV_WRITE);
     bufferevent_enable(connection->channel, EV_READ);
     discard_input(connection->channel, connection);
-    bool crowded = connection->all->count > 2 * MAX_CONNECTIONS;
-    event_add(connection->later, crowded ? &(struct timeval){0} : &LINGER);
 }
 
 /* evhttp's connection is the argument of the callbacks that it has since given the channel. */

@@ -1,6 +1,7 @@
 /* This file answers /metrics, in Prometheus's text format. */
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "coordinator/http/route.h"
 
 static void put_family(struct buffer *out, const char *name, const char *type, const char *help) {
@@ -116,11 +117,20 @@ static void put_disk(struct buffer *out, const struct disk_report *disk, uint64_
     put_labelled(out, "disk_cache_rejected_total", "cause", "slow", disk->counts.slow_reads);
 }
 
+static void put_server(struct buffer *out, const struct membership *group) {
+    put_metric(out, "ranks", "gauge", "Ranks in the group now.", group->count);
+    put_metric(out, "ranks_wanted", "gauge", "Ranks in a whole group.",
+               group->config.assignment.ranks);
+    put_metric(out, "log_lines_dropped_total", "counter",
+               "Lines that standard error had no room for.", log_dropped_lines());
+}
+
 static void answer_metrics(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)prepared;
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
     put_steps(&body, &report.counters.steps, report.group);
+    put_server(&body, report.group);
     put_requests(&body, &report.counters, &report.load);
     put_cache(&body, &report.load, report.counters.steps.cached_tokens);
     put_disk(&body, &report.disk, report.counters.steps.fetched_tokens);

@@ -1,4 +1,5 @@
 /* This file answers /health, the status page and the /status that the page polls. */
+#include <string.h>
 #include <time.h>
 
 #include "base/clock.h"
@@ -11,6 +12,25 @@ enum { MAX_SHOWN_SEQUENCES = MAX_SLOTS + MAX_QUEUED_REQUESTS };
 static const unsigned char PAGE[] = {
 #include "coordinator/http/status_page.inc"
 };
+
+/* Lists a host once for each rank that it had in the last whole group, and has no longer. */
+static void put_missing_hosts(struct buffer *out, const struct engine_report *report) {
+    const struct membership *group = report->group;
+    bool matched[MAX_RANKS] = {false};
+    struct buffer list = {0};
+    for (int32_t i = 0; i < report->hosts->count; i++) {
+        const char *host = report->hosts->names[i];
+        int32_t rank = 0;
+        while (rank < group->count &&
+               (matched[rank] || strcmp(group->members[rank].hello.host, host) != 0))
+            rank++;
+        if (rank < group->count)
+            matched[rank] = true;
+        else
+            put_json(next_item(&list), "%s", host);
+    }
+    put_items(out, &list);
+}
 
 /* Leaves the object open. */
 static void put_health(struct buffer *out, const struct engine_report *report) {
@@ -33,6 +53,10 @@ static void put_health(struct buffer *out, const struct engine_report *report) {
     put_json(out, "{'status':%s,'epoch':%ld,'ranks':", states[report->state],
              (int64_t)group->epoch);
     put_items(out, &ranks);
+    put_json(out, ",'ranks_wanted':%d,'degraded':", group->config.assignment.ranks);
+    buffer_append_text(out, group->count < report->hosts->count ? "true" : "false");
+    put_json(out, ",'missing_hosts':");
+    put_missing_hosts(out, report);
     if (failed(group->cause))
         put_json(out, ",'error':%s", group->cause.message);
 }
