@@ -13,7 +13,7 @@ static struct status read_prompt(const struct model *model, const char *name, co
         TRY(read_text_tokens(model, name, prompt, tokens));
     else
         return status_error(STATUS_INVALID, "%s must be a string or an array of token ids", name);
-    if (tokens->count == 0)
+    if (tokens->count == 0 && !tokens->cut)
         return status_error(STATUS_INVALID, "%s is empty", name);
     return status_ok();
 }

@@ -9,7 +9,8 @@
 
 struct fields {
     const json_t *object;
-    const char *last; /* the field last asked for: after a failure, the one at fault */
+    const char *last;              /* the field last asked for: after a failure, the one at fault */
+    const atomic_int *token_limit; /* for each prompt of a body, or NULL; see struct token_list */
 };
 
 /* A feature that is not built, and the values that amount to not asking for it. */

@@ -77,6 +77,8 @@ struct status api_request_read(struct api_request *request, struct fields *body)
                                                .temperature = request->model->temperature,
                                                .top_p = request->model->top_p};
     request->prompt_count = request->choices_per_prompt = 1;
+    for (int32_t i = 0; i < MAX_CHOICES; i++)
+        request->prompts[i].limit = body->token_limit;
     read_model_name(body, request);
     TRY(request->dialect->read(body, request));
     TRY(read_output_format(body, request));
@@ -150,6 +152,42 @@ int32_t api_request_generated_tokens(const struct api_request *request) {
     for (int32_t i = 0; i < request->choice_count; i++)
         tokens += request->choices[i].tokens;
     return tokens;
+}
+
+/* The parser has bounded the value's depth. */
+static size_t json_bytes(json_t *value) {
+    enum { NODE_BYTES = 64 }; /* about what jansson allocates for a value and its place */
+    if (value == NULL)
+        return 0;
+    size_t bytes = NODE_BYTES + json_string_length(value);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        bytes += json_bytes(json_array_get(value, i));
+    for (void *at = json_object_iter(value); at != NULL; at = json_object_iter_next(value, at))
+        bytes += json_object_iter_key_len(at) + json_bytes(json_object_iter_value(at));
+    return bytes;
+}
+
+size_t api_request_bytes(const struct api_request *request) {
+    size_t bytes = request->settings.length + request->choice_count * sizeof *request->choices;
+    for (int32_t i = 0; i < request->prompt_count; i++)
+        bytes += request->prompts[i].count * sizeof *request->prompts[i].ids;
+    for (int32_t i = 0; i < request->conversation.tool_count; i++) {
+        const struct tool *tool = &request->conversation.tools[i];
+        bytes +=
+            tool->definition.length + json_bytes(tool->schema) + json_bytes(tool->input_format);
+    }
+    return bytes + json_bytes(request->format.source);
+}
+
+size_t api_reply_bytes(const struct api_request *request) {
+    size_t bytes = request->items.length + request->out.length;
+    for (int32_t i = 0; i < request->choice_count; i++) {
+        const struct choice *choice = &request->choices[i];
+        bytes += choice->text.length + choice->token_ids.length + choice->token_texts.length +
+                 choice->offsets.length + choice->logprobs.length + choice->alternatives.length +
+                 choice->part_logprobs.length + choice->prompt_logprobs.length;
+    }
+    return bytes;
 }
 
 static void free_choice(struct choice *choice) {

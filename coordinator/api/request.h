@@ -68,7 +68,8 @@ struct dialect {
 
 extern const struct dialect COMPLETIONS_DIALECT, CHAT_DIALECT, MESSAGES_DIALECT, RESPONSES_DIALECT;
 
-/* The caller sets the first four fields and zeroes the rest, and frees it whatever the outcome. */
+/* The caller sets the first four fields and zeroes the rest, and frees it whatever the outcome.
+ * A prompt that the body's `token_limit` has cut must not be run. */
 struct status api_request_read(struct api_request *request, struct fields *body);
 
 /* This comes before any event. A stream may get an opening that holds no token. */
@@ -79,6 +80,11 @@ void api_request_begin(struct api_request *request);
 void api_request_take(struct api_request *request, int32_t index, const struct reply_event *event);
 
 int32_t api_request_generated_tokens(const struct api_request *request);
+
+/* These estimate the memory that the request has held since it was read, and that of the reply so
+ * far. They count what a client can make large. */
+size_t api_request_bytes(const struct api_request *request);
+size_t api_reply_bytes(const struct api_request *request);
 
 void api_request_free(struct api_request *request);
 

@@ -95,3 +95,20 @@ bool background_add(struct background *background, struct task task) {
     pthread_mutex_unlock(&background->lock);
     return has_room;
 }
+
+void background_withdraw(struct background *background, const void *owner) {
+    struct task withdrawn = {0};
+    pthread_mutex_lock(&background->lock);
+    uint64_t kept = background->worked + 1;
+    for (uint64_t at = kept; at < background->added; at++) {
+        struct task task = background->tasks[at % MAX_BACKGROUND_TASKS];
+        if (task.owner == owner)
+            withdrawn = task;
+        else
+            background->tasks[kept++ % MAX_BACKGROUND_TASKS] = task;
+    }
+    background->added -= withdrawn.done != NULL;
+    pthread_mutex_unlock(&background->lock);
+    if (withdrawn.done != NULL)
+        withdrawn.done(withdrawn.context, false);
+}

@@ -9,9 +9,10 @@ enum { MAX_BACKGROUND_TASKS = 64 };
 
 struct task {
     void (*work)(void *context); /* on the thread */
-    /* Then on the loop. Without `worked`, the background was freed before the task's turn. */
+    /* Then on the loop. Without `worked`, the task was withdrawn or the background freed first. */
     void (*done)(void *context, bool worked);
     void *context;
+    const void *owner; /* by which it can be withdrawn */
 };
 
 struct background;
@@ -23,5 +24,8 @@ void background_free(struct background *background);
 
 /* Tasks run in order. Returns false if too many are waiting. */
 bool background_add(struct background *background, struct task task);
+
+/* Ends the owner's task at once, unless its turn has come. */
+void background_withdraw(struct background *background, const void *owner);
 
 #endif

@@ -11,7 +11,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "coordinator/api/api_error.h"
 
 /* Closing while a refused client still sends would reset the refusal away. So the connection stays
  * until the client has been silent for LINGER, or has gone on for MOST_LINGER_MS. */
@@ -35,7 +34,7 @@ struct connection {
     enum stage stage;
     int refusal; /* an HTTP status */
     int64_t refused_ms;
-    size_t uploaded_bytes;
+    size_t uploaded_bytes, request_bytes, unsent_bytes;
     void (*closed)(void *context);
     void *context;
 };
@@ -43,12 +42,33 @@ struct connection {
 struct connections {
     LIST_HEAD(, connection) list;
     int32_t count;
-    size_t uploaded_bytes;
+    size_t held_bytes; /* the sum of each connection's three counts */
 };
 
+_Static_assert(BUDGET_BYTES == 512 << 20, "the message gives the budget");
+const struct api_error OVER_BUDGET = {
+    .status = HTTP_SERVUNAVAIL,
+    .message = "the server holds over 512 MiB of requests and replies; try again later"};
+
+static void recount(struct connection *connection, size_t *count, size_t bytes) {
+    connection->all->held_bytes = connection->all->held_bytes - *count + bytes;
+    *count = bytes;
+}
+
 void connection_forget_body(struct connection *connection) {
-    connection->all->uploaded_bytes -= connection->uploaded_bytes;
-    connection->uploaded_bytes = 0;
+    recount(connection, &connection->uploaded_bytes, 0);
+}
+
+void connection_charge(struct connection *connection, size_t bytes) {
+    recount(connection, &connection->request_bytes, bytes);
+}
+
+bool connection_is_over_budget(const struct connection *connection) {
+    return connection->all->held_bytes > BUDGET_BYTES;
+}
+
+size_t connections_held_bytes(const struct connections *all) {
+    return all->held_bytes;
 }
 
 static void refuse_soon(struct connection *connection, int status) {
@@ -62,10 +82,9 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
     struct connection *connection = context;
     if (connection->stage == STAGE_ANSWERED && connection->closed == NULL && change->n_deleted > 0)
         connection->stage = STAGE_READING;
-    connection->uploaded_bytes += change->n_added;
-    connection->all->uploaded_bytes += change->n_added;
+    recount(connection, &connection->uploaded_bytes, connection->uploaded_bytes + change->n_added);
     if (connection->stage == STAGE_READING && connection->uploaded_bytes > MAX_HEADER_BYTES &&
-        connection->all->uploaded_bytes > MAX_UPLOADED_BYTES)
+        connection_is_over_budget(connection))
         refuse_soon(connection, HTTP_SERVUNAVAIL);
 }
 
@@ -73,6 +92,7 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
 static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change,
                       void *context) {
     struct connection *connection = context;
+    recount(connection, &connection->unsent_bytes, evbuffer_get_length(output));
     if (connection->stage != STAGE_READING || change->n_added == 0)
         return;
     struct evbuffer_ptr start;
@@ -91,6 +111,8 @@ static void free_connection(struct connection *connection) {
     evbuffer_remove_cb(bufferevent_get_output(connection->channel), on_output, connection);
     bufferevent_decref(connection->channel);
     connection_forget_body(connection);
+    connection_charge(connection, 0);
+    recount(connection, &connection->unsent_bytes, 0);
     connection->all->count--;
     LIST_REMOVE(connection, link);
     event_free(connection->later);
@@ -128,8 +150,7 @@ static struct status refusal_cause(const struct connection *connection) {
                             "the request is not valid HTTP, or its headers are over %d KiB",
                             MAX_HEADER_BYTES >> 10);
     if (connection->uploaded_bytes > 0)
-        return status_error(STATUS_EXHAUSTED, "over %d MiB of requests are arriving; try again",
-                            MAX_UPLOADED_BYTES >> 20);
+        return status_error(STATUS_EXHAUSTED, "%s", OVER_BUDGET.message);
     return status_error(STATUS_EXHAUSTED, "over %d connections are open; try again later",
                         MAX_CONNECTIONS);
 }
@@ -250,5 +271,6 @@ struct connection *connection_claim(struct connections *all, struct evhttp_reque
 
 void connection_release(struct connection *connection) {
     connection->closed = NULL;
+    connection_charge(connection, 0);
     connection_forget_body(connection);
 }

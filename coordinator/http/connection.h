@@ -1,4 +1,4 @@
-/* This adds what evhttp 2.1 lacks: a count of its connections, a bound on what they all buffer,
+/* This adds what evhttp 2.1 lacks: a count of its connections, a budget for what they all hold,
  * and refusals in JSON that reach a client which is still sending. */
 #ifndef COORDINATOR_HTTP_CONNECTION_H
 #define COORDINATOR_HTTP_CONNECTION_H
@@ -6,13 +6,18 @@
 #include <event2/http.h>
 #include <stdbool.h>
 
+#include "coordinator/api/api_error.h"
+
 enum {
     MAX_CONNECTIONS = 1024,
     MAX_HEADER_BYTES = 64 << 10,
     MAX_BODY_BYTES = 32 << 20,
-    MAX_UPLOADED_BYTES = 512 << 20, /* of all the requests that have not been parsed yet */
-    IDLE_SECONDS = 120, /* for a client that neither sends its request nor reads its reply */
+    BUDGET_BYTES = 512 << 20, /* for all bodies, open requests and unsent replies together */
+    IDLE_SECONDS = 120,       /* for a client that neither sends its request nor reads its reply */
 };
+
+/* This refuses a request that the budget has no room for. */
+extern const struct api_error OVER_BUDGET;
 
 struct connections;
 struct connection;
@@ -20,6 +25,8 @@ struct connection;
 /* Applies the limits above to `http`, which must be freed first. */
 struct connections *connections_create(struct evhttp *http);
 void connections_free(struct connections *all);
+
+size_t connections_held_bytes(const struct connections *all);
 
 /* Whether any request awaits its reply, or any reply has bytes that are still to be sent. */
 bool connections_are_busy(const struct connections *all);
@@ -32,5 +39,10 @@ void connection_release(struct connection *connection);
 
 /* The request's body no longer takes memory. */
 void connection_forget_body(struct connection *connection);
+
+/* Counts `bytes` for the connection's request, instead of the last figure, until the release. */
+void connection_charge(struct connection *connection, size_t bytes);
+
+bool connection_is_over_budget(const struct connection *connection);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <event2/buffer.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "coordinator/http/origins.h"
@@ -9,6 +10,10 @@
 
 /* Smaller bodies are prepared at once, and so never wait behind a long prompt. */
 enum { BACKGROUND_BODY_BYTES = 16 << 10 };
+
+/* A prompt that is too long is still counted exactly up to twice the context, or up to this, since
+ * clients drop history by that count. */
+enum { LEAST_TOKEN_LIMIT = 1 << 15 };
 
 static const struct route *const ROUTES[] = {
     &CHAT_ROUTE,     &MESSAGES_ROUTE,   &COUNT_TOKENS_ROUTE, &RESPONSES_ROUTE,
@@ -22,7 +27,9 @@ struct post {
     const struct api *api;
     const struct route *route;
     struct exchange *exchange;
+    struct background *background;
     struct evbuffer *body;
+    atomic_int token_limit; /* falls to 0 when the client leaves */
     struct status status;
     const char *culprit;
     void *prepared;
@@ -37,7 +44,7 @@ static void prepare_post(void *context) {
     if (!failed(post->status) && !json_is_object(object))
         post->status = status_error(STATUS_INVALID, "the body must be a JSON object");
     if (!failed(post->status)) {
-        struct fields fields = {.object = object};
+        struct fields fields = {.object = object, .token_limit = &post->token_limit};
         post->status =
             post->route->prepare(post->route, post->api->model, &fields, &post->prepared);
         post->culprit = fields.last;
@@ -47,6 +54,7 @@ static void prepare_post(void *context) {
 
 static void finish_post(void *context, bool prepared) {
     struct post *post = context;
+    exchange_listen(post->exchange, (struct exchange_listener){0});
     exchange_forget_body(post->exchange);
     if (!prepared)
         exchange_fail(post->exchange,
@@ -62,18 +70,34 @@ static void finish_post(void *context, bool prepared) {
     free(post);
 }
 
+static void abandon_post(void *context) {
+    struct post *post = context;
+    atomic_store(&post->token_limit, 0);
+    background_withdraw(post->background, post);
+}
+
+static int32_t token_limit_for(const struct api *api, const struct route *route) {
+    return route->generates ? MAX(2 * engine_report(api->engine).context, LEAST_TOKEN_LIMIT)
+                            : INT32_MAX;
+}
+
 static void start_post(struct dispatcher *dispatcher, const struct route *route,
                        struct exchange *exchange, struct evbuffer *body) {
     struct post *post = allocate(1, sizeof *post);
-    *post = (struct post){
-        .api = &dispatcher->api, .route = route, .exchange = exchange, .body = evbuffer_new()};
+    *post = (struct post){.api = &dispatcher->api,
+                          .route = route,
+                          .exchange = exchange,
+                          .background = dispatcher->background,
+                          .body = evbuffer_new(),
+                          .token_limit = token_limit_for(&dispatcher->api, route)};
+    exchange_listen(exchange, (struct exchange_listener){.left = abandon_post, .context = post});
     /* The request and its buffers go when its client does. */
     INVARIANT(post->body != NULL && evbuffer_add_buffer(post->body, body) == 0);
     if (evbuffer_get_length(post->body) < BACKGROUND_BODY_BYTES) {
         prepare_post(post);
         finish_post(post, true);
     } else if (!background_add(dispatcher->background,
-                               (struct task){prepare_post, finish_post, post})) {
+                               (struct task){prepare_post, finish_post, post, post})) {
         finish_post(post, false);
     }
 }

@@ -110,6 +110,13 @@ void exchange_forget_body(struct exchange *exchange) {
         connection_forget_body(exchange->connection);
 }
 
+bool exchange_charge(struct exchange *exchange, size_t bytes) {
+    if (exchange->request == NULL)
+        return true;
+    connection_charge(exchange->connection, bytes);
+    return !connection_is_over_budget(exchange->connection);
+}
+
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value) {
     if (exchange->request != NULL)
         evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
@@ -195,7 +202,9 @@ void exchange_send(struct exchange *exchange, struct buffer *events) {
 
         exchange->largest_write = MAX(exchange->largest_write, events->length);
         size_t backlog = evbuffer_get_length(bufferevent_get_output(channel(exchange)));
-        if (backlog > MAX_BACKLOG_BYTES + exchange->largest_write) {
+        size_t allowed =
+            connection_is_over_budget(exchange->connection) ? SMALL_REPLY_BYTES : MAX_BACKLOG_BYTES;
+        if (backlog > allowed + exchange->largest_write) {
             exchange->too_slow = true;
             event_active(exchange->watch, EV_TIMEOUT, 0);
         }

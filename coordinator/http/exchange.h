@@ -15,6 +15,8 @@ enum {
     HTTP_TOO_MANY_REQUESTS = 429,
     KEEP_ALIVE_SECONDS = 10,
     MAX_BACKLOG_BYTES = 4 << 20, /* of a stream that is not being read, besides its largest write */
+    /* Replies up to this size go on whatever the budget, so that a crowd does not end them. */
+    SMALL_REPLY_BYTES = 1 << 20,
 };
 
 struct exchange_options {
@@ -39,6 +41,9 @@ bool exchange_has_client(const struct exchange *exchange);
 void exchange_listen(struct exchange *exchange, struct exchange_listener listener);
 void exchange_forget_body(struct exchange *exchange);
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
+
+/* Counts `bytes` as what the request now holds. Returns whether the server is within its budget. */
+bool exchange_charge(struct exchange *exchange, size_t bytes);
 
 /* The end of its line in the log, to append to. It must never hold a user's or the model's text. */
 struct buffer *exchange_note(struct exchange *exchange);

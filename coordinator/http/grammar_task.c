@@ -33,6 +33,6 @@ void compile_on_thread(struct background *thread, struct api_request *request,
                        grammar_listener *listener, void *context) {
     struct grammar_task *task = allocate(1, sizeof *task);
     *task = (struct grammar_task){.request = request, .listener = listener, .context = context};
-    if (!background_add(thread, (struct task){compile, report, task}))
+    if (!background_add(thread, (struct task){compile, report, task, context}))
         report(task, false);
 }

@@ -9,7 +9,8 @@
 /* `error` is NULL if the request now has its grammar. */
 typedef void grammar_listener(void *context, const struct api_error *error);
 
-/* Calls the listener once, on the loop. Nothing else may touch the request until then. */
+/* Calls the listener once, on the loop. Nothing else may touch the request until then. The
+ * task's owner, for background_withdraw(), is `context`. */
 void compile_on_thread(struct background *thread, struct api_request *request,
                        grammar_listener *listener, void *context);
 

@@ -117,10 +117,12 @@ static void put_disk(struct buffer *out, const struct disk_report *disk, uint64_
     put_labelled(out, "disk_cache_rejected_total", "cause", "slow", disk->counts.slow_reads);
 }
 
-static void put_server(struct buffer *out, const struct membership *group) {
+static void put_server(struct buffer *out, const struct api *api, const struct membership *group) {
     put_metric(out, "ranks", "gauge", "Ranks in the group now.", group->count);
     put_metric(out, "ranks_wanted", "gauge", "Ranks in a whole group.",
                group->config.assignment.ranks);
+    put_metric(out, "held_bytes", "gauge", "Bytes that requests and replies hold.",
+               connections_held_bytes(api->connections));
     put_metric(out, "log_lines_dropped_total", "counter",
                "Lines that standard error had no room for.", log_dropped_lines());
 }
@@ -130,7 +132,7 @@ static void answer_metrics(const struct api *api, struct exchange *exchange, voi
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
     put_steps(&body, &report.counters.steps, report.group);
-    put_server(&body, report.group);
+    put_server(&body, api, report.group);
     put_requests(&body, &report.counters, &report.load);
     put_cache(&body, &report.load, report.counters.steps.cached_tokens);
     put_disk(&body, &report.disk, report.counters.steps.fetched_tokens);

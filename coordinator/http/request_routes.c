@@ -8,6 +8,10 @@
 #include "coordinator/http/grammar_task.h"
 #include "coordinator/http/route.h"
 
+/* Requests up to this size are admitted whatever the budget. The limit on connections bounds them.
+ */
+enum { SMALL_REQUEST_BYTES = 64 << 10 };
+
 struct open_sequence {
     struct open_request *open;
     struct open_sequence *job; /* NULL once it has ended */
@@ -21,7 +25,8 @@ struct open_request {
      * can be called again. */
     struct event *settle;
     struct status failure;
-    bool overflows;  /* The failure is that a held prompt turned out not to fit the context. */
+    bool overflows; /* The failure is that a held prompt turned out not to fit the context. */
+    size_t request_bytes;
     uint64_t number; /* of its first sequence */
     struct open_sequence sequences[MAX_CHOICES];
 };
@@ -51,6 +56,7 @@ static void note_outcome(const struct open_request *open, const char *outcome) {
 
 static void send_output(struct open_request *open) {
     exchange_send(open->exchange, &open->request.out);
+    exchange_charge(open->exchange, open->request_bytes + api_reply_bytes(&open->request));
 }
 
 static void end_stream(struct open_request *open, const struct api_error *error) {
@@ -93,10 +99,21 @@ static void conclude(struct open_request *open) {
     free_request(open);
 }
 
+/* A stream's last events have been written, and nothing can follow them. */
+static void charge_reply(struct open_request *open) {
+    const struct api_request *request = &open->request;
+    size_t reply_bytes = api_reply_bytes(request);
+    bool fits = exchange_charge(open->exchange, open->request_bytes + reply_bytes);
+    bool is_ending = failed(open->failure) || (request->stream && request->open_choices == 0);
+    if (!fits && !is_ending && reply_bytes > SMALL_REPLY_BYTES)
+        open->failure = status_error(STATUS_ABORTED, "%s", OVER_BUDGET.message);
+}
+
 static void on_settle(evutil_socket_t descriptor, short what, void *context) {
     (void)descriptor, (void)what;
     struct open_request *open = context;
     struct api_request *request = &open->request;
+    charge_reply(open);
     if (request->open_choices == 0 || failed(open->failure)) {
         conclude(open);
         return;
@@ -154,6 +171,7 @@ static struct status prepare(const struct route *route, const struct model *mode
         return status;
     }
     api_request_begin(request);
+    open->request_bytes = api_request_bytes(request);
     *prepared = open;
     return status_ok();
 }
@@ -221,10 +239,44 @@ static void begin_reply(void *context, const struct api_error *refusal) {
     }
 }
 
+static void abandon_grammar(void *context) {
+    struct open_request *open = context;
+    background_withdraw(open->api->grammar_thread, open);
+}
+
+static bool has_cut_prompt(const struct api_request *request) {
+    for (int32_t i = 0; i < request->prompt_count; i++)
+        if (request->prompts[i].cut)
+            return true;
+    return false;
+}
+
+/* Returns whether the request may go on. If not, the exchange has ended. */
+static bool admit(struct open_request *open) {
+    if (has_cut_prompt(&open->request)) {
+        refuse_overflow(open, status_error(STATUS_EXHAUSTED,
+                                           "prompt is too long: it has over twice as many tokens "
+                                           "as the context of %d",
+                                           engine_report(open->api->engine).context));
+        return false;
+    }
+    size_t bytes = open->request_bytes + api_reply_bytes(&open->request);
+    if (!exchange_charge(open->exchange, bytes) && bytes > SMALL_REQUEST_BYTES) {
+        exchange_fail(open->exchange, OVER_BUDGET);
+        return false;
+    }
+    return true;
+}
+
 static void answer(const struct api *api, struct exchange *exchange, void *prepared) {
     struct open_request *open = prepared;
     open->api = api;
     open->exchange = exchange;
+    if (!admit(open)) {
+        free_request(open);
+        return;
+    }
+    exchange_listen(exchange, (struct exchange_listener){.left = abandon_grammar, .context = open});
     if (needs_grammar(&open->request) && exchange_has_client(exchange))
         compile_on_thread(api->grammar_thread, &open->request, begin_reply, open);
     else
@@ -234,10 +286,20 @@ static void answer(const struct api *api, struct exchange *exchange, void *prepa
 const struct route COMPLETIONS_ROUTE = {.path = "/v1/completions",
                                         .prepare = prepare,
                                         .answer = answer,
+                                        .generates = true,
                                         .dialect = &COMPLETIONS_DIALECT};
-const struct route CHAT_ROUTE = {
-    .path = "/v1/chat/completions", .prepare = prepare, .answer = answer, .dialect = &CHAT_DIALECT};
-const struct route MESSAGES_ROUTE = {
-    .path = "/v1/messages", .prepare = prepare, .answer = answer, .dialect = &MESSAGES_DIALECT};
-const struct route RESPONSES_ROUTE = {
-    .path = "/v1/responses", .prepare = prepare, .answer = answer, .dialect = &RESPONSES_DIALECT};
+const struct route CHAT_ROUTE = {.path = "/v1/chat/completions",
+                                 .prepare = prepare,
+                                 .answer = answer,
+                                 .generates = true,
+                                 .dialect = &CHAT_DIALECT};
+const struct route MESSAGES_ROUTE = {.path = "/v1/messages",
+                                     .prepare = prepare,
+                                     .answer = answer,
+                                     .generates = true,
+                                     .dialect = &MESSAGES_DIALECT};
+const struct route RESPONSES_ROUTE = {.path = "/v1/responses",
+                                      .prepare = prepare,
+                                      .answer = answer,
+                                      .generates = true,
+                                      .dialect = &RESPONSES_DIALECT};

@@ -11,6 +11,7 @@ struct api {
     struct engine *engine;
     int64_t started_s; /* Unix time */
     struct background *grammar_thread;
+    const struct connections *connections;
 };
 
 struct route {
@@ -22,6 +23,7 @@ struct route {
     /* Takes over the exchange, and what was prepared. */
     void (*answer)(const struct api *api, struct exchange *exchange, void *prepared);
     const struct dialect *dialect; /* of its body, if that describes a request */
+    bool generates; /* A prompt far beyond the context need not be tokenised to its end. */
     bool is_prefix; /* of the paths of a GET route, which is given the rest of each as `prepared` */
 };
 

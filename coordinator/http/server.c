@@ -93,7 +93,10 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
 
 void http_serve(struct http_server *server, const struct model *model, struct engine *engine) {
     struct api *api = &server->dispatcher.api;
-    *api = (struct api){api->loop, model, engine, time(NULL), api->grammar_thread};
+    api->model = model;
+    api->engine = engine;
+    api->started_s = time(NULL);
+    api->connections = server->dispatcher.connections;
     bool ipv6 = strchr(server->host, ':') != NULL;
     log_line("listening on http://%s%s%s:%s", ipv6 ? "[" : "", server->host, ipv6 ? "]" : "",
              server->port);

@@ -20,7 +20,7 @@ static struct status prepare_tokenize(const struct route *route, const struct mo
     if (has_prompt &&
         (json_array_size(field(body, "tools")) > 0 || field(body, "messages") != NULL))
         return status_error(STATUS_INVALID, "send either prompt, or messages and tools");
-    struct token_list tokens = {0};
+    struct token_list tokens = {.limit = body->token_limit};
     struct status status = field(body, "messages") != NULL
                                ? read_chat_tokens(route, model, body, &tokens)
                                : read_text_tokens(model, "prompt", field(body, "prompt"), &tokens);
@@ -70,8 +70,13 @@ static struct status prepare_detokenize(const struct route *route, const struct 
 
 static void send_prepared(const struct api *api, struct exchange *exchange, void *prepared) {
     (void)api;
-    exchange_reply_json(exchange, HTTP_OK, prepared);
-    free(prepared);
+    struct buffer *reply = prepared;
+    if (exchange_charge(exchange, reply->length) || reply->length <= SMALL_REPLY_BYTES)
+        exchange_reply_json(exchange, HTTP_OK, reply);
+    else
+        exchange_fail(exchange, OVER_BUDGET);
+    buffer_free(reply);
+    free(reply);
 }
 
 const struct route TOKENIZE_ROUTE = {.path = "/tokenize",

@@ -25,10 +25,22 @@ void token_list_append(struct token_list *tokens, int32_t id) {
     tokens->ids[tokens->count++] = id;
 }
 
+/* Returns whether the list is cut, as it must be if `length` more bytes cannot fit its limit. */
+static bool cut_before(const struct tokenizer *tokenizer, size_t length,
+                       struct token_list *tokens) {
+    if (tokens->limit != NULL && !tokens->cut) {
+        int64_t room = (int64_t)atomic_load(tokens->limit) - tokens->count;
+        tokens->cut = (int64_t)length > room * (int64_t)tokenizer->vocabulary.longest_bytes;
+    }
+    return tokens->cut;
+}
+
 static void encode_piece(void *context, const char *piece, size_t length) {
     struct encoding *encoding = context;
     const struct tokenizer *tokenizer = encoding->tokenizer;
     struct token_list *tokens = encoding->tokens;
+    if (cut_before(tokenizer, length, tokens))
+        return;
     int32_t whole = tokenizer->ignore_merges
                         ? vocabulary_find(&tokenizer->vocabulary, piece, length)
                         : TOKEN_NONE;
@@ -76,6 +88,8 @@ struct status tokenizer_encode(const struct tokenizer *tokenizer, const char *te
     if (valid < length)
         return status_error(STATUS_INVALID, "the text is not valid UTF-8 at byte %zu", valid);
 
+    if (cut_before(tokenizer, length, tokens))
+        return status_ok();
     struct encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
     if (added == ADDED_TOKENS_RECOGNISED)
         encode_around(&encoding, &tokenizer->added, encode_normalized, text, length);

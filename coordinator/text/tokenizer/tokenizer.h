@@ -3,6 +3,7 @@
 #ifndef COORDINATOR_TEXT_TOKENIZER_TOKENIZER_H
 #define COORDINATOR_TEXT_TOKENIZER_TOKENIZER_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -27,6 +28,10 @@ int32_t tokenizer_count(const struct tokenizer *tokenizer);
 struct token_list {
     int32_t *ids;
     int32_t count, capacity;
+    /* Once a text is sure to take the list past this many tokens, tokenizer_encode() sets `cut` and
+     * encodes no more. Another thread may lower the limit meanwhile. NULL is no limit. */
+    const atomic_int *limit;
+    bool cut;
 };
 
 void token_list_append(struct token_list *tokens, int32_t id);

@@ -31,6 +31,8 @@ void vocabulary_set(struct vocabulary *vocabulary, int32_t id, const char *bytes
     vocabulary->tokens[id].bytes = memcpy(allocate(length, 1), bytes, length);
     vocabulary->tokens[id].length = length;
     vocabulary->count++;
+    if (length > vocabulary->longest_bytes)
+        vocabulary->longest_bytes = length;
 }
 
 /* The slot that holds these bytes' token, or the empty one where it belongs. */

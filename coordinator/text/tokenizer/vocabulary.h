@@ -9,6 +9,7 @@ struct vocabulary {
     int32_t count;        /* of tokens set */
     int32_t *slots;       /* a hash table of ids, at most half full */
     size_t slot_mask, capacity;
+    size_t longest_bytes; /* of any token */
 };
 
 /* Makes room for the ids below `capacity`. */
