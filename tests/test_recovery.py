@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -90,6 +91,23 @@ def test_a_frozen_worker_is_named_and_replaced(install, device, expected):
         assert reply_through(server, {5: lambda: os.kill(pid, signal.SIGSTOP)}) == expected
         server.wait_for_log(rf"recovering.*: rank 1 \(.*, pid {pid}\) has been silent")
         assert pid not in server.worker_pids
+
+
+def test_a_restarted_worker_that_freezes_before_its_hello_is_replaced(install, tmp_path):
+    copy = shutil.copytree(install, tmp_path / "install")
+    wrapper, marker = copy / "bin/lockstep-worker", tmp_path / "freeze"
+    wrapper.unlink()
+    wrapper.write_text(
+        f'#!/bin/sh\nrm "{marker}" 2>/dev/null && kill -STOP $$\n'
+        f'exec "{install}/bin/lockstep-worker" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    with Server(copy, device="cpu", context=256, step_deadline=5) as server:
+        marker.touch()
+        os.kill(server.worker_pids[0], signal.SIGKILL)
+        server.wait_for_log("has said nothing for .* and is replaced")
+        server.wait_until_healthy()
+        assert len(generate(server, [5], 3).token_ids) == 3
 
 
 def test_survivors_take_new_slices_and_the_group_grows_back(install, device, expected):

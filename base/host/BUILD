@@ -25,3 +25,13 @@ cc_test(
         "//base:testing",
     ],
 )
+
+cc_test(
+    name = "free_memory_test",
+    size = "small",
+    srcs = ["free_memory_test.c"],
+    deps = [
+        ":host",
+        "//base:testing",
+    ],
+)

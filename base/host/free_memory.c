@@ -1,8 +1,10 @@
 #include "base/host/free_memory.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 /* Reads the number after `label` on the first line of `path` that begins with it. */
@@ -23,16 +25,41 @@ static bool read_figure(const char *path, const char *label, uint64_t *figure) {
     return found;
 }
 
+uint64_t control_group_headroom(const char *root, const char *group) {
+    uint64_t least = UINT64_MAX;
+    for (int length = (int)strlen(group); length >= 0; length--) {
+        if (group[length] != '/' && group[length] != '\0')
+            continue;
+        char limit_path[PATH_MAX], use_path[PATH_MAX];
+        snprintf(limit_path, sizeof limit_path, "%s%.*s/memory.max", root, length, group);
+        snprintf(use_path, sizeof use_path, "%s%.*s/memory.stat", root, length, group);
+        uint64_t limit = 0, used = 0;
+        if (read_figure(limit_path, "", &limit) && read_figure(use_path, "anon ", &used))
+            least = MIN(least, limit > used ? limit - used : 0);
+    }
+    return least;
+}
+
+/* The line for version 2 of control groups reads "0::/path". Without one, `group` stays as it is.
+ */
+static void read_own_group(char group[PATH_MAX]) {
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    if (!file)
+        return;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);)
+        if (strncmp(line, "0::", 3) == 0)
+            snprintf(group, PATH_MAX, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+    fclose(file);
+}
+
 struct status host_free_bytes(uint64_t *bytes) {
-    uint64_t kib = 0, limit = 0, used = 0;
+    uint64_t kib = 0;
     if (!read_figure("/proc/meminfo", "MemAvailable:", &kib))
         return status_error(STATUS_IO, "cannot read MemAvailable from /proc/meminfo");
-    *bytes = kib * 1024;
-    if (read_figure("/sys/fs/cgroup/memory.max", "", &limit) &&
-        read_figure("/sys/fs/cgroup/memory.stat", "anon ", &used)) {
-        uint64_t headroom = limit > used ? limit - used : 0;
-        *bytes = headroom < *bytes ? headroom : *bytes;
-    }
+    char group[PATH_MAX] = "";
+    read_own_group(group);
+    uint64_t headroom = control_group_headroom("/sys/fs/cgroup", group);
+    *bytes = MIN(kib * 1024, headroom);
     return status_ok();
 }
 

@@ -7,8 +7,12 @@
 #include "base/host/device_kind.h"
 #include "base/status.h"
 
-/* Gives the host's MemAvailable, or its control group's headroom if that is less. */
+/* Gives the host's MemAvailable, or its control groups' headroom if that is less. */
 struct status host_free_bytes(uint64_t *bytes);
+
+/* Returns the least headroom of the control group `group`, such as "/system.slice/a.service", and
+ * of those above it, in the hierarchy that is mounted at `root`. With no limit it is UINT64_MAX. */
+uint64_t control_group_headroom(const char *root, const char *group);
 
 /* Processes that share the host's memory get the same id. */
 void host_memory_id(char id[NAME_BYTES]);

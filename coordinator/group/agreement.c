@@ -86,7 +86,8 @@ static struct status compare(const struct step_result *a, const struct step_resu
     return status_ok();
 }
 
-static int32_t most_common(const struct step_result *results, int32_t ranks) {
+/* Sets `*has_rival` if another result is just as common. */
+static int32_t most_common(const struct step_result *results, int32_t ranks, bool *has_rival) {
     int32_t best = 0, best_votes = 0;
     for (int32_t rank = 0; rank < ranks && best_votes < ranks; rank++) {
         int32_t votes = 0;
@@ -95,6 +96,9 @@ static int32_t most_common(const struct step_result *results, int32_t ranks) {
         if (votes > best_votes) {
             best = rank;
             best_votes = votes;
+            *has_rival = false;
+        } else if (votes == best_votes && failed(compare(&results[rank], &results[best]))) {
+            *has_rival = true;
         }
     }
     return best;
@@ -123,9 +127,17 @@ static struct status check_links(const struct step_result *results, int32_t rank
 struct status check_agreement(const struct step_result *results, int32_t ranks,
                               int32_t *dissenter) {
     TRY(check_links(results, ranks, dissenter));
-    int32_t reference = most_common(results, ranks);
+    bool has_rival = false;
+    int32_t reference = most_common(results, ranks, &has_rival);
     for (int32_t rank = 0; rank < ranks; rank++) {
         struct status status = compare(&results[rank], &results[reference]);
+        if (failed(status) && has_rival) {
+            *dissenter = NO_DISSENTER;
+            return status_within(status,
+                                 "rank %d disagrees with rank %d in step %" PRIu64
+                                 ", and no majority says which is wrong",
+                                 rank, reference, results[rank].step);
+        }
         if (failed(status)) {
             *dissenter = rank;
             return status_within(status, "disagrees with rank %d in step %" PRIu64, reference,

@@ -32,10 +32,21 @@ TEST(damage_on_a_link_is_blamed_on_the_receiver_before_what_it_caused) {
     assert_int_equal(dissenter, 1);
 }
 
+TEST(only_a_majority_can_blame_a_rank) {
+    int32_t dissenter;
+    exchange_without_damage();
+    results[0].digest++;
+    assert_fails_with(check_agreement(results, RANKS, &dissenter), "disagrees with rank 1");
+    assert_int_equal(dissenter, 0);
+    assert_fails_with(check_agreement(results, 2, &dissenter), "no majority says which is wrong");
+    assert_int_equal(dissenter, NO_DISSENTER);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_link_has_a_digest_of_its_own),
         cmocka_unit_test(damage_on_a_link_is_blamed_on_the_receiver_before_what_it_caused),
+        cmocka_unit_test(only_a_majority_can_blame_a_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

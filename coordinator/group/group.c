@@ -1,7 +1,11 @@
 #include "coordinator/group/group.h"
 
+#include <sys/param.h>
+
 #include "base/clock.h"
 #include "base/log.h"
+
+enum { LEAST_HELLO_WAIT_MS = 10000 };
 
 void group_act(struct group *group) {
     struct local_workers *workers = &group->channel.workers;
@@ -26,6 +30,8 @@ void group_act(struct group *group) {
 static void on_received(void *context, const struct peer_id *peer, const struct message *message,
                         const struct status *damage) {
     struct group *group = context;
+    if (!failed(*damage) && message->kind == MESSAGE_HELLO)
+        local_workers_note_hello(&group->channel.workers, message->hello.pid);
     if (failed(*damage))
         membership_malformed(group->membership, peer, damage, monotonic_ms());
     else
@@ -43,6 +49,8 @@ static void on_tick(void *context) {
     group_act(group);
     if (!group->membership->was_ready || group->membership->phase == GROUP_ENDED)
         return;
+    local_workers_kill_mute(&group->channel.workers,
+                            MAX(group->membership->config.step_deadline_ms, LEAST_HELLO_WAIT_MS));
     struct status status = local_workers_restart(&group->channel.workers);
     if (failed(status))
         log_line("%s", status.message);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "proto/messages/cache.h"
 
 enum {
@@ -81,6 +82,7 @@ struct status local_workers_restart(struct local_workers *workers) {
         if (workers->pids[index] != 0 || monotonic_ms() - workers->ended_ms[index] < wait_ms)
             continue;
         workers->restarts[index]++;
+        workers->mute[index] = true;
         workers->ended_ms[index] = monotonic_ms();
         TRY(start_one(workers, index));
     }
@@ -89,6 +91,26 @@ struct status local_workers_restart(struct local_workers *workers) {
 
 void local_workers_forgive(struct local_workers *workers) {
     memset(workers->restarts, 0, sizeof workers->restarts);
+}
+
+void local_workers_note_hello(struct local_workers *workers, pid_t pid) {
+    for (int32_t index = 0; index < workers->count; index++)
+        workers->mute[index] &= workers->pids[index] != pid;
+}
+
+void local_workers_kill_mute(struct local_workers *workers, int64_t patience_ms) {
+    for (int32_t index = 0; index < workers->count; index++) {
+        if (!workers->mute[index] || workers->pids[index] == 0)
+            continue;
+        int32_t doublings = MIN(MAX(workers->restarts[index] - 1, 0), MOST_DOUBLINGS);
+        int64_t waited_ms = monotonic_ms() - workers->ended_ms[index];
+        if (waited_ms <= patience_ms << doublings)
+            continue;
+        log_line("a restarted worker (pid %d) has said nothing for %.0f s, and is replaced",
+                 workers->pids[index], 1e-3 * (double)waited_ms);
+        workers->mute[index] = false;
+        kill(workers->pids[index], SIGKILL);
+    }
 }
 
 void local_workers_kill(const struct local_workers *workers, pid_t pid) {

@@ -21,6 +21,7 @@ struct local_workers {
     pid_t pids[MAX_RANKS];       /* 0 where there is none */
     int32_t restarts[MAX_RANKS]; /* since local_workers_forgive() */
     int64_t ended_ms[MAX_RANKS];
+    bool mute[MAX_RANKS]; /* was restarted, and has yet to say HELLO */
 };
 
 struct worker_exit {
@@ -39,6 +40,12 @@ bool local_workers_reap(struct local_workers *workers, struct worker_exit *ended
 /* Starts again those that have ended: the first time at once, and then after longer and longer. */
 struct status local_workers_restart(struct local_workers *workers);
 void local_workers_forgive(struct local_workers *workers);
+
+void local_workers_note_hello(struct local_workers *workers, pid_t pid);
+
+/* Kills each restarted worker that has not said HELLO in time. `patience_ms` doubles with every
+ * restart, so that a start which is only slow gets through in the end. */
+void local_workers_kill_mute(struct local_workers *workers, int64_t patience_ms);
 
 /* Does nothing unless `pid` is one of them. */
 void local_workers_kill(const struct local_workers *workers, pid_t pid);

@@ -137,7 +137,10 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
 
     status = check_agreement(oldest_flight(&group->flights)->results, group->count, &rank);
     if (failed(status)) {
-        lose(group, rank, status);
+        if (rank == NO_DISSENTER)
+            break_up(group, status);
+        else
+            lose(group, rank, status);
         return;
     }
     step_result_free(&group->agreed);

@@ -91,6 +91,11 @@ void runner_destroy(struct runner *runner) {
     free(runner);
 }
 
+void runner_detach(struct runner *runner) {
+    runner->source = NULL;
+    runner->transport = NULL;
+}
+
 static bool same_shards(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
            a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp &&
@@ -192,9 +197,11 @@ static struct status issue_pass(struct runner *runner, void (*make)(struct pass 
 }
 
 static struct status record_graph(struct runner *runner, struct step_graph *entry) {
-    TRY(check_wanted(runner->transport));
+    /* An abort waits for a recording that has begun, so this check must follow the beginning. */
     runner->device->ops->begin_graph(runner->device);
-    struct status status = issue_pass(runner, forward);
+    struct status status = check_wanted(runner->transport);
+    if (!failed(status))
+        status = issue_pass(runner, forward);
     entry->graph = runner->device->ops->end_graph(runner->device);
     for (int32_t i = 0; i < runner->schedule.count; i++)
         entry->gathers += op_is_collective(runner->schedule.launches[i].op);

@@ -27,11 +27,16 @@ struct runner {
 };
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device
- * memory. The device and source must outlive the runner. Destroy it whatever the outcome. */
+ * memory. The device must outlive the runner, and so must the source unless it is
+ * detached. Destroy it whatever the outcome. */
 struct status runner_create(struct runner **created, struct device *device,
                             struct weight_source *source, const struct model_shape *shape,
                             const struct assignment *assignment);
 void runner_destroy(struct runner *runner);
+
+/* Forgets the source and the transport, which end with their epoch. The runner then runs no step,
+ * and only keeps its memory for the next one to inherit. */
+void runner_detach(struct runner *runner);
 
 /* Takes over an earlier epoch's store, and its weights if they are the same shards, and destroys
  * the rest of it. `earlier` may be NULL. Then sets the sizes and attention's layout, and moves the

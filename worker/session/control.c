@@ -235,7 +235,10 @@ struct status control_join(struct control *control, const struct assignment *hel
         atomic_store(&control->over, false);
         pthread_mutex_unlock(&control->lock);
         struct status status = control_receive(control, assign);
-        if (status.code != STATUS_ABORTED || control->epoch == 0)
+        pthread_mutex_lock(&control->lock);
+        bool was_assigned = control->epoch != 0;
+        pthread_mutex_unlock(&control->lock);
+        if (status.code != STATUS_ABORTED || !was_assigned)
             return status;
     }
 }

@@ -123,16 +123,19 @@ static struct status get_ready(struct epoch *epoch) {
     lasting_cache_detach(&epoch->worker->lasting);
     runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->runner;
+    struct start start = message.start;
+    start.moves = NULL;
+    start.move_count = 0;
     message_free(&message);
     TRY(told);
     faults_meet(&epoch->faults, PHASE_LOAD);
-    TRY(epoch->transport->connect(epoch->transport, &message.start));
+    TRY(epoch->transport->connect(epoch->transport, &start));
     epoch->watched = *epoch->transport;
     epoch->watched.all_gather = watch_gather;
     epoch->watched.all_to_all = watch_all_to_all;
     epoch->watched.check = watch_check;
     epoch->watched.replayed = enter_gathers;
-    TRY(runner_take_memory(epoch->runner, message.start.pages, &epoch->watched));
+    TRY(runner_take_memory(epoch->runner, start.pages, &epoch->watched));
     TRY(lasting_cache_attach(&epoch->worker->lasting, epoch->runner));
     TRY(runner_load_weights(epoch->runner, (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
@@ -209,5 +212,7 @@ struct status serve_epoch(struct worker *worker, const struct assignment *assign
     lasting_cache_end_epoch(&worker->lasting);
     if (epoch.runner != worker->kept)
         runner_destroy(epoch.runner);
+    else if (epoch.runner != NULL)
+        runner_detach(epoch.runner);
     return ending;
 }
