@@ -60,10 +60,10 @@ def test_a_slow_upload_that_is_too_large_gets_its_413(install):
 
 def test_sigterm_waits_for_a_request_that_is_being_tokenised(install):
     with scripted_group(install, result) as (server, _), contextlib.ExitStack() as stack:
-        bodies = [("/tokenize", "etaoin" * 500_000), ("/v1/completions", "a b " * 5000)]
+        bodies = [("/tokenize", "etaoin" * 500_000), ("/v1/completions", "a b")]
         clients = []
         for route, prompt in bodies:
-            body = {"prompt": prompt, "max_tokens": 2}
+            body = {"prompt": prompt, "max_tokens": 2, "padding": "x" * MIB}
             clients.append(stack.enter_context(send_post(server, route, body)))
             await_arrival(server, clients[-1])
         server.process.terminate()
@@ -107,7 +107,7 @@ def test_requests_and_replies_share_one_budget(install, script):
                 client.sendall(request)
                 await_arrival(server, client)
                 # This waits its turn behind the large body.
-                server.post("/tokenize", {"prompt": "a" * 20_000})
+                server.post("/tokenize", {"prompt": "a", "padding": "x" * MIB})
             status, message = refusal(client)
             assert status == 503 and "512 MiB of requests and replies" in message
             assert 450 * MIB < held_bytes(server) <= 512 * MIB
@@ -116,14 +116,15 @@ def test_requests_and_replies_share_one_budget(install, script):
 
 
 def test_bodies_that_wait_to_be_tokenised_go_with_their_clients(install):
-    """Those that left are logged before the one ahead of them has been tokenised."""
+    """They are logged, and a smaller body is answered, while the first is still tokenised."""
     with scripted_group(install, result) as (server, _):
         with send_post(server, "/tokenize", {"prompt": "etaoinshr " * 3 * MIB}) as first:
             await_arrival(server, first)
             for _ in range(3):
-                with send_post(server, "/detokenize", {"tokens": [5] * 10_000}) as leaver:
+                with send_post(server, "/detokenize", {"tokens": [5] * (MIB // 2)}) as leaver:
                     await_arrival(server, leaver)
             server.wait_for_log(r"(?s)(/detokenize 499.*){3}", REQUEST_SECONDS)
+            server.post_ok("/detokenize", {"tokens": [5] * 10_000})
             assert "POST /tokenize" not in server.log
         server.wait_for_log("POST /tokenize 499", REQUEST_SECONDS)
         assert held_bytes(server) < MIB

@@ -8,8 +8,9 @@
 #include "coordinator/http/origins.h"
 #include "coordinator/text/json/json_parse.h"
 
-/* Smaller bodies are prepared at once, and so never wait behind a long prompt. */
-enum { BACKGROUND_BODY_BYTES = 16 << 10 };
+/* Small bodies are prepared at once. Medium and large ones each have a thread, so that an agent's
+ * turn never waits behind a body that takes seconds. */
+enum { MEDIUM_BODY_BYTES = 16 << 10, LARGE_BODY_BYTES = 1 << 20 };
 
 /* A prompt that is too long is still counted exactly up to twice the context, or up to this, since
  * clients drop history by that count. */
@@ -83,20 +84,22 @@ static int32_t token_limit_for(const struct api *api, const struct route *route)
 
 static void start_post(struct dispatcher *dispatcher, const struct route *route,
                        struct exchange *exchange, struct evbuffer *body) {
+    size_t bytes = evbuffer_get_length(body);
     struct post *post = allocate(1, sizeof *post);
     *post = (struct post){.api = &dispatcher->api,
                           .route = route,
                           .exchange = exchange,
-                          .background = dispatcher->background,
+                          .background = bytes < LARGE_BODY_BYTES ? dispatcher->medium_bodies
+                                                                 : dispatcher->large_bodies,
                           .body = evbuffer_new(),
                           .token_limit = token_limit_for(&dispatcher->api, route)};
     exchange_listen(exchange, (struct exchange_listener){.left = abandon_post, .context = post});
     /* The request and its buffers go when its client does. */
     INVARIANT(post->body != NULL && evbuffer_add_buffer(post->body, body) == 0);
-    if (evbuffer_get_length(post->body) < BACKGROUND_BODY_BYTES) {
+    if (bytes < MEDIUM_BODY_BYTES) {
         prepare_post(post);
         finish_post(post, true);
-    } else if (!background_add(dispatcher->background,
+    } else if (!background_add(post->background,
                                (struct task){prepare_post, finish_post, post, post})) {
         finish_post(post, false);
     }

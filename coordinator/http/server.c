@@ -84,7 +84,8 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
                                              .origins = origins,
                                              .on_loopback = is_loopback(server->host),
                                              .connections = connections_create(server->http),
-                                             .background = background_create(loop)};
+                                             .medium_bodies = background_create(loop),
+                                             .large_bodies = background_create(loop)};
     evhttp_set_allowed_methods(server->http, EVERY_METHOD);
     evhttp_set_gencb(server->http, dispatch_request, &server->dispatcher);
     *opened = server;
@@ -109,7 +110,8 @@ bool http_is_busy(const struct http_server *server) {
 }
 
 void http_close(struct http_server *server) {
-    background_free(server->dispatcher.background);
+    background_free(server->dispatcher.medium_bodies);
+    background_free(server->dispatcher.large_bodies);
     background_free(server->dispatcher.api.grammar_thread);
     evhttp_free(server->http);
     connections_free(server->dispatcher.connections);
