@@ -317,8 +317,10 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
 }
 
 void hold_sequences(struct engine *engine) {
-    if (!can_hold(engine))
+    if (!can_hold(engine)) {
         abort_sequences(engine);
+        return;
+    }
     for (struct open_sequence *open = LIST_FIRST(&engine->sequences); open != NULL;
          open = LIST_NEXT(open, link))
         begin_hold(open);
