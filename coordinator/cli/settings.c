@@ -160,6 +160,8 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
     if (command->operand != NULL)
         settings.operand = operands.words[0];
     struct channel_config *channel = &settings.engine.channel;
+    if (channel->command.cache_dir != NULL && channel->command.cache_dir[0] == '\0')
+        check_usage(status_error(STATUS_INVALID, "--cache-dir is empty; name a folder"));
     if (channel->listen != NULL) {
         check_usage(check_listen(channel->listen));
         check_usage(cluster_key_read(settings.key_file, channel->listen, &channel->key));

@@ -42,18 +42,20 @@ static struct status start_one(struct local_workers *workers, int32_t index) {
     const struct worker_command *command = &workers->command;
     char gpu[16];
     snprintf(gpu, sizeof gpu, "%d", index);
-    const char *words[MAX_WORDS] = {
-        command->program, "--coordinator", command->endpoint, "--model", command->model_dir,
-        "--device",       command->device, "--gpu",           gpu};
-    const char **next = words;
-    while (*next != NULL)
-        next++;
-    if (command->cache_dir != NULL) {
-        *next++ = "--cache-dir";
-        *next++ = command->cache_dir;
+    const char *words[MAX_WORDS] = {command->program};
+    const char *flags[][2] = {{"--coordinator", command->endpoint},
+                              {"--model", command->model_dir},
+                              {"--device", command->device},
+                              {"--gpu", gpu},
+                              {"--cache-dir", command->cache_dir}};
+    size_t count = 1;
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        if (flags[i][1] == NULL)
+            continue;
+        words[count++] = flags[i][0];
+        words[count++] = flags[i][1];
     }
-    if (command->allow_faults)
-        *next = "--allow-faults";
+    words[count] = command->allow_faults ? "--allow-faults" : NULL;
     pid_t parent = getpid(), pid = fork();
     if (pid < 0)
         return status_error(STATUS_IO, "cannot start a worker: %s", strerror(errno));

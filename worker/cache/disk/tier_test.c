@@ -17,13 +17,17 @@ enum { LAYERS = 4, HEADS = 16, TOKENS = 600, LONG_ENOUGH_US = 120000000 };
 
 static atomic_bool is_stalled, is_full;
 
-ssize_t pread(int file, void *to, size_t bytes, off_t offset) {
+/* The linker takes these for the C library's. */
+ssize_t read_unless_stalled(int file, void *to, size_t bytes, off_t offset) __asm__("pread");
+ssize_t write_unless_full(int file, const void *from, size_t bytes, off_t offset) __asm__("pwrite");
+
+ssize_t read_unless_stalled(int file, void *to, size_t bytes, off_t offset) {
     while (atomic_load(&is_stalled))
         usleep(1000);
     return preadv(file, &(struct iovec){to, bytes}, 1, offset);
 }
 
-ssize_t pwrite(int file, const void *from, size_t bytes, off_t offset) {
+ssize_t write_unless_full(int file, const void *from, size_t bytes, off_t offset) {
     while (atomic_load(&is_stalled))
         usleep(1000);
     errno = ENOSPC;
