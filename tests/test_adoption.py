@@ -61,3 +61,19 @@ def test_a_single_rank_is_adopted_but_not_at_another_precision(install):
         with next_coordinator(dense="fp8") as server:
             server.wait_until_healthy()
             assert answer(server, histories[1] + MORE)[1] == 0
+
+
+def test_with_default_flags_the_pool_stays_as_it_is_whatever_memory_is_free(install):
+    """A CPU worker's untouched pages count as both held and free, so a fresh plan would differ."""
+    listen, sizes = "tcp://127.0.0.1:0", []
+    with contextlib.ExitStack() as stack:
+        for life in range(3):
+            with Server(install, wait=False, listen=listen, parallel=64) as server:
+                if life == 0:
+                    listen = control_endpoint(server)
+                    stack.enter_context(remote_worker(install, listen))
+                server.wait_until_healthy()
+                sizes.append(metrics(server)["cache_pages"])
+                if life > 0:  # The first life leaves an empty pool.
+                    assert answer(server, PROMPTS[1])[1] == (life - 1) * (len(PROMPTS[1]) - 1)
+    assert len(set(sizes)) == 1

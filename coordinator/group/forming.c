@@ -235,11 +235,13 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
 void membership_start(struct membership *group, int32_t *moves, int32_t move_count) {
     free(group->moves);
     group->moves = moves;
+    struct memory_demand demand = demand_of(&group->config, group->count);
     struct start start = {.pages = group->memory.pages,
                           .ranks = group->count,
                           .snapshots = group->memory.snapshots,
                           .points = group->memory.points,
                           .move_count = move_count,
+                          .demand = demand_hash(&demand),
                           .moves = moves,
                           .keepers = membership_keepers(group),
                           .whole_attention = group->memory.whole_attention};

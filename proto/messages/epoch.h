@@ -123,6 +123,7 @@ struct offer {
      * same digest hold the same. */
     uint64_t labelled_tokens WIRE(41, uint64);
     uint64_t labels_digest WIRE(42, fixed64);
+    uint64_t held_demand WIRE(43, fixed64); /* This is the `demand` of the last START, or 0. */
     /* Whole attention matrices would add this to `weight_bytes`. It is 0 on a lone rank. */
     uint64_t whole_attention_bytes WIRE(30, uint64, RANGE(0, MAX_OFFER_BYTES));
 };
@@ -143,7 +144,8 @@ struct start {
     int32_t keepers WIRE(6, int32);
     /* Every rank loads the attention matrices whole, and not only its own slices. */
     bool whole_attention WIRE(30, bool);
-    int32_t tellers WIRE(40, int32); /* If bit r is set, rank r is to send its HOLDINGS. */
+    int32_t tellers WIRE(40, int32);   /* If bit r is set, rank r is to send its HOLDINGS. */
+    uint64_t demand WIRE(41, fixed64); /* This is a hash of the settings that the plan is for. */
 };
 
 WIRE_MESSAGE(Progress, struct progress);

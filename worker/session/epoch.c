@@ -120,7 +120,7 @@ static struct status get_ready(struct epoch *epoch) {
     TRY(expect(epoch, MESSAGE_START, &message));
     bool tells = message.start.tellers >> epoch->transport->rank & 1;
     struct status told = tells ? lasting_cache_tell(&epoch->worker->lasting) : status_ok();
-    lasting_cache_detach(&epoch->worker->lasting);
+    lasting_cache_detach(&epoch->worker->lasting, &message.start);
     runner_inherit(epoch->runner, epoch->worker->kept, &message.start);
     epoch->worker->kept = epoch->runner;
     struct start start = message.start;

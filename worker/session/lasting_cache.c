@@ -75,6 +75,7 @@ void lasting_cache_offer(const struct lasting_cache *lasting, const struct runne
     offer->cache_lasts = can_last(lasting, &runner->sharding.assignment);
     if (identity_of(lasting, runner) != lasting->identity)
         return;
+    offer->held_demand = lasting->demand;
     offer->labelled_tokens = labels_tokens(&lasting->labels);
     offer->labels_digest = labels_digest(&lasting->labels);
 }
@@ -112,7 +113,8 @@ struct status lasting_cache_tell(struct lasting_cache *lasting) {
     return tell_tokens(lasting);
 }
 
-void lasting_cache_detach(struct lasting_cache *lasting) {
+void lasting_cache_detach(struct lasting_cache *lasting, const struct start *start) {
+    lasting->demand = start->demand;
     if (lasting->tier != NULL)
         disk_tier_detach(lasting->tier);
     termination_put_off(false);

@@ -15,6 +15,7 @@ struct lasting_cache {
     uint64_t worker_identity; /* of the weights, the program and the device */
 
     uint64_t identity; /* of the store's contents, as of the last START */
+    uint64_t demand;
     const struct store *store;
     struct labels labels;
     struct disk_tier *tier; /* or NULL */
@@ -38,7 +39,7 @@ void lasting_cache_offer(const struct lasting_cache *lasting, const struct runne
 struct status lasting_cache_tell(struct lasting_cache *lasting);
 
 /* Lets go of the last epoch's store, and must come before that changes. */
-void lasting_cache_detach(struct lasting_cache *lasting);
+void lasting_cache_detach(struct lasting_cache *lasting, const struct start *start);
 
 /* Takes up the store of a runner that has its memory. The disk is scanned while weights load. */
 struct status lasting_cache_attach(struct lasting_cache *lasting, struct runner *runner);
