@@ -81,6 +81,12 @@ def test_a_strict_tool_gets_arguments_that_the_model_would_not_have_given(api, s
         jsonschema.validate(arguments, schema)
 
 
+def test_a_tool_is_strict_only_if_it_says_true(api, reciter):
+    tool = WEATHER | {"strict": "yes"}
+    body = api.body(tools=[tool], **reciter.say("</think>" + call("get_weather", town="Oslo")))
+    assert api.read(api.ask(reciter.server, body)).calls == [("get_weather", {"town": "Oslo"})]
+
+
 def test_a_custom_tool_gets_input_in_its_grammar(server):
     grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "city=" /[A-Z]{3}/'}
     body = RESPONSES.body(QUESTION, seed=1, **RESPONSES.any_call, **RESPONSES.one_call)
@@ -221,6 +227,16 @@ def test_a_grammar_that_is_too_much_for_the_library_fails_alone(install):
         response = server.post(COMPLETIONS, body)
         assert response.status == 500 and "too complex" in response.text
         assert complete(server, guided_choice=["b"])[0]["text"] == "b"
+
+
+def test_slow_choices_together_do_not_cost_the_group_its_workers(install):
+    """Each choice needs less than the limit for its slow token, and all of them many times that."""
+    with Server(install, device="cpu", context=256, parallel=48) as server:
+        body = {"prompt": "a", "n": 48, "guided_regex": "b{8}(" + "a?" * 4000 + ")*"}
+        response = server.post(COMPLETIONS, body)
+        assert response.status == 500 and "too complex" in response.text
+        assert complete(server, guided_choice=["b"])[0]["text"] == "b"
+        assert "silent" not in server.log
 
 
 def test_without_the_library_only_constraints_fail(install, tmp_path):

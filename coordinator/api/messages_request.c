@@ -104,7 +104,7 @@ static struct status read_tool(struct fields *item, void *context) {
     buffer_free(&name);
     TRY(status);
     struct tool *tool = &conversation->tools[conversation->tool_count - 1];
-    TRY(field_switch(item, "strict", &tool->strict));
+    tool->strict = json_is_true(field(item, "strict"));
     return field_switch(item, "defer_loading", &tool->deferred);
 }
 

@@ -22,6 +22,7 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
     struct membership *group = engine->group.membership;
     if (engine->tuner.racing && group->phase == GROUP_IDLE)
         send_step(engine, tuner_next_trial(&engine->tuner));
+    grammar_compiler_begin_step(engine->model->grammar_compiler);
     while (engine->scheduler != NULL && membership_can_step(group)) {
         const struct step_plan *plan = scheduler_plan(engine->scheduler);
         if (!scheduler_is_sending(engine->scheduler))

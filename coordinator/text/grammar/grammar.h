@@ -26,6 +26,10 @@ const struct tokenizer *grammar_compiler_tokenizer(const struct grammar_compiler
 /* Gives the checks and compilations that follow COMPILE_SECONDS in all. */
 void grammar_compiler_begin(struct grammar_compiler *compiler);
 
+/* The matchers share a limit on their processor time, which this renews. The thread that moves them
+ * calls it once for each step of the model. */
+void grammar_compiler_begin_step(struct grammar_compiler *compiler);
+
 enum grammar_syntax { SYNTAX_LARK, SYNTAX_JSON_SCHEMA };
 
 /* Says why the source would not compile, in the library's words. STATUS_IO means that the server

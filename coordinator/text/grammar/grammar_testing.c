@@ -52,8 +52,10 @@ bool accepts_bytes(const struct grammar *grammar, const char *bytes, size_t leng
     token_list_append(&tokens, stop_tokens[1]);
     struct matcher *matcher = matcher_create(grammar);
     bool taken = true;
-    for (int32_t i = 0; taken && i < tokens.count; i++)
+    for (int32_t i = 0; taken && i < tokens.count; i++) {
+        grammar_compiler_begin_step(compiler);
         taken = matcher_advance(matcher, tokens.ids[i]);
+    }
     matcher_free(matcher);
     free(tokens.ids);
     return taken;
@@ -101,6 +103,7 @@ void assert_masks_agree(const struct grammar *grammar, int32_t replies, int32_t 
         struct matcher *masked = matcher_create(grammar), *unmasked = matcher_create(grammar);
         uint32_t *mask = allocate((size_t)matcher_mask_words(masked), sizeof *mask);
         for (int32_t position = 0; position < tokens; position++) {
+            grammar_compiler_begin_step(compiler);
             matcher_fill_mask(masked, mask);
             for (int32_t count = tokenizer_count(tokenizer), token = count - 1; token >= 0;
                  token -= token > count - MARKERS ? 1 : 1 + random_below(&seed, 60))

@@ -1,8 +1,11 @@
+#include <sys/param.h>
+
 #include "base/alloc.h"
 #include "coordinator/text/grammar/state.h"
 
-/* The event loop waits for a step, so this is well within the group's SILENCE_MS. */
-enum { STEP_BUDGET_MS = 500 };
+/* The event loop waits for every call of a step, so the calls share a budget that is well within
+ * the group's SILENCE_MS. Once that is spent, a call still gets more than a usual grammar needs. */
+enum { STEP_BUDGET_MS = 500, LEAST_CALL_BUDGET_MS = 20 };
 
 bool ends_reply(const struct grammar_compiler *compiler, int32_t token) {
     for (int32_t i = 0; i < compiler->stop_count; i++)
@@ -53,13 +56,23 @@ void matcher_free(struct matcher *matcher) {
     free(matcher);
 }
 
+void grammar_compiler_begin_step(struct grammar_compiler *compiler) {
+    compiler->step_spent_us = 0;
+}
+
 /* Once a grammar has overrun, the other choices of its request get no time to do the same. */
-static bool run_step(struct matcher *matcher, void (*work)(void *state)) {
+static bool run_call(struct matcher *matcher, void (*work)(void *state)) {
     struct grammar_compiler *compiler = matcher->compiler;
-    int64_t budget_us =
-        matcher->grammar_number == compiler->too_slow_grammar ? 0 : STEP_BUDGET_MS * 1000;
-    if (run_bounded(&compiler->matching,
-                    (struct bounded_call){work, library_state_free, matcher->state}, &budget_us))
+    int64_t given_us =
+        matcher->grammar_number == compiler->too_slow_grammar
+            ? 0
+            : MAX(STEP_BUDGET_MS * 1000L - compiler->step_spent_us, LEAST_CALL_BUDGET_MS * 1000L);
+    int64_t left_us = given_us;
+    bool finished =
+        run_bounded(&compiler->matching,
+                    (struct bounded_call){work, library_state_free, matcher->state}, &left_us);
+    compiler->step_spent_us += given_us - left_us;
+    if (finished)
         return true;
     compiler->too_slow_grammar = matcher->grammar_number;
     matcher->state = NULL;
@@ -93,7 +106,7 @@ bool matcher_advance(struct matcher *matcher, int32_t token) {
         return true;
     }
     matcher->state->token = token;
-    return run_step(matcher, take_token) && matcher->state->token == token;
+    return run_call(matcher, take_token) && matcher->state->token == token;
 }
 
 void compute_mask(void *context) {
@@ -121,7 +134,7 @@ void matcher_fill_mask(struct matcher *matcher, uint32_t *mask) {
     size_t bytes = (size_t)matcher_mask_words(matcher) * sizeof *mask;
     if (matcher->in_reasoning)
         memset(mask, 0xFF, bytes);
-    else if (!matcher->stuck && run_step(matcher, compute_mask))
+    else if (!matcher->stuck && run_call(matcher, compute_mask))
         memcpy(mask, matcher->state->mask, bytes);
     if (!matcher->stuck)
         finish_mask(matcher, mask);
@@ -132,7 +145,7 @@ void matcher_fill_mask(struct matcher *matcher, uint32_t *mask) {
 struct status matcher_failure(const struct matcher *matcher) {
     if (matcher->state == NULL)
         return status_error(STATUS_EXHAUSTED,
-                            "the constraint is too complex to follow: a token took over %d ms",
+                            "the constraint is too complex to follow: a step took over %d ms",
                             STEP_BUDGET_MS);
     const char *error = matcher->state->library.matcher_get_error(matcher->state->matcher);
     if (error != NULL && strstr(error, "NoExtension") == NULL)

@@ -23,6 +23,7 @@ struct grammar_compiler {
 
     /* These belong to the thread that moves matchers. */
     struct bounded_thread *matching;
+    int64_t step_spent_us;
     uint64_t too_slow_grammar; /* the number of the last one that overran a step, or 0 */
 };
 
