@@ -12,10 +12,21 @@ static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
 
-static void list_flags(struct settings *settings, const struct option_spec *own,
-                       struct option_spec table[MAX_FLAGS]) {
+/* Both lists end with an entry that has no name. `flags` may be NULL. */
+static void append_flags(struct option_spec table[MAX_FLAGS], const struct option_spec *flags) {
+    size_t count = 0;
+    while (table[count].name != NULL)
+        count++;
+    for (; flags != NULL && flags->name != NULL; flags++) {
+        INVARIANT(count + 1 < MAX_FLAGS);
+        table[count++] = *flags;
+    }
+    table[count] = (struct option_spec){0};
+}
+
+static void append_serving_flags(struct option_spec table[MAX_FLAGS], struct settings *settings) {
     struct engine_config *engine = &settings->engine;
-    const struct option_spec shared[] = {
+    const struct option_spec flags[] = {
         {"model", OPTION_TEXT, &settings->model, "DIR|NAME",
          .help = "a folder, or a name in the Hugging Face cache (default: the demo model)"},
         {"tp", OPTION_INTEGER, &engine->ranks, "N", "ranks in the group (default: 1)", 1, MAX_RANKS,
@@ -38,6 +49,13 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          "how long serve's requests wait for a group that is loading or short of ranks "
          "(default: 900)",
          0, 1e6, NULL},
+        {0},
+    };
+    append_flags(table, flags);
+}
+
+static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engine_config *engine) {
+    const struct option_spec flags[] = {
         {"context", OPTION_INTEGER, &engine->context, "TOKENS",
          "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
         {"parallel", OPTION_INTEGER, &engine->slots, "N",
@@ -91,14 +109,17 @@ static void list_flags(struct settings *settings, const struct option_spec *own,
          2 * DELTA_CHUNK, MAX_CONTEXT, NULL},
         {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
          "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
+        {0},
     };
-    size_t count = sizeof shared / sizeof *shared;
-    memcpy(table, shared, sizeof shared);
-    for (; own != NULL && own->name != NULL; own++) {
-        INVARIANT(count + 1 < MAX_FLAGS);
-        table[count++] = *own;
-    }
-    table[count] = (struct option_spec){0};
+    append_flags(table, flags);
+}
+
+static void list_flags(struct settings *settings, const struct option_spec *own,
+                       struct option_spec table[MAX_FLAGS]) {
+    table[0] = (struct option_spec){0};
+    append_serving_flags(table, settings);
+    append_engine_flags(table, &settings->engine);
+    append_flags(table, own);
 }
 
 static struct status check_operands(const char *name, const struct operands *operands) {
