@@ -34,8 +34,8 @@ struct engine_config {
     int32_t attention_layout;       /* enum attention_layout */
     int32_t gather;                 /* enum gather_method */
     int32_t dense;                  /* enum dense_format */
-    double hold_s; /* how long a sequence waits for a group that is loading or short of ranks */
     int32_t recovery_interval;
+    double hold_s; /* how long a sequence waits for a group that is loading or short of ranks */
     double step_deadline_s, rejoin_wait_s, token_budget_ms, cache_disk_gib;
     struct channel_config channel; /* without its command's model and device */
 };
