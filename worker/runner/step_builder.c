@@ -255,6 +255,7 @@ static void add_segment(struct step_builder *builder, struct step *step,
 
 static struct step empty_step(const struct step_builder *builder, size_t offset,
                               struct step_size size) {
+    INVARIANT(builder->host_arrays != NULL);
     struct step step = {.host = lay_out_arrays(builder->host_arrays, offset, size),
                         .device = lay_out_arrays(builder->device_arrays, offset, size),
                         .memory = builder->memory,
