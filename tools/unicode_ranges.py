@@ -1,4 +1,4 @@
-"""Prints coordinator/text/tokenizer/unicode_ranges.inc from the regex engine in Hugging Face `tokenizers`."""
+"""Prints the tokenizer's unicode_ranges.inc from the regex engine in Hugging Face `tokenizers`."""
 
 import sys
 import textwrap
