@@ -22,10 +22,15 @@ def test_a_moved_package_runs_the_demo_with_its_own_libraries(install: Path, tmp
         command, env=environment, capture_output=True, text=True, timeout=START_SECONDS
     )
     assert "Lockstep demo model" in result.stdout, result.stderr
-    loaded = {Path(path).resolve() for path in re.findall("calling init: (.*)", result.stderr)}
+    # The grammar library is loaded by the first constrained request.
+    with Server(moved, device="cpu", context=256, env={"LD_DEBUG": "libs"}) as server:
+        reply = server.post_ok("/v1/completions", {"prompt": "a", "guided_choice": ["b"]})
+        assert reply["choices"][0]["text"] == "b"
+    log = result.stderr + server.log
+    loaded = {Path(path).resolve() for path in re.findall("calling init: (.*)", log)}
     shipped = {path.name for path in (moved / "lib").iterdir()}
     assert {path.name for path in loaded if path.parent == moved / "lib"} == shipped
-    assert str(install) not in result.stderr
+    assert str(install) not in log
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
