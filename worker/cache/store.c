@@ -51,7 +51,7 @@ void store_free(struct store *store, struct device *device) {
         device->ops->release(device, store->arrays[i]);
     device->ops->release(device, store->point_memory);
     free(store->tokens);
-    *store = (struct store){0};
+    memset(store, 0, sizeof *store);
 }
 
 size_t store_bytes(const struct store *store) {

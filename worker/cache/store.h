@@ -20,8 +20,10 @@ struct store_layout {
 
 /* Start it zeroed. */
 struct store {
-    struct store_layout layout;
     int32_t pages, points;
+    /* If the layout came first, static analysis would take a copy into it to undo the zeroing of
+     * the whole store. */
+    struct store_layout layout;
     bool is_kept; /* It needs nothing sent, and must not take what may be damaged on the way. */
     /* Each array of pages is an allocation of its own, so that the pool can change its size without
      * being held twice. */
