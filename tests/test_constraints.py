@@ -229,6 +229,17 @@ def test_a_grammar_that_is_too_much_for_the_library_fails_alone(install):
         assert complete(server, guided_choice=["b"])[0]["text"] == "b"
 
 
+def test_grammars_that_still_run_past_their_time_hold_off_new_ones(install):
+    with Server(install, device="cpu", context=256) as server:
+        body = {"prompt": "a", "guided_regex": "b{40}(" + "a?" * 20000 + ")*"}
+        for _ in range(4):
+            assert "too complex" in server.post(COMPLETIONS, body).text
+        response = server.post(COMPLETIONS, {"prompt": "a", "guided_choice": ["b"]})
+        assert (response.status, response.headers["Retry-After"]) == (429, "1")
+        assert "4 earlier grammars ran out of time" in response.json()["error"]["message"]
+        assert complete(server, max_tokens=1)
+
+
 def test_slow_choices_together_do_not_cost_the_group_its_workers(install):
     """Each choice needs less than the limit for its slow token, and all of them many times that."""
     with Server(install, device="cpu", context=256, parallel=48) as server:

@@ -37,6 +37,7 @@ cc_library(
         "//coordinator/engine",
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
+        "//coordinator/text/grammar",
         "//coordinator/text/json",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "base/alloc.h"
@@ -18,6 +19,8 @@ struct bounded_thread {
     struct bounded_call call;
     bool busy, ending;
 };
+
+static atomic_int calls_left_behind;
 
 static void destroy(struct bounded_thread *thread) {
     pthread_cond_destroy(&thread->changed);
@@ -46,6 +49,7 @@ static void *serve_calls(void *context) {
     if (left_behind) {
         thread->call.discard(thread->call.context);
         destroy(thread);
+        calls_left_behind--;
     }
     return NULL;
 }
@@ -99,9 +103,14 @@ bool run_bounded(struct bounded_thread **owned, struct bounded_call call, int64_
         pthread_detach(thread->id);
         thread->ending = true;
         *owned = NULL;
+        calls_left_behind++;
     }
     pthread_mutex_unlock(&thread->lock);
     return finished;
+}
+
+int32_t count_calls_left_behind(void) {
+    return calls_left_behind;
 }
 
 void bounded_thread_free(struct bounded_thread *thread) {

@@ -23,6 +23,9 @@ struct bounded_call {
  * owns its context. `*thread` starts as NULL, and has one caller at a time. */
 bool run_bounded(struct bounded_thread **thread, struct bounded_call call, int64_t *budget_us);
 
+/* Counts the calls in the whole process that ran out of time and have not ended yet. */
+int32_t count_calls_left_behind(void);
+
 /* Accepts NULL. */
 void bounded_thread_free(struct bounded_thread *thread);
 

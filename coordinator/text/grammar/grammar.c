@@ -5,6 +5,8 @@
 #include "base/alloc.h"
 #include "coordinator/text/grammar/state.h"
 
+enum { MAX_CALLS_LEFT_BEHIND = 4 };
+
 struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokenizer,
                                                  const int32_t *stop_tokens, int32_t stop_count) {
     INVARIANT(stop_count <= MAX_STOP_TOKENS);
@@ -73,6 +75,16 @@ static struct status get_ready(struct grammar_compiler *compiler) {
     /* The library's logs and long errors quote the client's text, which stays out of our log. */
     compiler->settings.buffer_log_level = compiler->settings.stderr_log_level = 0;
     compiler->settings.limits.verbose_errors = false;
+    return status_ok();
+}
+
+struct status grammar_check_room(void) {
+    int32_t running = count_calls_left_behind();
+    if (running >= MAX_CALLS_LEFT_BEHIND)
+        return status_error(STATUS_EXHAUSTED,
+                            "%d earlier grammars ran out of time and are still running, so no new "
+                            "one is compiled; try again later",
+                            running);
     return status_ok();
 }
 

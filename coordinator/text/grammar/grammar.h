@@ -23,6 +23,10 @@ void grammar_compiler_free(struct grammar_compiler *compiler);
 
 const struct tokenizer *grammar_compiler_tokenizer(const struct grammar_compiler *compiler);
 
+/* Fails while too many calls that ran out of time are still running, for each holds a thread and
+ * its memory. A server asks before it compiles for a request, and the client may try again. */
+struct status grammar_check_room(void);
+
 /* Gives the checks and compilations that follow COMPILE_SECONDS in all. */
 void grammar_compiler_begin(struct grammar_compiler *compiler);
 
