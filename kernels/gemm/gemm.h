@@ -37,7 +37,8 @@ struct gemm_problem {
  * With `input_shards`, the input is read where a gather left it, and the problem's own `input` is
  * ignored. Row r of the shards, side by side, makes output row r, whatever `first_row` is. The call
  * then has one problem, no `row_map` and no `group_outputs`. A shard's width is a multiple of 16
- * columns, and may be 0. Nothing is digested.
+ * columns, and may be 0. If the shards have a digest, and N is not 0, the call adds to it what
+ * `assemble` would.
  *
  * EXL3 experts can have their inputs rotated ahead, which is faster and changes no bit. Such a call
  * has one problem, and tiles of WIDE_TILE_ROWS. With `rotated_input`, its input came from

@@ -131,7 +131,6 @@ static void multiply_joined(struct device *device, const struct gemm_args *args)
     int32_t k = args->problems[0].matrix->k;
     float *joined = allocate((size_t)args->m * k, sizeof *joined);
     struct assemble_args join = {{{args->input_shards, joined, args->m}}};
-    join.outputs[0].input.digest = NULL;
     assemble_cpu(device, &join);
     whole.problems[0].input = joined;
     whole.problems[0].input_stride = k;

@@ -53,6 +53,7 @@ struct gemm_job {
     const expert_tile *tiles;
     int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
     gathered input_shards;
+    uint64_t digest_key; /* Only the packed kernels digest their input. */
 };
 
 /* This finds one column of an input that is still in shards. */

@@ -2,7 +2,9 @@
 #ifndef KERNELS_GEMM_TILE_CONSUMER_CUH
 #define KERNELS_GEMM_TILE_CONSUMER_CUH
 
+#include "kernels/device/cuda/reduce.cuh"
 #include "kernels/gemm/tile_sums.cuh"
+#include "kernels/rowwise/pieces.cuh"
 
 template <class Packing, class Tiling>
 class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
@@ -19,6 +21,8 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     __device__ void run() {
         await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
+            if (job.input_shards.digest)
+                digest_rows(tile);
             panel_place place = tile.panel_of(job, strip);
             int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
             int first = warp / Tiling::WARPS_N * octets * 8;
@@ -36,6 +40,37 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     pipeline_cursor<pipeline_type::STAGES> cursor;
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::WARPS_N * STRIPS;
+
+    /* The tiles that share some rows divide their digest. The producers are about to read the same
+     * bytes, so those cross from memory once. */
+    __device__ void digest_rows(const tile_place &tile) const {
+        constexpr int LOADS = Tiling::RESIDENT == 1 ? 8 : 2;
+        const gathered &input = job.input_shards;
+        int pieces = input.bounds[input.ranks] / 16;
+        uint64_t sum = 0;
+#pragma unroll 1
+        for (int r = tile.first_strip / Tiling::STRIPS + warp * job.n_tiles; r < tile.rows.count;
+             r += Tiling::CONSUMER_WARPS * job.n_tiles) {
+            size_t row = tile.rows.first + r;
+#pragma unroll 1
+            for (int at = lane_index(); at < pieces; at += LOADS * WARP) {
+                uint4 loaded[LOADS];
+#pragma unroll
+                for (int i = 0; i < LOADS; i++)
+                    loaded[i] =
+                        load_fresh(gathered_at(&input, row, 16 * min(at + i * WARP, pieces - 1)));
+#pragma unroll
+                for (int i = 0; i < LOADS; i++) {
+                    uint64_t term =
+                        piece_digest(job.digest_key, row * pieces + at + i * WARP, loaded[i]);
+                    sum += at + i * WARP < pieces ? term : 0;
+                }
+            }
+        }
+        sum = warp_reduce(sum);
+        if (lane_index() == 0)
+            add_to_digest(input.digest, sum);
+    }
 
     template <int HEIGHT>
     __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,

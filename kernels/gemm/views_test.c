@@ -85,8 +85,16 @@ static void check_shards(struct rig *rig, struct gemm_args args, size_t cut) {
     whole.problems[0].input = put_elements(rig, input, (size_t)args.m * INPUTS);
     whole.problems[0].input_stride = INPUTS;
     args.input_shards = put_shards(rig, input, args.m, cut);
+    uint64_t *digests = zeroed(rig, 2 * sizeof *digests);
+    args.input_shards.number = (int32_t)cut;
+    args.input_shards.first_row = 7;
+    args.input_shards.digest = digests;
+    PERFORM(rig, assemble, {{args.input_shards, NULL, args.m}});
+    args.input_shards.digest = digests + 1;
     assert_same_floats(output_of(rig, args), output_of(rig, whole),
                        (size_t)args.m * args.problems[0].matrix->n);
+    const uint64_t *sums = get_bytes(rig, digests, 2 * sizeof *digests);
+    assert_true(sums[0] == sums[1] && (sums[0] != 0 || args.m == 0));
 }
 
 /* With the disguises, these heights reach every tiling. */

@@ -154,12 +154,14 @@ static struct tensor gather_from_owners(struct pass *pass, struct tensor own) {
     return whole;
 }
 
-/* A decode step's GEMMs read only whole rows, and there the copy costs no more than the digest. */
+/* A GEMM reads and digests the shards where they land. But in a decode step it needs whole rows for
+ * serial split-K, and the copy is small. */
 static void gather_for_gemms(struct pass *pass, struct tensor *shards, int32_t count) {
     if (shards->spread.kind == SPREAD_WHOLE)
         return;
     gather_columns(pass, shards, count);
-    take_in(pass, shards, count, is_decode_step(pass->step));
+    if (is_decode_step(pass->step))
+        take_in(pass, shards, count, true);
 }
 
 struct tensor all_gather(struct pass *pass, struct tensor shard) {

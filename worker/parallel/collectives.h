@@ -9,7 +9,7 @@
 #include "worker/runner/pass.h"
 
 /* Gives every rank all of a tensor. Rows that come from their owners land as one whole tensor.
- * Columns may be left SPREAD_GATHERED, which GEMMs read. */
+ * Columns may be left SPREAD_GATHERED, for one GEMM to read. */
 struct tensor all_gather(struct pass *pass, struct tensor shard);
 
 /* Gathers two tensors that are spread by columns, for the latency of one gather. */

@@ -33,11 +33,14 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                                      .output_stride = (int32_t)output.stride,
                                      .float_output = float_output,
                                      .group_outputs = heads > 1 ? output.columns / heads : 0};
-    INVARIANT(x.type == pass->activation_type && !x.spread.needs_digest);
-    if (x.spread.kind == SPREAD_GATHERED)
-        declare_gathered(pass, &op_list_last(pass->list)->args.gemm.input_shards, x);
-    else
+    INVARIANT(x.type == pass->activation_type);
+    if (x.spread.kind == SPREAD_GATHERED) {
+        struct gathered *shards = &op_list_last(pass->list)->args.gemm.input_shards;
+        by_rows(pass, x, NULL, &shards->first_row);
+        declare_gathered(pass, shards, x);
+    } else {
         declare_strided(pass, &problem->input, x_access, x, x.type);
+    }
     declare_strided(pass, &problem->output, WRITES, output,
                     problem->float_output ? DTYPE_F32 : pass->activation_type);
 }
@@ -64,6 +67,8 @@ void gemm_into(struct pass *pass, const struct weight *weight, struct tensor x,
                struct tensor output) {
     INVARIANT(x.spread.kind != SPREAD_COLUMNS && x.columns == weight->matrix.k);
     INVARIANT(output.rows == x.rows);
+    if (output.columns == 0) /* No GEMM will run on this rank, to digest x. */
+        x = assemble(pass, x);
     set_problem(pass, problem_for(pass, x), weight, x, READS, output);
 }
 
