@@ -5,13 +5,14 @@
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/chaos/report.h"
 
-static const char USAGE[] = "Usage: lockstep chaos [FLAGS]\n\n"
-                            "Injects faults into workers while they answer, and compares every "
-                            "reply with a fault-free run.\n"
-                            "Faults: kill, freeze, stall, delay, cut, flip, alloc.\n"
-                            "Phases: load, prefill, gather, decode, idle, recovery.\n"
-                            "Here the defaults are --tp 3 --parallel 4 --chunk 64 "
-                            "--sequence-parallel-from 48 --recovery-interval 64 --step-deadline 2.";
+static const char USAGE[] =
+    "Usage: lockstep chaos [FLAGS]\n\n"
+    "Injects faults into workers while they answer, and compares every "
+    "reply with a fault-free run.\n"
+    "Faults: kill, freeze, stall, delay, cut, flip, alloc.\n"
+    "Phases: load, prefill, gather, decode, idle, recovery.\n"
+    "Here the defaults are --tp 3 --parallel 4 --chunk 64 "
+    "--sequence-parallel-from 48 --overlap-from 60 --recovery-interval 64 --step-deadline 2.";
 
 struct chaos_flags {
     int64_t seed;
@@ -23,7 +24,8 @@ struct chaos_flags {
 static void set_defaults(struct engine_config *config) {
     config->ranks = 3;
     config->chunk = config->recovery_interval = 64;
-    config->sequence_parallel_from = 48; /* Faults then meet both kinds of step. */
+    config->sequence_parallel_from = 48; /* Faults then meet every kind of step. */
+    config->overlap_from = 60;
     config->step_deadline_s = 2;
     config->channel.command.allow_faults = true;
 }

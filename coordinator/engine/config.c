@@ -74,6 +74,7 @@ struct status engine_group_config(const struct model *model, const struct engine
                                        config->split_pools_from == SPLIT_AUTOMATIC,
                        .drafts = config->drafts > 0,
                        .dense = (enum dense_format)config->dense,
+                       .sequence_parallel = config->sequence_parallel_from > 0,
                        .overlap_rows = MAX(config->overlap_from, 0),
                        .disk_bytes = (uint64_t)(config->cache_disk_gib * 0x1p30),
                        .gather = gather_method_for(config),

@@ -116,8 +116,11 @@ static struct status check_links(const struct step_result *results, int32_t rank
             return status_error(STATUS_ABORTED,
                                 "disagrees with rank %d in step %" PRIu64
                                 ": the all-to-alls from there arrived with digest %016" PRIx64
-                                ", and left with %016" PRIx64,
-                                sender, results[receiver].step, received, sent);
+                                ", and left with %016" PRIx64 "%s",
+                                sender, results[receiver].step, received, sent,
+                                ranks == 4 && (sender + 2) % 4 == receiver
+                                    ? "; in a ring, the rank after the sender relays them"
+                                    : "");
         }
     }
     return status_ok();

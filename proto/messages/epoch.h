@@ -85,6 +85,7 @@ struct assignment {
     enum dense_format dense WIRE(10, int32, RANGE(DENSE_STORED, DENSE_NVFP4));
     /* A step of at least this many rows overlaps its gathers with its work. With 0, none does. */
     int32_t overlap_rows WIRE(20, int32, RANGE(0, MAX_STEP_ROWS));
+    bool sequence_parallel WIRE(30, bool); /* Some steps may be sequence parallel. */
     enum gather_method gather WIRE(21, int32, RANGE(GATHER_RING, GATHER_RACE_UNLESS_SHARED));
     bool remote WIRE(22, bool); /* The workers came by themselves, so may be on several nodes. */
     enum epoch_task task WIRE(23, int32, RANGE(TASK_SERVE, TASK_GATHER));

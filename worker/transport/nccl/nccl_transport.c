@@ -19,7 +19,7 @@
     X(GetLastError) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd)
 // clang-format on
 
-enum { WATCH_US = 20 * 1000 };
+enum { WATCH_US = 20 * 1000, TRIAL_BYTES = 64 << 10 };
 
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 static struct { NCCL_FUNCTIONS(DECLARE) } nccl;
@@ -30,11 +30,11 @@ struct nccl_transport {
     pthread_mutex_t lock; /* held during calls on the communicator, which the watcher takes away */
     ncclComm_t communicator;
     pthread_t watcher;
-    bool watched;
+    bool watched, tries_all_to_all;
     atomic_bool abandoned;
     enum gather_method method;
     struct gather_choices choices;
-    void *race_buffer; /* after a failure, it can only be freed once the gathers are abandoned */
+    void *trial_buffer; /* after a failure, it can only be freed once the gathers are abandoned */
 };
 
 _Static_assert(sizeof(ncclUniqueId) <= ADDRESS_BYTES, "rank 0's address is the group's id");
@@ -155,6 +155,16 @@ static void *watch(void *transport) {
     return NULL;
 }
 
+/* NCCL connects sends and receives at their first use, and apart from its ring. That should fail,
+ * if it will, at the start and not in the middle of a prompt. */
+static struct status try_all_to_all(struct nccl_transport *self) {
+    size_t shard_bytes[MAX_RANKS];
+    for (int32_t rank = 0; rank < MAX_RANKS; rank++)
+        shard_bytes[rank] = TRIAL_BYTES;
+    TRY(self->base.all_to_all(&self->base, self->trial_buffer, TRIAL_BYTES, shard_bytes));
+    return await_device(&self->base, self->device);
+}
+
 static struct status join_group(struct transport *transport, const struct start *start) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclUniqueId id;
@@ -168,13 +178,17 @@ static struct status join_group(struct transport *transport, const struct start 
     self->watched = pthread_create(&self->watcher, NULL, watch, self) == 0;
     INVARIANT(self->watched);
     TRY(settle(self, result, "to form the group"));
-    if (self->method != GATHER_RACE)
-        return status_ok();
     struct device *device = self->device;
-    TRY(device->ops->allocate(device, RACE_BUFFER_BYTES, &self->race_buffer));
-    TRY(race_gathers(transport, device, GATHERS, self->race_buffer, &self->choices));
-    device->ops->release(device, self->race_buffer);
-    self->race_buffer = NULL;
+    TRY(device->ops->allocate(
+        device, self->method == GATHER_RACE ? RACE_BUFFER_BYTES : 2 * MAX_RANKS * TRIAL_BYTES,
+        &self->trial_buffer));
+    if (self->tries_all_to_all)
+        TRY(status_within(try_all_to_all(self),
+                          "an all-to-all, which --sequence-parallel-from never does without"));
+    if (self->method == GATHER_RACE)
+        TRY(race_gathers(transport, device, GATHERS, self->trial_buffer, &self->choices));
+    device->ops->release(device, self->trial_buffer);
+    self->trial_buffer = NULL;
     return status_ok();
 }
 
@@ -187,7 +201,7 @@ static void leave_group(struct transport *transport) {
     abandon_gathers(transport);
     if (self->watched)
         pthread_join(self->watcher, NULL);
-    self->device->ops->release(self->device, self->race_buffer);
+    self->device->ops->release(self->device, self->trial_buffer);
     free(self);
 }
 
@@ -222,6 +236,7 @@ struct status nccl_transport_open(const struct transport_settings *settings,
     self->base.is_remote = true;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->device = settings->device;
+    self->tries_all_to_all = settings->assignment->sequence_parallel;
     if (self->base.rank != 0)
         return status_ok();
     ncclUniqueId id;
