@@ -141,8 +141,8 @@ def _assumptions(measured: Measured) -> list[str]:
     peers = [*sparks.PREFILL_PEERS, *sparks.FIRST_TOKEN_PEERS, *sparks.DECODE_PEERS]
     notes = [
         f"- The busiest rank was measured on one {gpu.name}, with synthetic weights:"
-        " NVFP4 experts, bf16 elsewhere, and whole attention matrices. Two Sparks have room for those"
-        " only with a shorter `--context` than a million tokens.",
+        " NVFP4 experts, bf16 elsewhere, and whole attention matrices. Two Sparks have room for"
+        " those only with a shorter `--context` than a million tokens.",
         f"- Prefill is a step of {PROMPT_ROWS:,} rows at position {PROMPT_POSITION:,}. Each kind of"
         " kernel takes the longer of its measured DRAM bytes' time and its FLOPs' time. Staging"
         f" adds {sparks.DRAM_PASSES_A_LINK_BYTE} passes through DRAM for each byte received. The"
@@ -159,8 +159,9 @@ def _assumptions(measured: Measured) -> list[str]:
         " reached of the measured GPU's rate; the rest of the measured step carries over as"
         " latency.",
         "- Left out, all in Lockstep's favour: the further bytes that a GB10's smaller L2 lets"
-        " through, and that streams which share L2 do, since ncu runs kernels one at a time; GEMMs that"
-        " are bound by bytes while their kind as a whole is not; waits for the slowest rank; and the coordinator.",
+        " through, and that streams which share L2 do, since ncu runs kernels one at a time;"
+        " GEMMs that are bound by bytes while their kind as a whole is not; waits for the slowest"
+        " rank; and the coordinator.",
         "- The published figures are their authors' claims, on other prompts.",
         *(f"  - {peer.name}: {peer.source}" for peer in peers),
     ]

@@ -46,7 +46,7 @@ TEST(a_wrong_kernel_is_named) {
     device.ops = &broken;
     assert_fails_with(check_kernels(&REPORTER, &device, false), "stopped");
     assert_heard("FAIL kernels: ");
-    assert_heard("assemble");
+    assert_heard("shards");
     assert_heard("kernels/");
     broken.close(&device);
 }
