@@ -107,11 +107,17 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
      * it slows long GEMMs by a seventh. */
     template <int HEIGHT>
     __device__ void release(mbarrier &emptied) const {
-        uint32_t used = 0;
+        if constexpr (OCTETS > 8 && Packing::BYTES == packed_fp8::BYTES) {
+            /* This tiling has no register to spare on sm_121a. */
+            fence_before_bulk();
+            emptied.arrive();
+        } else {
+            uint32_t used = 0;
 #pragma unroll
-        for (int s = 0; s < STRIPS && HEIGHT > 0; s++)
-            used |= float_bits(sums[s][0][0]);
-        emptied.arrive_after(used, job.zero);
+            for (int s = 0; s < STRIPS && HEIGHT > 0; s++)
+                used |= float_bits(sums[s][0][0]);
+            emptied.arrive_after(used, job.zero);
+        }
     }
 
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
