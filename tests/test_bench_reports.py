@@ -275,7 +275,7 @@ def test_the_chart_draws_groups_to_scale_largest_first(write, tmp_path):
     assert [float(bar.get("width")) for bar in chart.findall("{*}rect")] == [350, 245, 70, 35]
     assert [text.text for text in chart.findall("{*}text")][:5] == [
         "pair.prompt on one Test <GPU>: 200.0 ms",
-        "dense products",
+        "dense GEMMs",
         "100.0 ms, 50%",
         "routed experts",
         "70.0 ms, 35%",

@@ -14,12 +14,12 @@ from tools.bench.profiles import LINK_OPERATION, Case, ProfileError, read_profil
 GROUPS = {
     "routed experts": ("experts", "exl3_rotate"),
     "routing and combining": ("route", "sort", "combine"),
-    "dense products": ("linear",),
+    "dense GEMMs": ("linear",),
     "delta rule": ("delta",),
     "sparse attention": ("attention", "latent"),
     "indexer": ("scores", "select", "merge"),
     "hyper-connections": ("hyper",),
-    "gathers, without a link": (LINK_OPERATION, "assemble"),
+    "exchanges, without a link": (LINK_OPERATION, "assemble", "digest"),
 }
 
 WIDTH, LABEL_WIDTH, LONGEST_BAR = 640, 170, 350
