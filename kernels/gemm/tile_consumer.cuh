@@ -107,8 +107,9 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
      * it slows long GEMMs by a seventh. */
     template <int HEIGHT>
     __device__ void release(mbarrier &emptied) const {
-        if constexpr (OCTETS > 8 && Packing::BYTES == packed_fp8::BYTES) {
-            /* This tiling has no register to spare on sm_121a. */
+        if constexpr (OCTETS > 8 && (Packing::BYTES == packed_fp8::BYTES ||
+                                     Packing::BYTES == packed_mxfp8::BYTES)) {
+            /* With 8-bit weights, this tiling has no register to spare on sm_121a. */
             fence_before_bulk();
             emptied.arrive();
         } else {
