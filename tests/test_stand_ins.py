@@ -17,7 +17,10 @@ PRUNED = replace(REAL, experts=2, experts_per_token=2)
 
 
 def plan(install: Path, model: Path, ranks: int) -> subprocess.CompletedProcess[str]:
-    flags = flag_words(model=model, tp=ranks, memory=121, device="cpu", json=True)
+    """Sliced attention matrices are held once in all, as the other large ones are."""
+    flags = flag_words(
+        model=model, tp=ranks, memory=121, device="cpu", attention_layout="sliced", json=True
+    )
     return subprocess.run(
         [install / "bin/lockstep", "plan", *flags],
         env=clean_environment(),
