@@ -351,7 +351,10 @@ bool step_largest(struct step_builder *builder, int32_t number, struct step *ste
     enum index_split split = number / KINDS;
     int32_t most = split == INDEX_SPLIT_POOLS ? MAX_POOL_SPLIT_ROWS : MAX_STEP_ROWS;
     int32_t rows = min_i32(group->max_rows, number & DECODES ? MAX_DECODE_ROWS : most);
-    struct step largest = {.batch.rows = min_i32(rows, group->slots),
+    /* These steps never run, so their digests need only an address. */
+    static struct step_digests unused_digests;
+    struct step largest = {.device.digests = &unused_digests,
+                           .batch.rows = min_i32(rows, group->slots),
                            .outputs = min_i32(rows, group->slots),
                            .microbatches = 1,
                            .microbatch_rows = (int32_t)round_up(rows, group->ranks),

@@ -71,6 +71,7 @@ static int tear_down(void **state __attribute__((unused))) {
     atomic_store(&is_full, false);
     disk_tier_close(rig.tier);
     sample_cache_close(&rig.sample, &rig.device);
+    rig.device.ops->close(&rig.device);
     int result = nftw(rig.path, remove_one, 4, FTW_DEPTH | FTW_PHYS);
     free(rig.path);
     return result;
@@ -87,6 +88,7 @@ static void fetch_sample(void) {
 
 static void replace_sample(int32_t tokens) {
     sample_cache_close(&rig.sample, &rig.device);
+    rig.device.ops->close(&rig.device);
     assert_ok(sample_cache_open(&rig.sample, &rig.device, LAYERS, HEADS, tokens));
 }
 
