@@ -88,7 +88,6 @@ static void fetch_sample(void) {
 
 static void replace_sample(int32_t tokens) {
     sample_cache_close(&rig.sample, &rig.device);
-    rig.device.ops->close(&rig.device);
     assert_ok(sample_cache_open(&rig.sample, &rig.device, LAYERS, HEADS, tokens));
 }
 
