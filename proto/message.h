@@ -55,6 +55,7 @@ enum message_kind {
     MESSAGE_CACHE_ORDERS WIRE_BODY(40, CacheOrders, orders),
     MESSAGE_CACHE_NEWS WIRE_BODY(41, CacheNews, news),
     MESSAGE_HOLDINGS WIRE_BODY(42, Holdings, holdings),
+    MESSAGE_PIXELS WIRE_BODY(60, Pixels, pixels),
 };
 
 struct message {
@@ -74,6 +75,7 @@ struct message {
         struct cache_orders orders;
         struct cache_news news;
         struct holdings_part holdings;
+        struct pixels pixels;
         uint64_t gathers;    /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
         struct status cause; /* REFUSE and FAILURE give their reason. */
     };

@@ -11,10 +11,22 @@ static struct status check_hello(struct hello *hello) {
     return check_range("device", (int32_t)hello->device, DEVICE_CPU, DEVICE_CUDA);
 }
 
+static struct status check_assignment(const struct assignment *assignment) {
+    const struct vision_settings *vision = &assignment->vision;
+    for (int32_t i = 0; vision->image_tokens > 0 && i < PIXEL_CHANNELS; i++)
+        if (vision->deviation[i] == 0)
+            return status_error(STATUS_INVALID, "the pixels' deviation is 0");
+    TRY(check_range("embedding_rows", vision->embedding_rows, vision->image_tokens,
+                    MAX_EMBEDDING_ROWS));
+    return check_range("rank", assignment->rank, 0, assignment->ranks - 1);
+}
+
 static struct status check_segment(const struct segment *segment) {
     int32_t rows = segment->rows;
     TRY(check_range("position", segment->position, POSITION_NEXT, MAX_CONTEXT - rows));
     TRY(check_range("output_rows", segment->output_rows, 0, rows));
+    if (!is_image_token(segment->last_target))
+        TRY(check_range("last_target", segment->last_target, TOKEN_SAMPLED, MAX_VOCABULARY - 1));
     if (segment->mtp_drafts == 0 && segment->ngram_drafts == 0)
         return status_ok();
     TRY(check_range("a speculative segment's rows", rows, 2, 1 + MAX_DRAFTS));
@@ -38,9 +50,23 @@ static struct status check_index_split(const struct step_plan *plan) {
     return status_ok();
 }
 
+static struct status check_tokens(const struct step_plan *plan) {
+    int32_t image_rows = 0;
+    for (int32_t i = 0; i < plan->token_count; i++) {
+        if (is_image_token(plan->tokens[i]))
+            image_rows++;
+        else
+            TRY(check_range("a token", plan->tokens[i], 0, MAX_VOCABULARY - 1));
+    }
+    if (image_rows != plan->embedding_row_count)
+        return status_error(STATUS_INVALID, "%d embeddings for %d image tokens",
+                            plan->embedding_row_count, image_rows);
+    return status_ok();
+}
+
 static struct status check_plan(const struct step_plan *plan) {
-    TRY(check_range("the number of segments", plan->segment_count, plan->cache_op_count == 0,
-                    MAX_SLOTS));
+    TRY(check_range("the number of segments", plan->segment_count,
+                    plan->cache_op_count == 0 && plan->tower.pieces == 0, MAX_SLOTS));
     bool slot_seen[MAX_SLOTS] = {false};
     int32_t rows = 0, pages = 0, biases = 0, mask_words = 0;
     for (int32_t i = 0; i < plan->segment_count; i++) {
@@ -67,6 +93,7 @@ static struct status check_plan(const struct step_plan *plan) {
                             pages);
     if (plan->sequence_parallel && rows == 0)
         return status_error(STATUS_INVALID, "a step without rows cannot be sequence parallel");
+    TRY(check_tokens(plan));
     return check_index_split(plan);
 }
 
@@ -122,7 +149,7 @@ struct status message_check(struct message *message) {
     case MESSAGE_HELLO:
         return check_hello(&message->hello);
     case MESSAGE_ASSIGN:
-        return check_range("rank", message->assignment.rank, 0, message->assignment.ranks - 1);
+        return check_assignment(&message->assignment);
     case MESSAGE_READY:
         TRY(check_timing(&message->ready.rows));
         return check_timing(&message->ready.pools);

@@ -43,7 +43,8 @@ static struct message good_plan(void) {
                                      biases,
                                      true,
                                      2,
-                                     masks}};
+                                     masks,
+                                     .tower = {2, 3, 4, 5, 6}}};
 }
 
 static struct status pass(const struct message *in, struct message *out) {
@@ -92,7 +93,8 @@ static const struct message FLAT[] = {
                     .task = TASK_GATHER,
                     .hashes_files = true,
                     .kernels = KERNELS_ALL,
-                    .disk_bytes = 9}},
+                    .disk_bytes = 9,
+                    .vision = {10, 11, 0.5f, {-1, 2, 3}, {4, 5, 6}}}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
     {MESSAGE_OFFER, 2,
      .offer = {.weight_bytes = 1,
@@ -110,7 +112,9 @@ static const struct message FLAT[] = {
                .labelled_tokens = 9,
                .labels_digest = 10,
                .held_demand = 11,
-               .whole_attention_bytes = 12}},
+               .whole_attention_bytes = 12,
+               .has_vision = true,
+               .vision_bytes = 13}},
     {MESSAGE_START, 3,
      .start = {.pages = 9,
                .ranks = 3,
@@ -157,6 +161,7 @@ TEST(a_plan_round_trips) {
     assert_memory_equal(plan->pages, pages, sizeof pages);
     assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
     assert_true(plan->sequence_parallel);
+    assert_memory_equal(&plan->tower, &in.plan.tower, sizeof plan->tower);
     assert_memory_equal(plan->row_bounds, in.plan.row_bounds, sizeof plan->row_bounds);
     message_free(&out);
 }
@@ -224,13 +229,20 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(good_plan(), biases[0].value = INFINITY, "the biases");
     ASSERT_REFUSED(good_plan(), cache_ops[0].to = -1, "cache operation 0: target");
     ASSERT_REFUSED(good_plan(), tokens[1] = -1, "a token");
+    ASSERT_REFUSED(good_plan(), tokens[1] = MAX_VOCABULARY, "a token");
+    ASSERT_REFUSED(good_plan(), tokens[1] = FIRST_IMAGE_TOKEN, "0 embeddings for 1 image tokens");
+    ASSERT_REFUSED(good_plan(), segments[1].last_target = MAX_VOCABULARY, "last_target");
     ASSERT_REFUSED(good_plan(), pages[0] = MAX_PAGES, "a page");
-    ASSERT_REFUSED(good_plan(), in.plan.segment_count = in.plan.cache_op_count = 0, "segments");
+    ASSERT_REFUSED(good_plan(),
+                   in.plan.segment_count = in.plan.cache_op_count = in.plan.tower.pieces = 0,
+                   "segments");
     ASSERT_REFUSED(good_plan(), in.plan.index_split = 7, "index_split");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[1] = 3, "row_bounds");
     ASSERT_REFUSED(good_plan(), in.plan.row_bounds[MAX_RANKS] = 4, "row_bounds");
     ASSERT_REFUSED(FLAT[MESSAGE_HELLO], in.hello.device = 2, "malformed HELLO message: device");
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.rank = 3, "rank is 3");
+    ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.vision.embedding_rows = 9, "rows is 9");
+    ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.vision.deviation[2] = 0, "deviation is 0");
     ASSERT_REFUSED(FLAT[MESSAGE_REFUSE], in.cause.code = STATUS_OK, "code");
     ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "slot_bytes");
     ASSERT_REFUSED(FLAT[MESSAGE_READY], in.ready.pools.far_us = NAN, "far_us");

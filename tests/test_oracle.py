@@ -16,7 +16,12 @@ from tests.support.oracle import (
     assert_within_bfloat16,
     assert_within_float32,
 )
-from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
+from tests.support.random_checkpoint import (
+    SHAPES,
+    SMALL_TOWER,
+    random_prompt,
+    write_random_checkpoint,
+)
 from tests.support.server import Server
 
 # test_packs.py has the others.
@@ -52,8 +57,8 @@ def test_other_storage_types_in_one_file(install, device, folder, storage):
 
 
 def test_mtp_and_vision_tensors_leave_the_trunk_alone(install, device, folder):
-    shape = replace(SHAPES["small"], mtp=True)
-    write_random_checkpoint(folder, shape, "nvfp4", vision=True)
+    shape = replace(SHAPES["small"], mtp=True, tower=SMALL_TOWER)
+    write_random_checkpoint(folder, shape, "nvfp4")
     check(install, device, folder, shape)
 
 

@@ -10,6 +10,7 @@
 #include "base/host/device_kind.h"
 #include "base/status.h"
 #include "proto/messages/tags.h"
+#include "proto/messages/vision.h"
 #include "proto/model/limits.h"
 
 enum { PROTOCOL_VERSION = 3, ADDRESS_BYTES = 128 };
@@ -93,6 +94,7 @@ struct assignment {
     bool hashes_files WIRE(24, bool);
     enum kernel_checks kernels WIRE(25, int32, RANGE(KERNELS_NONE, KERNELS_ALL));
     uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
+    struct vision_settings vision WIRE(60, VisionSettings);
 };
 
 /* The other ranks reach a rank at its address, which may be empty. The coordinator only passes it
@@ -127,6 +129,10 @@ struct offer {
     uint64_t held_demand WIRE(43, fixed64); /* This is the `demand` of the last START, or 0. */
     /* Whole attention matrices would add this to `weight_bytes`. It is 0 on a lone rank. */
     uint64_t whole_attention_bytes WIRE(30, uint64, RANGE(0, MAX_OFFER_BYTES));
+    /* The vision tower was asked for, and the checkpoint has it. It accounts for `vision_bytes` of
+     * `weight_bytes` and `scratch_bytes` together. */
+    bool has_vision WIRE(60, bool);
+    uint64_t vision_bytes WIRE(61, uint64, RANGE(0, MAX_OFFER_BYTES));
 };
 
 WIRE_MESSAGE(Start, struct start);

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "proto/messages/tags.h"
+#include "proto/messages/vision.h"
 #include "proto/model/limits.h"
 #include "proto/model/sampling.h"
 
@@ -30,7 +31,7 @@ struct segment {
     /* The last `output_rows` rows each yield a token and its log-probability. The token is the next
      * row's; for the last row it is `last_target`, which may be TOKEN_SAMPLED. */
     int32_t output_rows WIRE(5, int32);
-    int32_t last_target WIRE(6, sint32, RANGE(TOKEN_SAMPLED, MAX_VOCABULARY - 1));
+    int32_t last_target WIRE(6, sint32, RANGE(TOKEN_SAMPLED, INT32_MAX));
     /* The stored state moves up to the last chunk boundary at or before this position, or with
      * ALL_SETTLED the segment's end. Rows past it can be undone. */
     int32_t settled WIRE(16, int32, RANGE(0, MAX_CONTEXT));
@@ -109,11 +110,11 @@ WIRE_MESSAGE(Plan, struct step_plan);
 struct step_plan {
     uint64_t step WIRE(1, uint64);
     int32_t segment_count, token_count, page_count;
-    /* A plan with cache operations may have no segment. */
+    /* A plan with cache operations or tower work may have no segment. */
     struct segment *segments WIRE(2, repeated Segment, COUNT(segment_count), LENGTH(0, MAX_SLOTS),
                                   LABEL("segment"));
     int32_t *tokens WIRE(3, repeated int32, COUNT(token_count), LENGTH(0, MAX_STEP_ROWS),
-                         RANGE(0, MAX_VOCABULARY - 1), LABEL("a token"));
+                         RANGE(0, INT32_MAX), LABEL("a token"));
     int32_t *pages WIRE(4, repeated int32, COUNT(page_count), RANGE(0, MAX_PAGES - 1),
                         LABEL("a page"));
     enum index_split index_split WIRE(5, int32, RANGE(0, INDEX_SPLITS - 1));
@@ -130,6 +131,13 @@ struct step_plan {
     bool sequence_parallel WIRE(30, bool);
     int32_t mask_word_count;
     uint32_t *masks WIRE(40, repeated fixed32, COUNT(mask_word_count));
+    /* The tower runs after the cache operations, and before the rows. */
+    struct tower_work tower WIRE(60, TowerWork);
+    /* Each image token in `tokens` takes the next of these rows of the embedding buffer. The rest
+     * of its image must be in the buffer too. */
+    int32_t embedding_row_count;
+    int32_t *embedding_rows WIRE(61, repeated int32, COUNT(embedding_row_count),
+                                 RANGE(0, MAX_EMBEDDING_ROWS - 1), LABEL("an embedding's row"));
 };
 
 #endif

@@ -21,11 +21,14 @@ cc_library(
         "model_folder.c",
         "pack_check.c",
         "shape.c",
+        "vision_config.c",
+        "vision_config.h",
     ],
     hdrs = [
         "model_folder.h",
         "pack_check.h",
         "shape.h",
+        "vision.h",
     ],
     linkopts = ["-lxxhash"],
     deps = [

@@ -1,5 +1,7 @@
 #include "proto/model/config_fields.h"
 
+#include <float.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,5 +28,39 @@ struct status check_settings(const json_t *object, const struct setting *setting
         if (!fine)
             return refuse_field(setting->name, value, setting->json);
     }
+    return status_ok();
+}
+
+struct status check_size(const json_t *object, const char *name, int32_t size) {
+    const json_t *value = json_object_get(object, name);
+    if (json_is_integer(value) && json_integer_value(value) == size)
+        return status_ok();
+    char wanted[16];
+    snprintf(wanted, sizeof wanted, "%d", size);
+    return refuse_field(name, value, wanted);
+}
+
+struct status read_size(const json_t *object, const char *name, int32_t granule, int32_t most,
+                        int32_t *size) {
+    const json_t *value = json_object_get(object, name);
+    json_int_t number = json_integer_value(value);
+    if (number >= granule && number <= most && number % granule == 0) {
+        *size = (int32_t)number;
+        return status_ok();
+    }
+    char wanted[64];
+    if (granule == 1)
+        snprintf(wanted, sizeof wanted, "a whole number from 1 to %d", most);
+    else
+        snprintf(wanted, sizeof wanted, "a multiple of %d, from %d to %d", granule, granule, most);
+    return refuse_field(name, value, wanted);
+}
+
+struct status read_positive(const json_t *object, const char *name, float *number) {
+    const json_t *value = json_object_get(object, name);
+    double real = json_number_value(value);
+    if (real < FLT_MIN || real > FLT_MAX)
+        return refuse_field(name, value, "a positive number");
+    *number = (float)real;
     return status_ok();
 }

@@ -6,6 +6,8 @@
 
 #include "base/status.h"
 
+enum { WIDTH_GRANULE = 128 }; /* The GEMMs take inputs in multiples of this. */
+
 /* Lockstep implements such a field for one value only. */
 struct setting {
     const char *name, *json;
@@ -19,5 +21,13 @@ bool is_word(const json_t *value, const char *word);
 
 /* `settings` ends with an empty one. */
 struct status check_settings(const json_t *object, const struct setting *settings);
+
+struct status check_size(const json_t *object, const char *name, int32_t size);
+
+/* Reads a positive multiple of `granule`. */
+struct status read_size(const json_t *object, const char *name, int32_t granule, int32_t most,
+                        int32_t *size);
+
+struct status read_positive(const json_t *object, const char *name, float *number);
 
 #endif

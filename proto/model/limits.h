@@ -40,6 +40,22 @@ enum {
     MAX_MESSAGE_BYTES = 4 << 20,
 };
 
+/* An image is cut into square patches of RGB pixels, and a square of four patches is one token. */
+enum {
+    VISION_HEAD_DIM = 64,
+    PIXEL_CHANNELS = 3,
+    PATCH_PIXELS = 14,
+    TOKEN_PIXELS = 2 * PATCH_PIXELS,
+    TOKEN_PATCHES = 4,
+    TOKEN_PIXEL_BYTES = TOKEN_PIXELS * TOKEN_PIXELS * PIXEL_CHANNELS,
+    PATCH_FRAMES = 2, /* A patch has two frames of a video, or the same image twice. */
+    PATCH_VALUES = PIXEL_CHANNELS * PATCH_FRAMES * PATCH_PIXELS * PATCH_PIXELS,
+    MAX_VISION_DEPTH = 64,
+    MAX_VISION_WIDTH = 2048,
+    MAX_IMAGE_TOKENS = 16384,
+    MAX_EMBEDDING_ROWS = 16 * MAX_IMAGE_TOKENS,
+};
+
 enum {
     PAGE_TOKENS = 256, /* A page holds this many tokens' KV cache, for every DSA layer. */
     PAGE_POOLS = PAGE_TOKENS / POOL_TOKENS,

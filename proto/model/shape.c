@@ -1,6 +1,5 @@
 #include "proto/model/shape.h"
 
-#include <float.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,9 +8,9 @@
 #include "base/json_file.h"
 #include "proto/model/config_fields.h"
 #include "proto/model/pack_check.h"
+#include "proto/model/vision_config.h"
 
 enum {
-    WIDTH_GRANULE = 128,
     TOPK_GRANULE = 64,
     VOCABULARY_GRANULE = 64,
     MAX_SINKHORN_ROUNDS = 1000,
@@ -44,41 +43,6 @@ static const struct setting TEXT_SETTINGS[] = {
     {"topk_group", "1", false},
     {0},
 };
-
-static struct status check_size(const json_t *object, const char *name, int32_t size) {
-    const json_t *value = json_object_get(object, name);
-    if (json_is_integer(value) && json_integer_value(value) == size)
-        return status_ok();
-    char wanted[16];
-    snprintf(wanted, sizeof wanted, "%d", size);
-    return refuse_field(name, value, wanted);
-}
-
-/* Reads a positive multiple of `granule`. */
-static struct status read_size(const json_t *object, const char *name, int32_t granule,
-                               int32_t most, int32_t *size) {
-    const json_t *value = json_object_get(object, name);
-    json_int_t number = json_integer_value(value);
-    if (number >= granule && number <= most && number % granule == 0) {
-        *size = (int32_t)number;
-        return status_ok();
-    }
-    char wanted[64];
-    if (granule == 1)
-        snprintf(wanted, sizeof wanted, "a whole number from 1 to %d", most);
-    else
-        snprintf(wanted, sizeof wanted, "a multiple of %d, from %d to %d", granule, granule, most);
-    return refuse_field(name, value, wanted);
-}
-
-static struct status read_positive(const json_t *object, const char *name, float *number) {
-    const json_t *value = json_object_get(object, name);
-    double real = json_number_value(value);
-    if (real < FLT_MIN || real > FLT_MAX)
-        return refuse_field(name, value, "a positive number");
-    *number = (float)real;
-    return status_ok();
-}
 
 static struct status check_layer_list(const json_t *text, const char *name, int32_t layers) {
     const json_t *list = json_object_get(text, name);
@@ -217,14 +181,30 @@ static struct status read_config(const json_t *config, struct model_shape *shape
     return read_mlps(text, shape);
 }
 
-struct status shape_read(const char *model_dir, struct model_shape *shape) {
+static struct status read_folder(const char *model_dir, bool needs_vision,
+                                 struct model_shape *shape) {
     memset(shape, 0, sizeof *shape);
     TRY(pack_check_folder(model_dir));
     json_t *config;
     TRY(json_file_read(model_dir, "config.json", &config));
     struct status status = read_config(config, shape);
+    if (!failed(status)) {
+        struct status tower = read_vision_config(config, shape);
+        status = needs_vision ? tower : status;
+    }
     json_decref(config);
     return status_within(status, "%s/config.json", model_dir);
+}
+
+struct status shape_read(const char *model_dir, struct model_shape *shape) {
+    return read_folder(model_dir, false, shape);
+}
+
+struct status vision_read(const char *model_dir, struct vision_shape *vision) {
+    struct model_shape shape;
+    struct status status = read_folder(model_dir, true, &shape);
+    *vision = shape.vision;
+    return status;
 }
 
 struct status shape_check_ranks(const struct model_shape *shape, int32_t ranks) {
@@ -253,5 +233,11 @@ uint64_t shape_fingerprint(const struct model_shape *shape) {
              shape->normalise_routing);
     uint64_t hash = XXH64(text, strlen(text), 0);
     hash = XXH64(shape->attention, (size_t)shape->layers, hash);
-    return XXH64(shape->mlp, (size_t)shape->layers, hash);
+    hash = XXH64(shape->mlp, (size_t)shape->layers, hash);
+    const struct vision_shape *vision = &shape->vision;
+    snprintf(text, sizeof text, "%d %d %d %d %d %d %a %a %d %d %d", vision->depth, vision->heads,
+             vision->width, vision->mlp_width, vision->merger_width, vision->output_width,
+             vision->norm_eps, vision->swiglu_limit, vision->image_token, vision->image_start_token,
+             vision->image_end_token);
+    return vision->depth > 0 ? XXH64(text, strlen(text), hash) : hash;
 }

@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "proto/model/limits.h"
+#include "proto/model/vision.h"
 
 enum attention_kind { ATTENTION_KDA, ATTENTION_DSA };
 enum mlp_kind { MLP_DENSE, MLP_MOE };
@@ -22,10 +23,15 @@ struct model_shape {
     bool normalise_routing;
     uint8_t attention[MAX_LAYERS]; /* Each is an enum attention_kind. */
     uint8_t mlp[MAX_LAYERS];       /* Each is an enum mlp_kind. */
+    struct vision_shape vision;
 };
 
 /* Reads `model_dir`/config.json. A shape that Lockstep cannot run is refused by its field name. */
 struct status shape_read(const char *model_dir, struct model_shape *shape);
+
+/* shape_read() passes over a tower that is missing or that Lockstep cannot run, since text needs
+ * none. This refuses it, by its field name. */
+struct status vision_read(const char *model_dir, struct vision_shape *vision);
 
 /* Every rank needs a head of each kind that the model uses. */
 struct status shape_check_ranks(const struct model_shape *shape, int32_t ranks);

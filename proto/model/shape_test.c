@@ -180,6 +180,43 @@ TEST(the_fingerprint_covers_every_field) {
     assert_int_equal(shape_fingerprint(&shape), original);
 }
 
+#define TOWER(field)                                                                               \
+    "'image_token_id':154854,'image_start_token_id':154830,'image_end_token_id':154831,"           \
+    "'vision_config':{'depth':24,'hidden_size':1024,'num_heads':16,'intermediate_size':4096,"      \
+    "'out_hidden_size':4096,'projection_intermediate_size':10240,'rms_norm_eps':1e-05,"            \
+    "'swiglu_limit':10.0," field "}"
+
+TEST(reads_the_vision_tower) {
+    assert_ok(read_with(TOWER("'rope_parameters':{'rope_theta':1e4,'rope_type':'axial'}"), ""));
+    struct vision_shape real = {24, 16, 1024, 4096, 10240, 4096, 1e-5F, 10, 154854, 154830, 154831};
+    assert_memory_equal(&shape.vision, &real, sizeof real);
+    double flops = 0;
+    for (int32_t piece = 0; piece < vision_pieces(&real); piece++)
+        flops += vision_piece_flops(&real, 2691, piece);
+    assert_in_range((int64_t)(flops / 1e10), 2090, 2100);
+    for (size_t offset = 0; offset < sizeof real; offset += sizeof(int32_t)) {
+        struct model_shape changed = shape;
+        ((uint8_t *)&changed.vision)[offset] ^= 1;
+        assert_int_not_equal(shape_fingerprint(&changed), shape_fingerprint(&shape));
+    }
+}
+
+TEST(text_is_served_without_a_usable_tower) {
+    static const char *const CASES[][2] = {
+        {"", "vision_config is missing"},
+        {TOWER("'num_heads':8"), "vision_config: num_heads is 8; it must be 16"},
+        {TOWER("'patch_size':16"), "patch_size is 16"},
+        {TOWER("'out_hidden_size':1536"), "out_hidden_size is 1536"},
+        {TOWER("'rope_parameters':{'rope_theta':500}"), "rope_theta is 500"},
+        {TOWER("'depth':1") ",'image_token_id':154880", "image_token_id is 154880"},
+    };
+    for (size_t i = 0; i < sizeof CASES / sizeof *CASES; i++) {
+        assert_ok(read_with(CASES[i][0], ""));
+        assert_int_equal(shape.vision.depth, 0);
+        assert_fails_with(vision_read(folder(), &shape.vision), CASES[i][1]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_field),
@@ -189,6 +226,8 @@ int main(void) {
         cmocka_unit_test(names_a_bad_file),
         cmocka_unit_test(every_rank_needs_a_head),
         cmocka_unit_test(the_fingerprint_covers_every_field),
+        cmocka_unit_test(reads_the_vision_tower),
+        cmocka_unit_test(text_is_served_without_a_usable_tower),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,6 +27,7 @@ from tools.checkpoint.shape import (
     KDA_MOE,
     REAL_FOUR_LAYERS,
     Shape,
+    Tower,
 )
 from tools.checkpoint.tokenizer import ADDED_TOKENS, SPARE_ROWS, stop_ids, train_tokenizer
 
@@ -44,6 +45,7 @@ _SMALL = Shape(
     experts=8,
     experts_per_token=3,
 )
+SMALL_TOWER = Tower(depth=2, width=128, mlp_width=256, merger_width=384)
 SHAPES = {
     "small": _SMALL,
     "small-7-5": replace(_SMALL, kda_heads=7, dsa_heads=5),
@@ -93,12 +95,6 @@ TEST_PACKS = PACKS | {
 
 STORAGE = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
-VISION_TENSORS = {
-    "model.visual.patch_embed.proj.weight": (8, 3, 2, 14, 14),
-    "model.visual.blocks.0.attn.qkv.weight": (24, 8),
-    "model.visual.blocks.0.mlp.down_proj.bias": (8,),
-}
-
 
 def _tensors(shape, pack, storage, seed, device):
     tensors = {}
@@ -119,15 +115,10 @@ def random_tokenizer(head_rows, seed=0):
     return train_tokenizer([" ".join(words)], head_rows)
 
 
-def write_random_checkpoint(
-    folder, shape, pack, *, storage="bf16", vision=False, shards=3, seed=0, device="cpu"
-):
+def write_random_checkpoint(folder, shape, pack, *, storage="bf16", shards=3, seed=0, device="cpu"):
     """Fills `folder` and returns it. `storage` is the type of what the pack leaves in bfloat16."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = _tensors(shape, TEST_PACKS[pack], storage, seed, device)
-    if vision:
-        for name, dims in VISION_TENSORS.items():
-            tensors[name] = torch.full(dims, torch.nan, dtype=torch.bfloat16)
     write_tensors(folder, tensors, shards)
 
     tokenizer = random_tokenizer(shape.vocabulary, seed)
@@ -152,16 +143,16 @@ def main():
     parser.add_argument("--format", choices=TEST_PACKS, default="nvfp4")
     parser.add_argument("--storage", choices=STORAGE, default="bf16")
     parser.add_argument("--mtp", action="store_true", help="add the MTP layer")
-    parser.add_argument("--vision", action="store_true", help="add a few vision tensors")
+    parser.add_argument("--vision", action="store_true", help="add a small vision tower")
     parser.add_argument("--shards", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    tower = SMALL_TOWER if arguments.vision else None
     write_random_checkpoint(
         arguments.folder,
-        replace(SHAPES[arguments.shape], mtp=arguments.mtp),
+        replace(SHAPES[arguments.shape], mtp=arguments.mtp, tower=tower),
         arguments.format,
         storage=arguments.storage,
-        vision=arguments.vision,
         shards=arguments.shards,
         seed=arguments.seed,
         device="cuda" if torch.cuda.is_available() else "cpu",

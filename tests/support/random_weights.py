@@ -11,8 +11,14 @@ import torch
 # Name ending: (mean, deviation). The first match counts.
 NORMAL_TENSORS = {
     "embed_tokens.weight": (0.0, 1.0),
+    "patch_embed.proj.weight": (0.0, 0.03),
+    "downsample.weight": (0.0, 0.03),
+    # The tower's attention is sharp enough that it matters where a patch lies.
+    "attn.q_norm.weight": (2.0, 0.4),
     "norm.weight": (1.0, 0.2),
-    "k_norm.bias": (0.0, 0.2),
+    "norm1.weight": (1.0, 0.2),
+    "norm2.weight": (1.0, 0.2),
+    ".bias": (0.0, 0.2),
     "conv1d.weight": (0.0, 0.5),
     "A_log": (0.0, 0.4),
     # Channels range from forgetting at once to remembering hundreds of tokens.
@@ -25,6 +31,8 @@ NORMAL_TENSORS = {
 
 # Name ending: gain, for matrices whose gain is not 1.
 MATRIX_GAINS = {
+    # An image's embeddings are about as large as a token's.
+    "merger.down_proj.weight": 0.4,
     # Outputs of deviation 3 to 4 pass the SwiGLU limit of 10 about once in a few hundred.
     "gate_proj.weight": 3.6,
     "up_proj.weight": 3.0,

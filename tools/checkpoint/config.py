@@ -7,7 +7,8 @@ from typing import Any
 
 from tools.checkpoint import shape as sizes
 from tools.checkpoint.encodings import FP8_BLOCK, MXFP8_GROUP, NVFP4_GROUP, Encoding, Mxfp8, Nvfp4
-from tools.checkpoint.shape import Attention, Mlp, Shape
+from tools.checkpoint.shape import Attention, Mlp, Shape, Tower
+from tools.checkpoint.tokenizer import added_token_id
 
 Json = dict[str, Any]
 
@@ -95,6 +96,38 @@ def _text_config(shape: Shape, stop_ids: Sequence[int]) -> Json:
     }
 
 
+def vision_config(tower: Tower, hidden: int) -> Json:
+    return {
+        "model_type": "glm5_next_vision",
+        "depth": tower.depth,
+        "hidden_size": tower.width,
+        "num_heads": tower.width // sizes.VISION_HEAD,
+        "intermediate_size": tower.mlp_width,
+        "projection_intermediate_size": tower.merger_width,
+        "out_hidden_size": hidden,
+        "attention_bias": True,
+        "hidden_act": "silu",
+        "swiglu_limit": sizes.SWIGLU_LIMIT,
+        "rms_norm_eps": sizes.RMS_EPS,
+        "in_channels": sizes.PIXEL_CHANNELS,
+        "patch_size": sizes.PATCH_PIXELS,
+        "temporal_patch_size": sizes.PATCH_FRAMES,
+        "spatial_merge_size": sizes.MERGED_PATCHES,
+    }
+
+
+def _vision_fields(shape: Shape) -> Json:
+    if shape.tower is None:
+        return {}
+    fields = {"vision_config": vision_config(shape.tower, shape.hidden)}
+    tokens = {
+        f"{kind}{role}_token_id": added_token_id(f"<|{text}{kind}|>", shape.vocabulary)
+        for kind in ("image", "video")
+        for role, text in (("", ""), ("_start", "begin_of_"), ("_end", "end_of_"))
+    }
+    return fields | tokens
+
+
 def model_config(shape: Shape, stop_ids: Sequence[int], quantization: Json | None) -> Json:
     """The content of config.json. The first of `stop_ids` also pads."""
     config = {
@@ -102,6 +135,7 @@ def model_config(shape: Shape, stop_ids: Sequence[int], quantization: Json | Non
         "model_type": "glm5_next",
         "tie_word_embeddings": False,
         "text_config": _text_config(shape, stop_ids),
+        **_vision_fields(shape),
     }
     return config if quantization is None else {**config, "quantization_config": quantization}
 

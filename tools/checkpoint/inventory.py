@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tools.checkpoint import shape as sizes
-from tools.checkpoint.shape import DSA_MOE, Attention, Layer, Mlp, Shape
+from tools.checkpoint.shape import DSA_MOE, Attention, Layer, Mlp, Shape, Tower
 
 TRUNK = "model.language_model."
 VISION = "model.visual."
@@ -132,24 +132,26 @@ def _biased(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield Entry(f"{entry.module}.bias", entry.dims[:1])
 
 
-def _vision_tower(hidden: int) -> Iterator[Entry]:
-    width, head, blocks, merger_width = 1024, 64, 24, 10240
+def _vision_tower(tower: Tower, hidden: int) -> Iterator[Entry]:
+    width, patch, merged = tower.width, sizes.PATCH_PIXELS, sizes.MERGED_PATCHES
     attention = [_linear("attn.qkv", 3 * width, width), _linear("attn.proj", width, width)]
     block = [
-        *_biased([*attention, *_under("mlp.", _swiglu(width, 4 * width))]),
-        *(_norm(name, head) for name in ("attn.q_norm", "attn.k_norm")),
+        *_biased([*attention, *_under("mlp.", _swiglu(width, tower.mlp_width))]),
+        *(_norm(name, sizes.VISION_HEAD) for name in ("attn.q_norm", "attn.k_norm")),
         *(_norm(name, width) for name in ("norm1", "norm2")),
     ]
-    yield from _biased([Entry("patch_embed.proj.weight", (width, 3, 2, 14, 14))])
-    for index in range(blocks):
+    kernel = (width, sizes.PIXEL_CHANNELS, sizes.PATCH_FRAMES, patch, patch)
+    yield from _biased([Entry("patch_embed.proj.weight", kernel)])
+    for index in range(tower.depth):
         yield from _under(f"blocks.{index}.", block)
     yield _norm("post_layernorm", width)
-    yield from _biased([Entry("downsample.weight", (hidden, width, 2, 2))])
+    yield from _biased([Entry("downsample.weight", (hidden, width, merged, merged))])
     yield _linear("merger.proj", hidden, hidden)
     yield from _biased([_norm("merger.post_projection_norm", hidden)])
-    yield from _under("merger.", _swiglu(hidden, merger_width))
+    yield from _under("merger.", _swiglu(hidden, tower.merger_width))
 
 
 def vision_inventory(shape: Shape) -> Iterator[Entry]:
-    """The real model's vision tower, which Lockstep passes over."""
-    return _under(VISION, _vision_tower(shape.hidden))
+    """The vision tower's tensors, if the shape has one."""
+    if shape.tower:
+        yield from _under(VISION, _vision_tower(shape.tower, shape.hidden))

@@ -87,10 +87,9 @@ class Pack:
     listed_files: Mapping[str, str] = field(default_factory=dict)
     unlisted_files: Mapping[str, str] = field(default_factory=dict)  # not in the index
 
-    def entries(self, shape: Shape, vision: bool = False) -> Iterator[Entry]:
+    def entries(self, shape: Shape) -> Iterator[Entry]:
         yield from _fused(inventory(shape)) if self.fuses_kda else inventory(shape)
-        if vision:
-            yield from vision_inventory(shape)
+        yield from vision_inventory(shape)
 
     def encoding(self, entry: Entry, shape: Shape) -> Encoding | None:
         if not entry.linear:
@@ -107,8 +106,8 @@ class Pack:
             return encoding.tensors(entry)
         return [Stored(entry.name, "F32" if self.keeps_float32(entry) else "BF16", entry.dims)]
 
-    def quantization_config(self, shape: Shape, vision: bool = False) -> config.Json | None:
-        linears = (entry for entry in self.entries(shape, vision) if entry.linear)
+    def quantization_config(self, shape: Shape) -> config.Json | None:
+        linears = (entry for entry in self.entries(shape) if entry.linear)
         return self.quantization({entry.module: self.encoding(entry, shape) for entry in linears})
 
 

@@ -14,6 +14,11 @@ INDEX_HEAD = 128
 POOL = 4
 STREAMS = 4
 STREAM_MIXES = (2 + STREAMS) * STREAMS
+VISION_HEAD = 64
+PIXEL_CHANNELS = 3
+PATCH_PIXELS = 14
+PATCH_FRAMES = 2
+MERGED_PATCHES = 2  # each way
 
 # Constants that a config may change, at the real model's values.
 RMS_EPS = 1e-5
@@ -51,6 +56,19 @@ DSA_MOE = Layer(Attention.DSA, Mlp.MOE)
 
 
 @dataclass(frozen=True)
+class Tower:
+    """The sizes of the vision tower."""
+
+    depth: int
+    width: int
+    mlp_width: int
+    merger_width: int
+
+
+REAL_TOWER = Tower(depth=24, width=1024, mlp_width=4096, merger_width=10240)
+
+
+@dataclass(frozen=True)
 class Shape:
     """Everything that a config chooses. `layers` leaves out the MTP layer."""
 
@@ -67,6 +85,7 @@ class Shape:
     experts_per_token: int
     max_positions: int = 1 << 20
     mtp: bool = False
+    tower: Tower | None = None
 
     def layers_with(self, attention: Attention) -> list[int]:
         return [index for index, layer in enumerate(self.layers) if layer.attention is attention]
@@ -91,4 +110,5 @@ REAL = replace(
     REAL_FOUR_LAYERS,
     layers=(KDA_DENSE,) * 3 + (DSA_MOE, KDA_MOE, KDA_MOE, KDA_MOE) * 10 + (DSA_MOE, KDA_MOE),
     mtp=True,
+    tower=REAL_TOWER,
 )

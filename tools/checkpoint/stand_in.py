@@ -51,7 +51,7 @@ def _write_file(path: Path, tensors: list[Stored], content: Content | None) -> N
 
 
 def stand_in_tensors(pack: Pack, shape: Shape = REAL) -> list[Stored]:
-    entries = pack.entries(shape, vision=True)
+    entries = pack.entries(shape)
     return [tensor for entry in entries for tensor in pack.tensors(entry, shape)]
 
 
@@ -74,7 +74,7 @@ def write_stand_in(
     for name in ("tokenizer.json", "generation_config.json"):
         shutil.copyfile(DEMO / name, folder / name)
     stops = json.loads((DEMO / "generation_config.json").read_text())["eos_token_id"]
-    quantization = pack.quantization_config(shape, vision=True)
+    quantization = pack.quantization_config(shape)
     write_json(folder / "config.json", config.model_config(shape, stops, quantization))
     return folder
 

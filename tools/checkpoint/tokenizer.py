@@ -61,5 +61,10 @@ def train_tokenizer(texts: Iterable[str], head_rows: int) -> Tokenizer:
     return tokenizer
 
 
+def added_token_id(text: str, head_rows: int) -> int:
+    """The id that train_tokenizer() gives an added token, as does the real vocabulary."""
+    return head_rows - SPARE_ROWS - len(ADDED_TOKENS) + ADDED_TOKENS.index(text)
+
+
 def stop_ids(tokenizer: Tokenizer) -> list[int]:
     return [tokenizer.token_to_id(text) for text in STOP_TOKENS]
