@@ -16,7 +16,7 @@ from tools.bench.peers.lockstep import chosen_cases, known_cases
 from tools.bench.peers.runner import Outcome, run_trials
 from tools.bench.peers.timing import CaptureError, Style, Work, median_of
 from tools.bench.peers.trials import TRIALS, Trial
-from tools.checkpoint.shape import REAL_FOUR_LAYERS
+from tools.checkpoint.shape import REAL_FOUR_LAYERS, Tower
 
 SMALL = dataclasses.replace(
     REAL_FOUR_LAYERS,
@@ -65,6 +65,12 @@ def test_transformers_decodes_at_the_same_position_every_time():
     for _ in range(2):
         decode.reset()
         assert decode.call().past_key_values.get_seq_length() == 21
+
+
+@torch.no_grad()
+def test_transformers_gives_an_embedding_for_each_token_of_an_image():
+    tower = Tower(depth=1, width=128, mlp_width=128, merger_width=128)
+    assert layers.transformers_tower(tower, 256, 2, 3).call().pooler_output.shape == (6, 256)
 
 
 def missing_peer():

@@ -31,6 +31,7 @@ static void print_json(const struct outlook *outlook) {
     bool is_whole = forecast->plan.whole_attention || outlook->config->ranks == 1;
     printf("], \"attention_layout\": \"%s\", \"whole_attention_bytes\": %" PRIu64,
            is_whole ? "whole" : "sliced", forecast->layout.whole_bytes);
+    printf(", \"vision_bytes\": %" PRIu64, forecast->offers[0].vision_bytes);
     printf(", \"device\": \"%s\", \"usable_bytes\": %" PRIu64 ", \"fits\": %s, \"context\": %d, "
            "\"longest_context\": %d, \"surviving_context\": %d, \"alternatives\": [",
            device_kind_name(outlook->device), forecast->offers[0].available_bytes,
@@ -53,6 +54,9 @@ static void print_ranks(const struct outlook *outlook) {
         printf("%4d %11s %11s %11s %11s\n", rank, spell_size(weights).text, spell_size(cache).text,
                spell_size(scratch).text, spell_size(weights + cache + scratch).text);
     }
+    if (offers[0].has_vision)
+        printf("\nThe vision tower takes %s of a rank's weights and scratch.\n",
+               spell_size(offers[0].vision_bytes).text);
 }
 
 static void print_text(const struct outlook *outlook) {

@@ -85,6 +85,15 @@ void check_gemm(const struct gemm_args *args) {
     }
 }
 
+void check_full_attention(const struct full_attention_args *args) {
+    INVARIANT(args->keys > 0 && args->keys % 2 == 0 && is_aligned(args->keys_values));
+    INVARIANT(is_aligned(args->queries) && is_aligned(args->output));
+}
+
+void check_gelu_norm(const struct gelu_norm_args *args) {
+    INVARIANT(args->width % 16 == 0 && is_aligned(args->input) && is_aligned(args->output));
+}
+
 void check_kv_append(const struct kv_append_args *args) {
     INVARIANT(args->q_rank % 16 == 0 && is_aligned(args->low_queries) && is_aligned(args->slots));
     INVARIANT(args->input_stride % 8 == 0 && args->input_stride >= LATENT_DIM);
@@ -126,8 +135,18 @@ void check_norm(const struct norm_args *args) {
     INVARIANT(is_aligned(args->input) && is_aligned(args->output));
 }
 
+void check_patches(const struct patches_args *args) {
+    INVARIANT(args->patches.token_columns > 0 && is_aligned(args->output));
+}
+
 void check_prefetch(const struct prefetch_args *args) {
     INVARIANT(args->matrices[0] && !(args->tiles && args->matrices[1]));
+}
+
+void check_rotary(const struct rotary_args *args) {
+    INVARIANT(args->width % VISION_HEAD_DIM == 0 && args->width <= MAX_VISION_WIDTH);
+    INVARIANT(args->patches.token_columns > 0 && is_aligned(args->qkv));
+    INVARIANT(is_aligned(args->queries) && is_aligned(args->keys_values));
 }
 
 void check_route(const struct route_args *args) {
@@ -155,4 +174,9 @@ void check_select(const struct select_args *args) {
 void check_sort(const struct sort_args *args) {
     INVARIANT(args->experts <= MAX_EXPERTS);
     INVARIANT(args->tile_rows == NARROW_TILE_ROWS || args->tile_rows == WIDE_TILE_ROWS);
+}
+
+void check_swiglu(const struct swiglu_args *args) {
+    INVARIANT(args->width % 8 == 0 && is_aligned(args->output));
+    INVARIANT(is_aligned(args->gate) && is_aligned(args->up));
 }

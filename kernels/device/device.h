@@ -28,6 +28,11 @@
 #include "kernels/rowwise/lookup.h"
 #include "kernels/rowwise/norm.h"
 #include "kernels/sample/sample.h"
+#include "kernels/vision/full_attention.h"
+#include "kernels/vision/gelu_norm.h"
+#include "kernels/vision/patches.h"
+#include "kernels/vision/rotary.h"
+#include "kernels/vision/swiglu.h"
 
 /* A fault is bad data that an operation met and worked around. The next poll() reports it, once. */
 enum device_fault { FAULT_NONE, FAULT_ROW_ID, FAULT_EXPERT_ID };
@@ -42,7 +47,8 @@ enum { STREAM_EVENTS = 32, DEVICE_EVENTS = DEVICE_STREAMS * STREAM_EVENTS };
 // clang-format off
 #define DEVICE_OPERATIONS(X) \
     X(assemble) X(attention) X(combine) X(delta) X(digest) X(exl3_rotate) X(gemm) X(kv_append) \
-    X(lookup) X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort)
+    X(lookup) X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort) \
+    X(full_attention) X(gelu_norm) X(patches) X(rotary) X(swiglu)
 // clang-format on
 
 /* Declares an operation's two forms, and check_NAME(), which aborts unless the arguments keep the

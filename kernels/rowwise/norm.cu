@@ -24,6 +24,8 @@ __global__ __launch_bounds__(THREADS) void norm_rows(norm_args args) {
             continue;
         if (from != NO_ROW)
             x[i] = load_octet(static_cast<const bf16 *>(args.input) + from * width + column);
+        if (args.bias)
+            add_scaled(x[i], 1, load_octet(args.bias + column));
         if (args.addend)
             add_scaled(x[i], 1,
                        load_octet(static_cast<const bf16 *>(args.addend) + row * width + column));

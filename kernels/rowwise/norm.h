@@ -1,6 +1,6 @@
 /* An RMS norm of rows, with an ordinary residual sum before it and row maps on either side:
  *
- *     x = input + addend;  sum = x;  output = weight * x / sqrt(mean(x^2) + eps) */
+ *     x = input + bias + addend;  sum = x;  output = weight * x / sqrt(mean(x^2) + eps) */
 #ifndef KERNELS_ROWWISE_NORM_H
 #define KERNELS_ROWWISE_NORM_H
 
@@ -12,6 +12,7 @@ enum { NO_ROW = -1 };
 struct norm_args {
     const void *input;          /* [][width] */
     const int32_t *input_rows;  /* [rows]: row r reads this row of the input; NO_ROW reads zeros */
+    const float *bias;          /* [width] */
     const void *addend;         /* [rows][width] */
     void *sum;                  /* [rows][width]; may be the addend */
     const float *weight;        /* [width]; without it, the output is x */

@@ -12,6 +12,8 @@ void norm_cpu(struct device *device, const struct norm_args *args) {
             memset(x, 0, bytes);
         else
             memcpy(x, (const float *)args->input + from * width, bytes);
+        if (args->bias)
+            add_scaled(x, 1, args->bias, args->width);
         if (args->addend)
             add_scaled(x, 1, (const float *)args->addend + row * width, args->width);
         if (args->sum)

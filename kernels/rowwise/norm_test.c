@@ -7,16 +7,18 @@ KERNEL_TEST(norm_adds_normalises_and_maps_rows, ON_BOTH) {
     for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
         size_t width = WIDTHS[i], count = ROWS * width;
         float *input = host_normals(rig, count, 1), *sums = host_normals(rig, count, 1);
-        float *weight = host_normals(rig, width, 1);
+        float *weight = host_normals(rig, width, 1), *bias = host_normals(rig, width, 1);
         void *sum = put_elements(rig, sums, count), *output = poisoned_elements(rig, 2 * count);
         PERFORM(rig, norm, .input = put_elements(rig, input, count),
-                .input_rows = put_bytes(rig, FROM, sizeof FROM), .addend = sum, .sum = sum,
+                .input_rows = put_bytes(rig, FROM, sizeof FROM),
+                .bias = put_bytes(rig, bias, width * sizeof *bias), .addend = sum, .sum = sum,
                 .weight = put_bytes(rig, weight, width * sizeof *weight), .output = output,
                 .output_rows = put_bytes(rig, TO, sizeof TO), .rows = ROWS,
                 .output_stride = 2 * WIDTHS[i], .width = WIDTHS[i], .eps = 0.5F);
         for (size_t at = 0; at < count; at++)
             sums[at] +=
-                FROM[at / width] == NO_ROW ? 0 : input[FROM[at / width] * width + at % width];
+                bias[at % width] +
+                (FROM[at / width] == NO_ROW ? 0 : input[FROM[at / width] * width + at % width]);
         assert_rows_near(get_elements(rig, sum, count), sums, ROWS, width, BF16_TOLERANCE);
 
         float *actual = get_elements(rig, output, 2 * count);

@@ -1,6 +1,7 @@
 """transformers' log-probabilities for a checkpoint folder: the outside reference."""
 
 import copy
+import functools
 import json
 import math
 import re
@@ -9,7 +10,12 @@ import statistics
 import torch
 from safetensors.torch import load_file
 from torch.overrides import TorchFunctionMode
-from transformers.models.glm5_next import Glm5NextTextConfig, Glm5NextTextModel
+from transformers.models.glm5_next import (
+    Glm5NextConfig,
+    Glm5NextModel,
+    Glm5NextTextConfig,
+    Glm5NextTextModel,
+)
 
 from tests.support.dequantise import dequantised
 
@@ -87,6 +93,34 @@ class Oracle:
         hidden = self.model(input_ids=ids[None], use_cache=False).last_hidden_state[0, :-1]
         logprobs = (hidden @ self.head.T).float().log_softmax(dim=-1)
         return logprobs.gather(1, ids[1:, None])[:, 0].tolist()
+
+
+class ImageOracle(Oracle):
+    """`Glm5NextModel` with its vision tower, on images as transformers' processor prepares them.
+
+    `norm_eps` replaces the config's epsilon in the norms of the tower's residual stream.
+    """
+
+    def __init__(self, images, folder, dtype=torch.float32, device="cpu", norm_eps=None):
+        super().__init__(folder, dtype, device)
+        fields = json.loads((folder / "config.json").read_text())
+        config = Glm5NextConfig(**fields, attn_implementation="eager")
+        with torch.device("meta"):
+            whole = Glm5NextModel(config).eval()
+        whole.language_model, tower = self.model, whole.visual
+        tensors = _read_tensors(folder, device)
+        state = {name: dequantised(tensors, f"model.visual.{name}") for name in tower.state_dict()}
+        tower.load_state_dict({name: x.to(dtype) for name, x in state.items()}, assign=True)
+        tower.rotary_pos_emb = type(tower.rotary_pos_emb)(config.vision_config).to(device)
+        for name, module in tower.named_modules():
+            if norm_eps and name.endswith(("norm1", "norm2", "post_layernorm")):
+                module.variance_epsilon = norm_eps
+
+        # This needs Pillow, which no other oracle does.
+        from transformers.models.glm5_next import Glm5NextImageProcessorPil
+
+        prepared = Glm5NextImageProcessorPil()(images=images, return_tensors="pt")
+        self.model = functools.partial(whole, **prepared.to(device))
 
 
 class MtpOracle(Oracle):
@@ -231,12 +265,12 @@ def assert_within_bfloat16(logprobs, rounded, reference):
     assert large <= large_limit
 
 
-def assert_matches_transformers(logprobs, folder, token_ids, device):
+def assert_matches_transformers(logprobs, folder, token_ids, device, oracle=Oracle):
     """On the CPU the engine is held to float32, and on a GPU to transformers' bfloat16 error."""
     if device == "cpu":
-        assert_within_float32(logprobs, Oracle(folder), token_ids)
+        assert_within_float32(logprobs, oracle(folder), token_ids)
         return
-    reference = Oracle(folder, torch.float32, device).token_logprobs(token_ids)
-    rounded = Oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
+    reference = oracle(folder, torch.float32, device).token_logprobs(token_ids)
+    rounded = oracle(folder, torch.bfloat16, device).token_logprobs(token_ids)
     torch.cuda.empty_cache()  # The next test's server needs the memory.
     assert_within_bfloat16(logprobs, rounded, reference)

@@ -29,7 +29,7 @@ struct bench_case {
     const char *work;
 };
 
-extern const struct bench_case MODEL_CASES[], INDEX_CASES[], KERNEL_CASES[];
+extern const struct bench_case MODEL_CASES[], INDEX_CASES[], KERNEL_CASES[], VISION_CASES[];
 
 void must(struct status status);
 

@@ -14,7 +14,8 @@ enum { EXIT_USAGE = 2 };
 static int32_t each_case(const char *pattern,
                          void (*visit)(struct bench *, const struct bench_case *),
                          struct bench *bench) {
-    static const struct bench_case *const LISTS[] = {INDEX_CASES, KERNEL_CASES, MODEL_CASES, NULL};
+    static const struct bench_case *const LISTS[] = {INDEX_CASES, KERNEL_CASES, MODEL_CASES,
+                                                     VISION_CASES, NULL};
     int32_t count = 0;
     for (const struct bench_case *const *list = LISTS; *list; list++) {
         for (const struct bench_case *one = *list; one->name; one++) {

@@ -12,7 +12,7 @@ static struct {
     int32_t lengths[MAX_SLOTS];
 } kept;
 
-static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
+struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
     struct model_shape shape = {.hidden = 4096,
                                 .vocabulary = 154880,
                                 .layers = layers,
@@ -32,7 +32,15 @@ static struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
                                 .gate_lower_bound = -5,
                                 .swiglu_limit = 10,
                                 .routed_scale = 2.5F,
-                                .normalise_routing = true};
+                                .normalise_routing = true,
+                                .vision = {.depth = 24,
+                                           .heads = 16,
+                                           .width = 1024,
+                                           .mlp_width = 4096,
+                                           .merger_width = 10240,
+                                           .output_width = 4096,
+                                           .norm_eps = 1e-5F,
+                                           .swiglu_limit = 10}};
     for (int32_t i = 0; i < layers; i++) {
         shape.attention[i] = i % 4 == 3 ? ATTENTION_DSA : ATTENTION_KDA;
         shape.mlp[i] = i < dense_layers ? MLP_DENSE : MLP_MOE;

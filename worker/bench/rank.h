@@ -8,6 +8,9 @@
 
 enum { REAL_LAYERS = 45 };
 
+/* Gives the real model's first `layers` layers, of which `dense_layers` have no experts. */
+struct model_shape real_shape(int32_t layers, int32_t dense_layers);
+
 struct rank_spec {
     int32_t ranks;
     int32_t layers;          /* REAL_LAYERS, or 4 to have each kind of block */

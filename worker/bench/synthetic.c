@@ -48,7 +48,7 @@ static struct status read_rows(struct weight_source *source, const struct stored
             ((uint64_t *)scales)[i] =
                 E4M3_ONE * 0x0101010101010101 | (bits[i] & 0x0707070707070707);
         *global_scale /= 256;
-    } else if (strstr(matrix->name, "norm.weight")) {
+    } else if (strstr(matrix->name, "norm") && strstr(matrix->name, ".weight")) {
         for (size_t i = 0; i < bytes / 2; i++)
             ((uint16_t *)values)[i] = bf16_round(1);
     } else {

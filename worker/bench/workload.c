@@ -34,15 +34,27 @@ static double digested_bytes(const struct digest_args *args) {
 PASSING_ONLY(combine, (args->picks + 2) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(digest, digested_bytes(args))
 PASSING_ONLY(exl3_rotate, 2 * ELEMENT * args->rows * args->matrix->k)
+PASSING_ONLY(gelu_norm, 2 * ELEMENT * args->rows * args->width)
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)
 PASSING_ONLY(merge, (2 * args->count + args->k) * WORD * args->rows)
-PASSING_ONLY(norm, 2 * ELEMENT * args->rows * args->width)
+PASSING_ONLY(norm, (2 + !!args->addend + !!args->sum) * ELEMENT * args->rows * args->width)
+PASSING_ONLY(patches, ELEMENT *PATCH_INPUTS * args->patches.count)
+PASSING_ONLY(rotary, 6 * ELEMENT * args->patches.count * args->width)
 PASSING_ONLY(route, (args->experts + 2 * args->picks) * WORD * args->rows)
 PASSING_ONLY(sample, args->vocabulary *WORD * args->rows)
 PASSING_ONLY(select, (args->stride + args->k) * WORD * args->rows)
 PASSING_ONLY(sort, 3 * WORD * args->picks)
+PASSING_ONLY(swiglu, 3 * ELEMENT * args->rows * args->width)
+
+struct workload full_attention_workload(struct device *gpu,
+                                        const struct full_attention_args *args) {
+    (void)gpu;
+    double width = (double)args->heads * VISION_HEAD_DIM;
+    return (struct workload){"full_attention", .flops = 4 * width * args->rows * args->keys,
+                             .passing_bytes = 2 * ELEMENT * width * (args->rows + args->keys)};
+}
 
 /* A profile's names for operations are released, so this one, "hyper" and "linear" stay. */
 struct workload kv_append_workload(struct device *gpu, const struct kv_append_args *args) {

@@ -23,8 +23,18 @@ struct sharding {
     struct shard kda_outputs, o_proj, hidden, dense, expert, shared, vocabulary;
     bool whole_attention; /* The trunk's q_b, kv_b and o_proj are whole on every rank. */
     bool has_mtp;         /* the MTP layer is loaded */
+    bool has_vision;      /* The vision tower is loaded. */
     int32_t k;            /* pools that a row picks */
 };
+
+static inline int32_t image_embedding_rows(const struct sharding *sharding) {
+    return sharding->has_vision ? sharding->assignment.vision.embedding_rows : 0;
+}
+
+/* For targets, penalties and drafts, an image's token counts as the vocabulary's placeholder. */
+static inline int32_t vocabulary_token(const struct sharding *sharding, int32_t token) {
+    return is_image_token(token) ? sharding->shape.vision.image_token : token;
+}
 
 struct status sharding_make(struct sharding *sharding, const struct model_shape *shape,
                             const struct assignment *assignment);

@@ -24,8 +24,12 @@ cc_library(
         "ops/indexer.c",
         "ops/moe.c",
         "ops/rowwise.c",
+        "ops/vision.c",
     ],
-    hdrs = ["ops/ops.h"],
+    hdrs = [
+        "ops/ops.h",
+        "ops/vision.h",
+    ],
     visibility = ["//worker/model:__pkg__"],
     deps = [
         ":pass",
@@ -45,6 +49,7 @@ cc_library(
         "settle.c",
         "split_timing.c",
         "step_builder.c",
+        "tower.c",
     ],
     hdrs = [
         "executor.h",
@@ -55,6 +60,7 @@ cc_library(
         "schedule.h",
         "split_timing.h",
         "step_builder.h",
+        "tower.h",
     ],
     visibility = [
         "//worker/bench:__pkg__",

@@ -10,6 +10,7 @@ enum {
 
 void history_allocate(struct history *history, const struct sharding *sharding,
                       struct store *store) {
+    history->sharding = sharding;
     history->tokens = store->tokens;
     history->slot_count = sharding->assignment.slots;
     history->vocabulary = sharding->shape.vocabulary;
@@ -57,7 +58,8 @@ void history_take_back(struct history *history, struct device *device,
     struct slot_history *own = &history->slots[segment->slot];
     struct tally *on_device = history->device_tallies + (size_t)segment->slot * history->vocabulary;
     while (own->tallied > max_i32(segment->position, segment->prompt_tokens)) {
-        int32_t token = *history_token(history, segment->slot, --own->tallied);
+        int32_t token = vocabulary_token(history->sharding,
+                                         *history_token(history, segment->slot, --own->tallied));
         own->tallies[token].generated--;
         device->ops->upload(device, &on_device[token], &own->tallies[token], sizeof *on_device);
     }
@@ -102,7 +104,8 @@ bool history_tally(struct history *history, struct device *device, const struct 
     struct tally *on_device = history->device_tallies + (size_t)segment->slot * history->vocabulary;
     bool whole = own->tallied == 0 || length - own->tallied > 1 + MAX_DRAFTS;
     for (; own->tallied < length; own->tallied++) {
-        int32_t token = *history_token(history, segment->slot, own->tallied);
+        int32_t token = vocabulary_token(history->sharding,
+                                         *history_token(history, segment->slot, own->tallied));
         if (own->tallied < segment->prompt_tokens)
             own->tallies[token].in_prompt = 1;
         else

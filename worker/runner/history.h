@@ -15,6 +15,7 @@ struct slot_history {
 };
 
 struct history {
+    const struct sharding *sharding;
     int32_t (*tokens)[PAGE_TOKENS]; /* the store's */
     struct slot_history slots[MAX_SLOTS];
     int32_t slot_count, vocabulary;

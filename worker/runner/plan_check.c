@@ -30,7 +30,8 @@ static struct status check_cache_op(const struct step_builder *builder,
         [CACHE_SHARE_POINT] = {rank, point}};
     if (op.kind == CACHE_COPY_PAGE && op.from == op.to)
         return status_error(STATUS_INVALID, "it copies page %d onto itself", op.to);
-    if (is_send(op) != is_send(plan->cache_ops[0]) || (is_send(op) && plan->segment_count > 0))
+    if (is_send(op) != is_send(plan->cache_ops[0]) ||
+        (is_send(op) && plan->segment_count + plan->tower.pieces > 0))
         return status_error(STATUS_INVALID, "it both sends the cache and uses it");
     TRY(check_range(ends[op.kind][0].name, &op.from, 1, ends[op.kind][0].count));
     return check_range(ends[op.kind][1].name, &op.to, 1, ends[op.kind][1].count);
@@ -46,6 +47,19 @@ static struct status check_mask(const uint32_t *mask, int32_t words, int32_t tok
     return status_error(STATUS_INVALID, "a mask allows no token");
 }
 
+/* A segment that samples its own first token, or has drafts, is past its prompt's images. */
+static struct status check_tokens(const struct sharding *sharding, const struct segment *segment,
+                                  const int32_t *tokens) {
+    bool reads_images =
+        sharding->has_vision && segment->position != POSITION_NEXT && !is_speculative(segment);
+    for (int32_t i = 0; i <= segment->rows; i++) {
+        int32_t token = i < segment->rows ? tokens[i] : segment->last_target;
+        if (token != TOKEN_SAMPLED && !(reads_images && is_image_token(token)))
+            TRY(check_range("token", &token, 1, sharding->shape.vocabulary));
+    }
+    return status_ok();
+}
+
 struct status check_plan(const struct step_builder *builder, const struct step_plan *plan) {
     const struct sharding *sharding = builder->sharding;
     if (plan->token_count > sharding->assignment.max_rows)
@@ -55,13 +69,15 @@ struct status check_plan(const struct step_builder *builder, const struct step_p
         plan->row_bounds[sharding->assignment.ranks] != plan->token_count)
         return status_error(STATUS_INVALID, "it gives rows to more than the group's %d ranks",
                             sharding->assignment.ranks);
-    TRY(check_range("token", plan->tokens, plan->token_count, sharding->shape.vocabulary));
+    TRY(check_range("embedding", plan->embedding_rows, plan->embedding_row_count,
+                    image_embedding_rows(sharding)));
     TRY(check_range("page", plan->pages, plan->page_count, builder->store->pages));
     for (int32_t i = 0; i < plan->bias_count; i++)
         TRY(check_range("token", &plan->biases[i].token, 1, sharding->shape.vocabulary));
     for (int32_t i = 0; i < plan->cache_op_count; i++)
         TRY(check_cache_op(builder, plan, plan->cache_ops[i]));
     const uint32_t *mask = plan->masks;
+    const int32_t *tokens = plan->tokens;
     for (int32_t i = 0; i < plan->segment_count; i++) {
         const struct segment *segment = &plan->segments[i];
         TRY(check_range("slot", &segment->slot, 1, sharding->assignment.slots));
@@ -69,8 +85,8 @@ struct status check_plan(const struct step_builder *builder, const struct step_p
             TRY(check_mask(mask, segment->mask_words, sharding->assignment.tokens));
             mask += segment->mask_words;
         }
-        if (segment->last_target != TOKEN_SAMPLED)
-            TRY(check_range("token", &segment->last_target, 1, sharding->shape.vocabulary));
+        TRY(check_tokens(sharding, segment, tokens));
+        tokens += segment->rows;
     }
     return status_ok();
 }

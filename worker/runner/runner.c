@@ -46,7 +46,26 @@ static size_t lay_out_scratch(struct runner *runner) {
     struct arena arena = {runner->scratch.memory, 0};
     arena_take(&arena, 1, MAX(scratch_bytes(&runner->scratch), staging_bytes(runner)));
     step_builder_lay_out(&runner->builder, &arena);
+    tower_lay_out(&runner->tower, &arena);
     return arena.used;
+}
+
+static void list_tower_work(struct runner *runner) {
+    struct pass pass = runner_begin_pass(runner);
+    encode_image(&pass, &runner->tower.image);
+}
+
+/* The tower works in the steps' regions of the scratch. Gives the bytes that it adds to it all. */
+static size_t plan_tower_scratch(struct runner *runner) {
+    if (!runner->sharding.has_vision)
+        return 0;
+    struct arena lasting = {0};
+    tower_lay_out(&runner->tower, &lasting);
+    size_t without = lay_out_scratch(runner) - lasting.used;
+    tower_plan_largest(&runner->tower);
+    list_tower_work(runner);
+    op_list_place(&runner->list, &runner->scratch);
+    return lay_out_scratch(runner) - without;
 }
 
 struct status runner_create(struct runner **created, struct device *device,
@@ -55,16 +74,19 @@ struct status runner_create(struct runner **created, struct device *device,
     struct runner *runner = *created = allocate(1, sizeof *runner);
     runner->device = runner->builder.device = device;
     runner->builder.sharding = &runner->sharding;
+    runner->tower = (struct tower){.sharding = &runner->sharding, .device = device};
     runner->source = source;
     TRY(sharding_make(&runner->sharding, shape, assignment));
     TRY(sharding_coarsen(&runner->sharding, source->granule));
     runner->sharding.has_mtp =
         assignment->drafts && shape->dsa_heads >= assignment->ranks && has_mtp_layer(source, shape);
     runner->sharding.whole_attention = assignment->ranks > 1;
+    size_t vision_bytes = tower_admit(&runner->sharding, device, source);
     struct loader measure = {.device = device, .source = source};
     TRY(weights_load(&runner->weights, &measure, &runner->sharding));
     cache_describe(&runner->cache, &runner->sharding, device->activation_type);
     plan_scratch(runner);
+    vision_bytes += plan_tower_scratch(runner);
     runner->sharding.whole_attention = false;
     runner->costs = (struct offer){.weight_bytes = measure.arena.used - measure.whole_bytes,
                                    .whole_attention_bytes = measure.whole_bytes,
@@ -72,6 +94,8 @@ struct status runner_create(struct runner **created, struct device *device,
                                    .slot_bytes = runner->cache.slot_bytes,
                                    .page_bytes = runner->cache.page_bytes,
                                    .has_mtp = runner->sharding.has_mtp,
+                                   .has_vision = runner->sharding.has_vision,
+                                   .vision_bytes = vision_bytes,
                                    .point_bytes = runner->cache.store_layout.point_bytes};
     return status_ok();
 }
@@ -99,7 +123,8 @@ void runner_detach(struct runner *runner) {
 static bool same_shards(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
            a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp &&
-           a->whole_attention == b->whole_attention;
+           a->whole_attention == b->whole_attention &&
+           image_embedding_rows(a) == image_embedding_rows(b);
 }
 
 void runner_inherit(struct runner *runner, struct runner *earlier, const struct start *start) {
@@ -169,6 +194,7 @@ struct status runner_load_weights(struct runner *runner, struct load_watcher wat
 
 struct status runner_prepare(struct runner *runner, const struct step_plan *plan) {
     TRY(step_begin(&runner->builder, plan, &runner->step));
+    TRY(tower_prepare(&runner->tower, &plan->tower, runner->step.device.digests));
     struct broadcast broadcast = {runner->device, runner->transport, runner->scratch.memory,
                                   staging_bytes(runner),
                                   .digest = &runner->step.device.digests->gathered};
@@ -210,6 +236,10 @@ static struct status record_graph(struct runner *runner, struct step_graph *entr
 
 struct status runner_issue(struct runner *runner) {
     struct device *device = runner->device;
+    if (runner->tower.image.work.pieces > 0) {
+        list_tower_work(runner);
+        TRY(runner_execute(runner, 0));
+    }
     if (runner->step.batch.rows == 0)
         return status_ok();
     /* Drafts come in too many shapes to record, and in few enough launches to issue faster than

@@ -6,6 +6,7 @@
 #include "worker/runner/graphs.h"
 #include "worker/runner/pass.h"
 #include "worker/runner/step_builder.h"
+#include "worker/runner/tower.h"
 
 struct runner {
     struct cache cache;
@@ -20,6 +21,7 @@ struct runner {
     struct weights weights;
     struct scratch scratch; /* The step builder's device memory follows its regions. */
     struct step_builder builder;
+    struct tower tower;
     struct step step;
     struct op_list list;
     struct schedule schedule;
@@ -54,8 +56,8 @@ struct status runner_take_memory(struct runner *runner, int32_t pages, struct tr
 struct status runner_load_weights(struct runner *runner, struct load_watcher watcher);
 
 /* A step has three phases. The first carries out the plan's cache operations and uploads its rows,
- * the second issues the forward pass, and the third waits for the result, whose arrays are the
- * runner's until the next step. */
+ * the second issues the vision tower's work and the forward pass, and the third waits for the
+ * result, whose arrays are the runner's until the next step. */
 struct status runner_prepare(struct runner *runner, const struct step_plan *plan);
 struct status runner_issue(struct runner *runner);
 struct status runner_collect(struct runner *runner, struct step_result *result);

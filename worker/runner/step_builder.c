@@ -120,7 +120,8 @@ static void fill_drafts(struct history *history, struct running_segment *running
         segment->ngram_drafts = 0;
     segment->rows = segment->output_rows = 1 + segment->mtp_drafts + segment->ngram_drafts;
     for (int32_t i = 0; i < segment->ngram_drafts; i++)
-        *history_token(history, slot, length + i) = *history_token(history, slot, source + i);
+        *history_token(history, slot, length + i) =
+            vocabulary_token(history->sharding, *history_token(history, slot, source + i));
 }
 
 /* Where a segment's entries begin in the plan's arrays. */
@@ -149,6 +150,7 @@ static struct running_segment take_segment(struct step_builder *builder,
     struct segment *segment = &running.segment;
     if (planned->position == POSITION_NEXT)
         segment->position = sequence->length;
+    segment->last_target = vocabulary_token(builder->sharding, segment->last_target);
     history_take_back(history, builder->device, segment);
     for (int32_t i = 0; i < segment->rows; i++)
         *history_token(history, segment->slot, segment->position + i) = plan->tokens[at.token + i];
@@ -240,7 +242,9 @@ static void add_segment(struct step_builder *builder, struct step *step,
     running->first_output = step->outputs;
     int32_t *tokens = step->host.tokens + running->first_row;
     for (int32_t i = 0; i < segment->rows; i++)
-        tokens[i] = *history_token(&builder->history, segment->slot, segment->position + i);
+        tokens[i] =
+            vocabulary_token(builder->sharding, *history_token(&builder->history, segment->slot,
+                                                               segment->position + i));
     for (int32_t i = 0; i < segment->rows; i++)
         step->host.next_tokens[running->first_row + i] =
             i + 1 < segment->rows ? tokens[i + 1] : max_i32(segment->last_target, 0);
@@ -251,6 +255,25 @@ static void add_segment(struct step_builder *builder, struct step *step,
                            .state_from = running->state_from,
                            .state_to = builder->sequences[segment->slot].state_position});
     add_outputs(builder, step, running);
+}
+
+/* Points each image row at its embedding, which follows the vocabulary's. Within an image the MTP
+ * layer takes the next row's too. Before one it keeps the placeholder, since the tower may not have
+ * run yet. */
+static void use_image_embeddings(const struct step_builder *builder, const struct step_plan *plan,
+                                 struct step *step) {
+    const int32_t *token = plan->tokens, *embedding_row = plan->embedding_rows;
+    for (int32_t i = 0; i < plan->segment_count; i++) {
+        const struct segment *segment = &plan->segments[i];
+        int32_t row = builder->running[i].first_row, end = row + segment->rows;
+        for (; row < end; row++, token++) {
+            if (!is_image_token(*token))
+                continue;
+            step->host.tokens[row] = builder->sharding->shape.vocabulary + *embedding_row++;
+            if (is_image_token(row + 1 < end ? token[1] : segment->last_target))
+                step->host.next_tokens[row] = step->host.tokens[row] + 1;
+        }
+    }
 }
 
 static struct step empty_step(const struct step_builder *builder, size_t offset,
@@ -411,6 +434,7 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
     for (int32_t i = 0; i < plan->segment_count; i++)
         add_segment(builder, step, &builder->running[i]);
+    use_image_embeddings(builder, plan, step);
     size_t end = add_levels(builder, step);
     if (plan->sequence_parallel && builder->sharding->assignment.ranks > 1)
         end = add_owned_step(builder, step, end);

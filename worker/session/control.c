@@ -10,7 +10,10 @@
 #include "base/log.h"
 #include "proto/link.h"
 
-enum { TEND_MS = 50, INBOX_MESSAGES = 16, STUCK_MS = 30000 };
+enum { TEND_MS = 50, STUCK_MS = 30000 };
+
+/* Each step in flight, and the one after them, may have an image's pixels ahead of it. */
+enum { INBOX_MESSAGES = 16 + (STEPS_IN_FLIGHT + 1) * (MAX_CANVAS_BYTES / MAX_PIXELS_PART + 1) };
 
 /* Whoever holds the lock may use the socket. */
 struct control {

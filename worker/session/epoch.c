@@ -66,10 +66,12 @@ static struct status send(const struct epoch *epoch, struct message message) {
     return control_send(epoch->worker->control, message);
 }
 
-/* Faults and cache orders may come before any other message. */
+/* Faults, cache orders and pixels may come before any other message. */
 static struct status take_aside(struct epoch *epoch, const struct message *message) {
     if (message->kind == MESSAGE_CACHE_ORDERS)
         return lasting_cache_obey(&epoch->worker->lasting, &message->orders);
+    if (message->kind == MESSAGE_PIXELS)
+        return tower_take_pixels(&epoch->runner->tower, &message->pixels);
     if (!epoch->worker->allows_faults)
         return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
     faults_arm(&epoch->faults, message->fault);
@@ -78,7 +80,8 @@ static struct status take_aside(struct epoch *epoch, const struct message *messa
 
 static struct status expect(struct epoch *epoch, enum message_kind kind, struct message *message) {
     TRY(control_receive(epoch->worker->control, message));
-    while (message->kind == MESSAGE_FAULT || message->kind == MESSAGE_CACHE_ORDERS) {
+    while (message->kind == MESSAGE_FAULT || message->kind == MESSAGE_CACHE_ORDERS ||
+           message->kind == MESSAGE_PIXELS) {
         struct status taken = take_aside(epoch, message);
         message_free(message);
         TRY(taken);
@@ -151,7 +154,7 @@ static bool has_prefill(const struct step_plan *plan) {
         if (plan->segments[i].position >= 0 &&
             plan->segments[i].position < plan->segments[i].prompt_tokens)
             return true;
-    return false;
+    return plan->tower.pieces > 0;
 }
 
 static struct status run_step(struct epoch *epoch, const struct step_plan *plan) {
@@ -160,7 +163,7 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
         return status_error(STATUS_INVALID, "step %" PRIu64 " was due", number);
     if (number == 1)
         faults_meet(&epoch->faults, PHASE_RECOVERY);
-    if (plan->segment_count > 0)
+    if (plan->segment_count > 0 || plan->tower.pieces > 0)
         faults_meet(&epoch->faults, has_prefill(plan) ? PHASE_PREFILL : PHASE_DECODE);
     int64_t start_us = monotonic_us();
     struct step_result result;

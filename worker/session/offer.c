@@ -16,6 +16,8 @@ static struct offer host_costs(const struct runner *runner) {
     size_t frames = runner->device->kind == DEVICE_CPU ? 2 * runner->scratch.collective_bytes : 0;
     /* The loader's threads take up to as much again as its buffers, to convert what they read. */
     size_t loading = (size_t)2 * LOADER_HOST_BYTES;
+    /* Images wait in the inbox. They come after the loader has gone, and take its room. */
+    _Static_assert((STEPS_IN_FLIGHT + 1) * MAX_CANVAS_BYTES <= 2 * LOADER_HOST_BYTES, "they fit");
     return (struct offer){.scratch_bytes =
                               step_builder_host_bytes(&runner->builder) + frames + loading,
                           .page_bytes = sizeof *runner->cache.store.tokens};

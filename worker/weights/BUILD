@@ -11,11 +11,13 @@ cc_library(
     srcs = [
         "loader.c",
         "quantising_source.c",
+        "vision_weights.c",
         "weights.c",
     ],
     hdrs = [
         "loader.h",
         "quantising_source.h",
+        "vision_weights.h",
         "weights.h",
     ],
     deps = [

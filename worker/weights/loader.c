@@ -15,7 +15,7 @@ enum {
     NAME_LIMIT = 192,
 };
 
-enum piece_form { AS_STORED, AS_FLOATS, AS_TRANSPOSED_FLOATS, AS_ELEMENTS };
+enum piece_form { AS_STORED, AS_FLOATS, AS_TRANSPOSED_FLOATS, AS_CHANNELS_LAST, AS_ELEMENTS };
 
 /* Some rows of a stored matrix, and where they go: to `memory`, or else into `matrix`. */
 struct piece {
@@ -24,6 +24,7 @@ struct piece {
     struct slice rows;
     enum piece_form form;
     struct slice columns; /* for AS_ELEMENTS */
+    int32_t channels;     /* for AS_CHANNELS_LAST */
     char *memory;
     struct matrix matrix;
     struct matrix_store_args where;
@@ -50,9 +51,24 @@ static struct status read_stored(struct weight_source *source, struct piece *pie
     return status_ok();
 }
 
+static void put_channels_last(struct piece *piece, const float *floats, float *buffer) {
+    size_t channels = piece->channels, taps = piece->stored.inputs / channels;
+    piece->where.source.inputs = piece->matrix.k;
+    piece->bytes = matrix_value_bytes(&piece->where.source);
+    memset(buffer, 0, piece->bytes);
+    for (size_t row = 0; row < (size_t)piece->rows.count; row++)
+        for (size_t channel = 0; channel < channels; channel++)
+            for (size_t tap = 0; tap < taps; tap++)
+                buffer[row * piece->matrix.k + tap * channels + channel] = *floats++;
+}
+
 static void arrange(const struct device *device, struct piece *piece, const float *floats,
                     char *buffer) {
     size_t rows = piece->rows.count, inputs = piece->stored.inputs;
+    if (piece->form == AS_CHANNELS_LAST) {
+        put_channels_last(piece, floats, (float *)buffer);
+        return;
+    }
     if (piece->form == AS_TRANSPOSED_FLOATS) {
         for (size_t at = 0; at < rows * inputs; at++)
             ((float *)buffer)[at % inputs * rows + at / inputs] = floats[at];
@@ -178,17 +194,24 @@ static void submit(struct loader *loader, struct piece piece, struct slice rows)
     }
 }
 
-static struct piece find(struct loader *loader, struct stored_rows rows, enum piece_form form) {
-    struct piece piece = {.form = form};
-    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, rows.name);
-    piece.stored = (struct stored_matrix){.name = piece.name,
-                                          .rows = rows.rows,
-                                          .inputs = rows.inputs,
-                                          .may_be_rounded = rows.may_be_rounded};
+static struct piece find_stored(struct loader *loader, struct stored_matrix stored,
+                                enum piece_form form) {
+    struct piece piece = {.stored = stored, .form = form};
+    snprintf(piece.name, sizeof piece.name, "%s%s", loader->prefix, stored.name);
+    piece.stored.name = piece.name;
     if (!failed(loader->status))
         succeeded(loader, loader->source->find(loader->source, &piece.stored));
     piece.stored.name = NULL; /* it would not outlive a copy */
     return piece;
+}
+
+static struct piece find(struct loader *loader, struct stored_rows rows, enum piece_form form) {
+    struct stored_matrix stored = {.name = rows.name,
+                                   .rows = rows.rows,
+                                   .inputs = rows.inputs,
+                                   .may_be_rounded = rows.may_be_rounded,
+                                   .has_bias = rows.has_bias};
+    return find_stored(loader, stored, form);
 }
 
 static struct matrix place(struct loader *loader, struct matrix matrix) {
@@ -218,10 +241,11 @@ float *load_floats(struct loader *loader, const struct stored_rows *ranges, int3
     return memory;
 }
 
-void *load_columns(struct loader *loader, const char *name, int32_t rows, struct shard columns) {
+void *load_columns(struct loader *loader, const char *name, int32_t rows, int32_t spare_rows,
+                   struct shard columns) {
     struct piece piece = find(loader, whole_matrix(name, rows, columns.total), AS_ELEMENTS);
     piece.columns = columns.mine;
-    piece.memory = arena_take(&loader->arena, (size_t)rows * columns.mine.count,
+    piece.memory = arena_take(&loader->arena, (size_t)(rows + spare_rows) * columns.mine.count,
                               dtype_bytes(loader->device->activation_type));
     submit(loader, piece, (struct slice){0, rows});
     return piece.memory;
@@ -240,6 +264,22 @@ struct matrix load_matrix(struct loader *loader, struct stored_rows rows) {
 
 struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows) {
     return load_as(loader, rows, AS_FLOATS);
+}
+
+struct matrix load_convolution(struct loader *loader, struct stored_convolution convolution) {
+    enum { K_GRANULE = 128 };
+    int32_t taps = convolution.frames * convolution.side * convolution.side;
+    struct stored_matrix stored = {.name = convolution.name,
+                                   .rows = convolution.outputs,
+                                   .inputs = convolution.channels * taps,
+                                   .has_bias = true,
+                                   .kernel_side = convolution.side};
+    struct piece piece = find_stored(loader, stored, AS_CHANNELS_LAST);
+    piece.channels = convolution.channels;
+    piece.matrix =
+        place_alone(loader, &piece, stored.rows, (int32_t)round_up(stored.inputs, K_GRANULE));
+    submit(loader, piece, (struct slice){0, stored.rows});
+    return piece.matrix;
 }
 
 struct weight weight_of(struct loader *loader, struct matrix loaded, struct shard outputs,

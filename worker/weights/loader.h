@@ -45,28 +45,42 @@ struct stored_rows {
     int32_t rows, inputs;
     struct slice slice;
     bool may_be_rounded; /* no reply depends on it */
+    bool has_bias;       /* The caller loads the module's bias too. */
 };
 
 static inline struct stored_rows whole_matrix(const char *name, int32_t rows, int32_t inputs) {
-    return (struct stored_rows){name, rows, inputs, {0, rows}, false};
+    return (struct stored_rows){name, rows, inputs, {0, rows}, false, false};
 }
 
 static inline struct stored_rows matrix_shard(const char *name, struct shard shard,
                                               int32_t inputs) {
-    return (struct stored_rows){name, shard.total, inputs, shard.mine, false};
+    return (struct stored_rows){name, shard.total, inputs, shard.mine, false, false};
 }
 
 /* Loads the rows as float32, one range after another. */
 float *load_floats(struct loader *loader, const struct stored_rows *ranges, int32_t count);
 
-/* Loads some columns of every row, in the type of the device's activations. */
-void *load_columns(struct loader *loader, const char *name, int32_t rows, struct shard columns);
+/* Loads some columns of every row, in the type of the device's activations. Room for `spare_rows`
+ * more follows them. */
+void *load_columns(struct loader *loader, const char *name, int32_t rows, int32_t spare_rows,
+                   struct shard columns);
 
 /* Keeps the matrix in its stored format. */
 struct matrix load_matrix(struct loader *loader, struct stored_rows rows);
 
 /* Decodes the matrix, for operations that cannot read a quantised matrix. */
 struct matrix load_plain_matrix(struct loader *loader, struct stored_rows rows);
+
+/* This is the weight of a convolution with a bias, whose stride is its kernel's size. It is stored
+ * as [outputs][channels][frames][side][side], perhaps without the frames. */
+struct stored_convolution {
+    const char *name;
+    int32_t outputs, channels, frames, side;
+};
+
+/* Gives a matrix whose inputs are [frames][side][side][channels], padded with zeros to suit a GEMM.
+ */
+struct matrix load_convolution(struct loader *loader, struct stored_convolution convolution);
 
 /* A matrix as this rank holds it, and how the ranks divide its outputs. */
 struct weight {
@@ -79,6 +93,19 @@ struct weight {
 /* Makes a weight of a loaded matrix, which is this rank's shard of it or, with `is_whole`, all. */
 struct weight weight_of(struct loader *loader, struct matrix loaded, struct shard outputs,
                         bool is_whole);
+
+static inline float *load_range(struct loader *loader, struct stored_rows rows) {
+    return load_floats(loader, &rows, 1);
+}
+
+static inline float *load_vector(struct loader *loader, const char *name, int32_t length) {
+    return load_range(loader, whole_matrix(name, 1, length));
+}
+
+static inline struct weight load_whole(struct loader *loader, const char *name, int32_t rows,
+                                       int32_t inputs) {
+    return (struct weight){.matrix = load_matrix(loader, whole_matrix(name, rows, inputs))};
+}
 
 struct mlp_weights {
     struct weight gate_up, down;

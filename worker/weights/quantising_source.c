@@ -13,12 +13,15 @@ static const float E4M3_MOST = 448, E2M1_MOST = 6;
  * their full precision while their largest weight is from 0.0002 to 5, and clip above that. */
 static const float FIXED_GLOBAL_SCALE = 0x1p-9F;
 
-/* Routers, gates, the indexer and kv_b_proj are small or sensitive, and stay as they are. */
+/* Routers, gates, the indexer and kv_b_proj are small or sensitive, and stay as they are. So does
+ * the vision tower, whose time does not depend on its weights' bytes. */
 static bool is_projection(const char *name) {
     static const char *const ENDINGS[] = {
         ".q_proj.weight",   ".k_proj.weight",    ".v_proj.weight",  ".o_proj.weight",
         ".q_a_proj.weight", ".q_b_proj.weight",  ".eh_proj.weight", ".gate_proj.weight",
         ".up_proj.weight",  ".down_proj.weight", "lm_head.weight"};
+    if (strstr(name, VISION_PREFIX))
+        return false;
     for (size_t i = 0; i < sizeof ENDINGS / sizeof *ENDINGS; i++)
         if (strstr(name, ENDINGS[i]))
             return true;

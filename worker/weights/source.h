@@ -7,11 +7,15 @@
 #include "kernels/gemm/matrix.h"
 
 #define LAYER_PREFIX "model.language_model.layers.%d."
+#define VISION_PREFIX "model.visual."
 
 struct stored_matrix {
     const char *name; /* the published name of its main tensor, were it not quantised */
     int32_t rows, inputs;
     bool may_be_rounded; /* no reply depends on it */
+    bool has_bias;       /* Its module has a bias, which is read as a matrix of its own. */
+    /* If this is not 0, it is a convolution's weight, whose last two dimensions have this size. */
+    int32_t kernel_side;
     /* Set by find(): */
     enum matrix_format format;
     int32_t bits; /* this and `codebook` are 0 unless it is EXL3 */

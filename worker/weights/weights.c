@@ -5,19 +5,6 @@
 
 #include "base/log.h"
 
-static float *load_range(struct loader *loader, struct stored_rows rows) {
-    return load_floats(loader, &rows, 1);
-}
-
-static float *load_vector(struct loader *loader, const char *name, int32_t length) {
-    return load_range(loader, whole_matrix(name, 1, length));
-}
-
-static struct weight load_whole(struct loader *loader, const char *name, int32_t rows,
-                                int32_t inputs) {
-    return (struct weight){.matrix = load_matrix(loader, whole_matrix(name, rows, inputs))};
-}
-
 /* With `whole`, the rank holds all of the matrix, and its shard is a view. */
 static struct weight load_divided(struct loader *loader, const char *name, struct shard shard,
                                   int32_t inputs, bool whole) {
@@ -48,7 +35,7 @@ static void load_kda(struct loader *loader, const struct sharding *sharding,
                                  matrix_shard("self_attn.v_conv1d.weight", channels, CONV_TAPS)};
     kda->delta.conv = load_floats(loader, taps, sizeof taps / sizeof *taps);
     kda->delta.a_log = load_range(
-        loader, (struct stored_rows){"self_attn.A_log", heads, 1, sharding->kda_heads, false});
+        loader, (struct stored_rows){"self_attn.A_log", heads, 1, .slice = sharding->kda_heads});
     kda->delta.dt_bias = load_range(loader, matrix_shard("self_attn.dt_bias", channels, 1));
     kda->delta.norm = load_vector(loader, "self_attn.o_norm.weight", KDA_DIM);
     kda->output = load_divided(loader, "self_attn.o_proj.weight", sharding->o_proj, channels.total,
@@ -204,14 +191,17 @@ struct status weights_load(struct weights *weights, struct loader *loader,
                            const struct sharding *sharding) {
     const struct model_shape *shape = &sharding->shape;
     loader_start(loader);
-    weights->embedding = load_columns(loader, "model.language_model.embed_tokens.weight",
-                                      shape->vocabulary, sharding->hidden);
+    weights->embedding =
+        load_columns(loader, "model.language_model.embed_tokens.weight", shape->vocabulary,
+                     image_embedding_rows(sharding), sharding->hidden);
     for (int32_t index = 0; index < shape->layers; index++)
         load_layer(loader, sharding, index, &weights->layers[index]);
     weights->final_norm = load_vector(loader, "model.language_model.norm.weight", shape->hidden);
     weights->head = load_shard(loader, "lm_head.weight", sharding->vocabulary, shape->hidden);
     if (sharding->has_mtp)
         load_mtp(loader, sharding, weights);
+    if (sharding->has_vision)
+        load_vision(loader, sharding, &weights->vision);
     TRY(loader_finish(loader));
     if (loader->arena.base)
         compare_rotations(weights, loader->device, sharding);

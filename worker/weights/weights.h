@@ -3,6 +3,7 @@
 #define WORKER_WEIGHTS_WEIGHTS_H
 
 #include "worker/weights/loader.h"
+#include "worker/weights/vision_weights.h"
 
 struct kda_weights {
     struct weight q, k, v, forget_a, forget_b, gate_a, gate_b, beta, output;
@@ -46,11 +47,14 @@ struct mtp_weights {
 };
 
 struct weights {
-    void *embedding; /* this rank's columns */
+    /* These are this rank's columns. The buffer of images' embeddings follows the vocabulary's
+     * rows, so that one lookup serves rows of both kinds. */
+    void *embedding;
     struct layer_weights layers[MAX_LAYERS];
     float *final_norm;
     struct weight head;
     struct mtp_weights mtp;
+    struct vision_weights vision;
 };
 
 /* The layer is optional, whatever the config says. */

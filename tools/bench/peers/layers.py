@@ -9,8 +9,15 @@ from contextlib import contextmanager
 import torch
 
 from tools.bench.peers.timing import Work
-from tools.checkpoint.config import model_config
-from tools.checkpoint.shape import Shape
+from tools.checkpoint.config import model_config, vision_config
+from tools.checkpoint.shape import (
+    MERGED_PATCHES,
+    PATCH_FRAMES,
+    PATCH_PIXELS,
+    PIXEL_CHANNELS,
+    Shape,
+    Tower,
+)
 
 
 @contextmanager
@@ -52,3 +59,19 @@ def transformers_decode(shape: Shape, position: int) -> Work:
         call=lambda: model(**inputs),
         reset=lambda: inputs.update(past_key_values=copy.deepcopy(cache)),
     )
+
+
+def transformers_tower(tower: Tower, hidden: int, token_rows: int, token_columns: int) -> Work:
+    """Its attention is PyTorch's fused kernel, and its patches are already on the device."""
+    with _without_fla():
+        from transformers.models.glm5_next.configuration_glm5_next import Glm5NextVisionConfig
+        from transformers.models.glm5_next.modeling_glm5_next import Glm5NextVisionModel
+
+    config = Glm5NextVisionConfig(**vision_config(tower, hidden))
+    model = Glm5NextVisionModel._from_config(
+        config, dtype=torch.bfloat16, attn_implementation="sdpa"
+    ).eval()
+    rows, columns = MERGED_PATCHES * token_rows, MERGED_PATCHES * token_columns
+    patches = torch.randn(rows * columns, PIXEL_CHANNELS * PATCH_FRAMES * PATCH_PIXELS**2)
+    grid = torch.tensor([[1, rows, columns]])
+    return Work(lambda: model(patches, grid))

@@ -8,7 +8,7 @@ import torch
 
 from tools.bench.peers import kernels, layers
 from tools.bench.peers.timing import Style, Work
-from tools.checkpoint.shape import REAL_FOUR_LAYERS
+from tools.checkpoint.shape import REAL, REAL_FOUR_LAYERS, REAL_TOWER
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,12 @@ TRIALS = [
     *_top_k("select.decode", Style.REPEATED, 1, 262144, 512),
     *_top_k("merge.wide", Style.REPEATED, 1, 8 * 2048, 2048),
     *_top_k("merge.window", Style.REPEATED, 32, 4 * 512, 512, 0.125),
+    Trial(
+        "vision.1080p",
+        "transformers",
+        partial(layers.transformers_tower, REAL_TOWER, REAL.hidden, 39, 69),
+        graphed=False,  # each block reads the images' sizes back to the host
+    ),
     # Last, because the model stays in memory.
     Trial(
         "layers.prompt", "transformers", partial(layers.transformers_prompt, REAL_FOUR_LAYERS, 2048)

@@ -50,7 +50,8 @@ struct tensor embed(struct pass *pass, const int32_t *tokens) {
         new_shard(pass, pass->activation_type, pass_rows(pass), pass->sharding->hidden);
     struct lookup_args *args =
         APPEND(pass, lookup, .table = pass->weights->embedding, .rows = output.rows,
-               .table_rows = pass->shape->vocabulary, .width = output.columns);
+               .table_rows = pass->shape->vocabulary + image_embedding_rows(pass->sharding),
+               .width = output.columns);
     by_rows(pass, output, &args->rows, NULL);
     declare(pass, &args->ids, READS, tensor_at(tokens, DTYPE_I32, output.rows, 1), DTYPE_I32, 1);
     declare(pass, &args->output, WRITES, output, output.type, args->width);

@@ -113,11 +113,33 @@ enum matrix_format float_format(const struct stored_tensor *tensor) {
                : (tensor->dtype == SAFETENSORS_F16 ? FORMAT_F16 : FORMAT_F32);
 }
 
-static struct status check_floats(const struct stored_tensor *tensor, int64_t rows,
-                                  int64_t columns) {
+static struct status check_float_type(const struct stored_tensor *tensor) {
     if (float_format(tensor) == FORMAT_F32 && tensor->dtype != SAFETENSORS_F32)
         return wrong_type(tensor, "BF16, F16 or F32");
+    return status_ok();
+}
+
+static struct status check_floats(const struct stored_tensor *tensor, int64_t rows,
+                                  int64_t columns) {
+    TRY(check_float_type(tensor));
     return check_shape(tensor, rows, columns);
+}
+
+static struct status bind_convolution(struct module *module, struct binding *binding) {
+    struct stored_matrix *stored = &binding->stored;
+    TRY(require(module, WEIGHT, &binding->values));
+    const struct stored_tensor *tensor = binding->values;
+    TRY(check_float_type(tensor));
+    stored->format = float_format(tensor);
+    int32_t last = tensor->dimensions - 1, side = stored->kernel_side;
+    if (last >= 3 && tensor->shape[0] == stored->rows && tensor->shape[last - 1] == side &&
+        tensor->shape[last] == side &&
+        tensor->bytes == format_value_bytes(stored->format, stored->rows, stored->inputs))
+        return status_ok();
+    char wanted[96];
+    snprintf(wanted, sizeof wanted, "[%d, ..., %d, %d] with %d inputs", stored->rows, side, side,
+             stored->inputs);
+    return wrong_shape(tensor, wanted);
 }
 
 static struct status bind_plain(struct binding *binding) {
@@ -246,7 +268,7 @@ static struct status refuse_foreign(const struct module *module) {
  * activations and caches under many names, which do not matter. */
 static bool matters(const char *suffix, const struct stored_matrix *stored) {
     if (strcmp(suffix, "bias") == 0)
-        return stored->rows > 1;
+        return stored->rows > 1 && !stored->has_bias;
     if (stored->format == FORMAT_EXL3)
         return strcmp(suffix, "e_score_correction_bias") != 0;
     return begins(suffix, WEIGHT) && strcmp(suffix, "weight_shape") != 0 &&
@@ -265,6 +287,8 @@ static struct status refuse_leftovers(const struct module *module,
 }
 
 static struct status bind_format(struct module *module, struct binding *binding) {
+    if (binding->stored.kernel_side > 0)
+        return bind_convolution(module, binding);
     bool may_be_quantised = binding->stored.inputs % FP8_BLOCK == 0;
     if (may_be_quantised && (binding->values = take(module, "trellis")))
         return bind_exl3(module, binding);
@@ -309,8 +333,11 @@ static void try_fused(struct module *module, const char *name, struct binding *b
 struct status bind_matrix(const struct checkpoint *checkpoint, const struct stored_matrix *matrix,
                           struct binding *binding) {
     const char *name = matrix->name, *dot = strrchr(name, '.');
-    *binding =
-        (struct binding){.stored = {.name = name, .rows = matrix->rows, .inputs = matrix->inputs}};
+    *binding = (struct binding){.stored = {.name = name,
+                                           .rows = matrix->rows,
+                                           .inputs = matrix->inputs,
+                                           .has_bias = matrix->has_bias,
+                                           .kernel_side = matrix->kernel_side}};
     if (!dot || strcmp(dot + 1, WEIGHT) != 0) {
         binding->values = checkpoint_find(checkpoint, name, "");
         return binding->values ? bind_plain(binding) : missing(checkpoint, name, "");
