@@ -1,9 +1,19 @@
 load("//base/fuzz:fuzz.bzl", "fuzz_target")
 
+# libpng brings this library.
+cc_library(
+    name = "zlib",
+    linkopts = ["-lz"],
+)
+
 TARGETS = {
     "request": [
         "//coordinator/api",
         "//coordinator/text/json",
+    ],
+    "image": [
+        ":zlib",
+        "//coordinator/image:processor",
     ],
     "message": ["//proto:message"],
     "reply_parser": ["//coordinator/text/chat:parser_testing"],
