@@ -79,6 +79,13 @@ static struct status store_choice(const struct option_spec *spec, const char *te
     return status_ok();
 }
 
+static struct status add_text(struct option_texts *texts, const char *text) {
+    if (texts->count == MAX_OPTION_TEXTS)
+        return status_error(STATUS_EXHAUSTED, "it may be given only %d times", MAX_OPTION_TEXTS);
+    texts->items[texts->count++] = text;
+    return status_ok();
+}
+
 static struct status store(const struct option_spec *spec, const char *text) {
     switch (spec->kind) {
     case OPTION_SWITCH:
@@ -91,10 +98,13 @@ static struct status store(const struct option_spec *spec, const char *text) {
     case OPTION_CHOICE:
         return store_choice(spec, text);
     case OPTION_TEXT:
+    case OPTION_TEXTS:
         break;
     }
     if (text[0] == '\0')
         return status_error(STATUS_INVALID, "the value is empty");
+    if (spec->kind == OPTION_TEXTS)
+        return add_text(spec->value, text);
     *(const char **)spec->value = text;
     return status_ok();
 }

@@ -16,6 +16,14 @@ enum option_kind {
     OPTION_NUMBER,  /* The value is a double from `least` to `most`. */
     OPTION_CHOICE,  /* The value is an int32_t that indexes `choices`. */
     OPTION_LONG,    /* The value is an int64_t from `least` to `most`. */
+    OPTION_TEXTS,   /* The value is a struct option_texts, to which each use of the flag adds. */
+};
+
+enum { MAX_OPTION_TEXTS = 64 };
+
+struct option_texts {
+    const char *items[MAX_OPTION_TEXTS];
+    int32_t count;
 };
 
 struct option_spec {

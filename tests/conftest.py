@@ -31,6 +31,14 @@ def install(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder
 
 
+@pytest.fixture(scope="session")
+def seeing_checkpoint(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A random checkpoint with a vision tower."""
+    from tests.support.images import write_seeing_checkpoint  # Most tests need no torch.
+
+    return write_seeing_checkpoint(tmp_path_factory.mktemp("seeing"))
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request: pytest.FixtureRequest) -> str:
     if request.param == "cuda" and not has_gpu():

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER
+from tests.support.chat_apis import APIS, CHAT, COUNTERS, MESSAGES, RESPONSES, WEATHER
 from tests.support.reciter import call, reciting
 
 NEXT = {"role": "user", "content": "Go on."}
@@ -54,7 +54,7 @@ CUSTOM = {"type": "custom", "custom": {"name": "sh", "input": "ls"}}
         (CHAT, {"role": "assistant", "tool_calls": [CUSTOM]}, call("sh", input="ls")),
         (CHAT, {"role": "assistant", "tool_calls": [{"name": "sh"}] * 1025}, call("sh") * 1025),
         (CHAT, {"role": "function", "content": "a"}, "<tool_response>a</tool_response>"),
-        (CHAT, says(text("a"), {"type": "image_url"}, text("b")), f"<|user|>a{IMAGE}b"),
+        (CHAT, says(text("a"), {"type": "image_url"}, text("b"), role="tool"), f">a{IMAGE}b<"),
         (CHAT, says({"type": "input_audio"}), FILE),
         (CHAT, says({"type": "a" + "é" * 40}), unreadable("a" + "é" * 29 + "\ufffd")),
         (MESSAGES, says(RESULT, PDF), f"Read.</tool_response><|user|>{FILE}"),
@@ -98,13 +98,6 @@ def damaged_copies(value):
                 changed = copy.copy(value)
                 changed[key] = damaged
                 yield changed
-
-
-COUNTERS = {
-    CHAT: "/tokenize",
-    MESSAGES: "/v1/messages/count_tokens",
-    RESPONSES: "/v1/responses/input_tokens",
-}
 
 
 @pytest.mark.parametrize("api", APIS, ids=repr)

@@ -4,6 +4,8 @@ cc_library(
         "anthropic_tools.c",
         "anthropic_tools.h",
         "api_error.c",
+        "attachments.c",
+        "attachments.h",
         "chat_reply.c",
         "chat_request.c",
         "completions_reply.c",
@@ -35,6 +37,7 @@ cc_library(
     deps = [
         "//base",
         "//coordinator/engine",
+        "//coordinator/image:processor",
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
         "//coordinator/text/grammar:constraint",

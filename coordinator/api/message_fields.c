@@ -10,15 +10,20 @@
 
 #define TEXT_PARTS "text input_text output_text reasoning_text summary_text"
 #define IMAGE_PARTS "image image_url input_image computer_screenshot"
-#define FILE_PARTS "document file input_file audio audio_url input_audio video video_url"
+#define VIDEO_PARTS "video video_url"
+#define FILE_PARTS "document file input_file audio audio_url input_audio"
 
 /* Arguments that are not a JSON object are shown as they are, under this key. */
 static const char RAW_ARGUMENTS_KEY[] = "arguments";
 
-void note_omission(struct chat_message *message, const char *what, const char *why) {
+void put_omission(struct buffer *text, const char *what, const char *why) {
     /* Either may quote the request, cut inside a character. */
     struct status line = status_error(STATUS_UNSUPPORTED, "[%.60s omitted: %.400s]", what, why);
-    utf8_repair(line.message, strlen(line.message), &message->content);
+    utf8_repair(line.message, strlen(line.message), text);
+}
+
+void note_omission(struct chat_message *message, const char *what, const char *why) {
+    put_omission(&message->content, what, why);
 }
 
 void append_value(struct buffer *text, const json_t *value) {
@@ -39,6 +44,8 @@ struct status read_history(struct fields *body, const char *name, object_reader 
         struct status status = json_is_object(item.object)
                                    ? read(&item, conversation)
                                    : status_error(STATUS_INVALID, "it must be an object");
+        for (int32_t added = messages_before; added < conversation->message_count; added++)
+            conversation->messages[added].item = (int32_t)i;
         if (!failed(status))
             continue;
         if (i + 1 == json_array_size(items))
@@ -82,6 +89,17 @@ static const json_t *readable_content(struct fields *part, const char *type) {
     return is_one_of(type, TEXT_PARTS) ? field(part, "text") : NULL;
 }
 
+/* The model writes only text, so its own turns can have nothing else. */
+static void attach(const json_t *part, const char *type, struct chat_message *message) {
+    enum attachment_kind kind = is_one_of(type, IMAGE_PARTS)   ? ATTACHMENT_IMAGE
+                                : is_one_of(type, VIDEO_PARTS) ? ATTACHMENT_VIDEO
+                                                               : ATTACHMENT_FILE;
+    if (message->role == ROLE_ASSISTANT)
+        note_omission(message, kind == ATTACHMENT_IMAGE ? "image" : "file", READS_ONLY_TEXT);
+    else
+        add_attachment(message, kind)->part = part;
+}
+
 void read_part(const json_t *value, struct chat_message *message) {
     struct fields part = {.object = value};
     const char *type = field_word(&part, "type");
@@ -90,9 +108,8 @@ void read_part(const json_t *value, struct chat_message *message) {
         append_value(&message->content, json_is_null(value) ? NULL : value);
     } else if (content != NULL) {
         read_content(content, message);
-    } else if (is_one_of(type, IMAGE_PARTS " " FILE_PARTS)) {
-        note_omission(message, is_one_of(type, IMAGE_PARTS) ? "image" : "file",
-                      "this model reads only text");
+    } else if (is_one_of(type, IMAGE_PARTS " " VIDEO_PARTS " " FILE_PARTS)) {
+        attach(value, type, message);
     } else if (message->role == ROLE_TOOL && is_one_of(type, "tool_reference")) {
         append_value(add_reference(message),
                      field(&part, field(&part, "name") != NULL ? "name" : "tool_name"));

@@ -11,12 +11,13 @@ static const struct unbuilt_field UNBUILT[] = {{"mcp_servers", "[[]]"},   {"n", 
 /* Claude Code opens its system prompt with this line, whose rest changes between requests. */
 static const char ATTRIBUTION[] = "x-anthropic-billing-header:";
 
-static void drop_attribution(struct buffer *text) {
+static void drop_attribution(struct chat_message *message) {
+    const struct buffer *text = &message->content;
     if (text->length < strlen(ATTRIBUTION) ||
         memcmp(text->bytes, ATTRIBUTION, strlen(ATTRIBUTION)) != 0)
         return;
     const char *end = memchr(text->bytes, '\n', text->length);
-    buffer_drop_front(text, end != NULL ? (size_t)(end + 1 - text->bytes) : text->length);
+    drop_content_front(message, end != NULL ? (size_t)(end + 1 - text->bytes) : text->length);
 }
 
 static struct status read_system(struct fields *body, struct conversation *conversation) {
@@ -26,11 +27,11 @@ static struct status read_system(struct fields *body, struct conversation *conve
     if (!json_is_array(system))
         read_part(system, message);
     for (size_t i = 0; i < json_array_size(system); i++) {
-        drop_attribution(&message->content);
+        drop_attribution(message);
         read_part(json_array_get(system, i), message);
     }
-    drop_attribution(&message->content);
-    if (message->content.length == 0)
+    drop_attribution(message);
+    if (!has_content(message))
         conversation_drop_last_message(conversation);
     return status_ok();
 }

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "coordinator/api/attachments.h"
 #include "coordinator/api/constraint_fields.h"
 #include "coordinator/engine/stopping.h"
 #include "coordinator/text/chat/chat_format.h"
@@ -28,7 +29,7 @@ static struct status encode_chat(struct api_request *request) {
     if (request->conversation.tool_choice == TOOLS_NONE)
         forbid_calls(request->model, params);
     TRY(encode_conversation(request->model->tokenizer, &request->conversation, &request->prompts[0],
-                            &params->cache_marks[0]));
+                            &params->images, &params->cache_marks[0]));
     conversation_drop_messages(&request->conversation);
     return status_ok();
 }
@@ -83,8 +84,10 @@ struct status api_request_read(struct api_request *request, struct fields *body)
     TRY(request->dialect->read(body, request));
     TRY(read_output_format(body, request));
     body->last = NULL;
-    if (request->dialect->is_chat)
+    if (request->dialect->is_chat) {
+        TRY(read_attachments(body, request));
         TRY(encode_chat(request));
+    }
     for (int32_t i = 0; i < request->prompt_count; i++)
         request->prompt_tokens += request->prompts[i].count;
     TRY(check_repetition(body, request));
@@ -176,6 +179,8 @@ size_t api_request_bytes(const struct api_request *request) {
         bytes +=
             tool->definition.length + json_bytes(tool->schema) + json_bytes(tool->input_format);
     }
+    for (int32_t i = 0; i < request->conversation.image_count; i++)
+        bytes += request->conversation.images[i]->file.capacity;
     return bytes + json_bytes(request->format.source);
 }
 
@@ -208,6 +213,7 @@ void api_request_free(struct api_request *request) {
     free(request->choices);
     for (int32_t i = 0; i < request->prompt_count; i++)
         free(request->prompts[i].ids);
+    free(request->params.images.items);
     grammar_free(request->grammar);
     json_decref(request->format.source);
     conversation_free(&request->conversation);

@@ -37,10 +37,14 @@ struct status check_message(struct fields *message);
 struct status check_system_prompt(struct fields *body, const char *name);
 
 /* These append to the message whatever they are given: a string, a part, an array of parts, any
- * other value, or NULL. */
+ * other value, or NULL. A part that is not text waits for read_attachments(). */
 void read_content(const json_t *content, struct chat_message *message);
 void read_part(const json_t *value, struct chat_message *message);
 
+#define READS_ONLY_TEXT "this model reads only text"
+
+/* Both append the line that says that something was left out. */
+void put_omission(struct buffer *text, const char *what, const char *why);
 void note_omission(struct chat_message *message, const char *what, const char *why);
 
 /* Appends a string's own text, any other value's JSON, or nothing for NULL. */

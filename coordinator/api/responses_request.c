@@ -116,7 +116,7 @@ static struct status read_input(struct fields *body, struct conversation *conver
     TRY(check_system_prompt(body, "instructions"));
     struct chat_message *system = add_message(conversation, ROLE_SYSTEM);
     read_content(field(body, "instructions"), system);
-    if (system->content.length == 0)
+    if (!has_content(system))
         conversation_drop_last_message(conversation);
     const json_t *input = field(body, "input");
     if (json_is_string(input)) {

@@ -6,6 +6,8 @@ cc_library(
         "chat.c",
         "doctor.c",
         "generate.c",
+        "image_file.c",
+        "image_file.h",
         "keygen.c",
         "plan.c",
         "printer.c",

@@ -93,7 +93,7 @@ static struct status converse(struct session *session, struct input *input, stru
         if (is_command(text, "/clear"))
             session_clear(session);
         else if (text->length > 0)
-            status = session_chat(session, text);
+            status = session_chat(session, NULL, 0, text);
         if (input->interactive && session->runtime.signal == SIGINT)
             session->runtime.signal = 0;
         TRY(session_start(session));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "coordinator/cli/template_check.h"
 
 /* Paths start at the executable's real folder, so that an install can be moved or linked to. */
@@ -44,7 +45,10 @@ struct status runtime_open_bare(const struct settings *settings, struct runtime 
     char demo[PATH_MAX];
     TRY(installed_path("../share/lockstep/demo", demo));
     TRY(installed_path("lockstep-worker", runtime->worker_program));
-    return model_open_shape(settings->model != NULL ? settings->model : demo, &runtime->model);
+    TRY(model_open_shape(settings->model != NULL ? settings->model : demo, &runtime->model));
+    if (settings->engine.vision == VISION_ON)
+        model_open_vision(&runtime->model, (float)settings->vision_eps);
+    return status_ok();
 }
 
 struct status runtime_open(const struct settings *settings, struct runtime *runtime) {
@@ -55,6 +59,10 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
         return status;
     }
     warn_of_unknown_template(runtime->model.dir);
+    const struct model *model = &runtime->model;
+    if (settings->engine.vision == VISION_ON && model->shape.vision.depth > 0 &&
+        failed(model->blindness))
+        log_line("warning: the model will take no images: %s", model->blindness.message);
 
     runtime->loop = event_base_new();
     INVARIANT(runtime->loop != NULL);

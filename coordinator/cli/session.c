@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/image_file.h"
 #include "coordinator/text/chat/chat_format.h"
 
 enum { UNSET = -1, EXIT_SIGNAL_BASE = 128 };
@@ -196,14 +197,31 @@ static void keep_reply(struct conversation *conversation, const struct reply_par
                              &parser->parts[i].text);
 }
 
-struct status session_chat(struct session *session, const struct buffer *text) {
+static struct status add_question(struct session *session, const char *const *image_paths,
+                                  int32_t image_count, const struct buffer *text) {
+    struct chat_message *message = add_message(&session->conversation, ROLE_USER);
+    for (int32_t i = 0; i < image_count; i++) {
+        struct image image;
+        TRY(status_within(read_image_file(&session->runtime.model, image_paths[i], &image),
+                          "--image %s", image_paths[i]));
+        add_attachment(message, ATTACHMENT_IMAGE)->image =
+            keep_image(&session->conversation, image);
+    }
+    buffer_append_buffer(&message->content, text);
+    return status_ok();
+}
+
+struct status session_chat(struct session *session, const char *const *image_paths,
+                           int32_t image_count, const struct buffer *text) {
     struct conversation *conversation = &session->conversation;
-    buffer_append_buffer(&add_message(conversation, ROLE_USER)->content, text);
+    struct status status = add_question(session, image_paths, image_count, text);
     struct turn turn = new_turn(session);
     turn.is_chat = turn.params.bans_roles = true;
     reply_parser_begin(&turn.parser, conversation, &turn.params.stops);
-    struct status status = encode_conversation(session->runtime.model.tokenizer, conversation,
-                                               &turn.params.prompt, &turn.params.cache_marks[0]);
+    if (!failed(status))
+        status =
+            encode_conversation(session->runtime.model.tokenizer, conversation, &turn.params.prompt,
+                                &turn.params.images, &turn.params.cache_marks[0]);
     if (!failed(status))
         status = run_turn(&turn);
     if (failed(status))
@@ -211,6 +229,7 @@ struct status session_chat(struct session *session, const struct buffer *text) {
     else
         keep_reply(conversation, &turn.parser);
     reply_parser_free(&turn.parser);
+    free(turn.params.images.items);
     free(turn.params.prompt.ids);
     return status;
 }

@@ -31,8 +31,11 @@ struct status session_open(struct session *session, const struct settings *setti
 /* Starts the engine if need be, and waits until it is ready. */
 struct status session_start(struct session *session);
 
-/* Adds `text` to the conversation, prints the reply, and adds that. A failure adds neither. */
-struct status session_chat(struct session *session, const struct buffer *text);
+/* Adds a message of these image files and `text` to the conversation, prints the reply, and adds
+ * that. A failure adds neither. Decoding holds up the event loop, so only the first message may
+ * have images. */
+struct status session_chat(struct session *session, const char *const *image_paths,
+                           int32_t image_count, const struct buffer *text);
 
 /* Prints what follows `text`, with no chat format. */
 struct status session_continue(struct session *session, const struct buffer *text);

@@ -9,6 +9,7 @@ struct settings {
     const char *model; /* NULL for the demo */
     const char *host, *api_key, *origins, *key_file, *operand;
     int32_t port;
+    double vision_eps; /* or 0 for the config's */
     struct engine_config engine;
     double hold_s; /* Only serve passes this on to its engine. */
 };

@@ -5,6 +5,7 @@ cc_library(
         ["*.h"],
         exclude = ["state.h"],
     ),
+    linkopts = ["-pthread"],
     visibility = [
         "//coordinator/api:__pkg__",
         "//coordinator/cli:__pkg__",
@@ -17,6 +18,7 @@ cc_library(
         "//base/host",
         "//coordinator/cache",
         "//coordinator/group",
+        "//coordinator/image:processor",
         "//coordinator/scheduler",
         "//coordinator/text:reply_text",
         "//coordinator/text/grammar",

@@ -76,6 +76,8 @@ struct scheduler_config calibrated_config(const struct engine *engine) {
         .budget_us = (int64_t)(1000 * engine->config.token_budget_ms),
         .drafts = engine->config.drafts,
         .has_mtp = true,
+        .tower = engine->model->shape.vision,
+        .embedding_rows = group->config.assignment.vision.embedding_rows,
         .catalog = cache_lasts(engine) ? &engine->lasting.catalog : NULL,
     };
     config.split_rows_from = settle_split(engine, INDEX_SPLIT_ROWS, engine->config.split_rows_from);

@@ -16,8 +16,10 @@ enum {
 
 enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
 
-/* These name the values of enum device_choice and enum dense_format, and end with NULL. */
-extern const char *const DEVICE_CHOICES[], *const DENSE_FORMATS[];
+enum vision_choice { VISION_ON, VISION_OFF };
+
+/* These name the values of the two enums above and of enum dense_format, and end with NULL. */
+extern const char *const DEVICE_CHOICES[], *const VISION_CHOICES[], *const DENSE_FORMATS[];
 
 struct engine_config {
     int32_t ranks, slots, chunk;
@@ -25,6 +27,7 @@ struct engine_config {
     int32_t max_tokens;                        /* for sequences that set none; or TOKENS_UNSET */
     int32_t split_rows_from, split_pools_from; /* or SPLIT_NEVER or SPLIT_AUTOMATIC */
     int32_t device;                            /* enum device_choice */
+    int32_t vision;                            /* enum vision_choice */
     int32_t drafts;
     int32_t snapshots;              /* at most; or SNAPSHOTS_AUTOMATIC */
     int32_t cache_tokens;           /* at most; or 0 */

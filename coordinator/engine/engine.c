@@ -23,7 +23,10 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
     if (engine->tuner.racing && group->phase == GROUP_IDLE)
         send_step(engine, tuner_next_trial(&engine->tuner));
     grammar_compiler_begin_step(engine->model->grammar_compiler);
-    while (engine->scheduler != NULL && membership_can_step(group)) {
+    if (engine->scheduler == NULL)
+        return;
+    send_wanted_pixels(engine);
+    while (membership_can_step(group)) {
         const struct step_plan *plan = scheduler_plan(engine->scheduler);
         if (!scheduler_is_sending(engine->scheduler))
             membership_note_shared(group);
@@ -32,6 +35,7 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
             break;
         send_step(engine, plan);
     }
+    draw_wanted_pixels(engine);
 }
 
 static struct inheritance inheritance_of(const struct membership *group) {
@@ -92,6 +96,7 @@ static void take_ready(struct engine *engine) {
     note_hosts(engine);
     engine->context = engine->group.membership->memory.context;
     renew_lasting_cache(engine);
+    renew_pixel_feed(engine);
     if (engine->scheduler != NULL) {
         resume_serving(engine);
     } else {
@@ -197,6 +202,7 @@ void engine_stop(struct engine *engine) {
 
 void engine_close(struct engine *engine) {
     engine_stop(engine);
+    close_pixel_feed(engine);
     group_close(&engine->group);
     holdings_free(&engine->lasting.holdings);
     disk_catalog_free(&engine->lasting.catalog);
@@ -210,6 +216,7 @@ struct engine_report engine_report(const struct engine *engine) {
                                    .context = engine->context,
                                    .recoveries = engine->recoveries,
                                    .hosts = &engine->hosts,
+                                   .lacks_tower = engine->lacks_tower,
                                    .counters = engine->counters,
                                    .disk = report_disks(engine)};
     if (engine->scheduler != NULL) {

@@ -57,6 +57,7 @@ struct engine_report {
     int32_t context; /* known once the engine is ready; less while a rank is missing */
     const struct recovery *recoveries; /* number n, from 0, is at n % REMEMBERED_RECOVERIES */
     const struct host_list *hosts; /* of the last group that was whole; empty before the first */
+    bool lacks_tower; /* The group has loaded no vision tower. Until it is ready, this is false. */
     struct scheduler_load load;
     struct engine_counters counters;
     struct disk_report disk;

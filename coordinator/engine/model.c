@@ -81,6 +81,7 @@ struct status model_read_text(struct model *model) {
 
 struct status model_open_shape(const char *given, struct model *model) {
     *model = (struct model){.temperature = 1, .top_p = 1};
+    model->blindness = status_error(STATUS_UNSUPPORTED, "it runs with --vision off");
     struct model_folder folder;
     TRY(model_folder_find(given, &folder));
     model->dir = duplicate(folder.dir, strlen(folder.dir) + 1, 1);
@@ -91,7 +92,17 @@ struct status model_open_shape(const char *given, struct model *model) {
     return status;
 }
 
+void model_open_vision(struct model *model, float norm_eps) {
+    struct processor_config config;
+    model->blindness = vision_read(model->dir, &(struct vision_shape){0});
+    if (!failed(model->blindness))
+        model->blindness = processor_config_read(model->dir, &config);
+    if (!failed(model->blindness))
+        model->image_processor = processor_create(&config, norm_eps);
+}
+
 void model_close(struct model *model) {
+    processor_free(model->image_processor);
     grammar_compiler_free(model->grammar_compiler);
     tokenizer_free(model->tokenizer);
     free(model->dir);

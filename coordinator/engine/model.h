@@ -3,6 +3,7 @@
 #ifndef COORDINATOR_ENGINE_MODEL_H
 #define COORDINATOR_ENGINE_MODEL_H
 
+#include "coordinator/image/processor.h"
 #include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "proto/model/shape.h"
@@ -14,7 +15,9 @@ struct model {
     struct tokenizer *tokenizer;               /* NULL until model_read_text() */
     struct grammar_compiler *grammar_compiler; /* likewise; one thread alone may compile */
     int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count;
-    double temperature, top_p; /* for requests that set none */
+    double temperature, top_p;               /* for requests that set none */
+    struct image_processor *image_processor; /* NULL if the model takes no images */
+    struct status blindness;                 /* This says why it takes none. */
 };
 
 /* A model is opened in two stages: the shape, and then the tokenizer, stop tokens and defaults.
@@ -22,9 +25,18 @@ struct model {
 struct status model_open_shape(const char *given, struct model *model);
 struct status model_read_text(struct model *model);
 
+/* Lets the model take images, unless its files describe no tower and processor that Lockstep has.
+ * That is no failure, since text needs neither. `norm_eps` is as in `struct vision_settings`. */
+void model_open_vision(struct model *model, float norm_eps);
+
 void model_close(struct model *model);
 
 /* `id` is any below the vocabulary. The head's spare rows have no bytes. */
 struct token model_token(const struct model *model, int32_t id);
+
+/* Returns the id by which clients know a prompt's token. All images have the same one. */
+static inline int32_t vocabulary_id(const struct model *model, int32_t token) {
+    return is_image_token(token) ? model->shape.vision.image_token : token;
+}
 
 #endif

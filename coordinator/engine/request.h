@@ -3,6 +3,7 @@
 #ifndef COORDINATOR_ENGINE_REQUEST_H
 #define COORDINATOR_ENGINE_REQUEST_H
 
+#include "coordinator/image/image.h"
 #include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/reply_text.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
@@ -19,9 +20,10 @@ enum {
 };
 
 struct sequence_params {
-    struct token_list prompt; /* at least one id, all below the vocabulary */
-    int32_t max_tokens;       /* or TOKENS_UNSET; cut to what the context leaves */
-    int32_t min_tokens;       /* No stop token or stop string is among the first this many. */
+    struct token_list prompt; /* at least one id, all below the vocabulary but for the images' */
+    struct prompt_images images;
+    int32_t max_tokens; /* or TOKENS_UNSET; cut to what the context leaves */
+    int32_t min_tokens; /* No stop token or stop string is among the first this many. */
     double temperature, top_p;
     /* Zero is neutral for all of these. kernels/sample/sample.h gives the arithmetic. */
     int32_t top_k;

@@ -134,11 +134,12 @@ static void take_event(const struct sequence_event *event) {
         note_progress(open, event->position);
         break;
     case SEQUENCE_SCORE:
-        open->listener.notify(open->listener.context,
-                              &(struct reply_event){.kind = REPLY_SCORE,
-                                                    .token = event->token,
-                                                    .logprob = event->logprob,
-                                                    .alternatives = event->alternatives});
+        open->listener.notify(
+            open->listener.context,
+            &(struct reply_event){.kind = REPLY_SCORE,
+                                  .token = vocabulary_id(open->engine->model, event->token),
+                                  .logprob = event->logprob,
+                                  .alternatives = event->alternatives});
         break;
     case SEQUENCE_TOKEN:
         take_token(open, event);
@@ -204,6 +205,7 @@ static struct sequence_spec spec_for(const struct sequence_params *params, int32
                                      struct open_sequence *open) {
     struct sequence_spec spec = {.prompt = params->prompt.ids,
                                  .prompt_count = params->prompt.count,
+                                 .images = params->images,
                                  .max_tokens = max_tokens,
                                  .sampling = sampling_for(params),
                                  .biases = open->biases,
@@ -283,6 +285,10 @@ enum verdict engine_submit(struct engine *engine, const struct sequence_params *
     bool must_wait = failed(*refusal);
     if (must_wait && !can_hold(engine))
         return VERDICT_UNAVAILABLE;
+    if (params->images.count > 0 && engine->lacks_tower) {
+        *refusal = status_error(STATUS_ABORTED, NO_TOWER);
+        return VERDICT_UNAVAILABLE;
+    }
     int32_t max_tokens = 0;
     *refusal = fit_reply(engine, params, &max_tokens);
     if (failed(*refusal))
@@ -357,6 +363,23 @@ void abort_sequences(struct engine *engine) {
          open = next) {
         next = LIST_NEXT(open, link);
         fail_reply(open, cause);
+    }
+}
+
+static bool has_image(const struct prompt_images *images, const struct cache_key *identity) {
+    for (int32_t i = 0; i < images->count; i++)
+        if (identity == NULL || same_key(images->items[i].image->identity, *identity))
+            return true;
+    return false;
+}
+
+void fail_sequences_with_images(struct engine *engine, const struct cache_key *identity,
+                                struct status cause) {
+    for (struct open_sequence *open = LIST_FIRST(&engine->sequences), *next; open != NULL;
+         open = next) {
+        next = LIST_NEXT(open, link);
+        if (has_image(&open->params->images, identity))
+            fail_reply(open, cause);
     }
 }
 

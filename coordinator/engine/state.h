@@ -1,13 +1,17 @@
 /* The engine's data. engine.c runs the group and its steps. It calls sequences.c, which turns the
- * scheduler's events into replies, calibration.c, which configures the scheduler, and
- * lasting_cache.c, which carries cache orders and news. */
+ * scheduler's events into replies, calibration.c, which configures the scheduler, lasting_cache.c,
+ * which carries cache orders and news, and pixels.c, which carries images to the workers. */
 #ifndef COORDINATOR_ENGINE_STATE_H
 #define COORDINATOR_ENGINE_STATE_H
 
 #include <sys/queue.h>
 
+#include "coordinator/engine/background.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/tuning/expert_tuner.h"
+
+/* A request with images can be read before the workers have looked into the checkpoint. */
+#define NO_TOWER "the checkpoint has turned out to lack its vision tower"
 
 struct lasting_cache {
     struct holdings holdings; /* until the first group is ready */
@@ -15,6 +19,18 @@ struct lasting_cache {
     uint64_t orders_sent, orders_taken[MAX_RANKS]; /* in this epoch */
     struct disk_levels levels[MAX_RANKS];
     struct disk_counts counts; /* of all ranks, since the start */
+};
+
+/* The feed has one image at a time. While it is drawing, its file, canvas and outcome are the
+ * thread's. */
+struct pixel_feed {
+    struct background *thread;
+    bool is_drawing;
+    struct cache_key identity;
+    struct buffer file; /* This is a copy, since the request may end meanwhile. */
+    struct canvas canvas;
+    struct status outcome;
+    int32_t sent_bytes; /* of the canvas, in this epoch */
 };
 
 struct engine {
@@ -31,6 +47,8 @@ struct engine {
     struct engine_counters counters;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
     struct lasting_cache lasting;
+    struct pixel_feed feed;
+    bool lacks_tower;
     int32_t context;
     int64_t step_began_ms;
     uint64_t submitted;
@@ -71,6 +89,23 @@ void release_sequences(struct engine *engine);
 
 /* Holds every open sequence to the context as it is now, before the scheduler resumes. */
 void fit_sequences(struct engine *engine);
+
+/* Ends every open sequence that has this image, or with NULL, any image. */
+void fail_sequences_with_images(struct engine *engine, const struct cache_key *identity,
+                                struct status cause);
+
+/* These are in pixels.c. */
+
+/* Begins an epoch whose group is ready. */
+void renew_pixel_feed(struct engine *engine);
+
+/* The first starts to draw the image that the scheduler wants. The second sends it once it has been
+ * drawn; a rank may be lost on the way. */
+void draw_wanted_pixels(struct engine *engine);
+void send_wanted_pixels(struct engine *engine);
+
+/* Waits for the image that is being drawn. */
+void close_pixel_feed(struct engine *engine);
 
 /* These are in lasting_cache.c. */
 

@@ -123,6 +123,10 @@ void membership_order(struct membership *group, const struct cache_orders *order
     broadcast(group, (struct message){MESSAGE_CACHE_ORDERS, .orders = *orders});
 }
 
+void membership_send_pixels(struct membership *group, const struct pixels *part) {
+    broadcast(group, (struct message){MESSAGE_PIXELS, .pixels = *part});
+}
+
 static void take_result(struct membership *group, int32_t rank, const struct step_result *result) {
     struct status status =
         flights_answer(&group->flights, rank, result, group->config.shape->vocabulary);

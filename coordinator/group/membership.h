@@ -161,6 +161,9 @@ void membership_step(struct membership *group, const struct step_plan *plan, int
 /* Sends the orders to every rank of a group that can step. The actions borrow their arrays. */
 void membership_order(struct membership *group, const struct cache_orders *orders);
 
+/* The same for a part of an image's canvas. */
+void membership_send_pixels(struct membership *group, const struct pixels *part);
+
 /* Returns a mask whose bit r is set if rank r has the pages and recovery points from before this
  * epoch. */
 int32_t membership_keepers(const struct membership *group);

@@ -1,8 +1,6 @@
 cc_library(
     name = "http",
     srcs = [
-        "background.c",
-        "background.h",
         "connection.c",
         "connection.h",
         "dispatch.c",
@@ -35,6 +33,7 @@ cc_library(
         "//base",
         "//coordinator/api",
         "//coordinator/engine",
+        "//coordinator/image:processor",
         "//coordinator/text:reply_text",
         "//coordinator/text/chat",
         "//coordinator/text/grammar",

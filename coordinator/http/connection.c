@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "coordinator/image/bitmap.h"
 
 /* Closing while a refused client still sends would reset the refusal away. So the connection stays
  * until the client has been silent for LINGER, or has gone on for MOST_LINGER_MS. */
@@ -46,6 +47,7 @@ struct connections {
 };
 
 _Static_assert(BUDGET_BYTES == 512 << 20, "the message gives the budget");
+_Static_assert((int)MAX_DECODING_BYTES + MAX_BODY_BYTES < BUDGET_BYTES, "any one image can decode");
 const struct api_error OVER_BUDGET = {
     .status = HTTP_SERVUNAVAIL,
     .message = "the server holds over 512 MiB of requests and replies; try again later"};
@@ -64,11 +66,11 @@ void connection_charge(struct connection *connection, size_t bytes) {
 }
 
 bool connection_is_over_budget(const struct connection *connection) {
-    return connection->all->held_bytes > BUDGET_BYTES;
+    return connections_held_bytes(connection->all) > BUDGET_BYTES;
 }
 
 size_t connections_held_bytes(const struct connections *all) {
-    return all->held_bytes;
+    return all->held_bytes + bitmaps_reserved_bytes();
 }
 
 static void refuse_soon(struct connection *connection, int status) {

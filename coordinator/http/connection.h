@@ -12,7 +12,7 @@ enum {
     MAX_CONNECTIONS = 1024,
     MAX_HEADER_BYTES = 64 << 10,
     MAX_BODY_BYTES = 32 << 20,
-    BUDGET_BYTES = 512 << 20, /* for all bodies, open requests and unsent replies together */
+    BUDGET_BYTES = 512 << 20, /* for all bodies, bitmaps, open requests and unsent replies */
     IDLE_SECONDS = 120,       /* for a client that neither sends its request nor reads its reply */
 };
 

@@ -9,7 +9,7 @@
 #include "coordinator/text/json/json_parse.h"
 
 /* Small bodies are prepared at once. Medium and large ones each have a thread, so that an agent's
- * turn never waits behind a body that takes seconds. */
+ * turn never waits behind a body that takes seconds. A body with a new image counts as large. */
 enum { MEDIUM_BODY_BYTES = 16 << 10, LARGE_BODY_BYTES = 1 << 20 };
 
 /* A prompt that is too long is still counted exactly up to twice the context, or up to this, since
@@ -28,7 +28,8 @@ struct post {
     const struct api *api;
     const struct route *route;
     struct exchange *exchange;
-    struct background *background;
+    struct background *background, *large_bodies;
+    bool lacks_tower, needs_decoding;
     struct evbuffer *body;
     atomic_int token_limit; /* falls to 0 when the client leaves */
     struct status status;
@@ -45,16 +46,27 @@ static void prepare_post(void *context) {
     if (!failed(post->status) && !json_is_object(object))
         post->status = status_error(STATUS_INVALID, "the body must be a JSON object");
     if (!failed(post->status)) {
-        struct fields fields = {.object = object, .token_limit = &post->token_limit};
+        struct fields fields = {.object = object,
+                                .token_limit = &post->token_limit,
+                                .lacks_tower = post->lacks_tower,
+                                .defers_decoding = post->background != post->large_bodies};
         post->status =
             post->route->prepare(post->route, post->api->model, &fields, &post->prepared);
         post->culprit = fields.last;
+        post->needs_decoding = fields.needs_decoding;
     }
     json_decref(object);
 }
 
 static void finish_post(void *context, bool prepared) {
     struct post *post = context;
+    if (prepared && post->needs_decoding) {
+        post->needs_decoding = false;
+        post->background = post->large_bodies;
+        if (background_add(post->background, (struct task){prepare_post, finish_post, post, post}))
+            return;
+        prepared = false;
+    }
     exchange_listen(post->exchange, (struct exchange_listener){0});
     exchange_forget_body(post->exchange);
     if (!prepared)
@@ -91,6 +103,8 @@ static void start_post(struct dispatcher *dispatcher, const struct route *route,
                           .exchange = exchange,
                           .background = bytes < LARGE_BODY_BYTES ? dispatcher->medium_bodies
                                                                  : dispatcher->large_bodies,
+                          .large_bodies = dispatcher->large_bodies,
+                          .lacks_tower = engine_report(dispatcher->api.engine).lacks_tower,
                           .body = evbuffer_new(),
                           .token_limit = token_limit_for(&dispatcher->api, route)};
     exchange_listen(exchange, (struct exchange_listener){.left = abandon_post, .context = post});

@@ -3,7 +3,7 @@
 #ifndef COORDINATOR_HTTP_DISPATCH_H
 #define COORDINATOR_HTTP_DISPATCH_H
 
-#include "coordinator/http/background.h"
+#include "coordinator/engine/background.h"
 #include "coordinator/http/route.h"
 
 struct dispatcher {

@@ -4,7 +4,7 @@
 #define COORDINATOR_HTTP_GRAMMAR_TASK_H
 
 #include "coordinator/api/request.h"
-#include "coordinator/http/background.h"
+#include "coordinator/engine/background.h"
 
 /* `error` is NULL if the request now has its grammar. */
 typedef void grammar_listener(void *context, const struct api_error *error);

@@ -40,6 +40,10 @@ static void put_steps(struct buffer *out, const struct scheduler_counters *steps
                "Steps whose rows were divided among the ranks.", steps->sequence_parallel_steps);
     put_metric(out, "steps_ahead_total", "counter", "Steps sent before the last one's result.",
                steps->steps_ahead);
+    put_metric(out, "vision_steps_total", "counter", "Steps that ran a part of the vision tower.",
+               steps->tower_steps);
+    put_metric(out, "vision_images_total", "counter", "Images that went through the vision tower.",
+               steps->tower_images);
     put_family(out, "draft_tokens_total", "counter", "Drafts, by whether they were kept.");
     put_labelled(out, "draft_tokens_total", "outcome", "accepted", steps->drafts_kept);
     put_labelled(out, "draft_tokens_total", "outcome", "rejected", steps->drafts_rejected);

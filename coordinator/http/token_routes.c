@@ -28,7 +28,7 @@ static struct status prepare_tokenize(const struct route *route, const struct mo
         struct buffer *reply = *prepared = allocate(1, sizeof *reply);
         put_json(reply, "{'tokens':[");
         for (int32_t i = 0; i < tokens.count; i++)
-            put_json(reply, i > 0 ? ",%d" : "%d", tokens.ids[i]);
+            put_json(reply, i > 0 ? ",%d" : "%d", vocabulary_id(model, tokens.ids[i]));
         put_json(reply, "],'count':%d}", tokens.count);
     }
     free(tokens.ids);

@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//base",
         "//coordinator/cache",
+        "//coordinator/image",
         "//coordinator/text/grammar:matcher",
         "//coordinator/tuning",
         "//proto:message",

@@ -26,6 +26,15 @@ void add_cache_op(struct scheduler *scheduler, enum cache_op_kind kind, int32_t 
     scheduler->cache_ops[scheduler->cache_op_count++] = (struct cache_op){kind, from, to};
 }
 
+/* Returns `position`, unless the tokens up to there hold only a part of an image's identity. Then
+ * it returns the position of that image. */
+static int32_t identified_position(const struct prompt_images *images, int32_t position) {
+    for (int32_t i = 0; i < images->count && images->items[i].position < position; i++)
+        if (position + 1 - images->items[i].position < IDENTIFYING_TOKENS)
+            return images->items[i].position;
+    return position;
+}
+
 /* A sequence that keeps out of the cache still goes on from its own recovery point, as far as it
  * has been scored. */
 struct cache_match find_cached_prefix(struct scheduler *scheduler,
@@ -34,8 +43,12 @@ struct cache_match find_cached_prefix(struct scheduler *scheduler,
     if (!uses_cache(scheduler, sequence) && sequence->text == NULL)
         return (struct cache_match){.entry = NO_ENTRY, .point = NO_ENTRY};
     bool is_scoring = spec->score_prompt && sequence->scored < spec->prompt_count - 1;
-    return prefix_cache_find(&scheduler->cache, text_of(sequence),
-                             is_scoring ? sequence->scored + 1 : sequence->count);
+    struct cache_match match = prefix_cache_find(
+        &scheduler->cache, text_of(sequence), is_scoring ? sequence->scored + 1 : sequence->count);
+    int32_t identified = identified_position(&spec->images, match.position);
+    return identified < match.position
+               ? prefix_cache_find(&scheduler->cache, text_of(sequence), identified + 1)
+               : match;
 }
 
 /* Returns false if every mark is still needed. One that has been passed can be replaced. */

@@ -133,9 +133,15 @@ static void commit_segment(struct scheduler *scheduler, struct sequence *sequenc
         retire(scheduler, sequence);
 }
 
-/* A step with prefill rows teaches the pacer, and a decode step gives the price of its width. */
+/* A step with tower work or prefill rows teaches that work's pacer, and a decode step gives the
+ * price of its width. */
 static void learn_price(struct scheduler *scheduler, const struct planned_step *step,
                         const struct step_result *result) {
+    if (step->plan.tower.pieces > 0) {
+        pacer_note(&scheduler->vision.pacer, step->tower_flops, (int64_t)result->elapsed_us,
+                   step->decode_segments > 0);
+        return;
+    }
     if (step->plan.segment_count == 0)
         return;
     if (step->decode_segments < step->plan.segment_count) {

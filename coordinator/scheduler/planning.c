@@ -6,6 +6,7 @@
 #include "coordinator/scheduler/admission.h"
 #include "coordinator/scheduler/caching.h"
 #include "coordinator/scheduler/fetching.h"
+#include "coordinator/scheduler/vision.h"
 
 enum {
     /* Prefill advances by this much even if the decode segments alone use up the budget. */
@@ -184,7 +185,8 @@ struct budget {
 static void allot(const struct scheduler *scheduler, const struct sequence *sequence,
                   struct budget *budget, int32_t least, int32_t *rows) {
     int32_t position = sequence->length + *rows;
-    int32_t wanted = MIN(prefill_stop(scheduler, sequence) - position, budget->rows);
+    int32_t stop = MIN(prefill_stop(scheduler, sequence), embedded_length(scheduler, sequence));
+    int32_t wanted = MIN(stop - position, budget->rows);
     double cost = (double)row_cost(scheduler->config.step_costs, position + wanted / 2);
     int32_t taken = (int32_t)MIN(wanted, MAX(budget->work / cost, least));
     *rows += taken;
@@ -217,24 +219,41 @@ static void share_budget(const struct scheduler *scheduler, const struct batch *
 }
 
 /* Chunked prefill: the pacer limits the work only while some sequence waits for its next token. */
-static void add_prefills(struct scheduler *scheduler, struct planned_step *step) {
+static void add_prefills(struct scheduler *scheduler, struct planned_step *step,
+                         const struct batch *prefills) {
     const struct scheduler_config *config = &scheduler->config;
-    struct batch prefills = list_running(scheduler, false);
     struct budget budget = {config->chunk - step->plan.token_count, scheduler->pacer.allowance};
-    if (prefills.count == 0 || budget.rows <= 0)
+    if (prefills->count == 0 || budget.rows <= 0)
         return;
     if (step->decode_segments == 0)
         budget.work = 2.0 * budget.rows * (double)row_cost(config->step_costs, MAX_CONTEXT);
     int32_t rows[MAX_SLOTS] = {0};
-    share_budget(scheduler, &prefills, budget, rows);
-    for (int32_t i = 0; i < prefills.count && step->plan.page_count < PLAN_PAGES; i++) {
-        struct sequence *sequence = prefills.sequences[i];
+    share_budget(scheduler, prefills, budget, rows);
+    for (int32_t i = 0; i < prefills->count && step->plan.page_count < PLAN_PAGES; i++) {
+        struct sequence *sequence = prefills->sequences[i];
         if (rows[i] == 0 || (sequence->matcher != NULL && !has_room_for_mask(&step->plan)))
             continue;
         step->prefill_work +=
             rows[i] * (double)row_cost(config->step_costs, sequence->length + rows[i] / 2);
+        list_embedding_rows(scheduler, sequence, rows[i], &step->plan);
         add_prefill_segment(step, sequence, rows[i]);
     }
+}
+
+/* A step has tower work or prefill rows, but not both, so that each pacer learns from steps of its
+ * own. The tower goes first, which lets chunks be long. While steps are paced, the two take turns.
+ */
+static void add_prompt_work(struct scheduler *scheduler, struct planned_step *step) {
+    drop_unwanted_embeddings(scheduler);
+    struct batch prefills = list_running(scheduler, false), unblocked = {0};
+    for (int32_t i = 0; i < prefills.count; i++)
+        if (embedded_length(scheduler, prefills.sequences[i]) > prefills.sequences[i]->length)
+            unblocked.sequences[unblocked.count++] = prefills.sequences[i];
+    bool yields =
+        scheduler->vision.had_last_turn && step->decode_segments > 0 && unblocked.count > 0;
+    scheduler->vision.had_last_turn = !yields && add_tower_work(scheduler, step);
+    if (!scheduler->vision.had_last_turn)
+        add_prefills(scheduler, step, &unblocked);
 }
 
 static bool reaches(int32_t position, int32_t threshold) {
@@ -301,9 +320,11 @@ static struct planned_step *begin_step(struct scheduler *scheduler) {
                                .pages = plan->pages,
                                .cache_ops = plan->cache_ops,
                                .biases = plan->biases,
-                               .masks = plan->masks};
+                               .masks = plan->masks,
+                               .embedding_rows = plan->embedding_rows};
     step->decode_segments = 0;
-    step->prefill_work = 0;
+    step->prefill_work = step->tower_flops = 0;
+    step->new_image_owner = 0;
     return step;
 }
 
@@ -339,13 +360,14 @@ static void add_rows(struct scheduler *scheduler, struct planned_step *step, boo
         add_decode_segment(step, sequence, depths[i]);
     }
     if (!ahead)
-        add_prefills(scheduler, step);
+        add_prompt_work(scheduler, step);
 }
 
-/* Recovery points, fetches and the donor's cache are worth a step without rows. Others wait. */
+/* Recovery points, fetches and the donor's cache are worth a step without rows. Others wait, unless
+ * they could pile up while sequences wait for their pixels. */
 static bool has_urgent_cache_op(const struct scheduler *scheduler) {
-    bool urgent = scheduler_is_sending(scheduler) ||
-                  (scheduler->fetch.phase != FETCH_NONE && scheduler->cache_op_count > 0);
+    bool is_busy = scheduler->fetch.phase != FETCH_NONE || !TAILQ_EMPTY(&scheduler->running);
+    bool urgent = scheduler_is_sending(scheduler) || (is_busy && scheduler->cache_op_count > 0);
     for (int32_t i = 0; i < scheduler->cache_op_count; i++)
         urgent |= scheduler->cache_ops[i].kind == CACHE_GATHER;
     return urgent;
@@ -368,7 +390,8 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
         advance_fetch(scheduler);
     if (!scheduler_is_sending(scheduler))
         add_rows(scheduler, step, in_flight > 0);
-    if (plan->segment_count == 0 && (in_flight > 0 || !has_urgent_cache_op(scheduler)))
+    if (plan->segment_count == 0 && plan->tower.pieces == 0 &&
+        (in_flight > 0 || !has_urgent_cache_op(scheduler)))
         return NULL;
 
     plan->sequence_parallel = is_sequence_parallel(&scheduler->config, plan);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "coordinator/scheduler/admission.h"
 #include "coordinator/scheduler/fetching.h"
+#include "coordinator/scheduler/vision.h"
 
 struct scheduler *scheduler_create(const struct scheduler_config *config) {
     INVARIANT(config->slots >= 1 && config->slots <= MAX_SLOTS && config->chunk >= 1);
@@ -24,6 +25,7 @@ struct scheduler *scheduler_create(const struct scheduler_config *config) {
         struct step_plan *plan = &scheduler->steps[i].plan;
         plan->segments = allocate(slots, sizeof *plan->segments);
         plan->tokens = allocate(rows, sizeof *plan->tokens);
+        plan->embedding_rows = allocate(rows, sizeof *plan->embedding_rows);
         plan->cache_ops = allocate(MAX_CACHE_OPS, sizeof *plan->cache_ops);
         plan->biases = allocate(slots * MAX_BIASES, sizeof *plan->biases);
     }
@@ -98,9 +100,17 @@ const struct sequence_event *scheduler_next_event(struct scheduler *scheduler) {
     return NULL;
 }
 
-/* Rows that a sequence has been through before cannot be what broke the group. */
-static void count_crash(struct sequence *sequence, bool alone) {
-    if (sequence->length + sequence->rows_in_flight <= sequence->furthest)
+static bool has_new_image_in_flight(const struct scheduler *scheduler,
+                                    const struct sequence *sequence) {
+    return scheduler->planned > scheduler->committed &&
+           scheduler->steps[scheduler->committed % STEPS_IN_FLIGHT].new_image_owner ==
+               sequence->number;
+}
+
+/* Rows and images that a sequence has been through before cannot be what broke the group. */
+static void count_crash(const struct scheduler *scheduler, struct sequence *sequence, bool alone) {
+    if (sequence->length + sequence->rows_in_flight <= sequence->furthest &&
+        !has_new_image_in_flight(scheduler, sequence))
         return;
     sequence->crashes++;
     sequence->crashes_alone += alone;
@@ -111,7 +121,7 @@ void scheduler_interrupt(struct scheduler *scheduler, bool crashed) {
     bool alone = scheduler->free_slot_count + 1 == scheduler->config.slots;
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&scheduler->running)) != NULL;) {
         if (crashed)
-            count_crash(sequence, alone);
+            count_crash(scheduler, sequence, alone);
         sequence->unsound = true;
         if (sequence->crashes_alone == MAX_CRASHES)
             emit(scheduler, sequence,
@@ -151,6 +161,7 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     prefix_cache_renew(&scheduler->cache, config->snapshots);
     scheduler->config = *config;
     scheduler->pacer = (struct pacer){.budget_us = config->budget_us};
+    reset_vision(scheduler);
     scheduler->donor = scheduler->cache.count > 0 ? inheritance.donor : NO_DONOR;
     scheduler->next_to_send = 0;
     scheduler->may_admit = true;
@@ -161,6 +172,15 @@ int32_t scheduler_adopt(struct scheduler *scheduler, const struct holdings *hold
     holdings_adopt(holdings, &scheduler->cache);
     scheduler->donor = scheduler->cache.count > 0 ? donor : NO_DONOR;
     return scheduler->cache.count;
+}
+
+bool scheduler_is_decoding(const struct scheduler *scheduler) {
+    const struct sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        if (sequence->decoding && !sequence->ended)
+            return true;
+    }
+    return false;
 }
 
 struct scheduler_load scheduler_load(const struct scheduler *scheduler) {

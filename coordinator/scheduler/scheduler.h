@@ -12,6 +12,7 @@
 
 #include "coordinator/cache/disk_catalog.h"
 #include "coordinator/cache/holdings.h"
+#include "coordinator/image/image.h"
 #include "coordinator/scheduler/draft_depth.h"
 #include "coordinator/scheduler/row_split.h"
 #include "coordinator/text/grammar/matcher.h"
@@ -31,6 +32,8 @@ struct scheduler_config {
     bool has_mtp;                                /* The workers have the MTP layer. */
     struct decode_prices prices;                 /* as far as they are known */
     enum expert_form forms[MAX_DECODE_ROWS + 1]; /* by a decode step's rows */
+    struct vision_shape tower;
+    int32_t embedding_rows; /* of the workers' buffer; no image has more tokens */
     /* The caller keeps this up to date. It is NULL unless the workers take cache orders. */
     const struct disk_catalog *catalog;
 };
@@ -59,6 +62,7 @@ struct sequence_event {
 struct sequence_spec {
     const int32_t *prompt;
     int32_t prompt_count, max_tokens;
+    struct prompt_images images;
     struct sampling sampling;
     const struct token_value *biases;
     int32_t bias_count, alternatives;
@@ -79,6 +83,7 @@ struct scheduler_counters {
     uint64_t steps_ahead; /* that were planned before the last one's result */
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
     uint64_t cached_tokens, preemptions;
+    uint64_t tower_steps, tower_images; /* that ran some of the tower, and that it finished */
     uint64_t forbidden_tokens; /* that a grammar did not allow, so that their rows were run again */
     uint64_t fetched_tokens;   /* that a disk had beyond what memory had */
     uint64_t replayed_tokens;  /* rows that were computed a second time */
@@ -129,6 +134,16 @@ bool scheduler_has_unlabelled(const struct scheduler *scheduler);
 
 /* The rank has read the entry that it was told to fetch, or has given up. */
 void scheduler_note_fetch(struct scheduler *scheduler, int32_t rank, bool is_read);
+
+/* Returns the image whose pixels the workers are to get next, borrowed from a spec, or NULL. Any
+ * other call may change the answer, so the caller asks again before it sends each part. */
+const struct image *scheduler_wanted_pixels(const struct scheduler *scheduler);
+
+/* The workers' canvas has the whole of this image, or with NULL, of none. */
+void scheduler_note_canvas(struct scheduler *scheduler, const struct image *image);
+
+/* Whether some sequence waits for its next token. */
+bool scheduler_is_decoding(const struct scheduler *scheduler);
 
 /* `result` is the checked answer to the oldest step in flight. The events point into it. */
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result);

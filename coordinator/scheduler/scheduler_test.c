@@ -14,6 +14,8 @@ static bool with_grammars;
 
 static bool with_disks;
 
+static bool with_images;
+
 /* Half of the prompts go on from, or branch off, an earlier client's text. */
 static void submit(struct world *world, uint64_t *seed) {
     static const struct token_value biases[3];
@@ -29,8 +31,14 @@ static void submit(struct world *world, uint64_t *seed) {
     int32_t more = (length == 0) + random_below(seed, MODEL_CONTEXT >> random_below(seed, 11));
     if (random_below(seed, 3) == 0) /* so that the reply soon needs a page */
         more = PAGE_TOKENS - length % PAGE_TOKENS - random_below(seed, 8);
-    for (; more > 0 && length < MODEL_CONTEXT; more--)
+    for (; more > 0 && length < MODEL_CONTEXT; more--) {
+        if (with_images && random_below(seed, 40) == 0) {
+            const struct image *image = &MODEL_IMAGE[random_below(seed, MODEL_IMAGES)];
+            if (length + image_tokens(image) < MODEL_CONTEXT)
+                length += put_model_image(image, text + length);
+        }
         text[length++] = random_below(seed, MODEL_VOCABULARY);
+    }
     struct sequence_spec spec = {.prompt = text, .prompt_count = length, .biases = biases};
     int32_t most = 20 << random_below(seed, 7);
     spec.max_tokens = random_below(seed, MIN(MODEL_CONTEXT - length, most) + 1);
@@ -83,6 +91,7 @@ static struct world *random_world(uint64_t *seed) {
     if (with_disks && config.points > 0)
         world_add_disk(world);
     world->worker.nan_odds = 5000;
+    world->pixels_are_slow = true;
     return world;
 }
 
@@ -111,6 +120,8 @@ static void tally(const struct world *world) {
     seen.counters.cached_tokens += counters.cached_tokens;
     seen.counters.forbidden_tokens += counters.forbidden_tokens;
     seen.counters.fetched_tokens += counters.fetched_tokens;
+    seen.counters.tower_steps += counters.tower_steps;
+    seen.counters.tower_images += counters.tower_images;
     seen.counters.preemptions += counters.preemptions;
 }
 
@@ -173,11 +184,24 @@ TEST(a_disk_changes_no_reply_however_late_it_writes_or_early_it_reads) {
     assert_true(seen.counters.preemptions > 5 && seen.counters.steps_ahead > 1000);
 }
 
+TEST(every_image_row_gets_its_own_embedding_from_a_tight_buffer) {
+    memset(&seen, 0, sizeof seen);
+    with_disks = with_images = true;
+    for (uint64_t seed = 3000; seed < 3060; seed++)
+        simulate(seed);
+    const struct scheduler_counters *counters = &seen.counters;
+    print_message("%d images took %d steps, with %d preemptions\n", (int)counters->tower_images,
+                  (int)counters->tower_steps, (int)counters->preemptions);
+    assert_true(counters->tower_images > 1000 && counters->tower_steps > counters->tower_images);
+    assert_true(counters->preemptions > 0 && counters->fetched_tokens > 1000 && seen.spent > 300);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_client_gets_its_own_reply_and_nothing_leaks_or_starves),
         cmocka_unit_test(a_reply_under_a_grammar_is_the_same_whenever_its_masks_come),
         cmocka_unit_test(a_disk_changes_no_reply_however_late_it_writes_or_early_it_reads),
+        cmocka_unit_test(every_image_row_gets_its_own_embedding_from_a_tight_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
  *   scheduler.c   takes and releases sequences, and sees them through the loss of a rank
  *   orders.c      tells the workers which recovery points to keep, and what to fetch
  *   planning.c    fills the next step
+ *   vision.c      plans the vision tower's work, and places its embeddings
  *   commit.c      turns a step's result into events
  *   admission.c   gives sequences their slots, and preempts them
  *   fetching.c    brings entries from the ranks' disks into the prefix cache
@@ -12,6 +13,7 @@
 
 #include <sys/queue.h>
 
+#include "base/slice.h"
 #include "coordinator/cache/recovery_points.h"
 #include "coordinator/scheduler/pacer.h"
 #include "coordinator/scheduler/scheduler.h"
@@ -65,6 +67,29 @@ struct planned_step {
     int32_t decode_segments;               /* These come first, and prefill segments follow. */
     uint64_t cache_clock; /* Cache entries up to this serial were made before the step. */
     double prefill_work;  /* in the unit of row_cost() */
+    double tower_flops;
+    /* This is the number of the sequence whose image is in the tower for the first time, or 0. */
+    uint64_t new_image_owner;
+};
+
+/* This is enough for every sequence's next image, and for some later ones. */
+enum { MAX_EMBEDDED_IMAGES = MAX_SLOTS + 64 };
+
+struct embedded_image {
+    struct cache_key identity;
+    struct slice rows;      /* of the embedding buffer */
+    int32_t pieces_planned; /* of the tower; at most one image has fewer than all */
+};
+
+/* This is what the workers will hold of images, once the steps in flight are done. */
+struct vision_state {
+    bool has_canvas;
+    struct cache_key canvas;                             /* the identity of the image there */
+    struct embedded_image embedded[MAX_EMBEDDED_IMAGES]; /* in order of rows */
+    int32_t embedded_count;
+    /* The tower's time grows with its work quite unlike prefill's, so it has its own pacer. */
+    struct pacer pacer;
+    bool had_last_turn;
 };
 
 enum fetch_phase { FETCH_NONE, FETCH_RESERVED, FETCH_READING, FETCH_SHARING, FETCH_SHARED };
@@ -97,6 +122,7 @@ struct scheduler {
     int32_t forgotten[MAX_POINTS]; /* These two hold the last orders. */
     struct point_label labels[MAX_POINTS];
     struct pacer pacer;
+    struct vision_state vision;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;   /* steps so far */
     struct sequence_event *events; /* of the last commit or interruption */

@@ -83,6 +83,9 @@ int64_t step_allowance_ms(const struct model_shape *shape, enum device_kind devi
         work += (segment->rows + DELTA_CHUNK) * row_work(shape, segment->position + segment->rows);
         work += (double)segment->output_rows * shape->vocabulary * shape->hidden;
     }
+    const struct tower_work *tower = &plan->tower;
+    for (int32_t piece = tower->first_piece; piece < tower->first_piece + tower->pieces; piece++)
+        work += vision_piece_flops(&shape->vision, tower_tokens(tower), piece) / 2;
     double seconds = work / (device == DEVICE_CUDA ? SLOWEST_GPU : SLOWEST_CPU);
     for (int32_t i = 0; i < plan->cache_op_count; i++)
         seconds += values_sent(shape, plan->cache_ops[i].kind) / SLOWEST_LINK;

@@ -276,3 +276,9 @@ class Responses(Api):
 
 
 CHAT, MESSAGES, RESPONSES = APIS = Chat(), Messages(), Responses()
+# These routes count the tokens of each API's body.
+COUNTERS = {
+    CHAT: "/tokenize",
+    MESSAGES: "/v1/messages/count_tokens",
+    RESPONSES: "/v1/responses/input_tokens",
+}

@@ -69,6 +69,7 @@ class ScriptedWorker:
         offer: Message | Callable[[Message], Message] = OFFER,
     ):
         self.plans: list[Message] = []
+        self.canvases: list[bytearray] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
         self.loads = True  # or else it never says that it is ready
         self.ready: Message = {}
@@ -94,6 +95,11 @@ class ScriptedWorker:
         self.plans.append(plan)
         return plan
 
+    def _take_pixels(self, part: Message) -> None:
+        if part["offset"] == 0:
+            self.canvases.append(bytearray())
+        self.canvases[-1] += part["bytes"]
+
     def _run(self) -> None:
         with wire.Socket(wire.DEALER) as socket:
             socket.connect(self._endpoint)
@@ -111,6 +117,8 @@ class ScriptedWorker:
                     reply = {"ready": self.ready}
                 elif "release" in message:
                     epoch, owed, beat_at = 0, [], 0.0
+                elif "pixels" in message:
+                    self._take_pixels(message["pixels"])
                 elif "plan" in message:
                     owed.append(self._take(message["plan"]))
                 if owed and (reply := self._script(owed[0])) is not None:

@@ -24,6 +24,7 @@ static void spell_changes(const struct engine_config *from, const struct engine_
                  {"parallel", from->slots, to->slots, NULL},
                  {"chunk", from->chunk, to->chunk, NULL},
                  {"drafts", from->drafts, to->drafts, NULL},
+                 {"vision", from->vision, to->vision, VISION_CHOICES},
                  {"dense", from->dense, to->dense, DENSE_FORMATS},
                  {"context", from->context, to->context, NULL}};
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
@@ -75,11 +76,14 @@ static bool consider_with_any_context(const struct search *search, struct engine
 /* Tries each saving, and all together if nothing else makes the model fit. */
 static void consider_savings(const struct search *search, bool fits) {
     const struct engine_config *asked = search->asked;
-    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked}, lossless = *asked;
+    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked, *asked},
+                         lossless = *asked;
     lossless.slots = savings[0].slots = 1;
     lossless.chunk = savings[1].chunk = MIN(asked->chunk, SMALL_CHUNK);
     lossless.drafts = savings[2].drafts = 0;
+    savings[5].vision = search->model->image_processor != NULL ? VISION_OFF : asked->vision;
     struct engine_config all = lossless;
+    all.vision = savings[5].vision;
     savings[3].dense = asked->dense == DENSE_STORED ? DENSE_FP8 : asked->dense;
     all.dense = savings[4].dense = DENSE_NVFP4;
     struct engine_config one_token = all;

@@ -159,6 +159,7 @@ struct step_result model_step(struct model_worker *worker, const struct step_pla
                                      allocate(rows * MAX_ALTERNATIVES, sizeof(struct token_value))};
     for (int32_t i = 0; i < plan->cache_op_count; i++)
         make_copy(worker, plan->cache_ops[i]);
+    uint64_t tower_us = model_tower_step(&worker->tower, plan);
     for (int32_t i = 0, row = 0, page = 0, word = 0; i < plan->segment_count; i++) {
         struct segment *segment = &plan->segments[i];
         struct drafted drafted = {.segment = i};
@@ -172,7 +173,7 @@ struct step_result model_step(struct model_worker *worker, const struct step_pla
         word += segment->mask_words;
     }
     double ran = (double)result.elapsed_us;
-    result.elapsed_us = (uint64_t)(20000 + 6000 * sqrt(ran) + 700 * ran);
+    result.elapsed_us = (uint64_t)(20000 + 6000 * sqrt(ran) + 700 * ran) + tower_us;
     message_free(&message);
     return result;
 }

@@ -4,7 +4,7 @@
 #ifndef COORDINATOR_SCHEDULER_TESTING_MODEL_WORKER_H
 #define COORDINATOR_SCHEDULER_TESTING_MODEL_WORKER_H
 
-#include "proto/message.h"
+#include "coordinator/scheduler/testing/model_tower.h"
 
 enum {
     MODEL_CONTEXT = 4 * PAGE_TOKENS,
@@ -36,6 +36,7 @@ struct model_worker {
     int32_t nan_odds;                /* one position in so many has no finite logits; 0 is none */
     struct model_store store, donor; /* the second is another rank's, which can be sent */
     struct model_slot slots[MODEL_SLOTS], snapshots[MODEL_SNAPSHOTS];
+    struct model_tower tower;
 };
 
 /* Adds a token to the hash of those before it. */

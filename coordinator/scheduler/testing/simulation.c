@@ -10,6 +10,8 @@ struct world *world_create(struct scheduler_config config) {
     struct world *world = allocate(1, sizeof *world);
     config.index_costs = (struct row_costs){128, 16};
     config.step_costs = (struct row_costs){5000, 16};
+    config.tower = MODEL_TOWER;
+    config.embedding_rows = MODEL_EMBEDDING_ROWS;
     world->config = config;
     world->scheduler = scheduler_create(&config);
     return world;
@@ -35,6 +37,9 @@ static void close_client(struct client *client) {
     client->world->open--;
     memset(client->prompt, 0xFF, (size_t)client->spec.prompt_count * sizeof *client->prompt);
     free(client->prompt);
+    struct prompt_images *images = &client->spec.images;
+    memset(images->items, 0, (size_t)images->count * sizeof *images->items);
+    free(images->items);
     matcher_free(client->matcher);
 }
 
@@ -123,7 +128,8 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
     size_t count = (size_t)spec.prompt_count;
     *client = (struct client){
         .world = world, .spec = spec, .prompt = duplicate(spec.prompt, count, sizeof(int32_t))};
-    memcpy(client->text, spec.prompt, count * sizeof(int32_t));
+    client->spec.images = find_model_images(client->prompt, spec.prompt_count);
+    memcpy(client->text, client->prompt, count * sizeof(int32_t));
     client->spec.prompt = client->prompt;
     client->spec.owner = client;
     bool has_room = scheduler_load(world->scheduler).queued < world->config.queue_limit;
@@ -131,6 +137,7 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
     assert_int_equal(client->sequence != NULL, has_room);
     if (!has_room) {
         free(client->prompt);
+        free(client->spec.images.items);
         return NULL;
     }
     client->matcher = spec.grammar != NULL ? matcher_create(spec.grammar) : NULL;
@@ -139,17 +146,29 @@ struct client *world_submit(struct world *world, struct sequence_spec spec) {
     return client;
 }
 
+/* Returns whether the scheduler wanted any. Only a part may arrive, which spoils the canvas. */
+static bool send_pixels(struct world *world) {
+    const struct image *wanted = scheduler_wanted_pixels(world->scheduler);
+    if (wanted == NULL || world->in_flight > 0)
+        return false;
+    bool is_whole = !world->pixels_are_slow || random_below(&world->worker.seed, 3) == 0;
+    world->worker.tower.canvas = is_whole ? wanted : NULL;
+    scheduler_note_canvas(world->scheduler, world->worker.tower.canvas);
+    return true;
+}
+
 /* A fetch ends after a few steps, or when there is nothing else to wait for. */
 static const struct step_plan *plan_and_order(struct world *world) {
     if (world->config.catalog != NULL && random_below(&world->worker.seed, 4) == 0)
         model_disk_report(&world->disk, world->scheduler);
+    send_pixels(world);
     const struct step_plan *plan;
     do {
         plan = scheduler_plan(world->scheduler);
         model_disk_obey(&world->disk, &world->worker, world->scheduler, plan != NULL,
                         world->config.ranks);
     } while (plan == NULL && world->in_flight == 0 &&
-             model_disk_report(&world->disk, world->scheduler));
+             (send_pixels(world) || model_disk_report(&world->disk, world->scheduler)));
     return plan;
 }
 
@@ -184,6 +203,7 @@ void world_recover(struct world *world, struct inheritance inheritance, int32_t 
     take_events(world);
     memset(worker->slots, 0, sizeof worker->slots);
     memset(worker->snapshots, 0, sizeof worker->snapshots);
+    worker->tower = (struct model_tower){0};
     if (was_sending)
         worker->store = worker->donor;
 

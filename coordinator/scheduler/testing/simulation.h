@@ -31,10 +31,11 @@ struct world {
     int32_t submitted, open;
     struct step_result results[STEPS_IN_FLIGHT];
     int32_t in_flight;
+    bool pixels_are_slow; /* They take a few steps to come, if there are steps to run. */
     int64_t now_us;
 };
 
-/* Sets the config's costs. */
+/* Sets the config's costs and tower. */
 struct world *world_create(struct scheduler_config config);
 
 /* Gives the worker of a new world a disk. The config must have points. */
@@ -43,7 +44,7 @@ void world_add_disk(struct world *world);
 /* Checks that no request is open and that nothing has leaked. */
 void world_free(struct world *world);
 
-/* The spec's prompt is copied, and its owner set. NULL if the queue is full. */
+/* The spec's prompt is copied, and its images and owner set. NULL if the queue is full. */
 struct client *world_submit(struct world *world, struct sequence_spec spec);
 void world_release(struct client *client);
 

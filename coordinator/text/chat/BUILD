@@ -22,6 +22,7 @@ cc_library(
     visibility = ["//coordinator:__subpackages__"],
     deps = [
         "//base",
+        "//coordinator/image",
         "//coordinator/text:reply_text",
         "//coordinator/text/json",
         "//coordinator/text/tokenizer",

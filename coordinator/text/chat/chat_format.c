@@ -11,6 +11,7 @@ struct prompt {
     const struct tokenizer *tokenizer;
     const struct conversation *conversation;
     struct token_list *tokens;
+    struct prompt_images *images;
     struct buffer text;
     size_t total_bytes;
     struct status status; /* after a failure, nothing more is written */
@@ -78,6 +79,32 @@ static struct span span_of(const struct buffer *buffer) {
 
 static struct span text_span(const char *text) {
     return (struct span){text, strlen(text)};
+}
+
+/* Tool results are reordered, so an image's place is known only as it is written. */
+static void put_image(struct prompt *prompt, const struct image *image) {
+    put_marker(prompt, "<|begin_of_image|>");
+    struct prompt_images *images = prompt->images;
+    images->items = grow_list(images->items, images->count, sizeof *images->items);
+    images->items[images->count++] = (struct prompt_image){image, prompt->tokens->count};
+    for (int32_t i = 0; i < image_tokens(image); i++)
+        token_list_append(prompt->tokens, image_token(image, i));
+    put_marker(prompt, "<|end_of_image|>");
+}
+
+static void put_content(struct prompt *prompt, const struct chat_message *message) {
+    struct span text = span_of(&message->content);
+    size_t written = 0;
+    for (int32_t i = 0; i < message->attachment_count; i++) {
+        const struct attachment *attachment = &message->attachments[i];
+        put_bytes(prompt, text.bytes + written, attachment->offset - written);
+        written = attachment->offset;
+        if (attachment->image != NULL)
+            put_image(prompt, attachment->image);
+        else
+            put_buffer(prompt, &attachment->omission);
+    }
+    put_bytes(prompt, text.bytes + written, text.length - written);
 }
 
 static void put_definition(struct prompt *prompt, const struct tool *tool) {
@@ -178,9 +205,11 @@ static void put_result(struct prompt *prompt, const struct chat_message *message
         put_text(prompt, "</tools>");
         put_marker(prompt, "</tool_response>");
     }
-    if (message->reference_count == 0 || message->content.length > 0)
-        put_between(prompt, "<tool_response>", message->content.bytes, message->content.length,
-                    "</tool_response>");
+    if (message->reference_count == 0 || has_content(message)) {
+        put_marker(prompt, "<tool_response>");
+        put_content(prompt, message);
+        put_marker(prompt, "</tool_response>");
+    }
 }
 
 /* Sets `answers[c]` to the result of call c, if it has one. Returns false unless every call has an
@@ -238,7 +267,7 @@ static void put_messages(struct prompt *prompt, int32_t first, int32_t end) {
             i += put_results(prompt, i) - 1;
         } else {
             put_marker(prompt, message->role == ROLE_USER ? "<|user|>" : "<|system|>");
-            put_buffer(prompt, &message->content);
+            put_content(prompt, message);
         }
     }
 }
@@ -264,11 +293,13 @@ static void put_reply_opening(struct prompt *prompt) {
 
 struct status encode_conversation(const struct tokenizer *tokenizer,
                                   const struct conversation *conversation,
-                                  struct token_list *tokens, int32_t *preamble_tokens) {
+                                  struct token_list *tokens, struct prompt_images *images,
+                                  int32_t *preamble_tokens) {
     /* After a higher effort, the model is reported to garble tables if it may not reason. */
     static const char *const efforts[] = {
         [EFFORT_MAX] = "Max", [EFFORT_HIGH] = "High", [EFFORT_LOW] = "Low", [EFFORT_NONE] = "Low"};
-    struct prompt prompt = {.tokenizer = tokenizer, .conversation = conversation, .tokens = tokens};
+    struct prompt prompt = {
+        .tokenizer = tokenizer, .conversation = conversation, .tokens = tokens, .images = images};
     put_marker(&prompt, "[gMASK]");
     put_marker(&prompt, "<sop>");
     put_marker(&prompt, "<|system|>");

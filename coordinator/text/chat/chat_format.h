@@ -16,11 +16,13 @@ bool is_role_marker(struct token token);
  * messages of text, and no tools or reasoning. */
 extern const char PLAIN_CHAT_TEMPLATE[];
 
-/* Fills an empty list, which the caller frees whatever the outcome. `*preamble_tokens` counts the
- * tokens of the tools and the opening system messages, which other conversations may share. */
+/* Fills two empty lists, which the caller frees whatever the outcome. An image's tokens are its
+ * image_token() values. `*preamble_tokens` counts the tokens of the tools and the opening system
+ * messages, which other conversations may share. */
 struct status encode_conversation(const struct tokenizer *tokenizer,
                                   const struct conversation *conversation,
-                                  struct token_list *tokens, int32_t *preamble_tokens);
+                                  struct token_list *tokens, struct prompt_images *images,
+                                  int32_t *preamble_tokens);
 
 /* Whether `text` is a published template that this format was compared with. */
 bool is_known_template(const char *text, size_t length);

@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 
@@ -18,6 +19,7 @@ void *grow_list(void *items, int32_t count, size_t item_bytes) {
 struct chat_message *add_message(struct conversation *conversation, enum role role) {
     struct chat_message *message = APPEND(conversation->messages, conversation->message_count);
     message->role = role;
+    message->item = NO_ITEM;
     return message;
 }
 
@@ -35,6 +37,30 @@ struct argument *add_argument(struct tool_call *call) {
 
 struct buffer *add_reference(struct chat_message *message) {
     return APPEND(message->references, message->reference_count);
+}
+
+struct attachment *add_attachment(struct chat_message *message, enum attachment_kind kind) {
+    INVARIANT(message->role != ROLE_ASSISTANT);
+    struct attachment *attachment = APPEND(message->attachments, message->attachment_count);
+    attachment->kind = kind;
+    attachment->offset = message->content.length;
+    return attachment;
+}
+
+const struct image *keep_image(struct conversation *conversation, struct image image) {
+    conversation->images =
+        grow_list(conversation->images, conversation->image_count, sizeof(struct image *));
+    return conversation->images[conversation->image_count++] = duplicate(&image, 1, sizeof image);
+}
+
+bool has_content(const struct chat_message *message) {
+    return message->content.length > 0 || message->attachment_count > 0;
+}
+
+void drop_content_front(struct chat_message *message, size_t length) {
+    buffer_drop_front(&message->content, length);
+    for (int32_t i = 0; i < message->attachment_count; i++)
+        message->attachments[i].offset -= MIN(message->attachments[i].offset, length);
 }
 
 struct chat_message *last_message(const struct conversation *conversation) {
@@ -105,6 +131,9 @@ void conversation_drop_last_message(struct conversation *conversation) {
         free_call(&message->calls[i]);
     for (int32_t i = 0; i < message->reference_count; i++)
         buffer_free(&message->references[i]);
+    for (int32_t i = 0; i < message->attachment_count; i++)
+        buffer_free(&message->attachments[i].omission);
+    free(message->attachments);
     free(message->calls);
     free(message->references);
     buffer_free(&message->content);
@@ -133,5 +162,10 @@ void conversation_free(struct conversation *conversation) {
     for (int32_t i = 0; i < conversation->tool_count; i++)
         free_tool(&conversation->tools[i]);
     free(conversation->tools);
+    for (int32_t i = 0; i < conversation->image_count; i++) {
+        buffer_free(&conversation->images[i]->file);
+        free(conversation->images[i]);
+    }
+    free(conversation->images);
     *conversation = (struct conversation){0};
 }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
+#include "coordinator/image/image.h"
 
 struct json_t;
 
@@ -35,9 +36,25 @@ struct tool_call {
 
 enum role { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL };
 
+enum attachment_kind { ATTACHMENT_IMAGE, ATTACHMENT_VIDEO, ATTACHMENT_FILE };
+
+/* An attachment is a part of a message that is not text. */
+struct attachment {
+    enum attachment_kind kind;
+    size_t offset;             /* It stands after this much of the message's content. */
+    const struct json_t *part; /* This is borrowed from the request, while that is being read. */
+    const struct image *image; /* This is one of the conversation's, or NULL. */
+    struct buffer omission;    /* This line stands in the prompt if there is no image. */
+};
+
+enum { NO_ITEM = -1 };
+
 struct chat_message {
     enum role role;
+    int32_t item; /* of the request's history that it was read from, or NO_ITEM */
     struct buffer content;
+    struct attachment *attachments; /* An assistant's message has none. */
+    int32_t attachment_count;
     /* An assistant's. Without `has_reasoning`, it is looked for in the content. */
     bool has_reasoning;
     struct buffer reasoning;
@@ -65,7 +82,8 @@ enum prompt_ending {
 struct conversation {
     struct chat_message *messages;
     struct tool *tools;
-    int32_t message_count, tool_count;
+    struct image **images; /* They outlast the messages, since a prompt refers to them. */
+    int32_t message_count, tool_count, image_count;
     enum effort effort;
     bool clear_thinking; /* leave out the reasoning before the last user message */
     enum tool_choice tool_choice;
@@ -80,6 +98,15 @@ struct tool *add_tool(struct conversation *conversation);
 struct tool_call *add_call(struct chat_message *message);
 struct argument *add_argument(struct tool_call *call);
 struct buffer *add_reference(struct chat_message *message);
+
+/* The same, for an attachment at the end of the content so far. */
+struct attachment *add_attachment(struct chat_message *message, enum attachment_kind kind);
+
+/* Takes over the image's file. The result is good until the conversation is freed. */
+const struct image *keep_image(struct conversation *conversation, struct image image);
+
+bool has_content(const struct chat_message *message);
+void drop_content_front(struct chat_message *message, size_t length);
 
 /* Each returns NULL if there is none. */
 struct chat_message *last_message(const struct conversation *conversation);

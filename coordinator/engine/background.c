@@ -1,4 +1,4 @@
-#include "coordinator/http/background.h"
+#include "coordinator/engine/background.h"
 
 #include <pthread.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* One thread does the work that would hold up the event loop's streams and heartbeats. */
-#ifndef COORDINATOR_HTTP_BACKGROUND_H
-#define COORDINATOR_HTTP_BACKGROUND_H
+#ifndef COORDINATOR_ENGINE_BACKGROUND_H
+#define COORDINATOR_ENGINE_BACKGROUND_H
 
 #include <event2/event.h>
 #include <stdbool.h>
