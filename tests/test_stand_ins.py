@@ -8,18 +8,29 @@ from pathlib import Path
 import pytest
 
 from tests.support.server import REQUEST_SECONDS, clean_environment, flag_words
+from tools.checkpoint.encodings import Stored
+from tools.checkpoint.inventory import VISION
 from tools.checkpoint.packs import PACKS
 from tools.checkpoint.shape import REAL
 from tools.checkpoint.stand_in import stand_in_tensors, write_stand_in
 
 # Further experts would repeat these, at many times the cost.
 PRUNED = replace(REAL, experts=2, experts_per_token=2)
+TOWER_ALONE = replace(PRUNED, layers=PRUNED.layers[:1], mtp=False)
 
 
-def plan(install: Path, model: Path, ranks: int) -> subprocess.CompletedProcess[str]:
+def plan(
+    install: Path, model: Path, ranks: int, **more: object
+) -> subprocess.CompletedProcess[str]:
     """Sliced attention matrices are held once in all, as the other large ones are."""
     flags = flag_words(
-        model=model, tp=ranks, memory=121, device="cpu", attention_layout="sliced", json=True
+        model=model,
+        tp=ranks,
+        memory=121,
+        device="cpu",
+        attention_layout="sliced",
+        json=True,
+        **more,
     )
     return subprocess.run(
         [install / "bin/lockstep", "plan", *flags],
@@ -54,13 +65,17 @@ def test_a_stand_in_has_the_published_totals(
 def test_every_pack_plans(install: Path, tmp_path: Path, pack: str) -> None:
     tensors = stand_in_tensors(PACKS[pack], PRUNED)
     write_stand_in(tmp_path, PACKS[pack], PRUNED, tensors=tensors)
-    stored_bytes = sum(tensor.bytes for tensor in tensors if "visual" not in tensor.name)
+    stored_bytes = sum(tensor.bytes for tensor in tensors if VISION not in tensor.name)
+    tower_bytes = sum(tensor.bytes for tensor in tensors) - stored_bytes
     for ranks in (2, 3, 4):
         result = plan(install, tmp_path, ranks)
         assert result.returncode == 0, result.stderr
-        held = [rank["weight_bytes"] for rank in json.loads(result.stdout)["ranks"]]
-        # Nothing is left out or unpacked, though small matrices are on every rank.
-        assert len(held) == ranks and stored_bytes < sum(held) < 1.4 * stored_bytes
+        figures = json.loads(result.stdout)
+        held = [rank["weight_bytes"] for rank in figures["ranks"]]
+        assert figures["vision_bytes"] > tower_bytes
+        # Nothing is left out or unpacked, though small matrices and the tower are on every rank.
+        text_bytes = sum(held) - ranks * tower_bytes
+        assert len(held) == ranks and stored_bytes < text_bytes < 1.4 * stored_bytes
 
 
 @pytest.mark.parametrize(
@@ -85,3 +100,33 @@ def test_a_missing_or_misshapen_tensor_is_named(
         write_stand_in(tmp_path, PACKS[pack], PRUNED, tensors=tensors + rest)
         result = plan(install, tmp_path, 2)
         assert result.returncode == 1 and cause in result.stderr
+
+
+def test_dense_leaves_the_tower_as_it_is(install: Path, tmp_path: Path) -> None:
+    write_stand_in(tmp_path, PACKS["nvfp4"], TOWER_ALONE)
+    stored, dense = (
+        json.loads(plan(install, tmp_path, 2, dense=how).stdout) for how in ("stored", "nvfp4")
+    )
+    assert stored["vision_bytes"] == dense["vision_bytes"] > 1 << 30
+    assert stored["ranks"][0]["weight_bytes"] > dense["ranks"][0]["weight_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "cause"),
+    [
+        ("downsample.weight", (4096, 2, 2, 1024), "has shape [4096, 2, 2, 1024]"),
+        ("patch_embed.proj.weight", (1024, 3, 14, 14), "has shape [1024, 3, 14, 14]"),
+        ("blocks.23.mlp.up_proj.bias", None, "lacks the tensor"),
+        ("merger.proj.bias", (4096,), "has no known meaning"),
+    ],
+)
+def test_a_faulty_tower_is_named_and_leaves_the_text_model(
+    install: Path, tmp_path: Path, name: str, dims: tuple[int, ...] | None, cause: str
+) -> None:
+    tensors = stand_in_tensors(PACKS["nvfp4"], TOWER_ALONE)
+    tensors = [tensor for tensor in tensors if tensor.name != VISION + name]
+    tensors += [Stored(VISION + name, "BF16", dims)] if dims else []
+    write_stand_in(tmp_path, PACKS["nvfp4"], TOWER_ALONE, tensors=tensors)
+    result = plan(install, tmp_path, 2)
+    assert result.returncode == 0 and json.loads(result.stdout)["vision_bytes"] == 0
+    assert result.stderr.count(cause) == 1 and VISION + name in result.stderr

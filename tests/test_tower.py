@@ -12,7 +12,7 @@ import torch
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from tests.support.driven_group import PAGE_TOKENS, WorkerError, driven_group
-from tests.support.oracle import ImageOracle, assert_matches_transformers
+from tests.support.oracle import ImageOracle, MtpOracle, assert_matches_transformers
 from tests.support.random_checkpoint import (
     SHAPES,
     SMALL_TOWER,
@@ -214,6 +214,34 @@ def test_a_step_may_finish_an_image_and_read_it(install, device, model, lone_ans
         second.send(group)
         result = group.step(tower=first.work(1, 2), **rows_of(prompt, 0, 30, output_rows=30))
     assert result["logprobs"] == lone_answer[0][:30]
+
+
+def test_the_mtp_layer_takes_the_next_embedding_within_an_image(install, model):
+    image = IMAGES[0]
+    prompt = prompt_with(SHAPE, [image])[:-8]
+    with driven_group(install, model, "cpu", vision=VISION, drafts=True) as group:
+        encode(group, SHAPE, [image])
+        (token,) = group.step(**rows_of(prompt, 0, len(prompt), output_rows=1))["tokens"]
+        window = {"position": -1, "rows": 9, "output_rows": 9, "last_target": -1, "mtp_drafts": 8}
+        drafts = group.step(segments=[window], tokens=[0] * 9)["drafted"][0]["offered"]
+
+    # The oracle's vocabulary gains a token for each row of the image.
+    oracle, (embeddings,) = (
+        MtpOracle(model),
+        ImageOracle([image.pixels], model).embeddings().pooler_output,
+    )
+    table = torch.cat([oracle.model.embed_tokens.weight, embeddings])
+    oracle.model.embed_tokens = torch.nn.Embedding.from_pretrained(table)
+    first, placeholder = FIRST_IMAGE_TOKEN + image.embedding_row, marker(SHAPE, "<|image|>")
+    tokens = [t - first + SHAPE.vocabulary if t >= first else t for t in [*prompt, token]]
+    states = oracle.trunk_states(tokens)
+
+    def drafts_if_plain(plain_tokens):
+        seen = [placeholder if t in plain_tokens else t for t in tokens]
+        return [int(logits.argmax()) for logits in oracle.draft_logits(states, seen, drafts)]
+
+    assert drafts == drafts_if_plain([SHAPE.vocabulary])
+    assert drafts != drafts_if_plain(range(SHAPE.vocabulary, len(table)))
 
 
 def test_an_image_is_never_drafted(install, device, model):

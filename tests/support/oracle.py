@@ -121,6 +121,7 @@ class ImageOracle(Oracle):
 
         prepared = Glm5NextImageProcessorPil()(images=images, return_tensors="pt")
         self.model = functools.partial(whole, **prepared.to(device))
+        self.embeddings = functools.partial(whole.get_image_features, **prepared)
 
 
 class MtpOracle(Oracle):
