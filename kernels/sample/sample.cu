@@ -84,11 +84,18 @@ __device__ int choose_among(const float *logits, int count, const draw &d) {
     return choose(logits, count, choice_index(block_reduce<THREADS>(best, by_max{})), d);
 }
 
+/* Every chat bans two tokens, and so comes this way. A load cannot pass a store that might alias
+ * it, so a thread loads four tokens' inputs before it stores, and waits a quarter as often. */
 __device__ int choose_adjusted(const sample_args &args, const float *logits, const draw &d) {
     float *adjusted = args.workspace + size_t(blockIdx.x) * args.vocabulary;
     const tally *tallies = args.tallies + size_t(d.slot) * args.vocabulary;
-    for (int token = threadIdx.x; token < args.vocabulary; token += THREADS)
-        adjusted[token] = adjusted_logit(logits[token], &d, tallies[token]);
+    for (int first = 4 * threadIdx.x; first < args.vocabulary; first += 4 * THREADS) {
+        float4 group = *reinterpret_cast<const float4 *>(logits + first);
+        const tally *four = tallies + first;
+        *reinterpret_cast<float4 *>(adjusted + first) =
+            make_float4(adjusted_logit(group.x, &d, four[0]), adjusted_logit(group.y, &d, four[1]),
+                        adjusted_logit(group.z, &d, four[2]), adjusted_logit(group.w, &d, four[3]));
+    }
     __syncthreads();
     if (int(threadIdx.x) < d.drafts)
         adjust_for_draft(&args, &d, threadIdx.x, logits, adjusted);
