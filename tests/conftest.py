@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.serial"]
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -10,8 +10,7 @@ import pytest
 
 from tests.support.completions import generate, metrics, score, streamed_through
 from tests.support.constraints import REPORT, response_format, strict_tool
-from tests.support.server import Server
-from tests.test_decode import ADJUSTED, CHAT, PLAIN, SAMPLING, noise, together
+from tests.support.serial import ADJUSTED, SAMPLING, chat_prompt, noise, together
 
 # The model seldom wants what the first forbids, so its forbidden tokens come with drafts behind
 # them and a step in flight. It nearly always wants what the second forbids.
@@ -19,20 +18,8 @@ NO_WAS = {"guided_grammar": "start: TEXT\nTEXT: /(?s:.*)/ & ~/(?s:.*) (was|and|t
 NO_E = {"guided_regex": "[^e]*"}
 
 
-@pytest.fixture(scope="module")
-def serve(install, device):
-    return partial(Server, install, device=device, context=512)
-
-
-@pytest.fixture(scope="module")
-def plain(serve):
-    with serve(**PLAIN) as server:
-        yield server
-
-
 def story(server):
-    prompt = CHAT.format("Tell me a story about a whale.") + "</think>"
-    return server.post_ok("/tokenize", {"prompt": prompt})["tokens"]
+    return chat_prompt(server, "Tell me a story about a whale.", "</think>")
 
 
 def text_of(server, generation):

@@ -1,67 +1,22 @@
 """Batching, drafts, the prefix cache, pauses and expert forms change no bit of a reply."""
 
-import os
-import random
-import signal
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
 from tests.support.completions import generate, metrics, score
-from tests.support.server import Server, wait_until
+from tests.support.serial import ADJUSTED, SAMPLING, chat_prompt, noise, together
 
-# The demo model's drafts are often right, and its replies pass its `index_topk`.
-CHAT = "[gMASK]<sop><|system|>Reasoning Effort: Low<|user|>{}<|assistant|><think>"
-PLAIN = {"parallel": 1, "drafts": 0, "snapshots": 0, "expert_form": "streamed"}
 RANKS = [1, 2, 3, 4]
-SAMPLING = {"temperature": 0.8, "top_p": 0.95, "seed": 5}
-ADJUSTED = {"frequency_penalty": 1.5, "repetition_penalty": 1.3, "logit_bias": {"11": 3}}
-ADJUSTED |= {"top_k": 40, "min_p": 0.01, "logprobs": 5}
-
-
-@pytest.fixture(scope="module")
-def serve(install, device):
-    return partial(Server, install, device=device, context=512)
-
-
-@pytest.fixture(scope="module")
-def plain(serve):
-    with serve(**PLAIN) as server:
-        yield server
-
-
-def chat(server, text):
-    return server.post_ok("/tokenize", {"prompt": CHAT.format(text)})["tokens"]
-
-
-def noise(length, seed):
-    return random.Random(seed).choices(range(3000), k=length)
-
-
-def together(server, requests):
-    """A worker is held until all have been admitted, so they overlap however fast it is."""
-
-    def admitted():
-        counts = metrics(server)
-        return counts["requests_running"] + counts["requests_queued"] == len(requests)
-
-    pid = server.worker_pids[0]
-    with ThreadPoolExecutor(len(requests)) as pool:
-        os.kill(pid, signal.SIGSTOP)
-        replies = [pool.submit(request, server) for request in requests]
-        wait_until(admitted, 3)
-        os.kill(pid, signal.SIGCONT)
-        return [reply.result() for reply in replies]
 
 
 @pytest.fixture(scope="module")
 def workload(plain):
-    story = chat(plain, "Tell me a story about a whale.")
+    story = chat_prompt(plain, "Tell me a story about a whale.")
     told = story + generate(plain, story, 40).token_ids
     requests = [
         partial(generate, token_ids=story, count=36),
-        partial(generate, token_ids=chat(plain, "What is Lockstep?"), count=24, **SAMPLING),
+        partial(generate, token_ids=chat_prompt(plain, "What is Lockstep?"), count=24, **SAMPLING),
         partial(generate, token_ids=story, count=24, **SAMPLING, **ADJUSTED),
         partial(generate, token_ids=told + told + told[:30], count=20),
         partial(score, token_ids=noise(40, 1)),
@@ -88,7 +43,7 @@ def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, ranks)
 @pytest.mark.parametrize("sampling", [{}, SAMPLING], ids=["greedy", "sampled"])
 def test_drafts_give_over_1_3_tokens_a_step(serve, sampling):
     with serve(expert_form="streamed") as server:
-        generate(server, chat(server, "Tell me a story about a fox."), 80, **sampling)
+        generate(server, chat_prompt(server, "Tell me a story about a fox."), 80, **sampling)
         counts = metrics(server)
     rate = counts["generated_tokens_total"] / counts['step_seconds_count{rank="0"}']
     print(f"{rate:.2f} tokens a step")
