@@ -2,7 +2,9 @@
 
 import json
 import math
+from typing import get_args
 
+import anthropic.types
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER, Reply
@@ -219,18 +221,16 @@ def test_tool_choice(api, reciter):
     calls = [("get_weather", {"city": "Oslo"}), ("now", {})]
     both = oslo + call("now")
     assert hear(api, reciter, f"</think>{both}", **api.one_call) == Reply(calls=calls[:1])
-    rest = both.removeprefix("<tool_call>")
-    assert hear(api, reciter, rest, **api.any_call) == Reply(calls=calls)
-    rest = rest.removeprefix("get_weather")
-    assert hear(api, reciter, rest, **api.named_call("get_weather")) == Reply(calls=calls[:1])
+    assert hear(api, reciter, f"Hm.</think>{both}", **api.any_call) == Reply("Hm.", calls=calls)
+    reply = hear(api, reciter, f"Hm.</think>{both}", **api.named_call("get_weather"))
+    assert reply == Reply("Hm.", calls=calls[:1])
     assert hear(api, reciter, f"</think>{oslo}", **api.no_call).calls == []
 
     def prompt(**fields):
         return reciter.prompt_of(api.route, api.body(**fields))
 
-    free = prompt(tools=TOOLS)
-    assert prompt(tools=TOOLS, **api.any_call) == free + "</think><tool_call>"
-    assert prompt(tools=TOOLS, **api.named_call("now")) == free + "</think><tool_call>now"
+    assert prompt(tools=TOOLS, **api.any_call) == prompt(tools=TOOLS)
+    assert prompt(tools=TOOLS, **api.named_call("now")) == prompt(tools=TOOLS)
     assert prompt(tools=TOOLS, **api.no_call) == prompt()
 
 
@@ -347,6 +347,48 @@ def test_anthropics_own_tools_are_described_to_the_model(reciter, kind, name, ar
     assert ("undo_edit" in line) == (name == "str_replace_editor")
     reply = MESSAGES.ask(reciter.server, body | reciter.say(f"</think>{call(name, **arguments)}"))
     assert MESSAGES.read(reply).calls == [(name, arguments)]
+
+
+def toolset_lines(reciter, entry):
+    prompt = reciter.prompt_of(MESSAGES.route, MESSAGES.body() | {"tools": [entry]})
+    tools = (json.loads(line) for line in prompt.splitlines() if line.startswith('{"name"'))
+    return {tool["name"]: tool["parameters"] for tool in tools}
+
+
+@pytest.mark.parametrize("family", ["browser", "computer"])
+def test_a_toolset_has_the_members_and_parameters_of_anthropics_sdk(reciter, family):
+    names = get_args(getattr(anthropic.types, f"{family.title()}MemberName"))
+    entry = {"type": f"{family}_toolset_20260801"}
+    offered = toolset_lines(reciter, entry | {"configs": dict.fromkeys(names, {"enabled": True})})
+    assert len(offered) == len(names)
+    for name in names:
+        model = getattr(anthropic.types, f"{family}_{name}_input".title().replace("_", ""))
+        theirs, ours = model.model_json_schema(), offered[f"{family}__{name}"]
+        assert set(ours["properties"]) == set(theirs["properties"])
+        assert set(ours["required"]) == set(theirs.get("required", []))
+
+
+def test_a_toolsets_calls_name_their_family_and_can_be_sent_back(reciter):
+    entry = {"type": "browser_toolset_20260801", "configs": {"zoom": {"enabled": False}}}
+    offered = toolset_lines(reciter, entry)
+    assert "browser__find" in offered
+    assert not {"browser__zoom", "browser__javascript_exec"} & set(offered)
+    names = get_args(anthropic.types.ComputerMemberName)
+    deferred = dict.fromkeys(names, {"defer_loading": True})
+    computer = {"type": "computer_toolset_20260801", "configs": deferred}
+    body = MESSAGES.body() | {"tools": [entry, computer]}
+    calls = call("browser__hover", target='{"type": "ref", "ref": "ref_1"}')
+    calls += call("computer__type", text="42")
+    reply = MESSAGES.ask(reciter.server, body | reciter.say(f"</think>{calls}"))
+    hover, typed = reply["content"]
+    assert (hover["toolset_name"], hover["name"]) == ("browser", "hover")
+    anthropic.types.BrowserHoverInput.model_validate(hover["input"])
+    assert (typed["toolset_name"], typed["input"]) == ("computer", {"text": "42"})
+    body["messages"] += MESSAGES.follow(reply, [[{"type": "browser_state", "tabs": []}], "Done."])
+    prompt = reciter.prompt_of(MESSAGES.route, body)
+    assert calls in prompt and '"tabs": []' in prompt and "computer__zoom" not in prompt
+    refusal = reciter.server.post(MESSAGES.route, body | {"tools": [entry | {"configs": 1}]})
+    assert refusal.status == 400 and "configs must be an object" in refusal.text
 
 
 OPEN_THOUGHT = [{"type": "reasoning_text", "text": "First I add"}]

@@ -12,7 +12,7 @@ import pytest
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER
 from tests.support.constraints import REPORT, response_format
 from tests.support.reciter import call, reciting
-from tests.support.server import Server
+from tests.support.server import Server, session_pids, wait_until
 
 QUESTION = "Weather in Oslo?"
 COMPLETIONS = "/v1/completions"
@@ -51,7 +51,7 @@ def api(request):
 
 
 def ask(api, server, tools=(), **fields):
-    body = api.body(QUESTION, tools, seed=1, **{api.limit: 200} | fields)
+    body = api.body(QUESTION, tools, seed=1, reasoning_effort="max", **{api.limit: 200} | fields)
     return api.read(api.ask(server, body))
 
 
@@ -76,9 +76,30 @@ def test_a_strict_tool_gets_arguments_that_the_model_would_not_have_given(api, s
         {"tools": [tool], **api.any_call},
         {"tools": [WEATHER, tool | {"name": "forecast"}], **api.named_call("forecast")},
     ):
-        (name, arguments), *_ = ask(api, server, temperature=0, **fields).calls
-        assert name == fields["tools"][-1]["name"]
+        reply = ask(api, server, temperature=0, **fields)
+        (name, arguments), *_ = reply.calls
+        assert reply.reasoning and name == fields["tools"][-1]["name"]
         jsonschema.validate(arguments, schema)
+
+
+def test_a_short_message_that_did_not_ask_for_thinking_gets_its_json(server, reciter):
+    schema = {"type": "object", "properties": {"title": {"type": "string"}}, "required": ["title"]}
+    body = MESSAGES.body("Name this chat.", max_tokens=50, **FORMATS[MESSAGES](schema))
+    reply = MESSAGES.read(server.post_ok(MESSAGES.route, body | {"temperature": 0}))
+    assert not reply.reasoning and not reply.cut_off
+    jsonschema.validate(json.loads(reply.text), schema)
+    for asked in ({"max_tokens": 1024}, {"thinking": {"type": "adaptive"}}, {"output_config": {}}):
+        assert reciter.prompt_of(MESSAGES.route, body | asked).endswith("<think>")
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_key_that_the_schema_lists_keeps_its_spaces(reciter, strict):
+    properties = {" c ": {"type": "string"}, "c": {"type": "integer"}, "": {"type": "boolean"}}
+    schema = {"type": "object", "properties": properties, "required": ["d "]}
+    tool = {"name": "f", "strict": strict, "parameters": schema}
+    script = "</think>" + call("f", **{" c ": "1", "c": "2", "d ": "x", "": "true"})
+    reply = CHAT.ask(reciter.server, CHAT.body(tools=[tool], **reciter.say(script)))
+    assert CHAT.read(reply).calls == [("f", {" c ": "1", "c": 2, "d ": "x", "": True})]
 
 
 def test_a_tool_is_strict_only_if_it_says_true(api, reciter):
@@ -91,7 +112,7 @@ def test_a_custom_tool_gets_input_in_its_grammar(server):
     grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "city=" /[A-Z]{3}/'}
     body = RESPONSES.body(QUESTION, seed=1, **RESPONSES.any_call, **RESPONSES.one_call)
     body["tools"] = [{"type": "custom", "name": "get_weather", "format": grammar}]
-    (item,) = RESPONSES.ask(server, body)["output"]
+    _reasoning, item = RESPONSES.ask(server, body)["output"]
     assert item["type"] == "custom_tool_call" and re.fullmatch("city=[A-Z]{3}", item["input"])
 
 
@@ -136,11 +157,12 @@ def test_every_finished_reply_to_a_real_schema_is_valid(server):
     step = 1 if "LOCKSTEP_TEST_ALL_SCHEMAS" in os.environ else 8
     schemas = [json.loads(line)["schema"] for line in lines[::step]]
     fields = {"seed": 1, "logit_bias": closing_biases(server), "max_tokens": 150}
+    fields["reasoning_effort"] = "none"
     (value_end,) = server.post_ok("/tokenize", {"prompt": "</arg_value>"})["tokens"]
     fields["logit_bias"][str(value_end)] = 14
 
     def finishes(schema, as_tool):
-        body = CHAT.body(QUESTION, reasoning_effort="none", **fields, **response_format(schema))
+        body = CHAT.body(QUESTION, **fields, **response_format(schema))
         if as_tool:  # A deferred tool stays out of the prompt, which keeps this quick.
             tool = {"name": "f", "parameters": schema, "strict": True, "defer_loading": True}
             body = CHAT.body(QUESTION, [tool], **fields, **CHAT.named_call("f"))
@@ -178,7 +200,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_its_keyword(api, recit
         error, (name,) = response.json()["error"], fields
         assert response.status == 400 and error.get("param", name) == name
         assert re.match(f"{name}: .*uniqueItems", error["message"])
-    script = call("tag", tags="[1, 1]").removeprefix("<tool_call>tag")
+    script = "</think>" + call("tag", tags="[1, 1]")
     reply = api.ask(reciter.server, api.body(tools=[tool], **api.any_call, **reciter.say(script)))
     assert api.read(reply).calls == [("tag", {"tags": [1, 1]})]
 
@@ -208,7 +230,11 @@ def test_a_bad_constraint_is_refused_by_field(reciter, fields, words):
 def test_a_grammar_with_a_dead_end_fails_its_own_reply_alone(server):
     body = {"prompt": "a", "guided_grammar": 'start: "a" <|user|> "b"'}
     response = server.post(COMPLETIONS, body)
-    assert response.status == 500 and "allows no token" in response.text
+    error = response.json()["error"]
+    assert (response.status, error["param"]) == (400, "guided_grammar")
+    assert "allows no token" in error["message"]
+    body = RESPONSES.body(reasoning_effort="none", guided_grammar=body["guided_grammar"])
+    assert RESPONSES.events(server, body)[-1]["response"]["error"]["code"] == "invalid_prompt"
     assert complete(server, guided_choice=["b"])[0]["text"] == "b"
 
 
@@ -225,19 +251,10 @@ def test_a_grammar_that_is_too_much_for_the_library_fails_alone(install):
         assert compiled.result().status == 400 and "over 5 seconds" in compiled.result().text
         body = {"prompt": "a", "n": 8, "guided_regex": "b{40}(" + "a?" * 20000 + ")*"}
         response = server.post(COMPLETIONS, body)
-        assert response.status == 500 and "too complex" in response.text
+        assert response.status == 400 and "too complex" in response.text
         assert complete(server, guided_choice=["b"])[0]["text"] == "b"
-
-
-def test_grammars_that_still_run_past_their_time_hold_off_new_ones(install):
-    with Server(install, device="cpu", context=256) as server:
-        body = {"prompt": "a", "guided_regex": "b{40}(" + "a?" * 20000 + ")*"}
-        for _ in range(4):
-            assert "too complex" in server.post(COMPLETIONS, body).text
-        response = server.post(COMPLETIONS, {"prompt": "a", "guided_choice": ["b"]})
-        assert (response.status, response.headers["Retry-After"]) == (429, "1")
-        assert "4 earlier grammars ran out of time" in response.json()["error"]["message"]
-        assert complete(server, max_tokens=1)
+        # Only the worker and the process that launches the grammars' own are left.
+        assert wait_until(lambda: len(session_pids(server.process.pid)) == 2, 20)
 
 
 def test_slow_choices_together_do_not_cost_the_group_its_workers(install):
@@ -245,7 +262,7 @@ def test_slow_choices_together_do_not_cost_the_group_its_workers(install):
     with Server(install, device="cpu", context=256, parallel=48) as server:
         body = {"prompt": "a", "n": 48, "guided_regex": "b{8}(" + "a?" * 4000 + ")*"}
         response = server.post(COMPLETIONS, body)
-        assert response.status == 500 and "too complex" in response.text
+        assert response.status == 400 and "too complex" in response.text
         assert complete(server, guided_choice=["b"])[0]["text"] == "b"
         assert "silent" not in server.log
 

@@ -3,6 +3,8 @@ cc_library(
     srcs = [
         "anthropic_tools.c",
         "anthropic_tools.h",
+        "anthropic_toolsets.c",
+        "anthropic_toolsets.h",
         "api_error.c",
         "attachments.c",
         "attachments.h",

@@ -5,7 +5,7 @@ enum { HIGH_FROM_BUDGET = 4096, MAX_FROM_BUDGET = 16384 };
 
 /* Any word for "off" wins; then an effort that is named; then a budget. */
 struct wishes {
-    bool off, named, clear_thinking;
+    bool stated, off, named, clear_thinking;
     enum effort effort;
     int64_t budget;
 };
@@ -19,6 +19,7 @@ static struct status read_word(struct fields *fields, const char *name, struct w
     };
     const json_t *given = field(fields, name);
     const char *word = field_word(fields, name);
+    wishes->stated = wishes->stated || given != NULL;
     wishes->off = wishes->off || json_is_false(given);
     if (given == NULL || json_is_boolean(given) ||
         is_one_of(word, "enabled adaptive auto on default"))
@@ -38,6 +39,7 @@ static struct status read_word(struct fields *fields, const char *name, struct w
 
 static struct status read_details(struct fields *object, void *context) {
     struct wishes *wishes = context;
+    wishes->stated = wishes->stated || field(object, "type") != NULL;
     wishes->off = wishes->off || is_one_of(field_word(object, "type"), "disabled");
     TRY(read_word(object, "enabled", wishes));
     TRY(read_word(object, "effort", wishes));
@@ -60,6 +62,7 @@ struct status read_effort(struct fields *body, struct conversation *conversation
     struct wishes wishes = {.budget = -1};
     TRY(read_wishes(body, &wishes));
     TRY(with_object(body, "chat_template_kwargs", read_wishes, &wishes));
+    conversation->states_effort = wishes.stated || wishes.budget >= 0;
     conversation->clear_thinking = wishes.clear_thinking;
     if (wishes.off || wishes.budget == 0)
         conversation->effort = EFFORT_NONE;

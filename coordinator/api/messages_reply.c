@@ -26,7 +26,11 @@ static void put_block(struct buffer *out, const struct api_request *request,
     case PART_CALL:
         put_json(out, "{'type':'tool_use','id':");
         put_id(out, request, "toolu_", part->call_index);
-        put_json(out, ",'name':%p,'input':", &part->name);
+        if (part->tool != NULL && part->tool->group.length > 0)
+            put_json(out, ",'toolset_name':%p,'name':%p,'input':", &part->tool->group,
+                     &part->tool->own_name);
+        else
+            put_json(out, ",'name':%p,'input':", &part->name);
         if (whole)
             put_input(out, part);
         put_json(out, whole ? "}" : "{}}");

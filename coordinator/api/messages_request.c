@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "coordinator/api/anthropic_tools.h"
+#include "coordinator/api/anthropic_toolsets.h"
 #include "coordinator/api/request_fields.h"
 
 static const struct unbuilt_field UNBUILT[] = {{"mcp_servers", "[[]]"},   {"n", "[1]"},
@@ -59,7 +60,7 @@ static void read_block(struct fields *block, struct turn *turn) {
     } else if (turn->role == ROLE_ASSISTANT && is_one_of(type, "tool_use")) {
         struct tool_call *call = add_call(turn_message(turn));
         append_value(&call->id, field(block, "id"));
-        append_value(&call->name, field(block, "name"));
+        append_full_name(&call->name, field_word(block, "toolset_name"), field(block, "name"));
         read_arguments(field(block, "input"), call);
     } else {
         read_part(block->object, turn_message(turn));
@@ -86,6 +87,8 @@ static struct status read_tool(struct fields *item, void *context) {
     struct toolbox *toolbox = context;
     struct conversation *conversation = toolbox->conversation;
     const char *type = field_word(item, "type");
+    if (is_client_toolset(type))
+        return add_client_toolset(item, conversation);
     const json_t *schema = field(item, "input_schema"), *description = field(item, "description");
     json_t *known = schema == NULL ? describe_client_tool(item->object) : NULL;
     if (known != NULL) {

@@ -21,8 +21,22 @@ static void forbid_calls(const struct model *model, struct sequence_params *para
         params->biases[params->bias_count++] = (struct token_value){opening, -MAX_BIAS};
 }
 
+/* Anthropic's models reason only when they are asked to, and then for at least this many tokens. So
+ * a client that wants only a short title or call gives a limit that reasoning would use up. */
+enum { LEAST_THINKING_TOKENS = 1024 };
+
+static bool has_no_room_to_reason(const struct api_request *request) {
+    const struct conversation *conversation = &request->conversation;
+    int32_t limit = request->params.max_tokens;
+    return request->dialect == &MESSAGES_DIALECT && !conversation->states_effort &&
+           limit != TOKENS_UNSET && limit < LEAST_THINKING_TOKENS &&
+           (request->format.kind != FORMAT_FREE || conversation->tool_choice == TOOLS_REQUIRED);
+}
+
 static struct status encode_chat(struct api_request *request) {
     struct sequence_params *params = &request->params;
+    if (has_no_room_to_reason(request))
+        request->conversation.effort = EFFORT_NONE;
     request->text_stops = params->stops;
     params->stops.count = 0;
     params->bans_roles = request->conversation.ending != ENDING_BARE;

@@ -57,6 +57,9 @@ void add_text_argument(struct tool_call *call, const char *key, const json_t *va
 /* A custom tool has this one argument. */
 #define CUSTOM_INPUT_KEY "input"
 
+/* The model knows a tool of a namespace by both names, joined. `group` may be "". */
+void append_full_name(struct buffer *name, const char *group, const json_t *own_name);
+
 /* Adds the tool that `definition` describes as the prompt will: by `name`, `parameters` and
  * whatever else. A failure adds nothing. */
 struct status define_tool(struct fields *definition, struct conversation *conversation);

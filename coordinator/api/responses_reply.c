@@ -175,6 +175,13 @@ static void put_usage(struct buffer *out, const struct api_request *request) {
              prompt + generated);
 }
 
+/* Codex tries again after any failure but one that is the request's own fault. */
+static const char *failure_code(const struct api_error *error) {
+    if (error->code != NULL)
+        return error->code;
+    return error->status == 400 ? "invalid_prompt" : "server_error";
+}
+
 static void put_response(struct api_request *request, const char *status,
                          const struct api_error *error) {
     struct buffer *out = &request->out;
@@ -184,8 +191,7 @@ static void put_response(struct api_request *request, const char *status,
              request->created_s, status, request->model_name);
     buffer_append_buffer(out, &request->settings);
     if (error != NULL)
-        put_json(out, "'error':{'code':%s,'message':%s}",
-                 error->code != NULL ? error->code : "server_error", error->message);
+        put_json(out, "'error':{'code':%s,'message':%s}", failure_code(error), error->message);
     else
         put_json(out, "'error':null");
     put_json(out, request->choices->finish == FINISH_LENGTH

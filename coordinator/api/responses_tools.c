@@ -11,14 +11,6 @@ struct toolbox {
     struct chat_message *search_result; /* that found these tools, or NULL */
 };
 
-void append_full_name(struct buffer *name, const char *group, const json_t *own_name) {
-    size_t length = strlen(group);
-    buffer_append(name, group, length);
-    if (length > 0 && group[length - 1] != '_' && group[length - 1] != '.')
-        buffer_append_text(name, "__");
-    append_value(name, own_name);
-}
-
 /* A custom tool takes raw text. Its grammar is shown to the model as well as enforced. */
 static json_t *custom_parameters(struct fields *item) {
     const json_t *grammar = json_object_get(field(item, "format"), "definition");

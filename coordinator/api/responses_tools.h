@@ -4,9 +4,6 @@
 #include "coordinator/api/fields.h"
 #include "coordinator/text/chat/conversation.h"
 
-/* The model knows a tool of a namespace by both names, joined. `group` may be "". */
-void append_full_name(struct buffer *name, const char *group, const json_t *own_name);
-
 /* Adds the object's `tools`. With a `search_result`, they are those that a tool_search has found.
  */
 struct status read_responses_tools(struct fields *fields, struct conversation *conversation,

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "coordinator/api/request_fields.h"
 #include "coordinator/text/json/template_json.h"
 
@@ -10,6 +12,14 @@ static struct status check_name(const struct buffer *name) {
                             "name must have 1 to %d bytes, and no spaces or any of <>{}()\"",
                             MAX_TOOL_NAME_BYTES);
     return status_ok();
+}
+
+void append_full_name(struct buffer *name, const char *group, const json_t *own_name) {
+    size_t length = strlen(group);
+    buffer_append(name, group, length);
+    if (length > 0 && group[length - 1] != '_' && group[length - 1] != '.')
+        buffer_append_text(name, "__");
+    append_value(name, own_name);
 }
 
 static void put_definition(struct buffer *out, const json_t *definition) {
@@ -64,10 +74,8 @@ struct status require_call(struct conversation *conversation, const struct buffe
     if (conversation->tool_count == 0)
         return status_error(STATUS_INVALID, "a call is demanded, but there are no tools");
     conversation->tool_choice = TOOLS_REQUIRED;
-    if (name == NULL) {
-        conversation->named_tool = conversation->tool_count == 1 ? conversation->tools : NULL;
+    if (name == NULL)
         return status_ok();
-    }
     conversation->named_tool = find_tool(conversation, name);
     conversation->one_call = true;
     if (conversation->named_tool == NULL)

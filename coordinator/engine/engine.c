@@ -8,6 +8,9 @@
 #include "base/log.h"
 #include "coordinator/engine/state.h"
 
+/* No heartbeat goes out while the loop waits for grammars. */
+enum { GRAMMAR_PATIENCE_MS = SILENCE_MS / 4 };
+
 static void send_step(struct engine *engine, const struct step_plan *plan) {
     engine->step_began_ms = monotonic_ms();
     membership_step(engine->group.membership, plan, engine->step_began_ms);
@@ -22,7 +25,7 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
     struct membership *group = engine->group.membership;
     if (engine->tuner.racing && group->phase == GROUP_IDLE)
         send_step(engine, tuner_next_trial(&engine->tuner));
-    grammar_compiler_begin_step(engine->model->grammar_compiler);
+    grammar_compiler_begin_step(engine->model->grammar_compiler, GRAMMAR_PATIENCE_MS);
     if (engine->scheduler == NULL)
         return;
     send_wanted_pixels(engine);

@@ -47,7 +47,7 @@ struct sequence_params {
     /* These end the reply as the model's own stop tokens do, but even with ignore_eos. */
     int32_t stop_tokens[MAX_OWN_STOP_TOKENS], stop_token_count;
     struct stop_strings stops;
-    const struct grammar *grammar; /* that the reply must follow, or NULL */
+    struct grammar *grammar; /* that the reply must follow, or NULL */
 };
 
 /* A reply is any scores, then any tokens, then one REPLY_END or REPLY_ERROR. */
@@ -73,6 +73,7 @@ struct reply_event {
     enum finish_reason finish; /* in the last token too */
     int32_t cached_tokens;     /* prompt tokens that needed no prefill */
     bool too_long; /* The error is that a held prompt does not fit the context of the new group. */
+    bool stuck;    /* The error is that the grammar has come to a dead end or a limit. */
     const struct status *cause; /* STATUS_ABORTED if the fault is not the sequence's own */
 };
 

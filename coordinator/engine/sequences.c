@@ -107,6 +107,11 @@ static void fail_reply(struct open_sequence *open, struct status cause) {
     end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
 }
 
+static void fail_by_grammar(struct open_sequence *open) {
+    struct status cause = matcher_failure(sequence_matcher(open->sequence));
+    end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .stuck = true, .cause = &cause});
+}
+
 static struct status context_shrank(const struct engine *engine) {
     return status_error(
         STATUS_ABORTED,
@@ -151,7 +156,7 @@ static void take_event(const struct sequence_event *event) {
             end_reply(open, (struct reply_event){.kind = REPLY_END, .finish = FINISH_LENGTH});
         break;
     case SEQUENCE_STUCK:
-        fail_reply(open, matcher_failure(sequence_matcher(open->sequence)));
+        fail_by_grammar(open);
         break;
     case SEQUENCE_FATAL:
         fail_reply(

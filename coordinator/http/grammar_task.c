@@ -3,34 +3,28 @@
 #include "base/alloc.h"
 #include "coordinator/api/constraint_fields.h"
 #include "coordinator/http/exchange.h"
-#include "coordinator/text/grammar/grammar.h"
 
 struct grammar_task {
     struct api_request *request;
     grammar_listener *listener;
     void *context;
     struct status status;
-    int http_status; /* of a failure */
     const char *culprit;
 };
 
 static void compile(void *context) {
     struct grammar_task *task = context;
-    task->status = grammar_check_room();
-    if (failed(task->status)) {
-        task->http_status = HTTP_TOO_MANY_REQUESTS;
-        return;
-    }
     task->status = compile_grammar(task->request, &task->culprit);
-    task->http_status = task->status.code == STATUS_IO ? HTTP_INTERNAL : HTTP_BADREQUEST;
 }
 
 static void report(void *context, bool ran) {
     struct grammar_task *task = context;
     struct api_error busy = {.status = HTTP_TOO_MANY_REQUESTS,
                              .message = "too many grammars wait to be compiled; try again later"};
-    struct api_error refusal = {
-        .status = task->http_status, .message = task->status.message, .param = task->culprit};
+    struct api_error refusal = {.status = task->status.code == STATUS_IO ? HTTP_INTERNAL
+                                                                         : HTTP_BADREQUEST,
+                                .message = task->status.message,
+                                .param = task->culprit};
     task->listener(task->context, !ran ? &busy : failed(task->status) ? &refusal : NULL);
     free(task);
 }

@@ -26,6 +26,7 @@ struct open_request {
     struct event *settle;
     struct status failure;
     bool overflows; /* The failure is that a held prompt turned out not to fit the context. */
+    bool stuck;     /* The failure is the constraint's, so asking again would not help. */
     size_t request_bytes;
     uint64_t number; /* of its first sequence */
     struct open_sequence sequences[MAX_CHOICES];
@@ -88,6 +89,10 @@ static void conclude(struct open_request *open) {
                               .message = open->failure.message};
     if (open->overflows)
         error = overflow_error(open, open->failure.message);
+    if (open->stuck)
+        error =
+            (struct api_error){HTTP_BADREQUEST, open->failure.message,
+                               .param = request->format_field ? request->format_field : "tools"};
     bool cut_off = request->choices->finish == FINISH_LENGTH;
     note_outcome(open, fails ? "failed" : cut_off ? "cut off" : "finished");
     if (request->stream)
@@ -134,6 +139,7 @@ static void on_reply(void *context, const struct reply_event *event) {
     if (open->failure.code != STATUS_OK || open->request.choices[index].finish != FINISH_NONE)
         return;
     open->overflows = event->too_long;
+    open->stuck = event->stuck;
     if (event->too_long)
         open->failure = describe_overflow(open, open->request.choices[index].params.prompt.count);
     else if (event->kind == REPLY_ERROR)

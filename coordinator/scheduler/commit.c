@@ -89,6 +89,8 @@ static void commit_decode(struct scheduler *scheduler, struct sequence *sequence
     int32_t before = sequence->count;
     take_outputs(scheduler, sequence, segment, result, outcome, sequence->length + outcome.outputs);
     sequence->length = sequence->count - 1;
+    if (sequence->masked_steps > 0 && !sequence->ended)
+        matcher_prefetch_mask(sequence->matcher);
 
     /* A draft has paid only if the row after it gave a token that the grammar allows. */
     struct drafted drafted = outcome.drafted;

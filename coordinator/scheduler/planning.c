@@ -137,10 +137,25 @@ static bool has_room_for_mask(const struct step_plan *plan) {
     return plan->mask_word_count < PLAN_MASK_WORDS;
 }
 
+static bool has_unmasked(const struct batch *decodes) {
+    for (int32_t i = 0; i < decodes->count; i++)
+        if (decodes->sequences[i]->masked_steps == 0)
+            return true;
+    return false;
+}
+
+/* A slow mask does not hold up sequences that need none. Its row goes without, at the risk of being
+ * run again, and the mask is computed meanwhile. A row that is being run again must have it. */
+static bool gets_mask(struct sequence *sequence, bool others_wait) {
+    return sequence->masked_steps == MASKED_STEPS ||
+           (sequence->masked_steps > 0 &&
+            (!others_wait || matcher_has_quick_mask(sequence->matcher)));
+}
+
 /* A decode segment is the last sampled token. With rows for drafts, which the workers fill in, it
  * is a speculative segment. If the last token is still in flight, the workers supply that too. */
 static void add_decode_segment(struct planned_step *step, struct sequence *sequence,
-                               struct depth depth) {
+                               struct depth depth, bool others_wait) {
     int32_t *tokens = step->plan.tokens + step->plan.token_count, rows = decode_rows(depth);
     memset(tokens, 0, (size_t)rows * sizeof *tokens);
     if (sequence->rows_in_flight == 0)
@@ -149,10 +164,9 @@ static void add_decode_segment(struct planned_step *step, struct sequence *seque
     segment->mtp_drafts = depth.mtp_drafts;
     segment->ngram_drafts = depth.ngram_drafts;
     sequence->mtp_state_lost = false;
-    if (sequence->masked_steps > 0) {
-        sequence->masked_steps--;
+    if (gets_mask(sequence, others_wait))
         add_mask(&step->plan, segment, sequence->matcher);
-    }
+    sequence->masked_steps -= sequence->masked_steps > 0;
     step->decode_segments++;
 }
 
@@ -352,12 +366,13 @@ static void add_rows(struct scheduler *scheduler, struct planned_step *step, boo
         admit_waiting_sequences(scheduler);
         take_due_points(scheduler);
     }
+    bool others_wait = has_unmasked(&decodes);
     for (int32_t i = 0; i < decodes.count; i++) {
         struct sequence *sequence = decodes.sequences[i];
         if (sequence->masked_steps > 0 && !has_room_for_mask(&step->plan))
             continue;
         scheduler->counters.forbidden_tokens += sequence->masked_steps == MASKED_STEPS;
-        add_decode_segment(step, sequence, depths[i]);
+        add_decode_segment(step, sequence, depths[i], others_wait);
     }
     if (!ahead)
         add_prompt_work(scheduler, step);

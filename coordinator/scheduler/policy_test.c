@@ -45,7 +45,7 @@ static void step(struct world *world) {
     world_commit(world);
 }
 
-static struct client *ask_within(struct world *world, const struct grammar *grammar) {
+static struct client *ask_within(struct world *world, struct grammar *grammar) {
     return world_submit(world, (struct sequence_spec){.prompt = (int32_t[]){world->submitted},
                                                       .prompt_count = 1,
                                                       .max_tokens = 600,
@@ -71,8 +71,24 @@ TEST(a_grammar_costs_no_steps_until_it_forbids_a_token_and_few_after) {
     struct scheduler_counters counters = counters_under((struct grammar){INT32_MAX, 32}, &steps);
     assert_true(steps == 600 && counters.steps_ahead == 598 && counters.forbidden_tokens == 0);
     counters = counters_under((struct grammar){2, 32}, &steps);
-    assert_in_range(counters.forbidden_tokens, 1, 10);
-    assert_in_range(steps, 600, 620);
+    assert_in_range(counters.forbidden_tokens, 1, 3);
+    assert_in_range(steps, 600, 606);
+}
+
+/* A third of the model grammar's masks are slow, and a free stream does not wait for those. */
+TEST(only_a_stream_without_a_grammar_makes_a_row_go_without_its_mask) {
+    for (int32_t free_streams = 0; free_streams <= 1; free_streams++) {
+        struct scheduler_config config = ROOMY;
+        config.drafts = 0;
+        struct world *world = world_create(config);
+        struct grammar grammar = {2, 32};
+        ask_within(world, &grammar);
+        ask_within(world, free_streams > 0 ? NULL : &grammar);
+        world_run(world, NULL);
+        uint64_t forbidden = scheduler_counters(world->scheduler).forbidden_tokens;
+        assert_true(free_streams > 0 ? forbidden > 50 : forbidden <= 6);
+        world_free(world);
+    }
 }
 
 TEST(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own) {
@@ -301,6 +317,7 @@ TEST(depth_follows_acceptance_and_price) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_grammar_costs_no_steps_until_it_forbids_a_token_and_few_after),
+        cmocka_unit_test(only_a_stream_without_a_grammar_makes_a_row_go_without_its_mask),
         cmocka_unit_test(streams_keep_their_pace_beside_a_prompt_that_keeps_half_of_its_own),
         cmocka_unit_test(a_short_newcomer_overtakes_a_long_prompt_and_does_not_stop_it),
         cmocka_unit_test(a_small_request_does_not_overtake_one_that_waits_for_pages),

@@ -66,8 +66,8 @@ struct sequence_spec {
     struct sampling sampling;
     const struct token_value *biases;
     int32_t bias_count, alternatives;
-    const struct grammar *grammar; /* that the reply must follow, or NULL */
-    int32_t marks[MAX_MARKS];      /* lengths of prefixes that are worth a snapshot; 0 is none */
+    struct grammar *grammar;  /* that the reply must follow, or NULL */
+    int32_t marks[MAX_MARKS]; /* lengths of prefixes that are worth a snapshot; 0 is none */
     bool score_prompt, bypass_cache;
     void *owner; /* tells this sequence's events from all others; not NULL */
 };

@@ -19,7 +19,7 @@ static bool with_images;
 /* Half of the prompts go on from, or branch off, an earlier client's text. */
 static void submit(struct world *world, uint64_t *seed) {
     static const struct token_value biases[3];
-    static const struct grammar grammars[] = {{1, 32}, {2, 32}, {10, 32}, {100, 32}, {300, 32}};
+    static struct grammar grammars[] = {{1, 32}, {2, 32}, {10, 32}, {100, 32}, {300, 32}};
     int32_t text[MODEL_CONTEXT], length = 0;
     if (world->submitted > 0 && random_below(seed, 2) == 0) {
         const struct client *earlier =

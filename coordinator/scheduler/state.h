@@ -21,9 +21,10 @@
 enum { NO_SLOT = -1 };
 
 /* A forbidden token wastes up to two steps when the next one is already in flight, and none under a
- * mask. Masks in turn cost each step a round trip. So a sequence gets them for this many steps
- * after each forbidden token, which bounds the waste at 3% of its steps. */
-enum { MASKED_STEPS = 64 };
+ * mask. Masks in turn cost each step a round trip, which is about a hundredth of its time on a
+ * GB10. So a sequence gets them for this many steps after each forbidden token, which bounds the
+ * waste at 1% of its steps. */
+enum { MASKED_STEPS = 256 };
 
 struct sequence {
     TAILQ_ENTRY(sequence) link;

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import random
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -25,7 +26,8 @@ TOKENS = 128
 NEIGHBOURS = 3
 PROMPT = list(range(300, 320))
 SAMPLING = {"temperature": 1, "seed": 1}
-REPORTS = response_format({"type": "array", "items": REPORT, "minItems": 100})
+BOUNDED = {"type": "array", "items": REPORT, "minItems": 100}
+TYPICAL = json.loads(re.sub(r', "maxLength": \d+', "", json.dumps(BOUNDED)))
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 # A measure gives tokens a second, with or without the constraint.
@@ -60,13 +62,28 @@ def willing_call(server: Server, constrained: bool) -> float:
     return decode_speed(server, partial(server.post_ok, "/v1/chat/completions", body))
 
 
-def forced_json(server: Server, constrained: bool) -> float:
-    fields = SAMPLING | (REPORTS if constrained else {})
+def json_fields(server: Server, schema: dict | None) -> dict[str, Any]:
+    """These models would seldom end a string, so both sides favour the quotation mark."""
+    (quote,) = server.post_ok("/tokenize", {"prompt": '"'})["tokens"]
+    return SAMPLING | {"logit_bias": {str(quote): 11}} | (response_format(schema) if schema else {})
+
+
+def forced_json(server: Server, schema: dict, constrained: bool) -> float:
+    fields = json_fields(server, schema if constrained else None)
+    return decode_speed(server, partial(generate, server, PROMPT, TOKENS, **fields))
+
+
+def banned_tokens(server: Server, constrained: bool) -> float:
+    """Every chat bans two tokens, which takes the sampler's path for biases."""
+    fields = SAMPLING | ({"logit_bias": {"1": -100, "2": -100}} if constrained else {})
     return decode_speed(server, partial(generate, server, PROMPT, TOKENS, **fields))
 
 
 def beside_forced_json(server: Server, constrained: bool) -> float:
-    body = {"prompt": PROMPT, "ignore_eos": True} | SAMPLING | (REPORTS if constrained else {})
+    """The neighbours' strings are bounded, which makes some of their masks slow."""
+    body = {"prompt": PROMPT, "ignore_eos": True} | json_fields(
+        server, BOUNDED if constrained else None
+    )
     with contextlib.ExitStack() as stack:
         for _ in range(NEIGHBOURS):
             next(stack.enter_context(contextlib.closing(server.stream("/v1/completions", body))))
@@ -98,11 +115,13 @@ def compare(name: str, measure: Measure, rounds: int) -> None:
 
 def compare_forced(server: Server, rounds: int) -> None:
     """The server must have no drafts: their luck hangs on the text, which the schema changes."""
-    compare("JSON that the model must be forced to write", partial(forced_json, server), rounds)
-    free, held = (steps_of(server, partial(forced_json, server, key)) for key in (False, True))
-    print(f"  {TOKENS} tokens take {free} steps unconstrained, and {held} constrained")
+    for name, schema in (("forced JSON", TYPICAL), ("forced JSON with bounded strings", BOUNDED)):
+        measure = partial(forced_json, server, schema)
+        compare(name, measure, rounds)
+        print(f"  {TOKENS} tokens take {steps_of(server, partial(measure, True))} steps")
     name = f"a free stream beside {NEIGHBOURS} of those"
     compare(name, partial(beside_forced_json, server), rounds)
+    compare("free text with two tokens banned", partial(banned_tokens, server), rounds)
 
 
 def full_size_tokenizer(install: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ struct matcher {
     uint32_t hash;
 };
 
-struct matcher *matcher_create(const struct grammar *grammar) {
+struct matcher *matcher_create(struct grammar *grammar) {
     return duplicate(&(struct matcher){.grammar = *grammar}, 1, sizeof(struct matcher));
 }
 
@@ -30,6 +30,14 @@ bool matcher_advance(struct matcher *matcher, int32_t token) {
 
 int32_t matcher_mask_words(const struct matcher *matcher) {
     return matcher->grammar.mask_words;
+}
+
+void matcher_prefetch_mask(struct matcher *matcher) {
+    (void)matcher;
+}
+
+bool matcher_has_quick_mask(struct matcher *matcher) {
+    return matcher->hash % 3 != 0;
 }
 
 void matcher_fill_mask(struct matcher *matcher, uint32_t *mask) {

@@ -115,10 +115,14 @@ static unsigned named_type(const json_t *name) {
     return UNSTATED;
 }
 
+/* The text is borrowed, and is empty if the value is not a string. */
+static struct buffer text_of(const json_t *value) {
+    return (struct buffer){(char *)json_string_value(value), json_string_length(value), 0};
+}
+
 /* A constant allows its own type, unless the value is known and is another. */
 static unsigned constant_type(const json_t *constant, const struct written_argument *value) {
-    struct buffer text = {.bytes = (char *)json_string_value(constant),
-                          .length = json_string_length(constant)};
+    struct buffer text = text_of(constant);
     bool fits = value == NULL || (json_is_string(constant) ? buffer_equals(&text, &value->text)
                                                            : json_equal(constant, value->json));
     return fits ? value_type_of(constant) : 0;
@@ -165,8 +169,7 @@ static unsigned member_types(struct walk *walk, const json_t *schema, const stru
 }
 
 static bool has_argument(struct walk *walk, const json_t *name) {
-    struct buffer key = {.bytes = (char *)json_string_value(name),
-                         .length = json_string_length(name)};
+    struct buffer key = text_of(name);
     for (int32_t i = 0; i < walk->call->count; i++)
         if (!may_visit(walk) || buffer_equals(&walk->call->arguments[i].key, &key))
             return true;
@@ -215,6 +218,12 @@ struct argument_types argument_types(struct written_call *call, const struct buf
 }
 
 static unsigned own_listing(struct walk *walk, const json_t *schema) {
+    const json_t *required = json_object_get(schema, "required");
+    for (size_t i = 0; i < json_array_size(required) && may_visit(walk); i++) {
+        struct buffer name = text_of(json_array_get(required, i));
+        if (buffer_equals(&name, walk->key))
+            return VALUE_ANY;
+    }
     return property(schema, walk->key) != NULL ? VALUE_ANY : UNSTATED;
 }
 

@@ -32,7 +32,7 @@ struct argument_types {
 struct argument_types argument_types(struct written_call *call, const struct buffer *key,
                                      const struct written_argument *value);
 
-/* Whether the schema lists `key` among its properties, in any branch. */
+/* Whether the schema lists `key` among its properties or requires it, in any branch. */
 bool names_parameter(const struct json_t *schema, const struct buffer *key);
 
 #endif

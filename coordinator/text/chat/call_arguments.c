@@ -28,7 +28,8 @@ void arguments_begin(struct call_arguments *arguments, const struct tool *tool) 
 }
 
 void arguments_begin_value(struct call_arguments *arguments) {
-    trim(&arguments->key);
+    if (!names_parameter(arguments->call.schema, &arguments->key))
+        trim(&arguments->key);
     struct argument_types types = argument_types(&arguments->call, &arguments->key, NULL);
     bool must_wait = arguments->written < arguments->call.count;
     arguments->types = must_wait ? VALUE_ANY : types.allowed;

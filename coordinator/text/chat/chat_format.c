@@ -272,23 +272,13 @@ static void put_messages(struct prompt *prompt, int32_t first, int32_t end) {
     }
 }
 
-/* The template has no way to skip the reasoning or to demand a call, so the reply is begun for the
- * model. Sent back, such a reply still extends this prompt. */
+/* The template has no way to skip the reasoning, so that is closed for the model. Sent back, such a
+ * reply still extends this prompt. */
 static void put_reply_opening(struct prompt *prompt) {
-    const struct conversation *conversation = prompt->conversation;
-    bool must_call = conversation->tool_choice == TOOLS_REQUIRED;
-    if (conversation->ending == ENDING_NEW_TURN) {
-        put_marker(prompt, "<|assistant|>");
-        put_marker(prompt, "<think>");
-        if (conversation->effort == EFFORT_NONE || must_call)
-            put_marker(prompt, "</think>");
-    }
-    if (conversation->ending == ENDING_CONTINUE_REASONING && must_call)
+    put_marker(prompt, "<|assistant|>");
+    put_marker(prompt, "<think>");
+    if (prompt->conversation->effort == EFFORT_NONE)
         put_marker(prompt, "</think>");
-    if (must_call)
-        put_marker(prompt, "<tool_call>");
-    if (conversation->named_tool != NULL)
-        put_buffer(prompt, &conversation->named_tool->name);
 }
 
 struct status encode_conversation(const struct tokenizer *tokenizer,
@@ -316,7 +306,7 @@ struct status encode_conversation(const struct tokenizer *tokenizer,
     *preamble_tokens = tokens->count;
 
     put_messages(&prompt, systems, conversation->message_count);
-    if (conversation->ending != ENDING_BARE)
+    if (conversation->ending == ENDING_NEW_TURN)
         put_reply_opening(&prompt);
     end_text(&prompt);
     buffer_free(&prompt.text);

@@ -85,9 +85,10 @@ struct conversation {
     struct image **images; /* They outlast the messages, since a prompt refers to them. */
     int32_t message_count, tool_count, image_count;
     enum effort effort;
+    bool states_effort;  /* the client has said whether or how much to reason */
     bool clear_thinking; /* leave out the reasoning before the last user message */
     enum tool_choice tool_choice;
-    const struct tool *named_tool; /* with TOOLS_REQUIRED, if the first call must go to this one */
+    const struct tool *named_tool; /* with TOOLS_REQUIRED, if the call must go to this one */
     bool one_call;                 /* the reply ends with its first call */
     enum prompt_ending ending;
 };

@@ -28,9 +28,6 @@ static struct conversation sample_conversation(unsigned options) {
     buffer_append_text(&tool->name, "f");
     tool->schema = json_loads(SCHEMA, 0, NULL);
     INVARIANT(tool->schema != NULL);
-    if (options & (SAMPLE_REQUIRED | SAMPLE_NAMED))
-        conversation.tool_choice = TOOLS_REQUIRED;
-    conversation.named_tool = options & SAMPLE_NAMED ? tool : NULL;
     return conversation;
 }
 

@@ -12,8 +12,6 @@ enum sample_option {
     SAMPLE_NO_TOOLS = 1 << 2,
     SAMPLE_STOPS = 1 << 3, /* at "STOP" */
     SAMPLE_ONE_CALL = 1 << 4,
-    SAMPLE_REQUIRED = 1 << 5,
-    SAMPLE_NAMED = 1 << 6, /* f */
 };
 
 /* Pushes up to `first` bytes, then the others up to `rest` at a time, but each tag as one token.

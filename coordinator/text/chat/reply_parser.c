@@ -241,16 +241,10 @@ static void step_value(struct reply_parser *parser, struct scan *scan) {
     arguments_push(&parser->arguments, &text, &parser->growth);
 }
 
-static void step_named_call(struct reply_parser *parser, struct scan *scan) {
-    (void)scan;
-    begin_call(parser, &parser->conversation->named_tool->name);
-}
-
 static void read_unread(struct reply_parser *parser, bool final) {
     static void (*const steps[])(struct reply_parser *, struct scan *) = {
         [IN_REASONING] = step_reasoning,
         [IN_TEXT] = step_text,
-        [BEFORE_NAMED_CALL] = step_named_call,
         [IN_CALL] = step_call,
         [IN_KEY] = step_key,
         [BEFORE_VALUE] = step_before_value,
@@ -280,14 +274,8 @@ void reply_parser_begin(struct reply_parser *parser, const struct conversation *
                                     .state = IN_TEXT,
                                     .most_calls = conversation->one_call ? 1 : MAX_CALLS_PER_REPLY,
                                     .text.stops = stops};
-    if (conversation->ending == ENDING_BARE)
-        return;
-    if (conversation->named_tool != NULL)
-        parser->state = BEFORE_NAMED_CALL;
-    else if (conversation->tool_choice == TOOLS_REQUIRED)
-        append_tag(parser, TAG_CALL);
-    else if (conversation->ending == ENDING_CONTINUE_REASONING ||
-             (conversation->ending == ENDING_NEW_TURN && conversation->effort != EFFORT_NONE))
+    if (conversation->ending == ENDING_CONTINUE_REASONING ||
+        (conversation->ending == ENDING_NEW_TURN && conversation->effort != EFFORT_NONE))
         parser->state = IN_REASONING;
 }
 
@@ -319,8 +307,6 @@ void reply_parser_finish(struct reply_parser *parser, bool cut_off) {
         end_trial(parser, !cut_off && has_only_calls(parser->trial));
         read_unread(parser, true);
     }
-    if (parser->state == BEFORE_NAMED_CALL)
-        step_named_call(parser, NULL);
     if (parser->state == IN_TEXT)
         take_text(parser, NULL, 0, true);
     /* A stop token may have been meant as a value's text, so only its own tag ends a call. */

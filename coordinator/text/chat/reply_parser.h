@@ -32,7 +32,6 @@ struct part_news {
 enum parser_state {
     IN_REASONING,
     IN_TEXT,
-    BEFORE_NAMED_CALL,
     IN_CALL,
     IN_KEY,
     BEFORE_VALUE,

@@ -98,14 +98,11 @@ static const struct example EXAMPLES[] = {
     {SAMPLE_CUT_OFF, "</think><tool_call>f" ARGUMENT("count", "1"), "f[{\"count\": 1]!"},
     {SAMPLE_CUT_OFF, "</think>" CALL("f", ""), "f[{}]"},
 
-    /* Stop strings and forced calls. */
+    /* Stop strings, and a limit of one call. */
     {SAMPLE_STOPS,
      "STOP</think>aSTOST" CALL("f", ARGUMENT("text", "STOP")) "OPbSTOPc" CALL("f", ""),
      "R[STOP]T[aSTOST]f[{\"text\": \"STOP\"}]T[OPb]"},
     {SAMPLE_ONE_CALL, "</think>" CALL("f", "") "a" CALL("f", ""), "f[{}]"},
-    {SAMPLE_REQUIRED, "g</tool_call>" CALL("f", ""), "g[{}]f[{}]"},
-    {SAMPLE_NAMED, "_v2" ARGUMENT("count", "1") "</tool_call>", "f[{\"count\": 1}]"},
-    {SAMPLE_NAMED, "", "f[{]!"},
 };
 
 static void assert_parts(const struct example *example, size_t length, size_t first, size_t rest) {
@@ -165,6 +162,7 @@ TEST(random_replies_give_the_same_parts_wherever_they_are_cut) {
     int32_t with_arguments = 0;
     for (int32_t round = 0; round < 400; round++) {
         struct buffer reply = {0};
+        buffer_append_text(&reply, round % 3 == 0 ? "</think><tool_call>f<arg_key>" : "");
         for (int32_t count = random_below(&seed, 24); count > 0; count--)
             buffer_append_text(&reply, pieces[random_below(&seed, COUNT_OF(pieces))]);
         buffer_append(&reply, "", 1);

@@ -8,9 +8,11 @@ cc_library(
 cc_library(
     name = "grammar",
     srcs = [
-        "bounded_thread.c",
-        "bounded_thread.h",
+        "bounded_process.c",
+        "bounded_process.h",
         "grammar.c",
+        "library_calls.c",
+        "library_calls.h",
         "llguidance.c",
         "llguidance.h",
         "matcher.c",
@@ -76,6 +78,7 @@ cc_library(
 [cc_test(
     name = source.removesuffix(".c"),
     size = "small",
+    timeout = "moderate",
     srcs = [source],
     deps = [":grammar_testing"],
 ) for source in glob(["*_test.c"])]

@@ -11,13 +11,13 @@
 /* A rule's parameter has this many bits, to remember which arguments have been written. */
 enum { MAX_UNORDERED_ARGUMENTS = 64 };
 
-/* The reply parser trims a key, so one that the schema does not list has no space at its ends.
+/* The reply parser trims a key that the schema does not list, so a KEY has no space at its ends.
  *
  * An argument that no schema binds may quote a whole call, or one of a call's tags, as it may in an
  * unconstrained reply. The parser agrees that a tag is quoted if more than a name follows it. */
 static const char SHARED_RULES[] =
     "KEY: /\\S((?s:.*)\\S)?/\n"
-    "free_arguments: (<arg_key> KEY </arg_key> <arg_value> free_value </arg_value>)*\n"
+    "free_arguments: (<arg_key> TEXT </arg_key> <arg_value> free_value </arg_value>)*\n"
     "free_value: free_text (quotation free_text)*\n"
     "quotation: (<tool_call> | </tool_call> | <arg_key> | </arg_value>) MORE_THAN_A_NAME\n"
     " | <tool_call> NAME (<arg_key> KEY </arg_key> <arg_value> TEXT </arg_value>)* </tool_call>\n"
@@ -254,9 +254,8 @@ bool constrains_calls(const struct conversation *conversation) {
 
 static bool may_call(const struct conversation *conversation, const struct tool *tool) {
     /* The reply parser takes a name that two tools have for the first of them. */
-    return conversation->one_call && conversation->named_tool != NULL
-               ? tool == conversation->named_tool
-               : tool == find_tool(conversation, &tool->name);
+    return conversation->named_tool != NULL ? tool == conversation->named_tool
+                                            : tool == find_tool(conversation, &tool->name);
 }
 
 static void put_choice_rules(struct buffer *out, const struct conversation *conversation) {
@@ -270,13 +269,6 @@ static void put_choice_rules(struct buffer *out, const struct conversation *conv
         buffer_printf(out, " arguments_%d\n", i);
         separator = " | ";
     }
-    if (conversation->ending == ENDING_BARE)
-        buffer_append_text(out, "first_call: call\n");
-    else if (conversation->named_tool != NULL)
-        buffer_printf(out, "first_call: arguments_%td\n",
-                      conversation->named_tool - conversation->tools);
-    else
-        buffer_append_text(out, "first_call: named_call\n");
 }
 
 struct status put_call_rules(struct buffer *out, struct grammar_compiler *compiler,

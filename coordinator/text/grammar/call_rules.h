@@ -15,10 +15,9 @@ enum { MAX_CALL_RULES_BYTES = 4 << 20 };
 /* Whether the conversation demands a call, or offers a tool whose calls must fit a grammar. */
 bool constrains_calls(const struct conversation *conversation);
 
-/* Defines three rules:
+/* Defines two rules:
  *
  *     call        a whole call to one of the tools
- *     first_call  what the prompt leaves to be written of a call that is demanded
  *     free_text   any text, with any of the model's markers that cannot begin or end a call
  *
  * It fails only for a strict tool. Another is held to its schema or grammar where that is asked for

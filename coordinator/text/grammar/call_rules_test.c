@@ -156,24 +156,19 @@ TEST(only_a_strict_tool_is_refused) {
         conversation.tools->strict = false;
         conversation.tool_choice = TOOLS_REQUIRED;
         assert_ok(try_tools());
-        assert_accepts(grammar, "f" ARGUMENT("z", "1") "</tool_call>", NULL);
-        assert_rejects(grammar, "g</tool_call>", "f" ARGUMENT("z", "1"), NULL);
+        assert_accepts(grammar, CALL("f", ARGUMENT(" z", "1")), NULL);
+        assert_rejects(grammar, CALL("g", ""), "<tool_call>f" ARGUMENT("z", "1"), NULL);
     }
 }
 
-TEST(a_demanded_call_goes_on_from_where_the_prompt_leaves_it) {
+TEST(a_demanded_call_comes_first_and_fits_its_schema) {
     offer("f", false, "{'properties': {'n': {'type': 'integer'}}, 'required': ['n']}");
     offer("g", false, NULL);
     conversation.tool_choice = TOOLS_REQUIRED;
     assert_ok(try_tools());
-    assert_accepts(grammar, "g</tool_call>" CALL("f", ARGUMENT("n", "1")), NULL);
-    assert_rejects(grammar, "", "Hello", "f</tool_call>", NULL);
+    assert_accepts(grammar, CALL("g", "") CALL("f", ARGUMENT("n", "1")), NULL);
+    assert_rejects(grammar, "", "Hello", "Hello" CALL("g", ""), CALL("f", ""), NULL);
     conversation.named_tool = conversation.tools;
-    conversation.one_call = true;
-    assert_ok(try_tools());
-    assert_accepts(grammar, ARGUMENT("n", "1") "</tool_call>", NULL);
-    assert_rejects(grammar, "</tool_call>", NULL);
-    conversation.ending = ENDING_BARE;
     assert_ok(try_tools());
     assert_accepts(grammar, CALL("f", ARGUMENT("n", "1")), NULL);
     assert_rejects(grammar, CALL("g", ""), NULL);
@@ -216,7 +211,7 @@ int main(void) {
         CASE(other_keys_are_taken_only_where_the_schema_asks_for_them),
         CASE(a_tool_may_have_more_arguments_than_a_rule_can_remember),
         CASE(only_a_strict_tool_is_refused),
-        CASE(a_demanded_call_goes_on_from_where_the_prompt_leaves_it),
+        CASE(a_demanded_call_comes_first_and_fits_its_schema),
         CASE(a_custom_tool_has_its_own_grammar_unless_that_does_not_compile),
         CASE(a_reply_with_a_format_is_that_or_calls),
     };

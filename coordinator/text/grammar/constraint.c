@@ -13,8 +13,7 @@ static const char *start_rule(const struct constraint *constraint) {
     if (!offers_tools(conversation))
         return "start: answer\n";
     if (conversation->tool_choice == TOOLS_REQUIRED)
-        return has_format ? "start: first_call call*\n"
-                          : "start: first_call free_text (call free_text)*\n";
+        return has_format ? "start: call+\n" : "start: (call free_text)+\n";
     return has_format ? "start: answer | call+\n" : "start: free_text (call free_text)*\n";
 }
 
@@ -30,7 +29,7 @@ static struct status compile_with_calls(struct grammar_compiler *compiler,
         return status_ok();
     /* Rules that each fit the library's limits may not fit together, or in the time. */
     lark->length = start_bytes;
-    grammar_compiler_begin(compiler);
+    grammar_compiler_reset(compiler);
     TRY(put_call_rules(lark, compiler, constraint->conversation, true));
     return grammar_compile(compiler, lark, constraint->after_reasoning, grammar);
 }
@@ -40,7 +39,6 @@ struct status constraint_compile(struct grammar_compiler *compiler,
                                  bool *tools_at_fault) {
     struct buffer lark = {0};
     struct status status = status_ok();
-    grammar_compiler_begin(compiler);
     buffer_append_text(&lark, start_rule(constraint));
     if (constraint->format.kind != FORMAT_FREE) {
         buffer_append_text(&lark, "answer: ");
@@ -52,6 +50,7 @@ struct status constraint_compile(struct grammar_compiler *compiler,
         status = compile_with_calls(compiler, constraint, &lark, grammar);
     else if (!failed(status))
         status = grammar_compile(compiler, &lark, constraint->after_reasoning, grammar);
+    grammar_compiler_reset(compiler);
     buffer_free(&lark);
     return status;
 }

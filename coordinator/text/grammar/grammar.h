@@ -1,4 +1,5 @@
-/* Compiles grammars over a model's tokens. */
+/* Compiles grammars over a model's tokens. Each is compiled and followed in a process of its own.
+ */
 #ifndef COORDINATOR_TEXT_GRAMMAR_GRAMMAR_H
 #define COORDINATOR_TEXT_GRAMMAR_GRAMMAR_H
 
@@ -6,8 +7,8 @@
 #include "coordinator/text/grammar/matcher.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 
-/* These limit one schema or grammar of a client's, and the processor time of one request. */
-enum { MAX_SOURCE_BYTES = 256 << 10, COMPILE_SECONDS = 5 };
+/* This limits one schema or grammar of a client's. */
+enum { MAX_SOURCE_BYTES = 256 << 10 };
 
 /* The compiler loads the library and the vocabulary when it is first used, which takes half a
  * second for GLM's. One thread may compile with it, and one may use its matchers. */
@@ -23,16 +24,13 @@ void grammar_compiler_free(struct grammar_compiler *compiler);
 
 const struct tokenizer *grammar_compiler_tokenizer(const struct grammar_compiler *compiler);
 
-/* Fails while too many calls that ran out of time are still running, for each holds a thread and
- * its memory. A server asks before it compiles for a request, and the client may try again. */
-struct status grammar_check_room(void);
+/* Checks, and the compilation that follows them, share one process and its limits. This ends that
+ * process unless a grammar has taken it over, so that the next check starts afresh. */
+void grammar_compiler_reset(struct grammar_compiler *compiler);
 
-/* Gives the checks and compilations that follow COMPILE_SECONDS in all. */
-void grammar_compiler_begin(struct grammar_compiler *compiler);
-
-/* The matchers share a limit on their processor time, which this renews. The thread that moves them
- * calls it once for each step of the model. */
-void grammar_compiler_begin_step(struct grammar_compiler *compiler);
+/* Renews the time for which the matchers together may keep their thread waiting. That thread calls
+ * it once for each step of the model. Until it first does, they may take any time. */
+void grammar_compiler_begin_step(struct grammar_compiler *compiler, int32_t patience_ms);
 
 enum grammar_syntax { SYNTAX_LARK, SYNTAX_JSON_SCHEMA };
 

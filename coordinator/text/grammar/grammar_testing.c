@@ -45,40 +45,38 @@ struct status try_compile(struct constraint constraint, struct grammar **grammar
     return constraint_compile(compiler, &constraint, grammar, &tools_at_fault);
 }
 
-bool accepts_bytes(const struct grammar *grammar, const char *bytes, size_t length,
+bool accepts_bytes(struct grammar *grammar, const char *bytes, size_t length,
                    enum added_tokens added) {
     struct token_list tokens = {0};
     assert_ok(tokenizer_encode(tokenizer, bytes, length, added, &tokens));
     token_list_append(&tokens, stop_tokens[1]);
     struct matcher *matcher = matcher_create(grammar);
     bool taken = true;
-    for (int32_t i = 0; taken && i < tokens.count; i++) {
-        grammar_compiler_begin_step(compiler);
+    for (int32_t i = 0; taken && i < tokens.count; i++)
         taken = matcher_advance(matcher, tokens.ids[i]);
-    }
     matcher_free(matcher);
     free(tokens.ids);
     return taken;
 }
 
-bool accepts(const struct grammar *grammar, const char *text) {
+bool accepts(struct grammar *grammar, const char *text) {
     return accepts_bytes(grammar, text, strlen(text), ADDED_TOKENS_RECOGNISED);
 }
 
-static void assert_each(const struct grammar *grammar, bool expected, va_list texts) {
+static void assert_each(struct grammar *grammar, bool expected, va_list texts) {
     for (const char *text; (text = va_arg(texts, const char *)) != NULL;)
         if (accepts(grammar, text) != expected)
             fail_msg("the grammar %s %s", expected ? "rejects" : "accepts", text);
 }
 
-void assert_accepts(const struct grammar *grammar, ...) {
+void assert_accepts(struct grammar *grammar, ...) {
     va_list texts;
     va_start(texts, grammar);
     assert_each(grammar, true, texts);
     va_end(texts);
 }
 
-void assert_rejects(const struct grammar *grammar, ...) {
+void assert_rejects(struct grammar *grammar, ...) {
     va_list texts;
     va_start(texts, grammar);
     assert_each(grammar, false, texts);
@@ -98,12 +96,13 @@ static int32_t random_allowed(const uint32_t *mask, uint64_t *seed) {
     return token;
 }
 
-void assert_masks_agree(const struct grammar *grammar, int32_t replies, int32_t tokens) {
+void assert_masks_agree(struct grammar *grammar, int32_t replies, int32_t tokens) {
     for (uint64_t reply = 0, seed = 0; reply < (uint64_t)replies; reply++) {
         struct matcher *masked = matcher_create(grammar), *unmasked = matcher_create(grammar);
         uint32_t *mask = allocate((size_t)matcher_mask_words(masked), sizeof *mask);
         for (int32_t position = 0; position < tokens; position++) {
-            grammar_compiler_begin_step(compiler);
+            if (position % 2 == 0)
+                matcher_has_quick_mask(masked); /* This leaves a call open, as a rule. */
             matcher_fill_mask(masked, mask);
             for (int32_t count = tokenizer_count(tokenizer), token = count - 1; token >= 0;
                  token -= token > count - MARKERS ? 1 : 1 + random_below(&seed, 60))

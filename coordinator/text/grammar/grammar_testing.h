@@ -17,19 +17,19 @@ struct status try_compile(struct constraint constraint, struct grammar **grammar
 
 /* Whether the text, followed by a stop token, is a whole reply. The letters of a marker stand for
  * its token. */
-bool accepts(const struct grammar *grammar, const char *text);
+bool accepts(struct grammar *grammar, const char *text);
 
 /* This one takes any bytes, and reads a marker's letters as it is told. */
-bool accepts_bytes(const struct grammar *grammar, const char *bytes, size_t length,
+bool accepts_bytes(struct grammar *grammar, const char *bytes, size_t length,
                    enum added_tokens added);
 
 /* Each takes strings up to a NULL. */
-void assert_accepts(const struct grammar *grammar, ...) __attribute__((sentinel));
-void assert_rejects(const struct grammar *grammar, ...) __attribute__((sentinel));
+void assert_accepts(struct grammar *grammar, ...) __attribute__((sentinel));
+void assert_rejects(struct grammar *grammar, ...) __attribute__((sentinel));
 
 /* Makes random replies of up to `tokens` under masks. At every position, the matcher must refuse
  * the markers and a sample of the tokens outside the mask, and take the chosen one: a reply is the
  * same with and without masks only if that holds. */
-void assert_masks_agree(const struct grammar *grammar, int32_t replies, int32_t tokens);
+void assert_masks_agree(struct grammar *grammar, int32_t replies, int32_t tokens);
 
 #endif

@@ -59,7 +59,6 @@ struct status llguidance_load(struct llguidance *library) {
     FIND(validate_grammar);
     FIND(new_matcher);
     FIND(clone_matcher);
-    FIND(free_matcher);
     FIND(matcher_get_error);
     FIND(matcher_is_accepting);
     FIND(matcher_validate_tokens);

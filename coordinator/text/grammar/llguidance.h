@@ -52,7 +52,6 @@ struct llguidance {
     struct llg_matcher *(*new_matcher)(const struct llg_matcher_init *init, const char *syntax,
                                        const char *source);
     struct llg_matcher *(*clone_matcher)(const struct llg_matcher *matcher);
-    void (*free_matcher)(struct llg_matcher *matcher);
     const char *(*matcher_get_error)(struct llg_matcher *matcher);
     bool (*matcher_is_accepting)(struct llg_matcher *matcher);
     int32_t (*matcher_validate_tokens)(struct llg_matcher *matcher, const uint32_t *tokens,

@@ -1,154 +1,182 @@
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "coordinator/text/grammar/state.h"
 
-/* The event loop waits for every call of a step, so the calls share a budget that is well within
- * the group's SILENCE_MS. Once that is spent, a call still gets more than a usual grammar needs. */
-enum { STEP_BUDGET_MS = 500, LEAST_CALL_BUDGET_MS = 20 };
+/* Once a step's patience is spent, a call still gets more than a usual grammar needs. */
+enum { LEAST_WAIT_US = 20 * 1000 };
 
-bool ends_reply(const struct grammar_compiler *compiler, int32_t token) {
-    for (int32_t i = 0; i < compiler->stop_count; i++)
-        if (compiler->stop_tokens[i] == (uint32_t)token)
-            return true;
-    return false;
-}
+/* Most masks take a fifth of this. One in a string of bounded length can take ten times as long. */
+enum { QUICK_MASK_US = 250 };
 
-static int32_t mask_words_of(const struct grammar_compiler *compiler) {
-    return (tokenizer_count(compiler->tokenizer) + MASK_WORD_BITS - 1) / MASK_WORD_BITS;
-}
+/* The process is not asked what this end knows already: anything about the reasoning, and whether a
+ * token is in the last mask. A step under a mask therefore takes one call. */
+struct matcher {
+    struct grammar *grammar;
+    struct matcher *next;        /* of the same grammar */
+    struct llg_matcher *remote;  /* NULL until the first call */
+    int32_t unsent_token;        /* was taken by the mask, and goes with the next call */
+    bool in_reasoning, has_mask; /* The mask is for the next token. */
+    struct status failure;
+    uint32_t mask[];
+};
 
-int32_t matcher_mask_words(const struct matcher *matcher) {
-    return mask_words_of(matcher->compiler);
-}
-
-struct library_state *library_state_create(const struct grammar_compiler *compiler,
-                                           struct llg_matcher *matcher) {
-    struct library_state *state = allocate(1, sizeof *state);
-    state->library = compiler->library;
-    state->matcher = matcher;
-    state->mask_bytes = (size_t)mask_words_of(compiler) * sizeof *state->mask;
-    state->mask = allocate(1, state->mask_bytes);
-    return state;
-}
-
-void library_state_free(void *context) {
-    struct library_state *state = context;
-    if (state == NULL)
-        return;
-    state->library.free_matcher(state->matcher);
-    free(state->mask);
-    free(state);
-}
-
-struct matcher *matcher_create(const struct grammar *grammar) {
-    const struct library_state *start = grammar->start.state;
-    struct matcher *matcher = duplicate(&grammar->start, 1, sizeof *matcher);
-    matcher->state =
-        library_state_create(matcher->compiler, start->library.clone_matcher(start->matcher));
-    matcher->state->at_end = start->at_end;
+struct matcher *matcher_create(struct grammar *grammar) {
+    struct matcher *matcher =
+        allocate(1, sizeof *matcher + mask_bytes(&grammar->compiler->library));
+    matcher->grammar = grammar;
+    matcher->next = grammar->matchers;
+    matcher->unsent_token = TOKEN_NONE;
+    matcher->in_reasoning = grammar->after_reasoning;
+    grammar->matchers = matcher;
+    grammar->users++;
     return matcher;
+}
+
+void grammar_free(struct grammar *grammar) {
+    if (grammar == NULL || --grammar->users > 0)
+        return;
+    if (grammar->socket != NO_PROCESS)
+        close(grammar->socket);
+    for (struct matcher *matcher = grammar->matchers, *next; matcher != NULL; matcher = next) {
+        next = matcher->next;
+        free(matcher);
+    }
+    free(grammar);
 }
 
 void matcher_free(struct matcher *matcher) {
     if (matcher != NULL)
-        library_state_free(matcher->state);
-    free(matcher);
+        grammar_free(matcher->grammar);
 }
 
-void grammar_compiler_begin_step(struct grammar_compiler *compiler) {
-    compiler->step_spent_us = 0;
+static const struct grammar_library *library_of(const struct matcher *matcher) {
+    return &matcher->grammar->compiler->library;
 }
 
-/* Once a grammar has overrun, the other choices of its request get no time to do the same. */
-static bool run_call(struct matcher *matcher, void (*work)(void *state)) {
-    struct grammar_compiler *compiler = matcher->compiler;
-    int64_t given_us =
-        matcher->grammar_number == compiler->too_slow_grammar
-            ? 0
-            : MAX(STEP_BUDGET_MS * 1000L - compiler->step_spent_us, LEAST_CALL_BUDGET_MS * 1000L);
-    int64_t left_us = given_us;
-    bool finished =
-        run_bounded(&compiler->matching,
-                    (struct bounded_call){work, library_state_free, matcher->state}, &left_us);
-    compiler->step_spent_us += given_us - left_us;
-    if (finished)
-        return true;
-    compiler->too_slow_grammar = matcher->grammar_number;
-    matcher->state = NULL;
-    matcher->stuck = true;
+int32_t matcher_mask_words(const struct matcher *matcher) {
+    return (int32_t)(mask_bytes(library_of(matcher)) / sizeof *matcher->mask);
+}
+
+void grammar_compiler_begin_step(struct grammar_compiler *compiler, int32_t patience_ms) {
+    compiler->step_began_us = monotonic_us();
+    compiler->patience_us = patience_ms * 1000L;
+}
+
+/* A process that is too late is given up, and ends once it finds its socket closed. */
+static bool receive(struct matcher *matcher, void *bytes, size_t length) {
+    struct grammar *grammar = matcher->grammar;
+    if (grammar->socket != NO_PROCESS) {
+        int64_t *patience_us = &grammar->compiler->patience_us, began_us = monotonic_us();
+        bool received = receive_all(grammar->socket, bytes, length,
+                                    began_us + MAX(*patience_us, LEAST_WAIT_US));
+        *patience_us -= monotonic_us() - began_us;
+        if (received)
+            return true;
+        close(grammar->socket);
+        grammar->socket = NO_PROCESS;
+    }
+    matcher->failure =
+        status_error(STATUS_EXHAUSTED,
+                     "the constraint is too complex to follow: it takes too long, or over %d MiB",
+                     PROCESS_MEMORY_MIB);
     return false;
 }
 
-/* A token is tried before it is fed, because the library's errors are permanent. */
-static void take_token(void *context) {
-    struct library_state *state = context;
-    uint32_t id = (uint32_t)state->token;
-    if (state->library.matcher_validate_tokens(state->matcher, &id, 1) == 1 &&
-        state->library.matcher_consume_token(state->matcher, id) == 0)
-        state->at_end = state->library.matcher_is_accepting(state->matcher);
-    else
-        state->token = TOKEN_NONE;
-}
-
-static bool may_stop(const struct matcher *matcher) {
-    return !matcher->in_reasoning && matcher->state->at_end;
-}
-
-/* The library is never fed a stop token: after a complete grammar it takes that for an error. */
-bool matcher_advance(struct matcher *matcher, int32_t token) {
-    if (matcher->stuck)
+/* Returns whether the call's token was taken. */
+static bool receive_answer(struct matcher *matcher) {
+    struct library_answer answer;
+    if (!receive(matcher, &answer, sizeof answer))
         return false;
-    if (ends_reply(matcher->compiler, token))
-        return may_stop(matcher);
+    matcher->remote = answer.matcher;
+    matcher->failure = answer.status;
+    return answer.taken;
+}
+
+static void collect_awaited_mask(struct grammar *grammar) {
+    struct matcher *matcher = grammar->awaited;
+    if (matcher == NULL)
+        return;
+    grammar->awaited = NULL;
+    receive_answer(matcher);
+    matcher->has_mask = receive(matcher, matcher->mask, mask_bytes(library_of(matcher)));
+}
+
+/* A call that cannot be sent gets no answer, which is how its failure is noticed. */
+static void send_call(struct matcher *matcher, enum call_kind kind, int32_t token) {
+    struct library_call call = {.kind = kind,
+                                .matcher = matcher->remote,
+                                .allowed_token = matcher->unsent_token,
+                                .token = token};
+    matcher->unsent_token = TOKEN_NONE;
+    if (matcher->grammar->socket != NO_PROCESS)
+        send_all(matcher->grammar->socket, &call, sizeof call);
+}
+
+bool matcher_advance(struct matcher *matcher, int32_t token) {
+    bool stops = ends_reply(library_of(matcher), token);
     if (matcher->in_reasoning) {
-        matcher->in_reasoning = token != matcher->compiler->reasoning_end;
-        return true;
+        matcher->in_reasoning = token != matcher->grammar->compiler->reasoning_end;
+        return !stops;
     }
-    matcher->state->token = token;
-    return run_call(matcher, take_token) && matcher->state->token == token;
+    collect_awaited_mask(matcher->grammar);
+    if (failed(matcher->failure))
+        return false;
+    if (!matcher->has_mask) {
+        send_call(matcher, CALL_ADVANCE, token);
+        return receive_answer(matcher);
+    }
+    bool allowed = token / MASK_WORD_BITS < matcher_mask_words(matcher) &&
+                   (matcher->mask[token / MASK_WORD_BITS] >> token % MASK_WORD_BITS & 1);
+    if (allowed && !stops) {
+        matcher->unsent_token = token;
+        matcher->has_mask = false;
+    }
+    return allowed;
 }
 
-void compute_mask(void *context) {
-    struct library_state *state = context;
-    if (state->library.matcher_compute_mask_into(state->matcher, state->mask, state->mask_bytes) !=
-        0)
-        memset(state->mask, 0, state->mask_bytes);
-    state->at_end = state->library.matcher_is_accepting(state->matcher);
+static bool lacks_mask(const struct matcher *matcher) {
+    return !matcher->in_reasoning && !matcher->has_mask && !failed(matcher->failure);
 }
 
-void finish_mask(struct matcher *matcher, uint32_t *mask) {
-    const struct grammar_compiler *compiler = matcher->compiler;
-    for (int32_t i = 0; i < compiler->stop_count; i++) {
-        uint32_t *word = &mask[compiler->stop_tokens[i] / MASK_WORD_BITS];
-        uint32_t bit = UINT32_C(1) << compiler->stop_tokens[i] % MASK_WORD_BITS;
-        *word = may_stop(matcher) ? *word | bit : *word & ~bit;
+/* A process has one call at a time, so a request's other choices ask when their masks are due. */
+void matcher_prefetch_mask(struct matcher *matcher) {
+    if (!lacks_mask(matcher) || matcher->grammar->awaited != NULL)
+        return;
+    send_call(matcher, CALL_MASK, TOKEN_NONE);
+    matcher->grammar->awaited = matcher;
+}
+
+bool matcher_has_quick_mask(struct matcher *matcher) {
+    struct grammar *grammar = matcher->grammar;
+    int64_t deadline_us = grammar->compiler->step_began_us + QUICK_MASK_US;
+    while (lacks_mask(matcher) && grammar->socket != NO_PROCESS) {
+        matcher_prefetch_mask(matcher);
+        if (!await_bytes(grammar->socket, deadline_us))
+            return false;
+        collect_awaited_mask(grammar);
     }
-    uint32_t any = 0;
-    for (int32_t i = 0, words = mask_words_of(compiler); i < words; i++)
-        any |= mask[i];
-    matcher->stuck = any == 0;
+    return true;
 }
 
 void matcher_fill_mask(struct matcher *matcher, uint32_t *mask) {
-    size_t bytes = (size_t)matcher_mask_words(matcher) * sizeof *mask;
+    size_t bytes = mask_bytes(library_of(matcher));
+    while (lacks_mask(matcher)) {
+        matcher_prefetch_mask(matcher);
+        collect_awaited_mask(matcher->grammar);
+    }
+    if (matcher->in_reasoning || failed(matcher->failure))
+        memset(mask, 0xFF, bytes);
+    else
+        memcpy(mask, matcher->mask, bytes);
     if (matcher->in_reasoning)
-        memset(mask, 0xFF, bytes);
-    else if (!matcher->stuck && run_call(matcher, compute_mask))
-        memcpy(mask, matcher->state->mask, bytes);
-    if (!matcher->stuck)
-        finish_mask(matcher, mask);
-    if (matcher->stuck)
-        memset(mask, 0xFF, bytes);
+        set_stop_bits(library_of(matcher), mask, false);
 }
 
 struct status matcher_failure(const struct matcher *matcher) {
-    if (matcher->state == NULL)
-        return status_error(STATUS_EXHAUSTED,
-                            "the constraint is too complex to follow: a step took over %d ms",
-                            STEP_BUDGET_MS);
-    const char *error = matcher->state->library.matcher_get_error(matcher->state->matcher);
-    if (error != NULL && strstr(error, "NoExtension") == NULL)
-        return status_error(STATUS_EXHAUSTED, "the constraint is too complex to follow: %s", error);
-    return status_error(STATUS_INVALID, "the constraint allows no token at this point");
+    return failed(matcher->failure)
+               ? matcher->failure
+               : status_error(STATUS_INVALID, "the constraint allows no token at this point");
 }

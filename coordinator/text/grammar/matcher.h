@@ -11,7 +11,7 @@
 struct grammar;
 struct matcher;
 
-struct matcher *matcher_create(const struct grammar *grammar);
+struct matcher *matcher_create(struct grammar *grammar);
 
 /* Accepts NULL. */
 void matcher_free(struct matcher *matcher);
@@ -21,6 +21,13 @@ bool matcher_advance(struct matcher *matcher, int32_t token);
 
 /* A mask has a bit for each of the tokenizer's tokens: token t is bit t % 32 of word t / 32. */
 int32_t matcher_mask_words(const struct matcher *matcher);
+
+/* Has the next mask computed in the background, for matcher_fill_mask() to collect. */
+void matcher_prefetch_mask(struct matcher *matcher);
+
+/* Waits a moment for the next mask, and says whether matcher_fill_mask() would now be quick. The
+ * moment is shared by all the matchers of a step. */
+bool matcher_has_quick_mask(struct matcher *matcher);
 
 /* Sets the bits of exactly the tokens that matcher_advance() would take. If the grammar has come
  * to a dead end or a limit, the matcher takes no more tokens, and the mask has every bit set. */

@@ -12,7 +12,7 @@ struct tally {
 };
 
 /* Writes the instance as a reply, or as the one argument of a call in the way of the template. */
-static bool accepts_instance(const struct grammar *grammar, const json_t *data, bool as_argument) {
+static bool accepts_instance(struct grammar *grammar, const json_t *data, bool as_argument) {
     struct buffer text = {0};
     buffer_append_text(&text, as_argument ? "<tool_call>f<arg_key>v</arg_key><arg_value>" : "");
     if (as_argument && json_is_string(data))
@@ -37,7 +37,7 @@ static bool is_ambiguous(const json_t *data, const json_t *schema) {
     return json_is_string(data) ? other != NULL : !no_strings;
 }
 
-static void check_instances(const json_t *entry, const struct grammar *grammar, bool as_argument,
+static void check_instances(const json_t *entry, struct grammar *grammar, bool as_argument,
                             struct tally *tally) {
     const json_t *tests = json_object_get(entry, "tests");
     /* The suite's cases of this name call any string valid, whereas we enforce its format. */
