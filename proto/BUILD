@@ -42,9 +42,13 @@ cc_library(
         "message_check.c",
         "message_check.h",
         "messages/result.c",
+        "transports.c",
         ":wire",
     ],
-    hdrs = ["finding.h"] + MESSAGE_HEADERS,
+    hdrs = [
+        "finding.h",
+        "transports.h",
+    ] + MESSAGE_HEADERS,
     linkopts = ["-lprotobuf-c"],
     deps = [
         "//base",

@@ -97,7 +97,7 @@ def copy(install, tmp_path):
 
 
 def test_a_sound_group_passes_every_check(install, device):
-    outcome = doctor(install, tp=2, device=device, kernels="quick", json=True)
+    outcome = doctor(install, tp=2, device=device, kernels="quick", small_gathers="shm", json=True)
     report = json.loads(outcome.stdout)
     assert (outcome.returncode, report["failures"], report["warnings"]) == (0, 0, 0), outcome.stdout
     first, second = report["nodes"]
@@ -109,6 +109,8 @@ def test_a_sound_group_passes_every_check(install, device):
     assert finding(report["group"], "memory")["measure"] == SMALL["context"]
     for node in (first, second):
         assert finding(node, "latency")["measure"] > 1
+        assert finding(node, "one-shot")["measure"] > 1
+        assert finding(node, "choice")["text"] == "small gathers go by shm"
         assert 0 < finding(node, "bandwidth")["measure"] < 1000
         transport = finding(node, "transport")["text"]
         assert re.match("NCCL chose (NET/|P2P|SHM)" if device == "cuda" else "ZeroMQ", transport)

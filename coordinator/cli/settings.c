@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "coordinator/cli/commands.h"
+#include "proto/transports.h"
 
 enum { MAX_FLAGS = 48 };
 
@@ -86,6 +87,9 @@ static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engi
          .choices = ATTENTION_LAYOUTS},
         {"gather", OPTION_CHOICE, &engine->gather, NULL,
          "how GPU ranks exchange their parts (default: auto)", .choices = GATHERS},
+        {"small-gathers", OPTION_CHOICE, &engine->small_gathers, NULL,
+         "the transport of short steps (default: auto, which times RDMA against NCCL)",
+         .choices = SMALL_GATHERS_CHOICES},
         {"drafts", OPTION_INTEGER, &engine->drafts, "N",
          "the most drafts for a reply in one step; 0 turns them off (default: 7)", 0, MAX_DRAFTS,
          NULL},

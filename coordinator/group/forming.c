@@ -319,6 +319,8 @@ void take_ready(struct membership *group, int32_t rank, const struct ready *read
                    rank, group->members[rank].hello.host);
     if (!count_answer(group, rank))
         return;
+    if (ready->small_gathers[0] != '\0')
+        group_note(group, "%s", ready->small_gathers);
     if (!group->was_ready) {
         group->founder = group->members[0].hello;
         group->founded_epoch = group->epoch;

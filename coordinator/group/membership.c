@@ -149,6 +149,10 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
     }
     step_result_free(&group->agreed);
     group->agreed = flights_land(&group->flights);
+    group->gathers[bulk_transport_kind(group->members[0].hello.device)] +=
+        group->agreed.bulk_gathers;
+    group->gathers[oneshot_transport_kind(&group->config.assignment)] +=
+        group->agreed.oneshot_gathers;
     await_results(group);
     add_action(group, ACTION_STEPPED);
 }

@@ -12,6 +12,7 @@
 #include "coordinator/group/memory_plan.h"
 #include "proto/link.h"
 #include "proto/model/shape.h"
+#include "proto/transports.h"
 
 enum {
     /* How long a start may go without a worker joining, offering or loading more. */
@@ -102,7 +103,8 @@ struct membership {
     struct memory_plan memory;
     int32_t planned_ranks; /* that the memory was planned for */
     struct flights flights;
-    struct status cause; /* of the failure, until the group is ready again */
+    uint64_t gathers[TRANSPORT_KINDS]; /* of the steps that have landed, in every epoch */
+    struct status cause;               /* of the failure, until the group is ready again */
 
     bool was_ready, unavailable;
     bool growing; /* The group was broken up for a worker that came back, not for a failure. */

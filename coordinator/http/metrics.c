@@ -38,6 +38,9 @@ static void put_steps(struct buffer *out, const struct scheduler_counters *steps
         put_labelled(out, "index_steps_total", "split", splits[split], steps->index_steps[split]);
     put_metric(out, "sequence_parallel_steps_total", "counter",
                "Steps whose rows were divided among the ranks.", steps->sequence_parallel_steps);
+    put_family(out, "gathers_total", "counter", "The steps' collectives, by their transport.");
+    for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
+        put_labelled(out, "gathers_total", "transport", transport_name(kind), group->gathers[kind]);
     put_metric(out, "steps_ahead_total", "counter", "Steps sent before the last one's result.",
                steps->steps_ahead);
     put_metric(out, "vision_steps_total", "counter", "Steps that ran a part of the vision tower.",

@@ -135,6 +135,15 @@ void check_norm(const struct norm_args *args) {
     INVARIANT(is_aligned(args->input) && is_aligned(args->output));
 }
 
+void check_oneshot_gather(const struct oneshot_gather_args *args) {
+    INVARIANT(args->rank >= 0 && args->rank < args->ranks && args->ranks <= MAX_RANKS);
+    INVARIANT(is_aligned(args->buffer) && is_aligned(args->mailbox));
+    INVARIANT(args->stride_bytes % 16 == 0 && args->stride_bytes <= MAX_ONESHOT_BYTES);
+    for (int32_t rank = 0; rank < args->ranks; rank++)
+        INVARIANT(args->shard_bytes[rank] % 16 == 0 &&
+                  args->shard_bytes[rank] <= args->stride_bytes);
+}
+
 void check_patches(const struct patches_args *args) {
     INVARIANT(args->patches.token_columns > 0 && is_aligned(args->output));
 }

@@ -19,6 +19,18 @@ static void cpu_release(struct device *device, void *memory) {
     free(memory);
 }
 
+static struct status cpu_pin_host(struct device *device, void *memory, size_t bytes) {
+    (void)device;
+    (void)memory;
+    (void)bytes;
+    return status_ok();
+}
+
+static void cpu_unpin_host(struct device *device, void *memory) {
+    (void)device;
+    (void)memory;
+}
+
 static struct status cpu_free_bytes(struct device *device, uint64_t *bytes) {
     (void)device;
     return host_free_bytes(bytes);
@@ -47,11 +59,14 @@ static void cpu_ignore_streams(struct device *device, int32_t number) {
 #define CPU_OPERATION(name) DEFINE_CHECKED(name, name##_cpu)
 DEVICE_OPERATIONS(CPU_OPERATION)
 CPU_OPERATION(matrix_store)
+CPU_OPERATION(oneshot_gather)
 
 static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
                                           .release = cpu_release,
                                           .allocate_host = cpu_allocate,
                                           .release_host = cpu_release,
+                                          .pin_host = cpu_pin_host,
+                                          .unpin_host = cpu_unpin_host,
                                           .free_bytes = cpu_free_bytes,
                                           .upload = cpu_copy,
                                           .copy = cpu_copy,
@@ -63,6 +78,7 @@ static const struct device_ops CPU_OPS = {.allocate = cpu_allocate,
                                           .await_event = cpu_ignore_streams,
                                           .matrix_bytes = matrix_bytes_cpu,
                                           .matrix_store = checked_matrix_store,
+                                          .oneshot_gather = checked_oneshot_gather,
                                           DEVICE_OPERATIONS(CHECKED_ENTRY)};
 
 void device_open_cpu(struct device *device) {

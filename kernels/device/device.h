@@ -14,6 +14,7 @@
 #include "kernels/attention/kv_append.h"
 #include "kernels/delta/delta.h"
 #include "kernels/device/dtype.h"
+#include "kernels/gather/oneshot_gather.h"
 #include "kernels/gemm/exl3/exl3_rotate.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/prefetch.h"
@@ -60,6 +61,7 @@ enum { STREAM_EVENTS = 32, DEVICE_EVENTS = DEVICE_STREAMS * STREAM_EVENTS };
     C_LINKAGE void name##_cuda(struct device *device, const struct name##_args *args);
 DEVICE_OPERATIONS(DECLARE_OPERATION)
 DECLARE_OPERATION(matrix_store)
+DECLARE_OPERATION(oneshot_gather)
 
 /* Defines checked_NAME(), which a device's table holds in place of its own `form`. */
 #define DEFINE_CHECKED(name, form)                                                                 \
@@ -101,6 +103,9 @@ struct device_ops {
     /* This gives pinned host memory, which uploads fast. */
     struct status (*allocate_host)(struct device *, size_t bytes, void **memory);
     void (*release_host)(struct device *, void *memory);
+    /* This pins host memory that was mapped elsewhere, so that operations can use its address. */
+    struct status (*pin_host)(struct device *, void *memory, size_t bytes);
+    void (*unpin_host)(struct device *, void *memory);
     /* This reports what can still be allocated, with no reserve taken off. */
     struct status (*free_bytes)(struct device *, uint64_t *bytes);
     /* A source from allocate_host() must stay as it is until the device is idle. */
@@ -126,6 +131,8 @@ struct device_ops {
 
     size_t (*matrix_bytes)(const struct matrix *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);
+    /* A transport calls this. On the CPU it makes the host wait for the other ranks. */
+    void (*oneshot_gather)(struct device *, const struct oneshot_gather_args *);
 
 #define OPERATION_MEMBER(name) void (*(name))(struct device *, const struct name##_args *);
     DEVICE_OPERATIONS(OPERATION_MEMBER)
@@ -148,6 +155,7 @@ struct device {
     void *prefetch_stream;
     float bytes_a_cycle;         /* what memory delivers in a multiprocessor's cycle */
     bool recording, prefetching; /* a graph is open; a prefetch has yet to be joined */
+    bool is_under_mps;           /* Other processes' kernels share its multiprocessors. */
     int first_error;
 };
 

@@ -59,6 +59,15 @@ enum dense_format { DENSE_STORED, DENSE_FP8, DENSE_NVFP4 };
 /* GPU ranks gather around a ring, or each straight to each other one. A race times both. */
 enum gather_method { GATHER_RING, GATHER_DIRECT, GATHER_RACE, GATHER_RACE_UNLESS_SHARED };
 
+/* The gathers of short steps go by the bulk transport, which for CPUs is ZeroMQ in NCCL's place, or
+ * in one shot over one of two wires. The first choice times RDMA against the bulk transport. */
+enum small_gathers_choice {
+    SMALL_GATHERS_AUTO,
+    SMALL_GATHERS_NCCL,
+    SMALL_GATHERS_RDMA,
+    SMALL_GATHERS_SHM
+};
+
 /* An epoch has one of these tasks. After all but the first, the worker waits for RELEASE. */
 enum epoch_task {
     TASK_SERVE,
@@ -88,6 +97,8 @@ struct assignment {
     int32_t overlap_rows WIRE(20, int32, RANGE(0, MAX_STEP_ROWS));
     bool sequence_parallel WIRE(30, bool); /* Some steps may be sequence parallel. */
     enum gather_method gather WIRE(21, int32, RANGE(GATHER_RING, GATHER_RACE_UNLESS_SHARED));
+    enum small_gathers_choice small_gathers WIRE(70, int32, RANGE(0, SMALL_GATHERS_SHM));
+    int32_t step_deadline_ms WIRE(71, int32, RANGE(0, 1000000000));
     bool remote WIRE(22, bool); /* The workers came by themselves, so may be on several nodes. */
     enum epoch_task task WIRE(23, int32, RANGE(TASK_SERVE, TASK_GATHER));
     /* These say whether TASK_EXAMINE reads the whole checkpoint, and which kernels it checks. */
@@ -172,11 +183,14 @@ struct split_timing {
     float exchange_us WIRE(5, float, RANGE(0, FLT_MAX));
 };
 
+enum { SUMMARY_BYTES = 512 };
+
 WIRE_MESSAGE(Ready, struct ready);
 struct ready {
-    struct split_timing rows WIRE(1, SplitTiming);  /* This times a prefill chunk. */
-    struct split_timing pools WIRE(2, SplitTiming); /* This times a decode step. */
-    bool fell_back WIRE(3, bool);                   /* NCCL reaches other nodes by TCP. */
+    struct split_timing rows WIRE(1, SplitTiming);      /* This times a prefill chunk. */
+    struct split_timing pools WIRE(2, SplitTiming);     /* This times a decode step. */
+    bool fell_back WIRE(3, bool);                       /* NCCL reaches other nodes by TCP. */
+    char small_gathers[SUMMARY_BYTES] WIRE(70, string); /* Which transport has them, and why. */
 };
 
 #endif

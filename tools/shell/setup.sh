@@ -11,7 +11,7 @@ LLGUIDANCE_VERSION=1.9.1
 
 BUILD_PACKAGES=(
     gcc g++ libc6-dev patchelf protobuf-c-compiler
-    libevent-dev libjansson-dev libpcre2-dev libprotobuf-c-dev libxxhash-dev libzmq3-dev
+    libevent-dev libibverbs-dev libjansson-dev libpcre2-dev libprotobuf-c-dev libxxhash-dev libzmq3-dev
     libexif-dev libgif-dev libjpeg-dev libpng-dev libsodium-dev libwebp-dev
 )
 

@@ -18,6 +18,14 @@ static void prefetch_after(struct device *device, const struct op_list *list, co
     device->ops->prefetch(device, &next);
 }
 
+static collective_function *collective_for(const struct executor *executor, enum op_kind kind) {
+    const struct transport *transport = executor->transport;
+    if (kind == OP_all_to_all)
+        return transport->all_to_all;
+    return executor->is_short_step && transport->small_gather ? transport->small_gather
+                                                              : transport->all_gather;
+}
+
 struct status execute_op(const struct executor *executor, enum op_kind kind,
                          const union op_args *args) {
     struct transport *transport = executor->transport;
@@ -29,9 +37,9 @@ struct status execute_op(const struct executor *executor, enum op_kind kind,
         DEVICE_OPERATIONS(RUN_ON_DEVICE)
     case OP_all_gather:
     case OP_all_to_all:
-        return (kind == OP_all_gather ? transport->all_gather : transport->all_to_all)(
-            transport, args->collective.buffer, args->collective.stride_bytes,
-            args->collective.shard_bytes);
+        return collective_for(executor, kind)(transport, args->collective.buffer,
+                                              args->collective.stride_bytes,
+                                              args->collective.shard_bytes);
     }
     return check_wanted(transport);
 }

@@ -9,6 +9,7 @@ struct executor {
     struct device *device;
     struct transport *transport;
     bool prefetches; /* During each gather, the next weights are brought into the device's cache. */
+    bool is_short_step; /* Its gathers may take the transport's quicker way. */
 };
 
 /* Extends and issues a schedule that has been begun, and returns without waiting for the device.

@@ -212,7 +212,8 @@ struct status runner_execute(struct runner *runner, int32_t first_op) {
     schedule_begin(&runner->schedule, &runner->list, first_op);
     /* A decode step's time is that of reading its weights, so memory should not rest meanwhile. */
     struct executor executor = {runner->device, runner->transport,
-                                runner->transport->is_remote && is_decode_step(&runner->step)};
+                                runner->transport->is_remote && is_decode_step(&runner->step),
+                                is_decode_step(&runner->step)};
     return execute(&executor, &runner->schedule);
 }
 

@@ -72,7 +72,7 @@ static bool execute_in_list_order(struct runner *runner) {
          op++) {
         for (int32_t microbatch = 0; microbatch < op->microbatches; microbatch++) {
             union op_args args = op_list_bind(&runner->list, op, microbatch);
-            assert_ok(execute_op(&(struct executor){runner->device, runner->transport, false},
+            assert_ok(execute_op(&(struct executor){runner->device, .transport = runner->transport},
                                  op->kind, &args));
         }
     }

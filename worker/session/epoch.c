@@ -1,12 +1,14 @@
 #include "worker/session/epoch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "worker/runner/split_timing.h"
 #include "worker/session/faults.h"
 #include "worker/session/offer.h"
 #include "worker/transport/nccl/nccl_log.h"
+#include "worker/transport/small_gathers.h"
 #include "worker/weights/quantising_source.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
@@ -19,15 +21,22 @@ struct epoch {
     struct transport *transport;
     struct faults faults;
     int64_t reported_ms;
-    uint64_t steps;
+    uint64_t steps, gathers;
 };
 
-static void enter_gathers(struct transport *watched, int32_t gathers) {
-    struct epoch *epoch = (struct epoch *)watched;
+static void enter_gathers(struct epoch *epoch, int32_t gathers) {
+    epoch->gathers += gathers;
     for (int32_t i = 0; i < gathers; i++) {
         faults_meet(&epoch->faults, PHASE_GATHER);
         control_count_gather(epoch->worker->control);
     }
+}
+
+static void watch_replay(struct transport *watched, int32_t gathers) {
+    struct epoch *epoch = (struct epoch *)watched;
+    if (epoch->transport->replayed)
+        epoch->transport->replayed(epoch->transport, gathers);
+    enter_gathers(epoch, gathers);
 }
 
 /* Rank r's shard arrives in stride number `first_stride` + r of the buffer. */
@@ -36,7 +45,7 @@ static struct status watch(struct epoch *epoch, collective_function *collective,
     struct transport *transport = epoch->transport;
     if (epoch->worker->device.recording)
         return collective(transport, buffer, stride_bytes, shard_bytes);
-    enter_gathers(&epoch->watched, 1);
+    enter_gathers(epoch, 1);
     TRY(collective(transport, buffer, stride_bytes, shard_bytes));
     for (int32_t rank = 0; rank < transport->ranks; rank++)
         if (rank != transport->rank && shard_bytes[rank] > 0)
@@ -48,6 +57,12 @@ static struct status watch_gather(struct transport *watched, void *buffer, size_
                                   const size_t *shard_bytes) {
     struct epoch *epoch = (struct epoch *)watched;
     return watch(epoch, epoch->transport->all_gather, buffer, stride_bytes, shard_bytes, 0);
+}
+
+static struct status watch_small_gather(struct transport *watched, void *buffer,
+                                        size_t stride_bytes, const size_t *shard_bytes) {
+    struct epoch *epoch = (struct epoch *)watched;
+    return watch(epoch, epoch->transport->small_gather, buffer, stride_bytes, shard_bytes, 0);
 }
 
 static struct status watch_all_to_all(struct transport *watched, void *buffer, size_t stride_bytes,
@@ -118,6 +133,17 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
                                  .progress = {done_bytes, epoch->runner->costs.weight_bytes}});
 }
 
+static struct status describe_gathers(const struct epoch *epoch, struct ready *ready) {
+    if (epoch->runner->sharding.assignment.times_splits) {
+        TRY(small_gathers_meet(epoch->transport));
+        TRY(time_splits(epoch->runner, ready));
+    }
+    ready->fell_back = nccl_warn_of_tcp();
+    snprintf(ready->small_gathers, sizeof ready->small_gathers, "%s",
+             small_gathers_of(epoch->transport)->summary);
+    return status_ok();
+}
+
 static struct status get_ready(struct epoch *epoch) {
     struct message message;
     TRY(expect(epoch, MESSAGE_START, &message));
@@ -135,16 +161,17 @@ static struct status get_ready(struct epoch *epoch) {
     TRY(epoch->transport->connect(epoch->transport, &start));
     epoch->watched = *epoch->transport;
     epoch->watched.all_gather = watch_gather;
+    if (epoch->transport->small_gather)
+        epoch->watched.small_gather = watch_small_gather;
     epoch->watched.all_to_all = watch_all_to_all;
     epoch->watched.check = watch_check;
-    epoch->watched.replayed = enter_gathers;
+    epoch->watched.replayed = watch_replay;
     TRY(runner_take_memory(epoch->runner, start.pages, &epoch->watched));
     TRY(lasting_cache_attach(&epoch->worker->lasting, epoch->runner));
     TRY(runner_load_weights(epoch->runner, (struct load_watcher){report_progress, epoch}));
     struct ready ready = {0};
-    if (epoch->runner->sharding.assignment.times_splits && epoch->transport->ranks > 1)
-        TRY(time_splits(epoch->runner, &ready));
-    ready.fell_back = epoch->transport->ranks > 1 && nccl_warn_of_tcp();
+    if (epoch->transport->ranks > 1)
+        TRY(describe_gathers(epoch, &ready));
     TRY(lasting_cache_announce(&epoch->worker->lasting));
     return send(epoch, (struct message){MESSAGE_READY, .ready = ready});
 }
@@ -166,11 +193,14 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
     if (plan->segment_count > 0 || plan->tower.pieces > 0)
         faults_meet(&epoch->faults, has_prefill(plan) ? PHASE_PREFILL : PHASE_DECODE);
     int64_t start_us = monotonic_us();
+    uint64_t gathers = epoch->gathers, oneshot_gathers = small_gathers_count(epoch->transport);
     struct step_result result;
     TRY(runner_prepare(epoch->runner, plan));
     TRY(runner_issue(epoch->runner));
     TRY(runner_collect(epoch->runner, &result));
     result.step = number;
+    result.oneshot_gathers = (int32_t)(small_gathers_count(epoch->transport) - oneshot_gathers);
+    result.bulk_gathers = (int32_t)(epoch->gathers - gathers) - result.oneshot_gathers;
     result.elapsed_us = monotonic_us() - start_us;
     TRY(send(epoch, (struct message){MESSAGE_RESULT, .result = result}));
     return lasting_cache_after_step(&epoch->worker->lasting, (int64_t)result.elapsed_us);

@@ -137,7 +137,8 @@ static struct status open_transport(const struct task_run *run, struct transport
     prepare_nccl(run);
     return transport_open(&(struct transport_settings){&worker->device, run->assignment,
                                                        control_epoch_over(worker->control),
-                                                       run->epoch, worker->coordinator},
+                                                       run->epoch, worker->coordinator,
+                                                       run->node->root},
                           transport);
 }
 

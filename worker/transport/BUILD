@@ -5,22 +5,29 @@ cc_library(
     srcs = [
         "exchanges.c",
         "fabric.c",
+        "gather_trial.c",
         "kinds.h",
         "local_address.c",
         "nccl/gather_race.c",
         "nccl/gather_race.h",
         "nccl/nccl_log.c",
         "nccl/nccl_settings.c",
+        "small_gathers.c",
         "transport.c",
         "zmq/zmq_transport.c",
-    ] + if_cuda(["nccl/nccl_transport.c"]),
+    ] + glob(
+        ["oneshot/*.c"],
+        exclude = ["**/*_test.c"],
+    ) + if_cuda(["nccl/nccl_transport.c"]),
     hdrs = [
         "fabric.h",
+        "gather_trial.h",
         "local_address.h",
         "nccl/nccl_log.h",
         "nccl/nccl_settings.h",
+        "small_gathers.h",
         "transport.h",
-    ],
+    ] + glob(["oneshot/*.h"]),
     linkopts = [
         "-ldl",
         "-lzmq",
@@ -43,3 +50,42 @@ cc_test(
         "//base:testing",
     ],
 )
+
+cc_binary(
+    name = "gather_bench",
+    srcs = ["gather_bench.c"],
+    deps = [
+        ":transport",
+        "//base:options",
+    ],
+)
+
+cc_binary(
+    name = "gather_bench_flag_first",
+    testonly = True,
+    srcs = [
+        "gather_bench.c",
+        "oneshot/testing/flag_first.c",
+    ],
+    linkopts = ["-Wl,--wrap=verbs_library_load"],
+    deps = [
+        ":transport",
+        "//base:options",
+    ],
+)
+
+[
+    cc_test(
+        name = name,
+        size = "small",
+        srcs = ["oneshot/%s.c" % name],
+        deps = [
+            ":transport",
+            "//base:testing",
+        ],
+    )
+    for name in [
+        "oneshot_test",
+        "routes_test",
+    ]
+]

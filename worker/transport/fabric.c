@@ -48,6 +48,7 @@ static void find_address(const char *port_dir, struct rdma_port *port) {
             inet_pton(AF_INET6, line, &gid) != 1 || !IN6_IS_ADDR_V4MAPPED(&gid))
             continue;
         port->address = ntohl(gid.s6_addr32[3]);
+        port->gid_index = index;
         read_line(port->interface, PORT_NAME_BYTES, "%s/gid_attrs/ndevs/%d", port_dir, index);
     }
     struct local_interface interface = {.prefix_bits = USUAL_PREFIX_BITS};

@@ -15,7 +15,7 @@ struct rdma_port {
     bool is_active, is_roce;
     bool can_open;    /* this process may use its verbs device */
     uint32_t address; /* IPv4, for RoCE v2, in the host's byte order; or 0 */
-    int32_t prefix_bits;
+    int32_t prefix_bits, gid_index;
 };
 
 struct fabric {

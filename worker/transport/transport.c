@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "worker/transport/kinds.h"
+#include "worker/transport/small_gathers.h"
 
 void *transport_allocate(const struct transport_settings *settings, size_t bytes) {
     struct transport *transport = allocate(1, bytes);
@@ -24,6 +25,15 @@ static void close_alone(struct transport *transport) {
     free(transport);
 }
 
+static struct status open_bulk(const struct transport_settings *settings,
+                               struct transport **transport) {
+#ifdef LOCKSTEP_CUDA
+    if (settings->device->kind == DEVICE_CUDA)
+        return nccl_transport_open(settings, transport);
+#endif
+    return zmq_transport_open(settings, transport);
+}
+
 struct status transport_open(const struct transport_settings *settings,
                              struct transport **transport) {
     *transport = NULL;
@@ -33,11 +43,9 @@ struct status transport_open(const struct transport_settings *settings,
         (*transport)->close = close_alone;
         return status_ok();
     }
-#ifdef LOCKSTEP_CUDA
-    if (settings->device->kind == DEVICE_CUDA)
-        return nccl_transport_open(settings, transport);
-#endif
-    return zmq_transport_open(settings, transport);
+    TRY(open_bulk(settings, transport));
+    *transport = small_gathers_open(settings, *transport);
+    return status_ok();
 }
 
 struct status transport_pause(struct transport *transport) {
@@ -52,8 +60,9 @@ struct status transport_pause(struct transport *transport) {
 struct status await_device(struct transport *transport, struct device *device) {
     for (bool idle = false;;) {
         TRY(device->ops->poll(device, &idle));
+        /* A gather that has given up leaves the device idle too, with wrong data. */
         if (idle)
-            return status_ok();
+            return transport->check ? transport->check(transport) : status_ok();
         TRY(transport_pause(transport));
     }
 }

@@ -28,6 +28,9 @@ struct transport {
     /* Rank r's shard is `shard_bytes[r]` at `buffer` + r * `stride_bytes`. The rest of each stride
      * may be overwritten. */
     collective_function *all_gather;
+    /* A short step calls this in place of all_gather(), with sizes that are multiples of 16. May be
+     * NULL. */
+    collective_function *small_gather;
     /* The buffer begins with this rank's shard for each rank in turn, without gaps, and all of rank
      * r's shards have `shard_bytes[r]`. The one from rank r lands at `buffer` + (`ranks` + r) *
      * `stride_bytes`. This rank's own place there may be overwritten. */
@@ -35,7 +38,7 @@ struct transport {
     /* Makes the transfers with every other rank at once, while those make theirs. It is all that a
      * new transport must bring, since kinds.h builds both collectives on it. */
     struct status (*exchange)(struct transport *, const struct peer_transfer *by_peer);
-    /* Fails if a gather that is under way never will finish. May be NULL. */
+    /* Fails if a gather has failed, or is under way and never will finish. May be NULL. */
     struct status (*check)(struct transport *);
     /* Hears that a graph has been launched which holds this many gathers. May be NULL. */
     void (*replayed)(struct transport *, int32_t gathers);
@@ -57,10 +60,11 @@ struct transport_settings {
     const atomic_bool *aborted;
     uint64_t epoch;
     const char *coordinator; /* its endpoint: ranks are reached on the network that leads there */
+    const char *system_root; /* is put before /sys, where the RDMA ports are described */
 };
 
-/* NCCL for GPUs, ZeroMQ for CPUs, and nothing for a group of one. Unless `*transport` is NULL,
- * close it whatever the outcome. */
+/* NCCL for GPUs or ZeroMQ for CPUs, joined as small_gathers.h says, and nothing for a group of one.
+ * Unless `*transport` is NULL, close it whatever the outcome. */
 struct status transport_open(const struct transport_settings *settings,
                              struct transport **transport);
 

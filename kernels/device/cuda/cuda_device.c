@@ -33,6 +33,15 @@ static void cuda_release_host(struct device *device, void *memory) {
     note_error(device, cudaFreeHost(memory));
 }
 
+static struct status cuda_pin_host(struct device *device, void *memory, size_t bytes) {
+    (void)device;
+    return checked(cudaHostRegister(memory, bytes, cudaHostRegisterMapped), "to pin host memory");
+}
+
+static void cuda_unpin_host(struct device *device, void *memory) {
+    note_error(device, cudaHostUnregister(memory));
+}
+
 static struct status cuda_free_bytes(struct device *device, uint64_t *bytes) {
     /* On unified memory CUDA counts the page cache as used. */
     if (device->memory_id[0] == '\0')
@@ -118,11 +127,14 @@ static void cuda_release_graph(struct device *device, void *graph) {
 #define CUDA_OPERATION(name) DEFINE_CHECKED(name, name##_cuda)
 DEVICE_OPERATIONS(CUDA_OPERATION)
 CUDA_OPERATION(matrix_store)
+CUDA_OPERATION(oneshot_gather)
 
 static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
                                            .release = cuda_release,
                                            .allocate_host = cuda_allocate_host,
                                            .release_host = cuda_release_host,
+                                           .pin_host = cuda_pin_host,
+                                           .unpin_host = cuda_unpin_host,
                                            .free_bytes = cuda_free_bytes,
                                            .upload = cuda_upload,
                                            .copy = cuda_copy,
@@ -138,6 +150,7 @@ static const struct device_ops CUDA_OPS = {.allocate = cuda_allocate,
                                            .release_graph = cuda_release_graph,
                                            .matrix_bytes = matrix_bytes_cuda,
                                            .matrix_store = checked_matrix_store,
+                                           .oneshot_gather = checked_oneshot_gather,
                                            DEVICE_OPERATIONS(CHECKED_ENTRY)};
 
 /* A GPU that shares the host's memory reports no usable memory clock, and gets a GB10's figure. */
@@ -156,6 +169,9 @@ static void describe(struct device *device, const struct cudaDeviceProp *propert
     device->shared_bytes = (int32_t)properties->sharedMemPerMultiprocessor;
     device->l2_bytes = properties->l2CacheSize;
     device->bytes_a_cycle = bytes_a_cycle(device->ordinal, properties->integrated);
+    int mps = 0;
+    cudaDeviceGetAttribute(&mps, cudaDevAttrMpsEnabled, device->ordinal);
+    device->is_under_mps = mps != 0;
     snprintf(device->name, sizeof device->name, "%.100s", properties->name);
     for (size_t i = 0; !properties->integrated && i < sizeof properties->uuid.bytes; i++)
         snprintf(device->memory_id + 2 * i, 3, "%02x", (unsigned char)properties->uuid.bytes[i]);

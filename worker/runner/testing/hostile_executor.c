@@ -49,7 +49,7 @@ static void run(struct hostile *self, int32_t index) {
     if (self->early[index])
         copy_operands(self, index, EARLY, runner->scratch.memory, self->early[index]);
     union op_args args = op_list_bind(&runner->list, launch->op, launch->microbatch);
-    assert_ok(execute_op(&(struct executor){runner->device, runner->transport, false},
+    assert_ok(execute_op(&(struct executor){runner->device, .transport = runner->transport},
                          launch->op->kind, &args));
     copy_operands(self, index, WRITES, self->values, runner->scratch.memory);
     copy_operands(self, index, 0, runner->scratch.memory, NULL);

@@ -3,7 +3,7 @@
 #ifndef WORKER_TRANSPORT_NCCL_GATHER_RACE_H
 #define WORKER_TRANSPORT_NCCL_GATHER_RACE_H
 
-#include "worker/transport/transport.h"
+#include "worker/transport/gather_trial.h"
 
 /* A shard of 2 KiB, then 16 times as much each. */
 enum { RACED_SIZES = 4, RACE_BUFFER_BYTES = MAX_RANKS * (2048 << 4 * (RACED_SIZES - 1)) };
@@ -13,8 +13,7 @@ struct gather_choices {
 };
 
 /* Every rank calls it. `gathers` has GATHER_RING and GATHER_DIRECT. Rank 0 logs the outcome. */
-struct status race_gathers(struct transport *transport, struct device *device,
-                           collective_function *const *gathers, void *buffer,
+struct status race_gathers(struct gather_trial trial, collective_function *const *gathers,
                            struct gather_choices *choices);
 
 /* That of the nearest size. */

@@ -186,7 +186,9 @@ static struct status join_group(struct transport *transport, const struct start 
         TRY(status_within(try_all_to_all(self),
                           "an all-to-all, which --sequence-parallel-from never does without"));
     if (self->method == GATHER_RACE)
-        TRY(race_gathers(transport, device, GATHERS, self->trial_buffer, &self->choices));
+        TRY(race_gathers(
+            (struct gather_trial){transport, NULL, device, self->trial_buffer, RACE_BUFFER_BYTES},
+            GATHERS, &self->choices));
     device->ops->release(device, self->trial_buffer);
     self->trial_buffer = NULL;
     return status_ok();
