@@ -97,7 +97,13 @@ def ncu_log(*launches):
 LAUNCHES = [(DENSE, 5, 1), (EXPERTS, 100, 20), (ECHO, 9, 9), (EXPERTS, 50, 10), (MHC, 25, 20)]
 KERNELS_MS = 800 + 200 + 31e3 / 91
 STAGING_MS = 6 * 14e3 / 225
-MIDDLE = [{**line, "part_of" if "part_of" in line else "case": "pair.middle"} for line in PROMPT]
+
+
+def renamed(lines, case):
+    return [{**line, "part_of" if "part_of" in line else "case": case} for line in lines]
+
+
+MIDDLE, ROUND = renamed(PROMPT, "pair.middle"), renamed(DECODE, "pair.round")
 
 
 def run_tool(name, *words, **options):
@@ -117,7 +123,7 @@ def write_program(path, source):
 def machine(tmp_path_factory):
     """A folder with a made-up lockstep-bench, whose overlap hides half of a link, and an ncu."""
     programs = tmp_path_factory.mktemp("programs")
-    profile = "\n".join(json.dumps(line) for line in [PEAKS, *PROMPT, *MIDDLE, *DECODE])
+    profile = "\n".join(json.dumps(line) for line in [PEAKS, *PROMPT, *MIDDLE, *DECODE, *ROUND])
     write_program(
         programs / "lockstep-bench",
         f"""
@@ -246,7 +252,16 @@ def test_the_tables_are_labelled_and_leave_missing_clusters_blank(folder):
     assert "| `pair.prompt` | 100 | 200 | 140 | 270 | 50% |" in lines
     # The worst step takes 1,512.5 + 420 + 353.5 ms, and the best 1,340.7 + 373.3 + 293.4.
     assert "| **prefill, tokens a second: Lockstep, projected** | 3,584 to 4,081 | - | - |" in lines
-    assert "| its step in ms: kernels + link | 32.0 + 8.0 | - | - |" in lines
+
+
+def test_decode_is_projected_for_each_transport_with_and_without_drafts(folder):
+    lines = report(folder).splitlines()
+    first = next(i for i, line in enumerate(lines) if "one stream without drafts" in line)
+    # Three drafts that are each kept three times in four make 175 / 64 tokens a step.
+    assert [line.split(" | ")[1] for line in lines[first : first + 6]] == [
+        *("27", "25", "32.0 + 4.4, or 8.0"),
+        *("75", "68", "32.0 + 4.4, or 8.0"),
+    ]
 
 
 def test_a_folder_without_profiles_is_refused(tmp_path):

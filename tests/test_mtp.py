@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.damage import edited_tensors
-from tests.support.oracle import BFLOAT16_ERROR_RATIO, MtpOracle
+from tests.support.oracle import BFLOAT16_ERROR_RATIO, DRAFT_GLOBAL_SCALE, MtpOracle
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.scripted import ScriptedCoordinator, remote_worker
 from tools.checkpoint.files import SINGLE_FILE
@@ -93,7 +93,9 @@ def test_bf16_experts_beside_a_quantised_trunk_are_rounded(
     with edited_tensors(stored / SINGLE_FILE) as tensors:
         experts = f"{layer_prefix(len(SHAPE.layers))}mlp.experts."
         for name in [name for name in tensors if name.startswith(experts)]:
-            tensors |= quantise_nvfp4(name.removesuffix(".weight"), tensors[name], 2**-9)
+            tensors |= quantise_nvfp4(
+                name.removesuffix(".weight"), tensors[name], DRAFT_GLOBAL_SCALE
+            )
     runs = []
     for folder in (bf16, stored):
         with ScriptedCoordinator() as group, remote_worker(install, group.endpoint, folder, device):

@@ -117,7 +117,7 @@ def test_the_fp8_pack_needs_more_than_two_sparks(install, tmp_path):
     (tmp_path / "tokenizer.json").unlink()
     refused = plan(install, base={}, model=tmp_path, tp=2, memory=121)
     assert refused.returncode == 1
-    assert "rank 0 needs 154.9 GiB of weights" in refused.stderr
+    assert "rank 0 needs 155.1 GiB of weights" in refused.stderr
     assert "109.0 GiB is available" in refused.stderr
     assert "--tp 4               a context of 1048576" in refused.stdout
 

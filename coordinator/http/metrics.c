@@ -47,6 +47,8 @@ static void put_steps(struct buffer *out, const struct scheduler_counters *steps
                steps->tower_steps);
     put_metric(out, "vision_images_total", "counter", "Images that went through the vision tower.",
                steps->tower_images);
+    put_metric(out, "graph_recordings_total", "counter", "CUDA graphs that a rank has recorded.",
+               steps->graph_recordings);
     put_family(out, "draft_tokens_total", "counter", "Drafts, by whether they were kept.");
     put_labelled(out, "draft_tokens_total", "outcome", "accepted", steps->drafts_kept);
     put_labelled(out, "draft_tokens_total", "outcome", "rejected", steps->drafts_rejected);

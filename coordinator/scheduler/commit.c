@@ -136,7 +136,7 @@ static void commit_segment(struct scheduler *scheduler, struct sequence *sequenc
 }
 
 /* A step with tower work or prefill rows teaches that work's pacer, and a decode step gives the
- * price of its width. */
+ * price of its width, unless it also paid for a recording. */
 static void learn_price(struct scheduler *scheduler, const struct planned_step *step,
                         const struct step_result *result) {
     if (step->plan.tower.pieces > 0) {
@@ -152,9 +152,14 @@ static void learn_price(struct scheduler *scheduler, const struct planned_step *
         return;
     }
     int32_t rows = step->decode_segments;
-    for (int32_t i = 0; i < result->drafted_count; i++)
+    bool ran_mtp = false;
+    for (int32_t i = 0; i < result->drafted_count; i++) {
         rows += result->drafted[i].offered;
-    decode_prices_note(&scheduler->config.prices, rows, (double)result->elapsed_us);
+        ran_mtp |= !result->drafted[i].copied;
+    }
+    if (result->recordings == 0)
+        decode_prices_note(ran_mtp ? &scheduler->mtp_prices : &scheduler->config.prices, rows,
+                           (double)result->elapsed_us);
 }
 
 void scheduler_commit(struct scheduler *scheduler, const struct step_result *result) {
@@ -170,5 +175,6 @@ void scheduler_commit(struct scheduler *scheduler, const struct step_result *res
     for (int32_t i = 0; i < step->plan.segment_count; i++)
         commit_segment(scheduler, step->sequences[i], &step->plan.segments[i], &reader);
     learn_price(scheduler, step, result);
+    scheduler->counters.graph_recordings += (uint64_t)result->recordings;
     scheduler->committed++;
 }

@@ -272,8 +272,10 @@ TEST(an_idle_agent_finds_its_history_in_a_smaller_pool) {
     struct world *world = recoverable_world();
     finished(ask_anew(world, 900, 1));
     struct client *agent = finished(ask_anew(world, 500, 250));
+    while (world_plan(world) != NULL) /* A step without rows gathers its last point. */
+        world_commit(world);
     world_recover(world, NEWCOMER, 4);
-    assert_true(finished(ask(world, agent, 750, 9, 1, 0))->cached > 750 - 128 / 4 - 2);
+    assert_in_range(finished(ask(world, agent, 750, 9, 1, 0))->cached, 750 - 128 / 4 - 1, 750);
     world_free(world);
 }
 

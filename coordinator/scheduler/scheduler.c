@@ -160,6 +160,7 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     INVARIANT(scheduler->pool.total == config->pages && scheduler->cache.points == config->points);
     prefix_cache_renew(&scheduler->cache, config->snapshots);
     scheduler->config = *config;
+    scheduler->mtp_prices = (struct decode_prices){0};
     scheduler->pacer = (struct pacer){.budget_us = config->budget_us};
     reset_vision(scheduler);
     scheduler->donor = scheduler->cache.count > 0 ? inheritance.donor : NO_DONOR;

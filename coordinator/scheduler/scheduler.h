@@ -81,6 +81,7 @@ struct scheduler_load {
 struct scheduler_counters {
     uint64_t index_steps[INDEX_SPLITS], sequence_parallel_steps;
     uint64_t steps_ahead; /* that were planned before the last one's result */
+    uint64_t graph_recordings;
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
     uint64_t cached_tokens, preemptions;
     uint64_t tower_steps, tower_images; /* that ran some of the tower, and that it finished */

@@ -107,7 +107,10 @@ struct fetch_state {
 };
 
 struct scheduler {
-    struct scheduler_config config;        /* whose prices are kept up to date */
+    struct scheduler_config config; /* whose prices are kept up to date */
+    /* These are the prices of steps that run the MTP layer too. N-gram drafts cost only their rows.
+     */
+    struct decode_prices mtp_prices;
     struct sequence_list waiting, running; /* both oldest first */
     int32_t queued, preempted;             /* the two kinds of waiting sequence */
     uint64_t submitted;

@@ -114,13 +114,15 @@ __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant_
     constexpr int WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
     auto &shared = shared_as<team_storage>();
     __shared__ mbarrier prepared, scanned;
+    delta_task task = {args}; /* spans are the host's work */
+    if (task.chunks == 0)     /* The blocks of a span that has rows keep the launch order. */
+        return;
     if (threadIdx.x == 0) {
         prepared.init(TEAM_THREADS);
         scanned.init(SCAN_WARPS * WARP);
     }
     __syncthreads();
     int warp = uniform_warp_index() - SCAN_WARPS;
-    delta_task task = {args}; /* spans are the host's work */
     if (warp < 0) {
         if (warp == -SCAN_WARPS)
             prefetch_slot(task);

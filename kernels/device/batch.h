@@ -31,7 +31,8 @@ struct pool_range {
     int32_t first, count;
 };
 
-/* Early: kernels read all three arrays before they wait, so only the host may write them. */
+/* Early: kernels read all three arrays before they wait, so only the host may write them. The last
+ * spans may be padding, with no rows. */
 struct batch {
     const struct span *spans;
     const struct row_place *places;

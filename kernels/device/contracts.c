@@ -11,10 +11,8 @@ static void check_gathered(const struct gathered *input) {
 }
 
 void check_assemble(const struct assemble_args *args) {
-    for (int i = 0; i < 2; i++) {
-        check_gathered(&args->outputs[i].input);
-        INVARIANT(is_aligned(args->outputs[i].whole));
-    }
+    check_gathered(&args->input);
+    INVARIANT(args->input.ranks > 0 && is_aligned(args->whole));
 }
 
 void check_attention(const struct attention_args *args) {
@@ -120,7 +118,9 @@ void check_matrix_store(const struct matrix_store_args *args) {
 }
 
 void check_merge(const struct merge_args *args) {
-    INVARIANT(args->count <= MAX_CANDIDATES && !args->chosen.picks != !args->chosen.candidates);
+    check_gathered(&args->candidates);
+    INVARIANT(merge_count(args) <= MAX_CANDIDATES &&
+              !args->chosen.picks != !args->chosen.candidates);
 }
 
 void check_mhc(const struct mhc_args *args) {
@@ -132,7 +132,8 @@ void check_mhc(const struct mhc_args *args) {
 
 void check_norm(const struct norm_args *args) {
     INVARIANT(args->width % 16 == 0 && args->width <= MAX_HIDDEN && args->output_stride % 8 == 0);
-    INVARIANT(is_aligned(args->input) && is_aligned(args->output));
+    check_gathered(&args->input);
+    INVARIANT(is_aligned(args->output) && !(args->input_rows && args->input.digest));
 }
 
 void check_oneshot_gather(const struct oneshot_gather_args *args) {
@@ -169,6 +170,8 @@ void check_route(const struct route_args *args) {
 }
 
 void check_sample(const struct sample_args *args) {
+    check_gathered(&args->logits);
+    INVARIANT(args->logits.bounds[args->logits.ranks] == args->vocabulary * sizeof(float));
     INVARIANT(args->candidates > 0 && args->candidates <= args->vocabulary);
 }
 

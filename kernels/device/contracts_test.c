@@ -37,7 +37,7 @@ TEST(sizes_keep_their_multiples) {
                         shallow = {.count = 1, .n = 8, .k = 64};
     ASSERT_CONTRACT(gemm, problems[0].matrix, &matrix, &shallow, .m = 0)
     ASSERT_CONTRACT(gemm, problems[0].output_stride, 8, 12, .problems = {{.matrix = &matrix}})
-    ASSERT_CONTRACT(assemble, outputs[1].input.bounds[1], 16U, 24U, .outputs[1].input.ranks = 1)
+    ASSERT_CONTRACT(assemble, input.bounds[1], 16U, 24U, .input.ranks = 1)
     ASSERT_CONTRACT(combine, width, 16, 24, .picks = 1)
     ASSERT_CONTRACT(delta, key_heads, 2, 3, .heads = 4)
     ASSERT_CONTRACT(kv_append, q_rank, 16, 24, .input_stride = LATENT_DIM)
@@ -53,10 +53,13 @@ TEST(sizes_keep_their_limits) {
     int32_t picks[1];
     ASSERT_CONTRACT(attention, k, MAX_PICKS, MAX_PICKS + 1, .heads = 1)
     ASSERT_CONTRACT(kv_append, query_rows, 0, 1, .input_stride = LATENT_DIM)
-    ASSERT_CONTRACT(merge, count, MAX_CANDIDATES, MAX_CANDIDATES + 1, .chosen.picks = picks)
+    ASSERT_CONTRACT(merge, candidates, one_shard(NULL, sizeof(struct candidate[MAX_CANDIDATES])),
+                    one_shard(NULL, sizeof(struct candidate[MAX_CANDIDATES + 2])),
+                    .chosen.picks = picks)
     ASSERT_CONTRACT(mhc, hidden, MAX_HIDDEN, MAX_HIDDEN + 128, .rows = 0)
     ASSERT_CONTRACT(route, picks, 4, 5, .experts = 4)
-    ASSERT_CONTRACT(sample, candidates, 64, 65, .vocabulary = 64)
+    ASSERT_CONTRACT(sample, candidates, 64, 65, .vocabulary = 64,
+                    .logits = one_shard(NULL, sizeof(float[64])))
     ASSERT_CONTRACT(select, k, MAX_PICKS, MAX_PICKS + 1, .chosen.picks = picks)
 }
 
@@ -68,7 +71,7 @@ TEST(rows_are_rotated_ahead_only_for_a_shared_rotation) {
 }
 
 TEST(activations_are_aligned) {
-    ASSERT_CONTRACT(norm, input, memory + 16, memory + 8, .width = 16)
+    ASSERT_CONTRACT(norm, input, one_shard(memory + 16, 32), one_shard(memory + 8, 32), .width = 16)
     ASSERT_CONTRACT(mhc, streams, memory + 16, memory + 8, .hidden = 128)
 }
 

@@ -64,10 +64,6 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
 } // namespace
 
 void gemm_cuda(device *gpu, const gemm_args *args) {
-    if (args->input_shards.digest && args->problems[0].matrix->format == FORMAT_EXL3) {
-        assemble_args digest_alone = {{{args->input_shards, nullptr, args->m}}};
-        assemble_cuda(gpu, &digest_alone);
-    }
     launch_format(gpu, *args, packed_bf16::BYTES, launch_packed<packed_bf16>);
     launch_format(gpu, *args, packed_fp8::BYTES, launch_packed<packed_fp8>);
     launch_format(gpu, *args, packed_mxfp8::BYTES, launch_packed<packed_mxfp8>);

@@ -130,7 +130,7 @@ static void multiply_joined(struct device *device, const struct gemm_args *args)
     struct gemm_args whole = *args;
     int32_t k = args->problems[0].matrix->k;
     float *joined = allocate((size_t)args->m * k, sizeof *joined);
-    struct assemble_args join = {{{args->input_shards, joined, args->m}}};
+    struct assemble_args join = {args->input_shards, joined, args->m};
     assemble_cpu(device, &join);
     whole.problems[0].input = joined;
     whole.problems[0].input_stride = k;

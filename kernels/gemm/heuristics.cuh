@@ -40,7 +40,7 @@ struct tile_launcher {
             return launch_as<narrow_tiling>(job.tile_rows);
         if (job.tiles)
             return launch_as<expert_tiling<Packing>>(job.tile_rows);
-        if (job.input_shards.ranks == 0 && launch_split_k())
+        if (job.input_shards.ranks ? launch_split_k<true>() : launch_split_k<false>())
             return;
         consider<narrow_tiling>();
         consider<decode_tiling>();
@@ -71,6 +71,7 @@ struct tile_launcher {
     /* Returns false if K is too short to split, or if there are so many strips that tiles keep the
      * memory busy. All the thread blocks must fit the GPU at once. Long splits lose less time in
      * handing sums on, but take a whole multiprocessor's registers. */
+    template <bool SHARDED>
     bool launch_split_k() {
         constexpr int STRIPS = SPLIT_K_STRIPS<Packing>, LONG_K = LONG_SPLIT * PAIR_K;
         /* One block more than the launch bounds promise still fits, if all have fewer warps. */
@@ -92,8 +93,9 @@ struct tile_launcher {
         };
         if constexpr (STRIPS == 1)
             if (long_splits)
-                return launch_splits(gemm_serial_split_k<Packing, LONG_SPLIT>, LONG_K);
-        return launch_splits(gemm_serial_split_k<Packing, SHORT_SPLIT>, SHORT_SPLIT * PAIR_K);
+                return launch_splits(gemm_serial_split_k<Packing, LONG_SPLIT, SHARDED>, LONG_K);
+        return launch_splits(gemm_serial_split_k<Packing, SHORT_SPLIT, SHARDED>,
+                             SHORT_SPLIT * PAIR_K);
     }
 
     /* A partial wave costs a whole one, unless other streams have work for the rest of the GPU. */

@@ -53,8 +53,8 @@ struct gemm_job {
     const expert_tile *tiles;
     int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
     gathered input_shards;
-    uint64_t digest_key; /* Only the packed kernels digest their input. */
-    uint32_t zero;       /* This is for mbarrier::arrive_after(). */
+    uint64_t digest_key;
+    uint32_t zero; /* This is for mbarrier::arrive_after(). */
 };
 
 /* This finds one column of an input that is still in shards. */
@@ -88,6 +88,13 @@ using packed_problem = job_problem<packed_weights>;
 using exl3_problem = job_problem<exl3_weights>;
 using packed_job = gemm_job<packed_weights>;
 using exl3_job = gemm_job<exl3_weights>;
+
+/* Digests the input in a launch of its own, for a kernel that does not. */
+inline void digest_input_alone(device *gpu, const exl3_job &job) {
+    assemble_args args = {job.input_shards, nullptr, job.m};
+    if (job.input_shards.digest)
+        assemble_cuda(gpu, &args);
+}
 
 template <class Packing>
 void launch_packed(device *gpu, packed_job job);

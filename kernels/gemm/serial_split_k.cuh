@@ -3,7 +3,8 @@
  *
  * Tiling: a thread block takes 8 rows by one or two strips of 16 outputs. K is cut into splits
  * of PAIRS pairs of steps, and a strip's warps, each in its seat, take the splits in turn.
- * Between its turns a warp reads and decodes its next split, straight into registers.
+ * Between its turns a warp reads and decodes its next split, straight into registers. With SHARDED,
+ * it reads the input where a gather left it.
  *
  * Order of sums: each warp goes on from the sums that the one before handed it, so nothing is
  * reduced afterwards and every output is the one chain of packed.cuh. */
@@ -13,6 +14,7 @@
 #include <cuda/annotated_ptr>
 
 #include "kernels/gemm/tile_sums.cuh"
+#include "kernels/rowwise/pieces.cuh"
 
 constexpr int SPLIT_K_WARPS = 8, SPLIT_K_ROWS = 8, SHORT_SPLIT = 4, LONG_SPLIT = 16;
 
@@ -24,7 +26,7 @@ constexpr int SPLIT_K_RESIDENT = 3;
 template <class Packing>
 constexpr int SPLIT_K_STRIPS = Packing::BYTES == packed_bf16::BYTES ? 1 : 2;
 
-template <class Packing, int PAIRS>
+template <class Packing, int PAIRS, bool SHARDED>
 class serial_split_k : tile_sums<1, 1> {
     static constexpr int BLOCK_PAIRS = Packing::K / PAIR_K, BLOCKS = PAIRS / BLOCK_PAIRS;
     static constexpr int STRIPS = SPLIT_K_STRIPS<Packing>, SPLIT_K = PAIRS * PAIR_K;
@@ -47,6 +49,9 @@ class serial_split_k : tile_sums<1, 1> {
             run_splits();
         else
             await_job_inputs(job);
+        /* This warp is the first to have had its last turn, so the others hide the digest. */
+        if (SHARDED && warp == splits % seats * STRIPS)
+            digest_together(job.input_shards, job.digest_key, rows(), blockIdx.x, gridDim.x);
         finish_job(job);
     }
 
@@ -69,11 +74,32 @@ class serial_split_k : tile_sums<1, 1> {
                                             pair % BLOCK_PAIRS, place.problem.gated);
     }
 
-    __device__ void read_inputs(const bf16 *row, int split) {
+    __device__ slice rows() const {
+        int first = blockIdx.y * SPLIT_K_ROWS;
+        return {first, min(job.m - first, SPLIT_K_ROWS)};
+    }
+
+    /* Returns how far a pair's inputs lie from the lane's first in a split. */
+    __device__ static constexpr int column_of(int pair) {
+        return pair / BLOCK_PAIRS * Packing::K + pair % BLOCK_PAIRS * 8;
+    }
+
+    __device__ void read_inputs(const bf16 *first) {
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
-            inputs[pair] = load_fresh(row + split * SPLIT_K + pair / BLOCK_PAIRS * Packing::K +
-                                      pair % BLOCK_PAIRS * 8);
+            inputs[pair] = load_fresh(first + column_of(pair));
+    }
+
+    /* Most splits lie in one shard. */
+    __device__ void read_shards(int row, int split) {
+        int first = split * SPLIT_K, own = lane_t() * (Packing::K / 4);
+        shard_column found(job.input_shards, first);
+        if (first + SPLIT_K <= found.end)
+            return read_inputs(found.in_row(row) + own);
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; pair++)
+            inputs[pair] = load_fresh(gathered_at(&job.input_shards, row,
+                                                  (first + own + column_of(pair)) * sizeof(bf16)));
     }
 
     __device__ void take_turn(int split, int parity) {
@@ -97,38 +123,41 @@ class serial_split_k : tile_sums<1, 1> {
 
     /* The first splits' weights are read while the kernel before is still running. */
     __device__ void run_splits() {
-        int split = seat, first_row = blockIdx.y * SPLIT_K_ROWS;
+        int split = seat;
         read_weights(split);
         scales = *reinterpret_cast<const float2 *>(place.problem.scales);
         const bf16 *row = kept(place.inputs() + lane_t() * (Packing::K / 4));
-        int source = min(first_row + lane_g(), job.m - 1);
+        int source = min(rows().first + lane_g(), job.m - 1);
         await_job_inputs(job);
-        if (job.row_map)
+        if (!SHARDED && job.row_map)
             source = job.row_map[source] / job.picks_per_input;
         row += size_t(source) * place.problem.input_stride;
-        read_inputs(row, split);
+        auto read = [&] {
+            SHARDED ? read_shards(source, split) : read_inputs(row + split * SPLIT_K);
+        };
+        read();
 #pragma unroll 1
         for (int parity = seat == 0;; parity ^= 1) {
             take_turn(split, parity);
             if (split + seats >= splits)
                 break;
             split += seats;
-            read_inputs(row, split);
+            read();
             read_weights(split);
         }
         if (split == splits - 1)
-            write(place, strip, {0, first_row, min(job.m - first_row, SPLIT_K_ROWS)});
+            write(place, strip, {0, rows().first, rows().count});
     }
 };
 
-template <class Packing, int PAIRS>
+template <class Packing, int PAIRS, bool SHARDED>
 __global__ __launch_bounds__(
     SPLIT_K_WARPS *WARP,
     PAIRS == LONG_SPLIT
         ? 1
         : SPLIT_K_RESIDENT) void gemm_serial_split_k(const __grid_constant__ packed_job job) {
-    __shared__ typename serial_split_k<Packing, PAIRS>::storage shared;
-    serial_split_k<Packing, PAIRS>(job, shared).run();
+    __shared__ typename serial_split_k<Packing, PAIRS, SHARDED>::storage shared;
+    serial_split_k<Packing, PAIRS, SHARDED>(job, shared).run();
 }
 
 #endif

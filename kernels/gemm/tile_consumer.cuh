@@ -21,7 +21,9 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     __device__ void run() {
         await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
-            if (job.input_shards.digest)
+            if constexpr (Tiling::BLOCK_M <= MAX_DECODE_ROWS)
+                digest_few_rows(tile);
+            else if (job.input_shards.digest)
                 digest_rows(tile);
             panel_place place = tile.panel_of(job, strip);
             int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
@@ -43,8 +45,15 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 
     /* The tiles that share some rows divide their digest. The producers are about to read the same
      * bytes, so those cross from memory once. */
+    __device__ void digest_few_rows(const tile_place &tile) const {
+        digest_together(job.input_shards, job.digest_key, {tile.rows.first, tile.rows.count},
+                        tile.first_strip / Tiling::STRIPS * Tiling::CONSUMER_WARPS + warp,
+                        job.n_tiles * Tiling::CONSUMER_WARPS);
+    }
+
+    /* With many rows, a warp takes whole ones, and keeps several loads in flight. */
     __device__ void digest_rows(const tile_place &tile) const {
-        constexpr int LOADS = Tiling::RESIDENT == 1 ? 8 : 2;
+        constexpr int LOADS = 8;
         const gathered &input = job.input_shards;
         int pieces = input.bounds[input.ranks] / 16;
         uint64_t sum = 0;

@@ -1,6 +1,7 @@
 /* A GEMM may read a slice of a matrix, or an input that is still in shards. Neither view may change
  * a bit. */
 #include "kernels/testing/matrices.h"
+#include "kernels/testing/shards.h"
 
 static const enum matrix_format FORMATS[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_NVFP4, FORMAT_MXFP8,
                                              FORMAT_EXL3};
@@ -56,45 +57,34 @@ KERNEL_TEST(gemm_gives_a_matrix_slice_the_bits_of_the_whole, ON_BOTH) {
     }
 }
 
-enum { INPUTS = 640, EXPERTS = 3 };
+enum { INPUTS = 1024, EXPERTS = 3 };
 
-/* Each shard is an allocation of its own, so that a sanitizer sees a read past its end. */
-static struct gathered put_shards(struct rig *rig, const float *whole, int32_t rows, size_t cut) {
-    static const struct {
-        int32_t ranks, bounds[MAX_RANKS + 1];
-    } CUTS[] = {{3, {0, 208, 432, INPUTS}},
-                {4, {0, 0, 16, 32, INPUTS}},
-                {4, {0, 256, 256, INPUTS, INPUTS}},
-                {1, {0, INPUTS}}};
-    const int32_t *bounds = CUTS[cut % COUNT_OF(CUTS)].bounds;
-    struct gathered input = {.ranks = CUTS[cut % COUNT_OF(CUTS)].ranks};
-    for (int32_t rank = 0; rank < input.ranks; rank++) {
-        size_t width = bounds[rank + 1] - bounds[rank];
-        float *shard = host_zeros(rig, rows * width, sizeof *shard);
-        for (size_t r = 0; r < (size_t)rows; r++)
-            memcpy(shard + r * width, whole + r * INPUTS + bounds[rank], width * sizeof *shard);
-        input.shards[rank] = width ? put_elements(rig, shard, rows * width) : NULL;
-        input.bounds[rank + 1] = bounds[rank + 1] * element_bytes(rig);
-    }
-    return input;
+/* The last two cuts leave the splits of serial split-K whole, and the others do not. */
+static struct gathered cut_number(const struct rig *rig, size_t number) {
+    static const struct gathered CUTS[] = {{.ranks = 3, .bounds = {0, 208, 432, INPUTS}},
+                                           {.ranks = 4, .bounds = {0, 0, 16, 32, INPUTS}},
+                                           {.ranks = 4, .bounds = {0, 512, 512, INPUTS, INPUTS}},
+                                           {.ranks = 1, .bounds = {0, INPUTS}}};
+    struct gathered cut = CUTS[number % COUNT_OF(CUTS)];
+    for (int32_t rank = 1; rank <= cut.ranks; rank++)
+        cut.bounds[rank] *= element_bytes(rig);
+    return cut;
 }
 
 static void check_shards(struct rig *rig, struct gemm_args args, size_t cut) {
-    float *input = host_normals(rig, (size_t)args.m * INPUTS, 1);
+    size_t count = (size_t)args.m * INPUTS;
     struct gemm_args whole = args;
-    whole.problems[0].input = put_elements(rig, input, (size_t)args.m * INPUTS);
+    whole.problems[0].input = random_elements(rig, count, 1);
     whole.problems[0].input_stride = INPUTS;
-    args.input_shards = put_shards(rig, input, args.m, cut);
-    uint64_t *digests = zeroed(rig, 2 * sizeof *digests);
+    args.input_shards =
+        put_shards(rig, get_bytes(rig, whole.problems[0].input, count * element_bytes(rig)), args.m,
+                   cut_number(rig, cut));
     args.input_shards.number = (int32_t)cut;
     args.input_shards.first_row = 7;
-    args.input_shards.digest = digests;
-    PERFORM(rig, assemble, {{args.input_shards, NULL, args.m}});
-    args.input_shards.digest = digests + 1;
+    args.input_shards.digest = zeroed(rig, sizeof(uint64_t));
     assert_same_floats(output_of(rig, args), output_of(rig, whole),
                        (size_t)args.m * args.problems[0].matrix->n);
-    const uint64_t *sums = get_bytes(rig, digests, 2 * sizeof *digests);
-    assert_true(sums[0] == sums[1] && (sums[0] != 0 || args.m == 0));
+    assert_digested(rig, args.input_shards, args.m);
 }
 
 /* With the disguises, these heights reach every tiling. */

@@ -204,12 +204,13 @@ __device__ void score_prefill(const row_run &run) {
     await_copies<0>();
 }
 
-/* The rows fit one stage and stay, and each warp goes from page to page. */
-__device__ void score_decode(const row_run &run) {
+/* The rows fit one stage and stay, and each warp goes from page to page. This block is number
+ * `column` of the `columns` that share the rows. */
+__device__ void score_decode(const row_run &run, int column, int columns) {
     stage &rows = shared_as<stage>();
     float2 weights = fetch(rows, run.job, run.first, run.end);
-    int offset = (uniform_warp_index() * gridDim.x + blockIdx.x) * PAGE_POOLS,
-        step = gridDim.x * BLOCK_POOLS;
+    int offset = (uniform_warp_index() * columns + column) * PAGE_POOLS,
+        step = columns * BLOCK_POOLS;
     const uint4 *page = run.page_at(offset), *next = run.page_at(offset + step);
     page_keys keys;
     if (leads() && page)
@@ -230,19 +231,38 @@ __device__ void score_decode(const row_run &run) {
     }
 }
 
-template <auto SCORE>
-__global__ __launch_bounds__(THREADS, 1) void score_pages(const __grid_constant__ scores_job job) {
-    await_inputs();
-    int row = blockIdx.y * job.block_rows, end = min(row + job.block_rows, job.rows);
+/* Calls score(run) for each sequence among `block_rows` rows from `row` on. */
+template <class Score>
+__device__ void each_run(const scores_job &job, int row, int block_rows, Score score) {
+    int end = min(row + block_rows, job.rows);
     while (row < end) {
         row_place place = job.batch.places[job.first_row + row];
         const span &s = job.batch.spans[place.span];
         int run_end =
             job.batch.span_count == 1 ? end : min(end, s.first_row + s.rows - job.first_row);
-        SCORE(row_run{job, place.slot, row, run_end});
+        score(row_run{job, place.slot, row, run_end});
         row = run_end;
         __syncthreads();
     }
+}
+
+__global__ __launch_bounds__(THREADS,
+                             1) void score_many_rows(const __grid_constant__ scores_job job) {
+    await_inputs();
+    each_run(job, blockIdx.y * job.block_rows, job.block_rows, score_prefill);
+}
+
+/* A group of blocks takes about one sequence's rows. The blocks work out their groups themselves,
+ * so that one graph serves any number of sequences. */
+__global__ __launch_bounds__(THREADS,
+                             1) void score_few_rows(const __grid_constant__ scores_job job) {
+    int spans = job.batch.span_count == 1 ? 1 : job.batch.places[job.batch.rows - 1].span + 1;
+    int block_rows = min(ceil_div(job.batch.rows, spans), STAGE_ROWS);
+    int pages = job.stride / PAGE_POOLS, most = gridDim.x / ceil_div(job.rows, block_rows);
+    int columns = ceil_div(pages, ceil_div(pages, most));
+    await_inputs();
+    each_run(job, blockIdx.x / columns * block_rows, block_rows,
+             [&](const row_run &run) { score_decode(run, blockIdx.x % columns, columns); });
 }
 
 /* The more rows a block takes, the fewer times a page is loaded, which costs about a stage; but
@@ -266,15 +286,12 @@ void scores_cuda(device *gpu, const scores_args *args) {
         return;
     scores_job job = {*args, ceil_div(args->batch.rows, args->batch.span_count),
                       gpu->multiprocessors};
-    if (job.block_rows <= STAGE_ROWS) {
-        int row_blocks = ceil_div(job.rows, job.block_rows);
-        int pages = job.stride / PAGE_POOLS, most = max_i32(gpu->multiprocessors / row_blocks, 1);
-        int blocks = ceil_div(pages, ceil_div(pages, most));
-        return launch(gpu, score_pages<score_decode>, dim3(blocks, row_blocks), THREADS, job,
-                      sizeof(stage));
-    }
+    if (job.block_rows <= STAGE_ROWS)
+        return launch(gpu, score_few_rows,
+                      max_i32(gpu->multiprocessors, ceil_div(job.rows, job.block_rows)), THREADS,
+                      job, sizeof(stage));
     int columns = ceil_div(job.stride, BLOCK_POOLS);
     job.block_rows = best_block_rows(job.rows, columns, gpu->multiprocessors);
-    launch(gpu, score_pages<score_prefill>, dim3(columns, ceil_div(job.rows, job.block_rows)),
-           THREADS, job, STAGES * sizeof(stage));
+    launch(gpu, score_many_rows, dim3(columns, ceil_div(job.rows, job.block_rows)), THREADS, job,
+           STAGES * sizeof(stage));
 }

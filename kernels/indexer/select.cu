@@ -3,15 +3,17 @@
  * to fill the GPU, and no peaks to go by, they are cut into such slices, whose choices are
  * merged. Nothing is summed, so the cut cannot change a choice. */
 #include "kernels/indexer/cutoff.cuh"
+#include "kernels/rowwise/pieces.cuh"
 
 namespace {
 
 struct contest_job {
     const float *scores;
     const pool_range *ranges;
-    const candidate *candidates; /* if there are no scores */
-    chosen out;                  /* [rows][slices][k] */
+    chosen out; /* [rows][slices][k] */
     int stride, slice_size, k;
+    gathered candidates; /* if there are no scores */
+    uint64_t digest_key;
 };
 
 /* A warp holds ITEMS * 32 consecutive entries, item i of lane l being number 32 i + l. */
@@ -23,16 +25,16 @@ struct entrants {
     __device__ explicit entrants(const contest_job &job) {
         size_t row = blockIdx.x;
         int mine = warp_index() * ITEMS * WARP + lane_index();
-        if (job.candidates) {
-#pragma unroll
-            for (int i = 0; i < ITEMS; i++) {
-                int at = mine + i * WARP;
-                int2 c = at < job.stride
-                             ? reinterpret_cast<const int2 *>(job.candidates)[row * job.stride + at]
-                             : int2{NO_POOL, 0};
-                pools[i] = c.x;
-                keys[i] = order_key(__int_as_float(c.y));
-            }
+        if (job.candidates.ranks == 1) {
+            auto *whole = static_cast<const int2 *>(job.candidates.shards[0]) + row * job.stride;
+            take_candidates(job, mine, [&](int at) { return whole + at; });
+            return;
+        }
+        if (job.candidates.ranks > 1) {
+            take_candidates(job, mine, [&](int at) {
+                return reinterpret_cast<const int2 *>(
+                    gathered_at(&job.candidates, row, at * sizeof(candidate)));
+            });
             return;
         }
         /* The scores are read up to the stride, so that they need not wait for the range. */
@@ -45,10 +47,22 @@ struct entrants {
             pools[i] = at < min(end, range.count) ? range.first + at : NO_POOL;
         }
     }
+
+    template <class Find>
+    __device__ void take_candidates(const contest_job &job, int mine, Find find) {
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            int at = mine + i * WARP;
+            int2 entry = at < job.stride ? *find(at) : int2{NO_POOL, 0};
+            pools[i] = entry.x;
+            keys[i] = order_key(__int_as_float(entry.y));
+        }
+    }
 };
 
 template <int THREADS, int ITEMS>
-__global__ __launch_bounds__(THREADS) void choose_in_registers(contest_job job) {
+__global__
+__launch_bounds__(THREADS) void choose_in_registers(const __grid_constant__ contest_job job) {
     __shared__ histogram counts;
     clear<THREADS>(counts);
     __syncthreads();
@@ -92,6 +106,8 @@ __global__ __launch_bounds__(THREADS) void choose_in_registers(contest_job job) 
     int written = (earlier.total & 0xFFFF) + min(earlier.total >> 16, cut.equal);
     for (int at = written + threadIdx.x; at < job.k; at += THREADS)
         write_chosen(&job.out, origin + at, NO_POOL, 0);
+    digest_together(job.candidates, job.digest_key, {int(blockIdx.x), 1}, warp_index(),
+                    THREADS / WARP);
 }
 
 void launch_contests(device *gpu, const contest_job &job, int rows, int slices) {
@@ -116,16 +132,17 @@ int wide_slice_size(const select_args &args) {
 
 void merge_cuda(device *gpu, const merge_args *args) {
     launch_contests(gpu,
-                    {.candidates = args->candidates,
-                     .out = args->chosen,
-                     .stride = args->count,
-                     .slice_size = args->count,
-                     .k = args->k},
+                    {.out = args->chosen,
+                     .stride = merge_count(args),
+                     .slice_size = merge_count(args),
+                     .k = args->k,
+                     .candidates = args->candidates,
+                     .digest_key = digest_key(&args->candidates)},
                     args->rows, 1);
 }
 
 void select_cuda(device *gpu, const select_args *args) {
-    contest_job job = {args->scores, args->ranges, nullptr, args->chosen,
+    contest_job job = {args->scores, args->ranges, args->chosen,
                        args->stride, args->stride, args->k};
     if (args->stride <= MAX_CANDIDATES)
         return launch_contests(gpu, job, args->rows, 1);
@@ -135,6 +152,7 @@ void select_cuda(device *gpu, const select_args *args) {
     int slices = ceil_div(args->stride, job.slice_size);
     job.out = {.candidates = args->workspace};
     launch_contests(gpu, job, args->rows, slices);
-    merge_args merge = {args->workspace, args->chosen, args->rows, args->k, slices * args->k};
+    merge_args merge = {one_shard(args->workspace, sizeof(candidate) * slices * args->k),
+                        args->chosen, args->rows, args->k};
     merge_cuda(gpu, &merge);
 }

@@ -5,7 +5,7 @@
 #define KERNELS_INDEXER_SELECT_H
 
 #include "kernels/device/batch.h"
-#include "kernels/device/operation.h"
+#include "kernels/rowwise/assemble.h"
 
 enum {
     NO_POOL = -1,
@@ -47,10 +47,14 @@ struct select_args {
 
 /* A merge chooses among the choices from consecutive ranges, which gives their union's choice. */
 struct merge_args {
-    const struct candidate *candidates; /* [rows][count], in pool order apart from NO_POOL */
+    /* A row has at most MAX_CANDIDATES, in pool order apart from NO_POOL. */
+    struct gathered candidates;
     struct chosen chosen;
     int32_t rows, k;
-    int32_t count; /* at most MAX_CANDIDATES */
 };
+
+static inline int32_t merge_count(const struct merge_args *args) {
+    return (int32_t)(args->candidates.bounds[args->candidates.ranks] / sizeof(struct candidate));
+}
 
 #endif

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "kernels/testing/rig.h"
+#include "kernels/testing/shards.h"
 
 enum pattern {
     RANDOM,
@@ -221,12 +221,13 @@ static struct merge_trial make_merge(struct rig *rig, int32_t parts, int32_t k, 
         }
         sorted_choice(entries, valid, k, expected + (size_t)row * k);
     }
-    return (struct merge_trial){{.candidates = put_bytes(rig, all, sizeof *all * PATTERNS * count),
-                                 .chosen.candidates = poisoned(rig, sizeof *all * PATTERNS * k),
-                                 .rows = PATTERNS,
-                                 .k = k,
-                                 .count = count},
-                                expected};
+    return (struct merge_trial){
+        {.candidates =
+             put_uneven_shards(rig, all, PATTERNS, count * sizeof *all, min_i32(parts, MAX_RANKS)),
+         .chosen.candidates = poisoned(rig, sizeof *all * PATTERNS * k),
+         .rows = PATTERNS,
+         .k = k},
+        expected};
 }
 
 KERNEL_TEST(merge_equals_a_sort, ON_BOTH) {
@@ -242,6 +243,7 @@ KERNEL_TEST(merge_equals_a_sort, ON_BOTH) {
                     (struct chosen){.picks = poisoned(rig, sizeof(int32_t) * PATTERNS * k)};
             rig->device.ops->merge(&rig->device, &trial.args);
             check_chosen(rig, trial.args.chosen, trial.expected, PATTERNS, k);
+            assert_digested(rig, trial.args.candidates, PATTERNS);
         }
     }
 }
@@ -257,10 +259,10 @@ struct replayed {
 static void digest_and_spoil(struct device *device, const struct replayed *work,
                              struct candidate *result, int32_t count) {
     struct gathered input = {{result}, {0, count * sizeof *result}, 1, .digest = work->digest};
-    struct assemble_args args = {{{input, work->copy, 1}}};
+    struct assemble_args args = {input, work->copy, 1};
     device->ops->assemble(device, &args);
-    args.outputs[0].input.shards[0] = work->selects[0].args.scores;
-    args.outputs[0].whole = result;
+    args.input.shards[0] = work->selects[0].args.scores;
+    args.whole = result;
     device->ops->assemble(device, &args);
 }
 

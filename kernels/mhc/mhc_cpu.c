@@ -72,8 +72,7 @@ static void draw_row(const struct mhc_args *args, size_t row, const float *sums)
 }
 
 void mhc_cpu(struct device *device, const struct mhc_args *args) {
-    if (args->block_output.digest)
-        assemble_cpu(device, &(struct assemble_args){{{args->block_output, NULL, args->rows}}});
+    assemble_cpu(device, &(struct assemble_args){args->block_output, NULL, args->rows});
     for (int32_t row = 0; row < args->rows; row++)
         merge_row(args, row);
     enum { AT_ONCE = 64 };

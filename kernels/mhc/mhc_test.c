@@ -199,8 +199,7 @@ KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
         assert_same_floats(gathered.input, whole.input, (size_t)rows.count * HIDDEN);
         uint64_t digest = *(uint64_t *)get_bytes(rig, shards.digest, sizeof digest);
         shards.digest = zeroed(rig, sizeof digest);
-        rig->device.ops->assemble(&rig->device,
-                                  &(struct assemble_args){{{shards, NULL, rows.count}}});
+        rig->device.ops->assemble(&rig->device, &(struct assemble_args){shards, NULL, rows.count});
         assert_int_equal(*(uint64_t *)get_bytes(rig, shards.digest, sizeof digest), digest);
     }
 }

@@ -1,4 +1,4 @@
-/* A row of the grid takes one rank's shard of one output, 16 bytes a thread. */
+/* A row of the grid takes one rank's shard, 16 bytes a thread. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
 #include "kernels/rowwise/pieces.cuh"
@@ -7,22 +7,19 @@ namespace {
 
 constexpr int THREADS = 256, BLOCKS_PER_MULTIPROCESSOR = 8;
 
-struct assemble_job {
-    struct keyed_output : gathered {
-        uint4 *whole;
-        int rows;
-        uint64_t key;
-    } outputs[2];
+struct assemble_job : gathered {
+    uint4 *whole;
+    int rows;
+    uint64_t key;
     bool releases_early;
 };
 
 __global__
-__launch_bounds__(THREADS) void assemble_shards(const __grid_constant__ assemble_job job) {
-    const auto &args = job.outputs[blockIdx.z];
+__launch_bounds__(THREADS) void assemble_shards(const __grid_constant__ assemble_job args) {
     uint32_t first = args.bounds[blockIdx.y] / 16, width = args.bounds[blockIdx.y + 1] / 16 - first;
     size_t whole_width = args.bounds[args.ranks] / 16;
     auto *shard = static_cast<const uint4 *>(args.shards[blockIdx.y]);
-    await_inputs(job.releases_early);
+    await_inputs(args.releases_early);
     if (blockIdx.x * THREADS >= args.rows * width)
         return;
     uint64_t sum = 0;
@@ -46,21 +43,12 @@ __launch_bounds__(THREADS) void assemble_shards(const __grid_constant__ assemble
 } // namespace
 
 void assemble_cuda(device *gpu, const assemble_args *args) {
-    assemble_job job = {.releases_early = gpu->launch_order.releases_early};
-    int ranks = max_i32(args->outputs[0].input.ranks, args->outputs[1].input.ranks);
-    size_t pieces = 0;
-    for (int i = 0; i < 2; i++) {
-        const auto &[input, whole, rows] = args->outputs[i];
-        job.outputs[i] = {input, static_cast<uint4 *>(whole), rows, digest_key(&input)};
-        /* The output with fewer ranks gets empty shards, so that one grid fits both. */
-        for (int rank = input.ranks; rank <= ranks; rank++)
-            job.outputs[i].bounds[rank] = input.bounds[input.ranks];
-        pieces += size_t(rows) * (input.bounds[input.ranks] / 16);
-    }
+    const auto &[input, whole, rows] = *args;
+    size_t pieces = size_t(rows) * (input.bounds[input.ranks] / 16);
     INVARIANT(pieces <= INT32_MAX);
     int blocks = min_i32(int(round_up(pieces, THREADS) / THREADS),
                          BLOCKS_PER_MULTIPROCESSOR * gpu->multiprocessors);
-    launch(gpu, assemble_shards,
-           dim3(ceil_div(blocks, max_i32(ranks, 1)), ranks, args->outputs[1].rows ? 2 : 1), THREADS,
-           job);
+    launch(gpu, assemble_shards, dim3(ceil_div(blocks, input.ranks), input.ranks), THREADS,
+           assemble_job{input, static_cast<uint4 *>(whole), rows, digest_key(&input),
+                        gpu->launch_order.releases_early});
 }

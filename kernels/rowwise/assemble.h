@@ -18,13 +18,16 @@ struct gathered {
     uint64_t *digest;          /* NULL means that nothing is digested. */
 };
 
-/* One launch serves both outputs. An unused one has 0 rows and 0 ranks. */
+/* Describes whole rows of `row_bytes`, which need no digest. */
+static inline struct gathered one_shard(const void *rows, size_t row_bytes) {
+    struct gathered whole = {{rows}, {0, (uint32_t)row_bytes}, 1, 0, 0, NULL};
+    return whole;
+}
+
 struct assemble_args {
-    struct assemble_output {
-        struct gathered input;
-        void *whole; /* [rows][bounds[ranks]] bytes, or NULL if only the digest is wanted */
-        int32_t rows;
-    } outputs[2];
+    struct gathered input;
+    void *whole; /* [rows][bounds[ranks]] bytes, or NULL if only the digest is wanted */
+    int32_t rows;
 };
 
 static inline uint64_t digest_key_of(int32_t number, int32_t first_row) {
@@ -52,6 +55,15 @@ PORTABLE const char *gathered_at(const struct gathered *input, size_t row, uint3
     int rank = gathered_rank(input, byte);
     return (const char *)input->shards[rank] +
            row * (input->bounds[rank + 1] - input->bounds[rank]) + (byte - input->bounds[rank]);
+}
+
+/* The CPU's kernels work on whole rows. */
+static inline void copy_gathered_row(void *to, const struct gathered *input, size_t row) {
+    for (int rank = 0; rank < input->ranks; rank++) {
+        uint32_t first = input->bounds[rank], bytes = input->bounds[rank + 1] - first;
+        if (bytes > 0)
+            memcpy((char *)to + first, gathered_at(input, row, first), bytes);
+    }
 }
 
 #endif

@@ -24,7 +24,7 @@ KERNEL_TEST(digest_adds_to_each_range_what_assemble_would, ON_BOTH) {
     for (int32_t i = 0; i < MAX_DIGEST_RANGES; i++) {
         const uint64_t *words = random_words(rig, BYTES[i]);
         struct gathered whole = {{words}, {0, BYTES[i]}, 1, 5 + i, FIRST_ROW, &expected[i]};
-        PERFORM(rig->reference, assemble, {{whole, NULL, 1}});
+        PERFORM(rig->reference, assemble, whole, NULL, 1);
         if (BYTES[i] > 0)
             args.ranges[i] = (struct digest_range){put_bytes(rig, words, BYTES[i]), BYTES[i], NULL,
                                                    whole.number};

@@ -2,16 +2,16 @@
 #include "kernels/device/device.h"
 
 void norm_cpu(struct device *device, const struct norm_args *args) {
-    (void)device;
+    assemble_cpu(device, &(struct assemble_args){args->input, NULL, args->rows});
     size_t width = args->width, bytes = width * sizeof(float);
     for (int32_t row = 0; row < args->rows; row++) {
         int32_t from = args->input_rows ? args->input_rows[row] : row;
         int32_t to = args->output_rows ? args->output_rows[row] : row;
         float x[MAX_HIDDEN];
-        if (from == NO_ROW)
+        if (from == NO_ROW || (args->places && args->places[row].position == 0))
             memset(x, 0, bytes);
         else
-            memcpy(x, (const float *)args->input + from * width, bytes);
+            copy_gathered_row(x, &args->input, from);
         if (args->bias)
             add_scaled(x, 1, args->bias, args->width);
         if (args->addend)

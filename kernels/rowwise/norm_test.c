@@ -1,4 +1,4 @@
-#include "kernels/testing/rig.h"
+#include "kernels/testing/shards.h"
 
 KERNEL_TEST(norm_adds_normalises_and_maps_rows, ON_BOTH) {
     enum { ROWS = 3 };
@@ -9,7 +9,8 @@ KERNEL_TEST(norm_adds_normalises_and_maps_rows, ON_BOTH) {
         float *input = host_normals(rig, count, 1), *sums = host_normals(rig, count, 1);
         float *weight = host_normals(rig, width, 1), *bias = host_normals(rig, width, 1);
         void *sum = put_elements(rig, sums, count), *output = poisoned_elements(rig, 2 * count);
-        PERFORM(rig, norm, .input = put_elements(rig, input, count),
+        PERFORM(rig, norm,
+                .input = one_shard(put_elements(rig, input, count), width * element_bytes(rig)),
                 .input_rows = put_bytes(rig, FROM, sizeof FROM),
                 .bias = put_bytes(rig, bias, width * sizeof *bias), .addend = sum, .sum = sum,
                 .weight = put_bytes(rig, weight, width * sizeof *weight), .output = output,
@@ -35,11 +36,20 @@ KERNEL_TEST(norm_adds_normalises_and_maps_rows, ON_BOTH) {
     }
 }
 
-KERNEL_TEST(norm_without_a_weight_copies, ON_BOTH) {
-    enum { ROWS = 2, WIDTH = 256, COUNT = ROWS * WIDTH };
-    float *input = host_normals(rig, COUNT, 1);
-    void *output = poisoned_elements(rig, COUNT);
-    PERFORM(rig, norm, .input = put_elements(rig, input, COUNT), .output = output, .rows = ROWS,
-            .output_stride = WIDTH, .width = WIDTH);
-    assert_same_floats(get_elements(rig, output, COUNT), input, COUNT);
+KERNEL_TEST(norm_without_a_weight_copies_shards_but_for_position_0, ON_BOTH) {
+    enum { ROWS = 3, WIDTH = 2304, COUNT = ROWS * WIDTH };
+    static const struct row_place PLACES[ROWS] = {
+        {.position = 9}, {.position = 0}, {.position = 1}};
+    for (int32_t ranks = 1; ranks <= MAX_RANKS; ranks++) {
+        float *input = host_normals(rig, COUNT, 1);
+        struct gathered shards = put_uneven_shards(
+            rig, get_bytes(rig, put_elements(rig, input, COUNT), COUNT * element_bytes(rig)), ROWS,
+            WIDTH * element_bytes(rig), ranks);
+        void *output = poisoned_elements(rig, COUNT);
+        PERFORM(rig, norm, .input = shards, .places = put_bytes(rig, PLACES, sizeof PLACES),
+                .output = output, .rows = ROWS, .output_stride = WIDTH, .width = WIDTH);
+        memset(input + WIDTH, 0, WIDTH * sizeof *input);
+        assert_same_floats(get_elements(rig, output, COUNT), input, COUNT);
+        assert_digested(rig, shards, ROWS);
+    }
 }

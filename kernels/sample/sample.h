@@ -18,8 +18,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/device/operation.h"
-#include "proto/model/limits.h"
+#include "kernels/rowwise/assemble.h"
 #include "proto/model/sampling.h"
 
 /* A tally is what a sequence's request and text say of one token. */
@@ -42,10 +41,10 @@ struct draw {
 
 /* What no draw needs may be NULL. Arrays of tokens and log-probabilities need no alignment. */
 struct sample_args {
-    const float *logits;      /* [rows][vocabulary] */
+    struct gathered logits;   /* [rows][vocabulary], float32 */
     const struct draw *draws; /* [rows] */
     int32_t *tokens;          /* [rows] */
-    float *logprobs;          /* [rows] */
+    float *logprobs;          /* [rows]; without it, no draw has alternatives */
     /* [rows][MAX_ALTERNATIVES]: the likeliest tokens before adjustment, best first. Zeros where
      * there are too few, and for a row that is not finite. */
     struct token_value *alternatives;
@@ -53,10 +52,15 @@ struct sample_args {
     const uint32_t *masks;       /* [slots][mask_words(candidates)] */
     const int32_t *row_inputs;   /* by the step's rows */
     int32_t *row_tokens;         /* if given, each token is also written here, at its draw's row */
-    float *workspace;            /* [rows][vocabulary], for adjusted and masked draws */
+    float *workspace;            /* sample_workspace_bytes() */
     int32_t rows, vocabulary;
     int32_t candidates; /* tokens from this one on are never chosen */
 };
+
+/* Each adjusted or masked draw has a row of the workspace, and the CPU joins shards in one more. */
+static inline size_t sample_workspace_bytes(int32_t rows, int32_t vocabulary) {
+    return sizeof(float) * (rows + 1) * vocabulary;
+}
 
 /* The result leaves room to subtract another and divide by a temperature. */
 PORTABLE float adjusted_logit(float logit, const struct draw *draw, struct tally tally) {
@@ -70,15 +74,16 @@ PORTABLE float adjusted_logit(float logit, const struct draw *draw, struct tally
     return fminf(fmaxf(logit, -1e30F), 1e30F);
 }
 
-/* Adjusts again the logit of the draw's draft number `index`, counting the drafts in. */
-PORTABLE void adjust_for_draft(const struct sample_args *args, const struct draw *draw,
-                               int32_t index, const float *logits, float *adjusted) {
+/* Adjusts again the logit of a row's draft number `index`, counting the drafts in. */
+PORTABLE void adjust_for_draft(const struct sample_args *args, size_t row, int32_t index) {
+    const struct draw *draw = &args->draws[row];
     const int32_t *drafts = args->row_inputs + draw->row + 1 - draw->drafts;
     int32_t token = drafts[index];
     struct tally tally = args->tallies[(size_t)draw->slot * args->vocabulary + token];
     for (int32_t i = 0; i < draw->drafts; i++)
         tally.generated += drafts[i] == token;
-    adjusted[token] = adjusted_logit(logits[token], draw, tally);
+    float logit = *(const float *)gathered_at(&args->logits, row, token * sizeof(float));
+    args->workspace[row * args->vocabulary + token] = adjusted_logit(logit, draw, tally);
 }
 
 PORTABLE int32_t mask_words(int32_t candidates) {

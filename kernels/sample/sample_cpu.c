@@ -79,9 +79,8 @@ static int32_t choose(const float *logits, int32_t count, const struct draw *dra
     }
 }
 
-static const float *adjust(const struct sample_args *args, size_t row) {
+static const float *adjust(const struct sample_args *args, size_t row, const float *logits) {
     const struct draw *draw = &args->draws[row];
-    const float *logits = args->logits + row * args->vocabulary;
     if (!draw->adjusted)
         return logits;
     float *adjusted = args->workspace + row * args->vocabulary;
@@ -89,13 +88,13 @@ static const float *adjust(const struct sample_args *args, size_t row) {
     for (int32_t token = 0; token < args->vocabulary; token++)
         adjusted[token] = adjusted_logit(logits[token], draw, tallies[token]);
     for (int32_t i = 0; i < draw->drafts; i++)
-        adjust_for_draft(args, draw, i, logits, adjusted);
+        adjust_for_draft(args, row, i);
     return adjusted;
 }
 
-static int32_t choose_allowed(const struct sample_args *args, size_t row) {
+static int32_t choose_allowed(const struct sample_args *args, size_t row, const float *raw_logits) {
     const struct draw *draw = &args->draws[row];
-    const float *logits = adjust(args, row);
+    const float *logits = adjust(args, row, raw_logits);
     int32_t choice = choose(logits, args->candidates, draw);
     if (!draw->masked || mask_allows(mask_of(args, draw), choice))
         return choice;
@@ -114,15 +113,19 @@ static bool all_finite(const float *logits, int32_t count) {
 
 static void sample_row(const struct sample_args *args, size_t row) {
     const struct draw *draw = &args->draws[row];
-    const float *logits = args->logits + row * args->vocabulary;
+    float *logits = args->workspace + (size_t)args->rows * args->vocabulary;
+    copy_gathered_row(logits, &args->logits, row);
     for (int32_t i = 0; i < draw->alternatives; i++)
         args->alternatives[row * MAX_ALTERNATIVES + i] = (struct token_value){0};
     args->tokens[row] = max_i32(draw->target, 0);
-    args->logprobs[row] = NAN;
+    if (args->logprobs)
+        args->logprobs[row] = NAN;
     if (!all_finite(logits, args->vocabulary))
         return;
     if (draw->target == TOKEN_SAMPLED)
-        args->tokens[row] = choose_allowed(args, row);
+        args->tokens[row] = choose_allowed(args, row, logits);
+    if (!args->logprobs)
+        return;
     float top = largest(logits, args->vocabulary);
     double log_mass =
         log(mass_above((struct field){logits, args->vocabulary, 0}, -INFINITY, top, 1));
@@ -136,7 +139,7 @@ static void sample_row(const struct sample_args *args, size_t row) {
 }
 
 void sample_cpu(struct device *device, const struct sample_args *args) {
-    (void)device;
+    assemble_cpu(device, &(struct assemble_args){args->logits, NULL, args->rows});
     for (size_t row = 0; row < (size_t)args->rows; row++) {
         sample_row(args, row);
         if (args->row_tokens)

@@ -1,4 +1,4 @@
-#include "kernels/testing/rig.h"
+#include "kernels/testing/shards.h"
 
 struct samples {
     int32_t *tokens;
@@ -6,7 +6,8 @@ struct samples {
     struct token_value *alternatives;
 };
 
-/* Every row has the same logits and its own position. */
+/* Every row has the same logits and its own position. The logits come in as many shards as `args`
+ * says, or else in three. */
 static struct samples sampled(struct rig *rig, const float *logits, struct draw draw,
                               struct sample_args args) {
     float *rows = host_zeros(rig, (size_t)args.rows * args.vocabulary, sizeof *rows);
@@ -16,16 +17,17 @@ static struct samples sampled(struct rig *rig, const float *logits, struct draw 
         draws[row] = draw;
     }
     size_t bytes = args.rows * sizeof(float);
-    args.logits = put_bytes(rig, rows, bytes * args.vocabulary);
+    args.logits = put_uneven_shards(rig, rows, args.rows, args.vocabulary * sizeof *rows,
+                                    args.logits.ranks ? args.logits.ranks : 3);
     args.draws = put_bytes(rig, draws, args.rows * sizeof *draws);
     args.tokens = poisoned(rig, bytes);
     args.logprobs = poisoned(rig, bytes);
-    args.workspace = poisoned(rig, bytes * args.vocabulary);
+    args.workspace = poisoned(rig, sample_workspace_bytes(args.rows, args.vocabulary));
     size_t pair_bytes = args.rows * sizeof(struct token_value[MAX_ALTERNATIVES]);
     args.alternatives = poisoned(rig, pair_bytes);
     assert_ok(device_finish(&rig->device));
     rig->device.ops->sample(&rig->device, &args);
-    assert_ok(device_finish(&rig->device));
+    assert_digested(rig, args.logits, args.rows);
     return (struct samples){get_bytes(rig, args.tokens, bytes),
                             get_bytes(rig, args.logprobs, bytes),
                             get_bytes(rig, args.alternatives, pair_bytes)};
@@ -226,5 +228,19 @@ KERNEL_TEST(sample_matches_the_reference, ON_CUDA) {
         assert_rows_near(actual.logprobs, expected.logprobs, ROWS, 1, 1e-5);
         for (size_t j = 0; j < (size_t)ROWS * MAX_ALTERNATIVES; j++)
             assert_int_equal(actual.alternatives[j].token, expected.alternatives[j].token);
+    }
+}
+
+KERNEL_TEST(sample_gives_the_same_bits_from_any_shards, ON_BOTH) {
+    enum { ROWS = 5, VOCABULARY = 9008 };
+    const float *logits = host_normals(rig, VOCABULARY, 3);
+    struct draw draw = {.sampling = {.temperature = 1, .top_p = 0.9F}, .target = TOKEN_SAMPLED};
+    struct sample_args args = {
+        .logits.ranks = 1, .rows = ROWS, .vocabulary = VOCABULARY, .candidates = VOCABULARY - 5};
+    struct samples whole = sampled(rig, logits, draw, args);
+    while (++args.logits.ranks <= MAX_RANKS) {
+        struct samples cut = sampled(rig, logits, draw, args);
+        assert_memory_equal(cut.tokens, whole.tokens, ROWS * sizeof *cut.tokens);
+        assert_same_floats(cut.logprobs, whole.logprobs, ROWS);
     }
 }

@@ -37,6 +37,7 @@ struct step_result {
      * it. They are zero where nothing travelled. */
     uint64_t sent[MAX_RANKS] WIRE(30, repeated fixed64);
     uint64_t received[MAX_RANKS] WIRE(31, repeated fixed64);
+    int32_t recordings WIRE(50, int32, RANGE(0, 2)); /* The step recorded this many graphs. */
     /* The step made this many all-gathers and all-to-alls by each transport. */
     int32_t bulk_gathers WIRE(70, int32, RANGE(0, INT32_MAX));
     int32_t oneshot_gathers WIRE(71, int32, RANGE(0, INT32_MAX));

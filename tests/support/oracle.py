@@ -18,6 +18,7 @@ from transformers.models.glm5_next import (
 )
 
 from tests.support.dequantise import dequantised
+from tools.checkpoint.quantise import quantise_nvfp4
 
 # No row of a float32 run may be further than this from the reference.
 FLOAT32_ERROR = 5e-5
@@ -26,6 +27,8 @@ FLOAT32_TIE = 1e-5
 BFLOAT16_ERROR_RATIO = 1.5
 BFLOAT16_QUANTILE = 0.9
 STANDARD_DEVIATIONS = 4
+# Weights that only drafts read are rounded to NVFP4 with this scale.
+DRAFT_GLOBAL_SCALE = 2**-9
 
 # From transformers' module names to the names on disk.
 RENAMES = ((r"forget_gate\.", ""), (r"(attn|ffn)_hc\.", r"hc_\1_"))
@@ -136,6 +139,10 @@ class MtpOracle(Oracle):
             return _parameter(tensors, prefix + name, config.n_routed_experts)
 
         self.weight = lambda name: stored(name).to(dtype)
+        self.draft_head = self.head
+        if not any(name.startswith("lm_head.") and name != "lm_head.weight" for name in tensors):
+            rounded = quantise_nvfp4("lm_head", self.head.float(), DRAFT_GLOBAL_SCALE)
+            self.draft_head = dequantised(rounded, "lm_head.weight").to(dtype)
         trunk = self.model.layers[-1]
         assert trunk.block_type == "deepseek_sparse_attention"
         self.attention, self.moe = copy.deepcopy(trunk.self_attn), copy.deepcopy(trunk.mlp)
@@ -168,7 +175,7 @@ class MtpOracle(Oracle):
         states, next_tokens, logits = states[: len(token_ids) - 1], token_ids[1:], []
         for draft in drafts:
             state = self._last_state(states, next_tokens)
-            logits.append(state[0] @ self.head.T)
+            logits.append(state[0] @ self.draft_head.T)
             states, next_tokens = torch.cat([states, state]), [*next_tokens, draft]
         return logits
 

@@ -28,8 +28,7 @@ def _run_bench(bench: Path, *words: str) -> str:
 
 
 def time_cluster(bench: Path, folder: Path, cluster: Cluster) -> None:
-    cases = (cluster.prompt_case, cluster.middle_case, cluster.decode_case)
-    profile_path(folder, cluster).write_text(_run_bench(bench, *cases, "--profile"))
+    profile_path(folder, cluster).write_text(_run_bench(bench, *cluster.cases, "--profile"))
     prompt = read_profile(profile_path(folder, cluster)).cases[cluster.prompt_case]
     with links_path(folder, cluster).open("w") as file:
         for ratio in LINK_RATIOS:

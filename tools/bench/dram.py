@@ -62,7 +62,7 @@ def kind_of(mangled: str) -> str:
     """A kernel that this function does not know is a kind of its own, so no byte is lost."""
     if source := re.match(r"_ZN\d+_GLOBAL__N__[0-9a-f]+_\d+_(\w+?)_cu_", mangled):
         return KIND_OF_SOURCE.get(source[1], source[1])
-    # The benchmark's routed experts are its only 4-bit weights.
+    # The benchmark's only other 4-bit weights are those of the drafts' head.
     if "packed_nvfp4" in mangled or "exl3_" in mangled:
         return "experts"
     return "linear" if "gemm_" in mangled else mangled

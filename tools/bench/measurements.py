@@ -53,7 +53,7 @@ def read_measurements(folder: Path, cluster: Cluster) -> Measurements | None:
     if not profile_path(folder, cluster).exists():
         return None
     profile = read_profile(profile_path(folder, cluster))
-    for case in (cluster.prompt_case, cluster.middle_case, cluster.decode_case):
+    for case in cluster.cases:
         if case not in profile.cases:
             raise ProfileError(f"{profile_path(folder, cluster)} does not profile {case}")
     paths = {

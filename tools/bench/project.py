@@ -21,12 +21,14 @@ from tools.bench.projection import (
     MIDDLE_POSITION,
     PROMPT_POSITION,
     PROMPT_ROWS,
+    ROUND_DRAFTS,
     Step,
     kernel_times_us,
     overlap_point,
     project_decode,
     project_first_token_s,
     project_prompt,
+    tokens_a_round,
 )
 from tools.bench.sparks import BEST_RATES, CLUSTERS, GB10, WORST_RATES, Cluster, KernelRates, Peer
 
@@ -75,25 +77,29 @@ def _prefill_rows(measured: Measured) -> list[list[str]]:
     ]
 
 
-def _decode_rows(measured: Measured) -> list[list[str]]:
-    steps = {
-        cluster: project_decode(
-            one.profile.cases[cluster.decode_case], one.profile.gpu, cluster.worst_link
-        )
-        for cluster, one in measured.items()
-    }
+def _decode_rows(measured: Measured, with_drafts: bool) -> list[list[str]]:
+    tokens = tokens_a_round(sparks.ACCEPTANCE) if with_drafts else 1
+    through_nccl, one_shot = {}, {}
+    for cluster, one in measured.items():
+        case = one.profile.cases[cluster.round_case if with_drafts else cluster.decode_case]
+        through_nccl[cluster] = project_decode(case, one.profile.gpu, cluster.worst_link, tokens)
+        one_shot[cluster] = project_decode(case, one.profile.gpu, sparks.ONE_SHOT_LINK, tokens)
+
+    def spell_rate(step: Step) -> str:
+        return f"{step.tokens_a_second:,.0f}"
+
+    stream = f"one stream {f'with {ROUND_DRAFTS}' if with_drafts else 'without'} drafts"
     return [
+        _row(f"**{stream}, tokens a second: projected, one-shot gathers**", one_shot, spell_rate),
+        _row("the same through NCCL", through_nccl, spell_rate),
         _row(
-            "**one stream without drafts, tokens a second: Lockstep, projected**",
-            steps,
-            lambda step: f"{step.tokens_a_second:,.0f}",
+            "its step in ms: kernels + one-shot gathers, or NCCL's",
+            {cluster: (one_shot[cluster], through_nccl[cluster]) for cluster in measured},
+            lambda steps: (
+                f"{steps[0].kernels_us / 1e3:,.1f} + {steps[0].exposed_us / 1e3:,.1f},"
+                f" or {steps[1].exposed_us / 1e3:,.1f}"
+            ),
         ),
-        _row(
-            "its step in ms: kernels + link",
-            steps,
-            lambda step: f"{step.kernels_us / 1e3:,.1f} + {step.exposed_us / 1e3:,.1f}",
-        ),
-        *_peer_rows(sparks.DECODE_PEERS),
     ]
 
 
@@ -154,9 +160,14 @@ def _assumptions(measured: Measured) -> list[str]:
         f" {worst_links}. The rates are from {sparks.RATE_SOURCES}.",
         f"- The prompt of {LONGEST_PROMPT:,} tokens has steps whose time grows evenly, through that"
         f" step and one at position {MIDDLE_POSITION:,}.",
-        "- Decode is one row at position 32,768, on the worst links, with no credit for"
-        f" prefetching. Bytes move at the share of {GB10.tbps * 1e3:g} GB/s that the largest call"
-        " reached of the measured GPU's rate; the rest of the measured step carries over as"
+        "- Decode is at position 32,768. NCCL has the worst links. One-shot gathers are assumed to"
+        f" take {sparks.ONE_SHOT_LINK}, the least that is reported for any gather on Sparks. Each"
+        f" MTP draft is taken to be kept {sparks.ACCEPTANCE:.0%} of the time, which makes"
+        f" {tokens_a_round(sparks.ACCEPTANCE):.2f} tokens a step; {sparks.ACCEPTANCE_SOURCE}"
+        " reports 80% and 76% for the first two.",
+        "- Decode gets no credit for prefetching, or for rows that share experts more often than"
+        f" random ones do. Bytes move at the share of {GB10.tbps * 1e3:g} GB/s that the largest"
+        " call reached of the measured GPU's rate; the rest of the measured step carries over as"
         " latency.",
         "- Left out, all in Lockstep's favour: the further bytes that a GB10's smaller L2 lets"
         " through, and that streams which share L2 do, since ncu runs kernels one at a time;"
@@ -184,7 +195,15 @@ def report(folder: Path) -> str:
         _overlap_table(measured),
         ["**A projection: Lockstep has not run on a Spark.**"],
         _kernel_table(measured),
-        table(["", *CLUSTER_NAMES], [*_prefill_rows(measured), *_decode_rows(measured)]),
+        table(
+            ["", *CLUSTER_NAMES],
+            [
+                *_prefill_rows(measured),
+                *_decode_rows(measured, with_drafts=False),
+                *_decode_rows(measured, with_drafts=True),
+                *_peer_rows(sparks.DECODE_PEERS),
+            ],
+        ),
         _assumptions(measured),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

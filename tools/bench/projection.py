@@ -12,11 +12,12 @@ from tools.bench.sparks import DRAM_PASSES_A_LINK_BYTE, GB10, Cluster, KernelRat
 PROMPT_ROWS = 8192
 PROMPT_POSITION, MIDDLE_POSITION = 24_576, 524_288
 LONGEST_PROMPT = 1 << 20
+ROUND_DRAFTS = 3
 
 
 @dataclass(frozen=True)
 class Step:
-    rows: int
+    tokens: float
     kernels_us: float
     staging_us: float  # The link's own traffic occupies the memory for this long.
     exposed_us: float  # Overlap leaves this much of the link's time.
@@ -27,7 +28,7 @@ class Step:
 
     @property
     def tokens_a_second(self) -> float:
-        return self.rows * 1e6 / self.us
+        return self.tokens * 1e6 / self.us
 
 
 def kernel_times_us(
@@ -98,7 +99,12 @@ def project_first_token_s(
     return LONGEST_PROMPT / PROMPT_ROWS * mean_us * 1e-6
 
 
-def project_decode(case: Case, measured: Gpu, link: Link) -> Step:
+def tokens_a_round(acceptance: float) -> float:
+    """A draft is kept only if those before it were."""
+    return sum(acceptance**kept for kept in range(ROUND_DRAFTS + 1))
+
+
+def project_decode(case: Case, measured: Gpu, link: Link, tokens: float = 1) -> Step:
     """Most calls are too short to show a rate, so the largest gives it for all. The rest of the
     measured step is latency, which slower memory does not stretch."""
     operations = case.computing
@@ -106,4 +112,4 @@ def project_decode(case: Case, measured: Gpu, link: Link) -> Step:
     efficiency = min(measured.floor_us(largest) / largest.us, 1)
     latency_us = sum(case.us_of(work) - measured.floor_us(work) / efficiency for work in operations)
     streaming_us = sum(GB10.floor_us(work) for work in operations) / efficiency
-    return Step(1, streaming_us + max(latency_us, 0), 0, link.us_of(case))
+    return Step(tokens, streaming_us + max(latency_us, 0), 0, link.us_of(case))

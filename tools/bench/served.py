@@ -1,6 +1,6 @@
 """Measures rank 0 of four, with synthetic weights, under the real coordinator and worker loop.
 
-Usage: python -m tools.bench.served INSTALL {windows,sharing,race}...
+Usage: python -m tools.bench.served INSTALL {windows,rounds,traffic,sharing,race}...
 """
 
 import argparse
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.completions import generate
+from tests.support.completions import generate, metrics
 from tests.support.server import Server, clean_environment
 from tools.checkpoint.config import model_config
 from tools.checkpoint.files import write_json
@@ -27,6 +27,9 @@ POSITION = 32_768
 WINDOW_STREAMS = 8
 SHARING_STREAMS = 3
 LAUNCHES = 5
+WAVES = 10
+# Synthetic weights foretell nothing, but a draft shares its noise with the row that checks it.
+NOISY = {"temperature": 2.0, "seed": 1}
 FLAGS = {"tp": 1, "listen": "tcp://127.0.0.1:0", "context": 1 << 18, "drafts": 3}
 
 
@@ -61,8 +64,9 @@ def serving(install: Path, tokenizer: dict | None = None, **flags: object) -> It
     lines = rank.communicate()[0].splitlines()
     for width in map(json.loads, lines if flags["expert_form"] != "race" else []):
         print(
-            f"{width['steps']} windows of {width['rows']} rows: {width['graph_us']:,.0f} us in the"
-            f" graph, one every {width['period_us']:,.0f} us"
+            f"{width['steps']} steps of {width['rows']} rows"
+            f"{' with MTP drafts' if width['mtp_drafts'] else ''}: {width['graph_us']:,.0f} us in"
+            f" graphs, one every {width['period_us']:,.0f} us"
             f" ({width['period_us'] / width['graph_us'] - 1:+.1%})"
         )
 
@@ -83,6 +87,34 @@ def run_windows(install: Path) -> None:
         ]
         for reply in replies:
             reply.result()
+
+
+def run_rounds(install: Path) -> None:
+    """One stream with MTP drafts."""
+    with serving(install, expert_form="streamed") as server:
+        generate(server, random_tokens(POSITION, 0), 800, **NOISY)
+
+
+def converse(server: Server, client: int, wave: int) -> None:
+    draw = random.Random(wave * WINDOW_STREAMS + client)
+    prompt = random_tokens(round(10 ** draw.uniform(2, 4)), draw.getrandbits(32))
+    generate(server, prompt, draw.randrange(20, 200), **NOISY | {"seed": draw.getrandbits(32)})
+
+
+def run_traffic(install: Path) -> None:
+    """Waves of eight requests of mixed lengths, and the graphs that each wave records."""
+    with (
+        serving(install, expert_form="streamed", drafts=7) as server,
+        ThreadPoolExecutor(WINDOW_STREAMS) as pool,
+    ):
+        counts = [0]
+        for wave in range(WAVES):
+            for reply in [pool.submit(converse, server, i, wave) for i in range(WINDOW_STREAMS)]:
+                reply.result()
+            counts.append(int(metrics(server)["lockstep_graph_recordings_total"]))
+        steps = int(metrics(server)['lockstep_step_seconds_count{rank="0"}'])
+    recorded = [later - earlier for earlier, later in itertools.pairwise(counts)]
+    print(f"graphs recorded in each wave: {recorded}; {counts[-1]} in {steps:,} steps")
 
 
 def arrivals(
@@ -139,7 +171,13 @@ def run_race(install: Path) -> None:
 
 
 def main() -> None:
-    runs = {"windows": run_windows, "sharing": run_sharing, "race": run_race}
+    runs = {
+        "windows": run_windows,
+        "rounds": run_rounds,
+        "traffic": run_traffic,
+        "sharing": run_sharing,
+        "race": run_race,
+    }
     parser = argparse.ArgumentParser("python -m tools.bench.served", description=__doc__)
     parser.add_argument("install", type=Path, help="a folder made by deploy/package")
     parser.add_argument("runs", nargs="+", choices=runs)

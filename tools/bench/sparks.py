@@ -49,16 +49,34 @@ class Cluster:
     prompt_case: str
     middle_case: str
     decode_case: str
+    round_case: str
     best_link: Link
     worst_link: Link
 
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return self.prompt_case, self.middle_case, self.decode_case, self.round_case
+
 
 CLUSTERS = [
-    Cluster(2, "pair.prompt", "pair.middle", "pair.decode", Link(17, 24), Link(35, 20)),
+    Cluster(
+        2, "pair.prompt", "pair.middle", "pair.decode", "pair.round", Link(17, 24), Link(35, 20)
+    ),
     # No latency is reported for a triangle, so it gets that of four nodes.
-    Cluster(3, "trio.prompt", "trio.middle", "trio.decode", Link(50, 20), Link(90, 7)),
-    Cluster(4, "quad.prompt", "share.middle", "share.decode", Link(50, 24), Link(90, 20)),
+    Cluster(
+        3, "trio.prompt", "trio.middle", "trio.decode", "trio.round", Link(50, 20), Link(90, 7)
+    ),
+    Cluster(
+        4, "quad.prompt", "share.middle", "share.decode", "quad.round", Link(50, 24), Link(90, 20)
+    ),
 ]
+
+# One-shot gathers have not run on Sparks, so they get the least latency reported for any gather.
+ONE_SHOT_LINK = Link(17, 20)
+
+# With GLM's MTP layer, a first draft was kept 80% of the time, and a second after 76% of those.
+ACCEPTANCE = 0.75
+ACCEPTANCE_SOURCE = "canada-quant/vllm-glm53-flash-sm121"
 
 
 @dataclass(frozen=True)

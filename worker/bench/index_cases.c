@@ -83,12 +83,12 @@ static void time_merge(struct bench *bench, int32_t rows, int32_t parts, int32_t
     for (int32_t i = 0; i < rows * count; i++)
         candidates[i] =
             (struct candidate){i % count * 7, roundf(counted_normal(6, i) / grain) * grain};
-    struct merge_args args = {.candidates =
-                                  case_copy(bench, candidates, sizeof *candidates * rows * count),
-                              .chosen.picks = case_memory(bench, sizeof(int32_t) * rows * k),
-                              .rows = rows,
-                              .k = k,
-                              .count = count};
+    size_t row_bytes = count * sizeof *candidates;
+    struct merge_args args = {
+        .candidates = one_shard(case_copy(bench, candidates, row_bytes * rows), row_bytes),
+        .chosen.picks = case_memory(bench, sizeof(int32_t) * rows * k),
+        .rows = rows,
+        .k = k};
     free(candidates);
     time_and_report(bench, (struct timed_work){issue_merge, &args, REPEATED, 0});
 }

@@ -8,14 +8,14 @@
 
 enum { CHUNK = 2048, LONG_CHUNK = 8192, CONTEXT = 33 * 1024, MILLION = 1 << 20 };
 
-static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT, false};
-static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS, CHUNK, 8, CONTEXT, false};
+static const struct rank_spec FOUR_LAYERS = {1, 4, 4, CHUNK, 1, CONTEXT, .drafts = false};
+static const struct rank_spec SHARE = {4, REAL_LAYERS, REAL_LAYERS,    CHUNK,
+                                       8, CONTEXT,     .drafts = false};
 
 static void issue_step(struct bench *bench, void *runner) {
     (void)bench;
-    struct pass pass = runner_begin_pass(runner);
-    forward(&pass);
-    must(runner_execute(runner, 0));
+    must(runner_issue_pass(runner, draft_tokens));
+    must(runner_issue_pass(runner, forward));
 }
 
 /* Times mean little if the values have overflowed. The residual streams come first in the scratch.
@@ -55,8 +55,8 @@ static void share_prompt(struct bench *bench) {
 /* Fewer ranks hold more weights than an H100 has room for, so their later layers reuse some. */
 static struct rank_spec long_rank(int32_t ranks, int32_t rows, int32_t context) {
     return (struct rank_spec){
-        ranks,   REAL_LAYERS, ranks == 4 ? REAL_LAYERS : 16, max_i32(rows, LONG_CHUNK), 1,
-        context, rows > 1};
+        ranks, REAL_LAYERS, ranks == 4 ? REAL_LAYERS : 16, max_i32(rows, LONG_CHUNK),
+        1,     context,     .reads_prompts = rows > 1};
 }
 
 static void time_chunk(struct bench *bench, int32_t ranks, int32_t rows, int32_t position) {
@@ -81,6 +81,28 @@ static void time_chunk(struct bench *bench, int32_t ranks, int32_t rows, int32_t
 GROUP_CASES(pair, 2)
 GROUP_CASES(trio, 3)
 GROUP_CASES(quad, 4)
+
+/* The rank has a default server's slots, so its step is padded as that one's is. */
+static void time_round(struct bench *bench, int32_t ranks) {
+    enum { DRAFTS = 3 };
+    struct rank_spec rank = long_rank(ranks, 1, CONTEXT);
+    rank.streams = SHARE.streams;
+    rank.drafts = true;
+    time_step(bench, rank,
+              (struct step_spec){1, 32768, 1 + DRAFTS, 1 + DRAFTS, .mtp_drafts = DRAFTS});
+}
+
+static void pair_round(struct bench *bench) {
+    time_round(bench, 2);
+}
+
+static void trio_round(struct bench *bench) {
+    time_round(bench, 3);
+}
+
+static void quad_round(struct bench *bench) {
+    time_round(bench, 4);
+}
 
 static void share_sampled(struct bench *bench) {
     time_step(bench, SHARE,
@@ -135,7 +157,7 @@ enum expert_weights { NVFP4, EXL3_SHARED_ROTATION, EXL3_OWN_ROTATIONS };
 static void time_experts(struct bench *bench, int32_t rows, int32_t among,
                          enum expert_weights weights) {
     struct runner *runner =
-        bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT, false});
+        bench_rank(bench, (struct rank_spec){4, 4, 4, CHUNK, 1, CONTEXT, .drafts = false});
     struct mlp_weights *experts = &runner->weights.layers[3].moe.experts;
     if (weights != NVFP4)
         *experts = synthetic_exl3(bench, experts, weights == EXL3_SHARED_ROTATION);
@@ -159,8 +181,8 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among,
         tensor_at(case_noise(bench, NOISE_BF16, (size_t)rows * hidden), DTYPE_BF16, rows, hidden);
     x = all_gather(&pass, experts_up(&pass, experts, x, routing));
     x = experts_down(&pass, experts, x, routing);
-    all_gather_whole(&pass, combine(&pass, x, routing,
-                                    new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden)));
+    x = combine(&pass, x, routing, new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden));
+    assemble(&pass, all_gather(&pass, x));
     time_and_report(bench, (struct timed_work){issue_experts, runner, COLD, 0});
 }
 
@@ -203,6 +225,8 @@ const struct bench_case MODEL_CASES[] = {
      "rank 0 of 4: 45 layers, head and greedy choice, 1 row at 32,768"},
     {"share.sampled", share_sampled, "the same at temperature 1 and top_p 0.95"},
     {"share.window", share_window, "the same, greedy, 8 streams of 4 rows"},
+    {"quad.round", quad_round,
+     "rank 0 of 4: 3 MTP drafts at 32,768, and the step that checks them"},
     {"share.middle", quad_middle, "the busiest of 4: 8,192 rows at position 524,288"},
     {"share.million", share_million, "the busiest of 4: a whole prompt of 1,048,576 tokens, once"},
     {"quad.prompt", quad_prompt, "the busiest of 4: 8,192 rows at position 24,576"},
@@ -211,9 +235,11 @@ const struct bench_case MODEL_CASES[] = {
     {"trio.middle", trio_middle, "the same at position 524,288"},
     {"trio.longest", trio_longest, "the same, 16,384 rows at position 16,384"},
     {"trio.decode", trio_decode, "share.decode for rank 0 of 3"},
+    {"trio.round", trio_round, "quad.round for rank 0 of 3"},
     {"pair.prompt", pair_prompt, "the busiest of 2: 8,192 rows at position 24,576"},
     {"pair.middle", pair_middle, "the same at position 524,288"},
     {"pair.longest", pair_longest, "the same, 16,384 rows at position 16,384"},
     {"pair.decode", pair_decode, "share.decode for rank 0 of 2"},
+    {"pair.round", pair_round, "quad.round for rank 0 of 2"},
     {0},
 };

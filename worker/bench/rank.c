@@ -53,7 +53,7 @@ static struct runner *create(struct rank_spec spec, int32_t layers) {
     struct assignment assignment = {
         .rank = spec.reads_prompts && shape.kda_heads % spec.ranks == 0 ? spec.ranks - 1 : 0,
         .ranks = spec.ranks,
-        .drafts = spec.reads_prompts,
+        .drafts = spec.reads_prompts || spec.drafts,
         .max_rows = spec.max_rows,
         .slots = spec.streams,
         .context = spec.context,
@@ -105,6 +105,9 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
     for (size_t i = 0; i < runner->cache.store_layout.array_count; i++)
         fill_normal(&bench->gpu, runner->cache.store.arrays[i], NOISE_BF16,
                     pages * runner->cache.store_layout.page_bytes[i] / 2, 3);
+    if (runner->sharding.has_mtp)
+        fill_normal(&bench->gpu, runner->builder.memory.kept_states, NOISE_BF16,
+                    (size_t)spec.streams * KEPT_STATES * runner->sharding.shape.hidden, 3);
     return runner;
 }
 
@@ -118,6 +121,8 @@ static void add_segment(struct step_plan *plan, const struct sharding *sharding,
                                                              .new_pages = new_pages,
                                                              .output_rows = spec.output_rows,
                                                              .last_target = TOKEN_SAMPLED,
+                                                             .settled = spec.settled,
+                                                             .mtp_drafts = spec.mtp_drafts,
                                                              .sampling = spec.sampling};
     for (int32_t i = 0; i < new_pages; i++)
         plan->pages[plan->page_count++] = (pages + i) * sharding->assignment.slots + slot;
@@ -149,8 +154,10 @@ static void prepare_slots(struct runner *runner, struct slice slots, struct step
 void prepare_step(struct runner *runner, struct step_spec spec) {
     for (int32_t slot = 0; slot < spec.streams; slot++)
         while (kept.lengths[slot] < spec.position)
-            prepare_slots(runner, (struct slice){slot, 1},
-                          (struct step_spec){.rows = min_i32(spec.position - kept.lengths[slot],
-                                                             kept.spec.max_rows)});
+            prepare_slots(
+                runner, (struct slice){slot, 1},
+                (struct step_spec){
+                    .rows = min_i32(spec.position - kept.lengths[slot], kept.spec.max_rows),
+                    .settled = spec.mtp_drafts > 0 ? spec.position - 1 : ALL_SETTLED});
     prepare_slots(runner, (struct slice){0, spec.streams}, spec);
 }

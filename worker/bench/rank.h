@@ -19,6 +19,7 @@ struct rank_spec {
     /* The rank keeps the MTP layer in step, and is the one with the most work in a prompt: the
      * last, whose rows come latest, unless the first has wider shards. Otherwise it is rank 0. */
     bool reads_prompts;
+    bool drafts; /* The rank has the MTP layer, and keeps it in step. */
 };
 
 /* The cache begins as noise. A rank lasts until another is asked for. */
@@ -31,6 +32,8 @@ struct step_spec {
     int32_t streams, position, rows, output_rows;
     bool is_prompt; /* The ranks divide its rows, as the server's would. */
     struct sampling sampling;
+    int32_t mtp_drafts; /* These are the rows after the first. */
+    int32_t settled;    /* as in a segment */
 };
 
 void prepare_step(struct runner *runner, struct step_spec spec);

@@ -13,6 +13,8 @@ enum { RANKS = 4, MAX_REPLAYS = 4096, LEAST_REPLAYS = 20 };
 struct replay {
     cudaEvent_t start, end;
     int32_t rows;
+    int32_t passes; /* Its step has this many: the trunk's, and perhaps the drafts'. */
+    bool was_recorded;
     uint64_t step;
 };
 
@@ -32,7 +34,10 @@ static void replay_timed(struct device *gpu, void *graph) {
         return;
     }
     struct replay *replay = &served.replays[served.count++];
-    replay->rows = served.worker.kept->step.batch.rows;
+    const struct runner *runner = served.worker.kept;
+    replay->rows = runner->step.batch.rows;
+    replay->passes = 1 + (runner->step.level_count > 0);
+    replay->was_recorded = runner->recordings > 0;
     replay->step = served.steps;
     note_error(gpu, cudaEventRecord(replay->start, gpu->stream));
     served.real->replay_graph(gpu, graph);
@@ -51,21 +56,30 @@ static double us_between(struct device *gpu, cudaEvent_t from, cudaEvent_t to) {
     return 1e3 * ms;
 }
 
-/* Reports over the replays that another of their width follows at once. */
-static void report_width(struct device *gpu, int32_t rows) {
+/* Says whether a step begins at this replay, and only replays graphs that it found ready. */
+static bool begins_warm_step(const struct replay *first) {
+    const struct replay *end = served.replays + served.count;
+    return first < end && first + first->passes <= end &&
+           first[first->passes - 1].step == first->step && !first[first->passes - 1].was_recorded;
+}
+
+/* Reports over the warm steps that another follows at once. */
+static void report_width(struct device *gpu, int32_t rows, int32_t passes) {
     double busy_us = 0, period_us = 0;
     int32_t count = 0;
-    for (const struct replay *one = served.replays; one + 1 < served.replays + served.count;
-         one++) {
-        if (one->rows != rows || one[1].rows != rows || one[1].step != one->step + 1)
+    for (const struct replay *one = served.replays; one < served.replays + served.count; one++) {
+        if (one->rows != rows || one->passes != passes || !begins_warm_step(one) ||
+            !begins_warm_step(one + passes) || one[passes].step != one->step + 1)
             continue;
-        busy_us += us_between(gpu, one->start, one->end);
-        period_us += us_between(gpu, one->start, one[1].start);
+        for (int32_t pass = 0; pass < passes; pass++)
+            busy_us += us_between(gpu, one[pass].start, one[pass].end);
+        period_us += us_between(gpu, one->start, one[passes].start);
         count++;
     }
     if (count >= LEAST_REPLAYS)
-        printf("{\"rows\": %d, \"steps\": %d, \"graph_us\": %.1f, \"period_us\": %.1f}\n", rows,
-               count, busy_us / count, period_us / count);
+        printf("{\"rows\": %d, \"mtp_drafts\": %s, \"steps\": %d, \"graph_us\": %.1f, "
+               "\"period_us\": %.1f}\n",
+               rows, passes > 1 ? "true" : "false", count, busy_us / count, period_us / count);
 }
 
 static struct status serve_once(struct worker *worker) {
@@ -83,9 +97,8 @@ static struct status serve_once(struct worker *worker) {
     struct status status = control_join(worker->control, NULL, &assign);
     if (!failed(status) && assign.assignment.ranks != 1)
         status = status_error(STATUS_INVALID, "the coordinator must have --tp 1");
-    /* Drafts come from n-grams alone, so that the steps do the work of the bench's cases. */
     assign.assignment.ranks = RANKS;
-    assign.assignment.drafts = assign.assignment.times_splits = false;
+    assign.assignment.times_splits = false;
     served.absent.transport.aborted = control_epoch_over(worker->control);
     if (!failed(status))
         status = serve_epoch(worker, &assign.assignment, &served.absent.transport);
@@ -111,7 +124,8 @@ void serve_as_rank(struct bench *bench, const char *coordinator, const char *mod
     }
     must(serve_once(worker));
     for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++)
-        report_width(gpu, rows);
+        for (int32_t passes = 1; passes <= 2; passes++)
+            report_width(gpu, rows, passes);
     must(device_finish(gpu));
     runner_destroy(worker->kept);
 }

@@ -12,7 +12,8 @@ static struct {
 
 static struct status find(struct weight_source *source, struct stored_matrix *matrix) {
     (void)source;
-    matrix->format = strstr(matrix->name, ".experts.") ? FORMAT_NVFP4 : FORMAT_BF16;
+    bool is_expert = strstr(matrix->name, ".experts.");
+    matrix->format = is_expert || matrix->may_be_rounded ? FORMAT_NVFP4 : FORMAT_BF16;
     return status_ok();
 }
 

@@ -20,10 +20,6 @@ static void *fetched(struct device *gpu, const void *from, size_t count, size_t 
         return (struct workload){#name, .passing_bytes = (bytes)};                                 \
     }
 
-static double whole_bytes(const struct assemble_output *output) {
-    return (double)output->rows * output->input.bounds[output->input.ranks];
-}
-
 static double digested_bytes(const struct digest_args *args) {
     size_t bytes = 0;
     for (int i = 0; i < MAX_DIGEST_RANGES; i++)
@@ -38,7 +34,7 @@ PASSING_ONLY(gelu_norm, 2 * ELEMENT * args->rows * args->width)
 PASSING_ONLY(lookup,
              ((args->float_table ? WORD : ELEMENT) + (args->float_output ? WORD : ELEMENT)) *
                  args->rows * args->width)
-PASSING_ONLY(merge, (2 * args->count + args->k) * WORD * args->rows)
+PASSING_ONLY(merge, (2 * merge_count(args) + args->k) * WORD * args->rows)
 PASSING_ONLY(norm, (2 + !!args->addend + !!args->sum) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(patches, ELEMENT *PATCH_INPUTS * args->patches.count)
 PASSING_ONLY(rotary, 6 * ELEMENT * args->patches.count * args->width)
@@ -66,8 +62,8 @@ struct workload kv_append_workload(struct device *gpu, const struct kv_append_ar
 
 struct workload assemble_workload(struct device *gpu, const struct assemble_args *args) {
     (void)gpu;
-    double bytes = whole_bytes(&args->outputs[0]) + whole_bytes(&args->outputs[1]);
-    if (!args->outputs[0].whole)
+    double bytes = (double)args->rows * args->input.bounds[args->input.ranks];
+    if (!args->whole)
         return (struct workload){"digest", .passing_bytes = bytes};
     return (struct workload){"assemble", .passing_bytes = 2 * bytes};
 }
@@ -92,10 +88,12 @@ struct workload attention_workload(struct device *gpu, const struct attention_ar
 }
 
 struct workload delta_workload(struct device *gpu, const struct delta_args *args) {
-    (void)gpu;
-    double heads = args->heads, rows = args->rows;
+    const struct batch *batch = &args->batch;
+    struct row_place *last = fetched(gpu, batch->places + batch->rows - 1, 1, sizeof *last);
+    double heads = args->heads, rows = args->rows, sequences = last->span + 1;
+    free(last);
     return (struct workload){"delta", rows * heads * KDA_DIM * (6 * KDA_DIM + 8 * DELTA_CHUNK),
-                             WORD * args->batch.span_count * heads * KDA_DIM * KDA_DIM,
+                             WORD * sequences * heads * KDA_DIM * KDA_DIM,
                              ELEMENT * rows * (delta_width(args) + 2 * heads * KDA_DIM), 0};
 }
 

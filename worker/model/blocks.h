@@ -33,9 +33,10 @@ struct dsa_queries {
     struct tensor low_rank, head_weights;
 };
 
-/* The first part of dsa_block(): adds the rows to the layer's KV cache. */
-struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *weights,
-                                 int32_t layer, struct tensor x);
+/* The first part of dsa_block(): adds the rows to the layer's KV cache, and normalises their
+ * low-rank queries unless those are NULL. */
+void fill_kv_cache(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
+                   struct tensor x, const struct tensor *low_queries);
 
 /* The indexer is the second part. It does this rank's share of the choosing, as the step's
  * index_split says, and then gives every rank each row's picks. */
@@ -43,13 +44,13 @@ struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weig
                            struct dsa_queries queries);
 struct tensor exchange_choices(struct pass *pass, struct tensor chosen);
 
-/* The head: chooses the step's outputs from the final states. It ends the block, and `states`
+/* Chooses the step's outputs from the final states, through a head. It ends the block, and `states`
  * lives on. sample_args describes the two arrays. */
-void choose_tokens(struct pass *pass, struct tensor states, const int32_t *row_inputs,
-                   int32_t *row_tokens);
+void choose_tokens(struct pass *pass, const struct weight *head, struct tensor states,
+                   const int32_t *row_inputs, int32_t *row_tokens);
 
-/* Fills the MTP layer's KV cache for the step's rows, over what chained drafts left there, and
- * keeps the trunk's last states to draft from. */
+/* Fills the MTP layer's KV cache for the step's rows, over what chained drafts left there. Where a
+ * step has outputs, it also keeps the trunk's last states to draft from. */
 void keep_mtp_in_step(struct pass *pass, struct tensor states);
 
 #endif

@@ -3,17 +3,14 @@
  * each row's picks are read once, and otherwise its own heads of all the rows. */
 #include "worker/model/blocks.h"
 
-struct dsa_queries fill_kv_cache(struct pass *pass, const struct dsa_weights *weights,
-                                 int32_t layer, struct tensor x) {
+void fill_kv_cache(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
+                   struct tensor x, const struct tensor *low_queries) {
     const struct indexer_weights *indexer = &weights->indexer;
-    struct tensor low_rank = gemm(pass, &weights->query_a, x);
     struct tensor inputs = new_activations(pass, x, LATENT_DIM + POOL_INPUT_WIDTH);
     gemm_into(pass, &weights->latent, x, column_range(inputs, 0, LATENT_DIM));
     gemm_into(pass, &indexer->key, x, column_range(inputs, LATENT_DIM, INDEX_DIM));
     gemm_into(pass, &indexer->gate, x, column_range(inputs, LATENT_DIM + INDEX_DIM, INDEX_DIM));
-    struct tensor head_weights = gemm_f32(pass, &indexer->head_weights, x);
-    kv_append(pass, &weights->norms, layer, low_rank, all_gather(pass, inputs));
-    return (struct dsa_queries){low_rank, head_weights};
+    kv_append(pass, &weights->norms, layer, low_queries, all_gather(pass, inputs));
 }
 
 struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weights, int32_t layer,
@@ -41,15 +38,18 @@ struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weig
 
 struct tensor exchange_choices(struct pass *pass, struct tensor chosen) {
     if (chosen.spread.kind == SPREAD_COLUMNS)
-        return merge_candidates(pass, all_gather_whole(pass, chosen));
-    return chosen.spread.kind == SPREAD_ROWS ? all_gather_whole(pass, chosen) : chosen;
+        return merge_candidates(pass, all_gather(pass, chosen));
+    return chosen.spread.kind == SPREAD_ROWS ? all_gather(pass, chosen) : chosen;
 }
 
 struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, int32_t layer,
                         struct tensor x) {
     if (!owners_attend(pass))
         x = all_gather(pass, x);
-    struct dsa_queries low = fill_kv_cache(pass, weights, layer, x);
+    struct dsa_queries low;
+    low.low_rank = gemm(pass, &weights->query_a, x);
+    low.head_weights = gemm_f32(pass, &weights->indexer.head_weights, x);
+    fill_kv_cache(pass, weights, layer, x, &low.low_rank);
     struct tensor picks = {0};
     if (step_of(pass, x)->selects)
         picks = exchange_choices(pass, choose_pools(pass, &weights->indexer, layer, low));

@@ -35,11 +35,12 @@ void forward(struct pass *pass) {
     }
 
     struct tensor states = mhc(pass, NULL, pass->weights->final_norm, &residual, output);
-    if (step->outputs == 0 && !pass->sharding->has_mtp)
-        return;
-    states = all_gather(pass, states);
-    /* A chosen token becomes its row's next token, which the MTP layer takes as its input. */
-    choose_tokens(pass, states, step->device.tokens, step->device.next_tokens);
+    if (step->outputs > 0) {
+        states = all_gather(pass, states);
+        /* A chosen token becomes its row's next token, which the MTP layer takes as its input. */
+        choose_tokens(pass, &pass->weights->head, states, step->device.tokens,
+                      step->device.next_tokens);
+    }
     if (pass->sharding->has_mtp)
         keep_mtp_in_step(pass, states);
 }

@@ -9,26 +9,30 @@ static struct tensor kept_states(const struct pass *pass) {
                      pass->sharding->assignment.slots * KEPT_STATES, pass->shape->hidden);
 }
 
-/* Gives the layer's residual stream. `state_rows` says which state each row takes, or is NULL. */
+/* Gives the layer's input, as a block gives its output. `state_rows` says which state each row
+ * takes, or is NULL. */
 static struct tensor mtp_input(struct pass *pass, const int32_t *tokens, struct tensor states,
                                const int32_t *state_rows) {
     const struct mtp_weights *weights = &pass->weights->mtp;
     int32_t hidden = pass->shape->hidden;
-    struct tensor halves = new_tensor(pass, pass->activation_type, pass_rows(pass), 2 * hidden);
-    rms_norm(pass,
-             (struct norm){weights->embedding_norm, all_gather_whole(pass, embed(pass, tokens)),
-                           column_range(halves, 0, hidden),
-                           .x_rows = pass->step->device.embedded_rows});
+    if (!owners_attend(pass))
+        states = all_gather(pass, states);
+    struct tensor embedded = embed(pass, tokens);
+    embedded = states.spread.by_owner ? to_row_owners(pass, embedded) : all_gather(pass, embedded);
+    struct tensor halves = new_activations(pass, embedded, 2 * hidden);
+    rms_norm(pass, (struct norm){weights->embedding_norm, embedded, column_range(halves, 0, hidden),
+                                 .zeroes_position_0 = true});
     rms_norm(pass, (struct norm){weights->hidden_norm, states, column_range(halves, hidden, hidden),
                                  .x_rows = state_rows});
-    return all_gather_whole(pass, gemm(pass, &weights->joint, halves));
+    return to_row_owners(pass, gemm(pass, &weights->joint, halves));
 }
 
-/* Gives the next block's input. If there is a residual, x is first added to it. */
-static struct tensor normed(struct pass *pass, const float *weight, struct tensor x,
-                            const struct tensor *residual) {
-    return rms_norm(pass, (struct norm){weight, assemble(pass, x),
-                                        new_activations(pass, x, x.columns), .residual = residual});
+/* Takes a block's output into the residual stream, and gives the next block's input. */
+static struct tensor add_and_norm(struct pass *pass, const float *weight, struct tensor output,
+                                  const struct tensor *residual) {
+    return rms_norm(pass,
+                    (struct norm){weight, output, new_activations(pass, output, output.columns),
+                                  .addend = residual, .sum = residual});
 }
 
 void draft_tokens(struct pass *pass) {
@@ -38,26 +42,30 @@ void draft_tokens(struct pass *pass) {
     struct tensor x = kept_states(pass);
     for (level.step = step->levels; level.step < step->levels + step->level_count; level.step++) {
         const struct step_arrays *arrays = &level.step->device;
-        struct tensor residual =
-            level.step == step->levels
+        x = level.step == step->levels
                 ? mtp_input(&level, arrays->next_tokens, x, arrays->kept_rows)
                 : mtp_input(&level, level.step[-1].device.output_tokens, x, NULL);
-        x = normed(&level, weights->attention_norm, residual, NULL);
+        struct tensor residual = new_activations(&level, x, x.columns);
+        x = rms_norm(&level,
+                     (struct norm){weights->attention_norm, x,
+                                   new_activations(&level, x, x.columns), .sum = &residual});
         x = dsa_block(&level, &weights->dsa, pass->shape->layers, x);
-        x = normed(&level, weights->mlp_norm, x, &residual);
+        x = add_and_norm(&level, weights->mlp_norm, x, &residual);
         x = moe_block(&level, &weights->moe, x);
-        x = normed(&level, weights->final_norm, x, &residual);
+        x = add_and_norm(&level, weights->final_norm, x, &residual);
         /* A draft becomes the token of the step's next row. */
-        choose_tokens(&level, x, step->device.tokens, step->device.tokens + 1);
+        choose_tokens(&level, &weights->head, x, step->device.tokens, step->device.tokens + 1);
     }
 }
 
 void keep_mtp_in_step(struct pass *pass, struct tensor states) {
     const struct step_arrays *arrays = &pass->step->device;
     const struct mtp_weights *weights = &pass->weights->mtp;
-    rms_norm(pass,
-             (struct norm){NULL, states, kept_states(pass), .output_rows = arrays->kept_rows});
+    if (pass->step->outputs > 0)
+        rms_norm(pass,
+                 (struct norm){NULL, states, kept_states(pass), .output_rows = arrays->kept_rows});
     struct tensor x = mtp_input(pass, arrays->next_tokens, states, NULL);
-    x = normed(pass, weights->attention_norm, x, NULL);
-    fill_kv_cache(pass, &weights->dsa, pass->shape->layers, x);
+    x = rms_norm(pass, (struct norm){weights->attention_norm, x,
+                                     .output = new_activations(pass, x, x.columns)});
+    fill_kv_cache(pass, &weights->dsa, pass->shape->layers, x, NULL);
 }

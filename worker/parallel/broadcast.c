@@ -10,7 +10,7 @@ static struct status unpack(struct broadcast *self, const struct broadcast_range
                              .number = -++self->arrived,
                              .digest = self->digest};
     device->ops->assemble(device,
-                          &(struct assemble_args){{{input, range->on_host ? NULL : range->to, 1}}});
+                          &(struct assemble_args){input, range->on_host ? NULL : range->to, 1});
     if (range->to && range->on_host) {
         TRY(await_device(self->transport, device));
         device->ops->download(device, range->to, staged, range->bytes);

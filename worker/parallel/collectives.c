@@ -110,28 +110,22 @@ void declare_gathered(struct pass *pass, struct gathered *field, struct tensor t
     }
 }
 
-/* Digests the tensors that need it, in one launch. With `copies`, also replaces each by a copy with
- * whole rows. */
-static void take_in(struct pass *pass, struct tensor *tensors, int32_t count, bool copies) {
-    struct assemble_args *args = APPEND(pass, assemble, .outputs[0].rows = 0);
-    for (int32_t i = 0; i < count; i++) {
-        struct assemble_output *output = &args->outputs[i];
-        output->rows = tensors[i].rows;
-        if (pass->list->storages[storage_of(pass, tensors[i])->buffer].microbatches > 1)
-            by_rows(pass, tensors[i], &output->rows, &output->input.first_row);
-        declare_gathered(pass, &output->input, tensors[i]);
-        tensors[i].spread.needs_digest = false;
-        if (!copies)
-            continue;
-        tensors[i] = new_rows_like(pass, tensors[i], tensors[i].type, tensors[i].columns);
-        op_list_declare(pass->list, &output->whole, WRITES, tensors[i]);
-    }
+/* Digests a tensor that has just arrived. With `copies`, gives a copy with whole rows. */
+static struct tensor take_in(struct pass *pass, struct tensor tensor, bool copies) {
+    struct assemble_args *args = APPEND(pass, assemble, .rows = tensor.rows);
+    if (pass->list->storages[storage_of(pass, tensor)->buffer].microbatches > 1)
+        by_rows(pass, tensor, &args->rows, &args->input.first_row);
+    declare_gathered(pass, &args->input, tensor);
+    tensor.spread.needs_digest = false;
+    if (!copies)
+        return tensor;
+    struct tensor whole = new_rows_like(pass, tensor, tensor.type, tensor.columns);
+    op_list_declare(pass->list, &args->whole, WRITES, whole);
+    return whole;
 }
 
 struct tensor assemble(struct pass *pass, struct tensor gathered) {
-    if (gathered.spread.kind == SPREAD_GATHERED)
-        take_in(pass, &gathered, 1, true);
-    return gathered;
+    return gathered.spread.kind == SPREAD_GATHERED ? take_in(pass, gathered, true) : gathered;
 }
 
 /* The owners' rows follow one another in each microbatch, so the buffer is the whole tensor. */
@@ -150,52 +144,39 @@ static struct tensor gather_from_owners(struct pass *pass, struct tensor own) {
     move_to_buffer(pass, whole, landing(buffer, 0, 0));
     storage_of(pass, whole)->is_contiguous = true;
     whole.spread.needs_digest = true;
-    take_in(pass, &whole, 1, false);
-    return whole;
+    return take_in(pass, whole, false);
 }
 
-/* A GEMM reads and digests the shards where they land. But in a decode step it needs whole rows for
- * serial split-K, and the copy is small. */
-static void gather_for_gemms(struct pass *pass, struct tensor *shards, int32_t count) {
-    if (shards->spread.kind == SPREAD_WHOLE)
-        return;
-    gather_columns(pass, shards, count);
-    if (is_decode_step(pass->step))
-        take_in(pass, shards, count, true);
+/* Rows that are spread unevenly travel as the columns of one long row. */
+static struct tensor gather_rows(struct pass *pass, struct tensor shard) {
+    struct tensor long_row = shard;
+    long_row.spread.kind = SPREAD_COLUMNS;
+    for (int32_t rank = 1; rank <= pass->list->ranks; rank++)
+        long_row.spread.bounds[rank] *= shard.columns;
+    long_row.rows = 1;
+    gather_columns(pass, &long_row, 1);
+    struct tensor whole = assemble(pass, long_row);
+    whole.rows = shard.spread.bounds[pass->list->ranks];
+    whole.stride = whole.columns = shard.columns;
+    return whole;
 }
 
 struct tensor all_gather(struct pass *pass, struct tensor shard) {
     if (shard.spread.by_owner)
         return gather_from_owners(pass, shard);
-    gather_for_gemms(pass, &shard, 1);
+    if (shard.spread.kind == SPREAD_ROWS)
+        return gather_rows(pass, shard);
+    if (shard.spread.kind == SPREAD_COLUMNS)
+        gather_columns(pass, &shard, 1);
     return shard;
 }
 
 void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second) {
     struct tensor pair[] = {*first, *second};
-    gather_for_gemms(pass, pair, 2);
+    if (first->spread.kind == SPREAD_COLUMNS)
+        gather_columns(pass, pair, 2);
     *first = pair[0];
     *second = pair[1];
-}
-
-/* Rows that are spread unevenly travel as the columns of one long row. */
-struct tensor all_gather_whole(struct pass *pass, struct tensor shard) {
-    if (shard.spread.kind == SPREAD_WHOLE)
-        return all_gather(pass, shard);
-    struct tensor gathered = shard;
-    if (shard.spread.kind == SPREAD_ROWS) {
-        gathered.spread.kind = SPREAD_COLUMNS;
-        for (int32_t rank = 1; rank <= pass->list->ranks; rank++)
-            gathered.spread.bounds[rank] *= shard.columns;
-        gathered.rows = 1;
-    }
-    gather_columns(pass, &gathered, 1);
-    struct tensor whole = assemble(pass, gathered);
-    if (shard.spread.kind == SPREAD_ROWS) {
-        whole.rows = shard.spread.bounds[pass->list->ranks];
-        whole.stride = whole.columns = shard.columns;
-    }
-    return whole;
 }
 
 /* No two ranks receive the same bytes, so each digests both ends of its links. */

@@ -9,18 +9,15 @@
 #include "worker/runner/pass.h"
 
 /* Gives every rank all of a tensor. Rows that come from their owners land as one whole tensor.
- * Columns may be left SPREAD_GATHERED, for one GEMM to read. */
+ * Columns are left SPREAD_GATHERED, for one GEMM, norm, merge or sampler to read. */
 struct tensor all_gather(struct pass *pass, struct tensor shard);
 
 /* Gathers two tensors that are spread by columns, for the latency of one gather. */
 void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second);
 
-/* Gives every rank all of a tensor with whole rows, for the operations that need them. */
-struct tensor all_gather_whole(struct pass *pass, struct tensor shard);
-
 /* Brings all the columns of each row to the rank that keeps that row's residual streams. That is an
  * all-to-all in a sequence-parallel step. Otherwise every rank keeps every row, and it is an
- * all-gather. The result is SPREAD_GATHERED, which mhc() reads. */
+ * all-gather. The result is SPREAD_GATHERED, which mhc() and norms read. */
 struct tensor to_row_owners(struct pass *pass, struct tensor shard);
 
 /* Copies a SPREAD_GATHERED tensor into one with whole rows. */

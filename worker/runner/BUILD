@@ -73,18 +73,27 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "schedule_test",
-    size = "small",
-    srcs = [
-        "schedule_test.c",
-        "testing/hostile_executor.c",
-        "testing/hostile_executor.h",
-        "testing/toy_rank.c",
-        "testing/toy_rank.h",
-    ],
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = glob(["testing/*.c"]),
+    hdrs = glob(["testing/*.h"]),
     deps = [
         ":runner",
         "//base:testing",
     ],
+)
+
+cc_test(
+    name = "graphs_test",
+    size = "small",
+    srcs = ["graphs_test.c"],
+    deps = [":testing"],
+)
+
+cc_test(
+    name = "schedule_test",
+    size = "small",
+    srcs = ["schedule_test.c"],
+    deps = [":testing"],
 )

@@ -1,28 +1,29 @@
 #include "worker/runner/graphs.h"
 
-static struct step_shape shape_of(const struct step *step) {
-    struct step_shape shape = {.spans = step->batch.span_count,
-                               .rows = step->batch.rows,
-                               .outputs = step->outputs,
-                               .selects = step->selects,
-                               .score_stride = step->selects ? step->score_stride : 0,
-                               .index_split = step->index_split,
-                               .expert_form = step->expert_form};
-    if (step->index_split == INDEX_SPLIT_ROWS)
-        memcpy(shape.row_bounds, step->row_bounds, sizeof shape.row_bounds);
+struct pass_shape trunk_shape(const struct step *step) {
+    struct pass_shape shape = {.rows = step->batch.rows, .expert_form = step->expert_form};
+    if (step->selects) {
+        shape.score_stride = step->score_stride;
+        shape.index_split = step->index_split;
+    }
     return shape;
 }
 
-static void forget(struct step_graph *entry, struct device *device) {
-    if (entry->graph)
-        device->ops->release_graph(device, entry->graph);
-    *entry = (struct step_graph){0};
+struct pass_shape drafts_shape(const struct step *step) {
+    struct pass_shape shape = trunk_shape(step->levels);
+    shape.levels = step->level_count;
+    return shape;
 }
 
-struct step_graph *graphs_find(struct graphs *graphs, struct device *device,
-                               const struct step *step) {
-    struct step_shape shape = shape_of(step);
-    struct step_graph *entry = graphs->entries, *oldest = entry, *end = entry + MAX_GRAPHS;
+static void forget(struct pass_graph *entry, struct device *device) {
+    if (entry->graph)
+        device->ops->release_graph(device, entry->graph);
+    *entry = (struct pass_graph){0};
+}
+
+struct pass_graph *graphs_find(struct graphs *graphs, struct device *device,
+                               struct pass_shape shape) {
+    struct pass_graph *entry = graphs->entries, *oldest = entry, *end = entry + MAX_GRAPHS;
     for (; entry < end && memcmp(&entry->shape, &shape, sizeof shape) != 0; entry++)
         oldest = entry->last_use < oldest->last_use ? entry : oldest;
     if (entry == end) {

@@ -1,5 +1,8 @@
-/* Keeps decode steps as recorded graphs, gathers included. A graph serves every step of one shape,
- * since positions, pages and tokens are in device memory.
+/* Keeps the passes of decode steps as recorded graphs, gathers included. A graph serves every pass
+ * of one shape, since positions, pages and tokens are in device memory.
+ *
+ * A step with MTP drafts launches two graphs, one straight after the other: the drafts' and the
+ * trunk's. One graph of both would need a recording for every pair of their shapes.
  *
  * NCCL needs all ranks to record and replay alike, so nothing here depends on the rank. */
 #ifndef WORKER_RUNNER_GRAPHS_H
@@ -7,17 +10,26 @@
 
 #include "worker/runner/step.h"
 
-enum { MAX_GRAPHS = 64 };
+enum { MAX_GRAPHS = 256 };
 
-/* Two steps of one shape make the same operation list. They may differ only in the batch's count of
- * chunks, which chooses between two kernels that both take any. */
-struct step_shape {
-    int32_t spans, rows, outputs, selects, score_stride, index_split, expert_form;
-    int32_t row_bounds[MAX_RANKS + 1];
+/* Two passes of one shape make the same operation list. They may differ only in the batch's count
+ * of chunks, which chooses between two kernels that both take any. */
+struct pass_shape {
+    int32_t levels; /* The trunk's pass has none. */
+    int32_t rows, score_stride, index_split, expert_form;
 };
 
-struct step_graph {
-    struct step_shape shape;
+/* Says whether the step's passes are worth recording. The rows of a short prompt are not. */
+static inline bool has_graph_shape(const struct step *step) {
+    return is_decode_step(step) && step->outputs == step->batch.rows &&
+           step->index_split != INDEX_SPLIT_ROWS;
+}
+
+struct pass_shape trunk_shape(const struct step *step);
+struct pass_shape drafts_shape(const struct step *step);
+
+struct pass_graph {
+    struct pass_shape shape;
     void *graph; /* The caller records it. */
     int32_t gathers;
     uint64_t uses, last_use;
@@ -25,14 +37,14 @@ struct step_graph {
 
 /* Start it zeroed. */
 struct graphs {
-    struct step_graph entries[MAX_GRAPHS];
+    struct pass_graph entries[MAX_GRAPHS];
     uint64_t clock;
 };
 
-/* Gives the entry for the step's shape, and counts a use of it. A new shape takes the place of the
- * one that has gone unused for longest. */
-struct step_graph *graphs_find(struct graphs *graphs, struct device *device,
-                               const struct step *step);
+/* Gives the entry for a shape, and counts a use of it. A new shape takes the place of the one that
+ * has gone unused for longest. */
+struct pass_graph *graphs_find(struct graphs *graphs, struct device *device,
+                               struct pass_shape shape);
 
 /* A transport cannot close until this is done. */
 void graphs_release(struct graphs *graphs, struct device *device);

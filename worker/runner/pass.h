@@ -99,6 +99,13 @@ static inline void declare(struct pass *pass, const void *field, unsigned access
     declare_strided(pass, field, access, tensor, type);
 }
 
+/* Declares the places of a tensor's rows, so that each microbatch is given its own. */
+static inline void declare_places(struct pass *pass, const void *field, struct tensor tensor) {
+    const struct batch *batch = &step_of(pass, tensor)->batch;
+    op_list_declare(pass->list, field, READS,
+                    tensor_at(batch->places, DTYPE_BYTE, batch->rows, sizeof *batch->places));
+}
+
 /* Gives the last operation memory of its own to work in. */
 static inline void declare_workspace(struct pass *pass, const void *field, size_t bytes) {
     struct tensor workspace = new_tensor(pass, DTYPE_BYTE, 1, (int32_t)bytes);

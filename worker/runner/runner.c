@@ -217,50 +217,60 @@ struct status runner_execute(struct runner *runner, int32_t first_op) {
     return execute(&executor, &runner->schedule);
 }
 
-static struct status issue_pass(struct runner *runner, void (*make)(struct pass *)) {
+struct status runner_issue_pass(struct runner *runner, void (*make)(struct pass *)) {
     struct pass pass = runner_begin_pass(runner);
     make(&pass);
     return runner_execute(runner, 0);
 }
 
-static struct status record_graph(struct runner *runner, struct step_graph *entry) {
+static struct status record_graph(struct runner *runner, void (*make)(struct pass *),
+                                  struct pass_graph *entry) {
     /* An abort waits for a recording that has begun, so this check must follow the beginning. */
     runner->device->ops->begin_graph(runner->device);
     struct status status = check_wanted(runner->transport);
     if (!failed(status))
-        status = issue_pass(runner, forward);
+        status = runner_issue_pass(runner, make);
     entry->graph = runner->device->ops->end_graph(runner->device);
     for (int32_t i = 0; i < runner->schedule.count; i++)
         entry->gathers += op_is_collective(runner->schedule.launches[i].op);
+    runner->recordings++;
     return status;
 }
 
-struct status runner_issue(struct runner *runner) {
+static struct status issue_or_replay(struct runner *runner, void (*make)(struct pass *),
+                                     struct pass_shape shape) {
     struct device *device = runner->device;
-    if (runner->tower.image.work.pieces > 0) {
-        list_tower_work(runner);
-        TRY(runner_execute(runner, 0));
-    }
-    if (runner->step.batch.rows == 0)
-        return status_ok();
-    /* Drafts come in too many shapes to record, and in few enough launches to issue faster than
-     * they run. */
-    TRY(issue_pass(runner, draft_tokens));
-    if (!device->ops->begin_graph || !is_decode_step(&runner->step))
-        return issue_pass(runner, forward);
-    /* The first step of a shape lets NCCL connect, which it should not do while recording. */
-    struct step_graph *entry = graphs_find(&runner->graphs, device, &runner->step);
+    if (!device->ops->begin_graph || !has_graph_shape(&runner->step))
+        return runner_issue_pass(runner, make);
+    /* The first pass of a shape lets NCCL connect, which it should not do while recording. */
+    struct pass_graph *entry = graphs_find(&runner->graphs, device, shape);
     if (entry->uses == 1)
-        return issue_pass(runner, forward);
+        return runner_issue_pass(runner, make);
     if (!entry->graph)
-        TRY(record_graph(runner, entry));
+        TRY(record_graph(runner, make, entry));
     device->ops->replay_graph(device, entry->graph);
     if (runner->transport->replayed)
         runner->transport->replayed(runner->transport, entry->gathers);
     return status_ok();
 }
 
+struct status runner_issue(struct runner *runner) {
+    const struct step *step = &runner->step;
+    runner->recordings = 0;
+    if (runner->tower.image.work.pieces > 0) {
+        list_tower_work(runner);
+        TRY(runner_execute(runner, 0));
+    }
+    if (step->batch.rows == 0)
+        return status_ok();
+    if (step->level_count > 0)
+        TRY(issue_or_replay(runner, draft_tokens, drafts_shape(step)));
+    return issue_or_replay(runner, forward, trunk_shape(step));
+}
+
 struct status runner_collect(struct runner *runner, struct step_result *result) {
     TRY(await_device(runner->transport, runner->device));
-    return step_settle(&runner->builder, &runner->step, result);
+    TRY(step_settle(&runner->builder, &runner->step, result));
+    result->recordings = runner->recordings;
+    return status_ok();
 }

@@ -26,6 +26,7 @@ struct runner {
     struct op_list list;
     struct schedule schedule;
     struct graphs graphs;
+    int32_t recordings; /* The last step recorded this many graphs. */
 };
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device
@@ -67,5 +68,8 @@ struct pass runner_begin_pass(struct runner *runner);
 
 /* Places and schedules the list, and issues its operations from number `first_op` on. */
 struct status runner_execute(struct runner *runner, int32_t first_op);
+
+/* Makes a pass over the prepared step, and issues all of it without a graph. */
+struct status runner_issue_pass(struct runner *runner, void (*make)(struct pass *));
 
 #endif

@@ -97,13 +97,9 @@ static uint64_t outcome(int32_t ranks, int32_t hidden, size_t steps,
         sound &= execute_pass(rank.runner);
         struct step_result result;
         assert_ok(runner_collect(rank.runner, &result));
-        hash = counted_bits(hash, result.digest);
-        for (int32_t j = 0; j < result.count; j++) {
+        hash = hash_result(hash, &result);
+        for (int32_t j = 0; j < result.count; j++)
             sound &= isfinite(result.logprobs[j]);
-            hash = counted_bits(hash ^ result.tokens[j], float_bits(result.logprobs[j]));
-        }
-        for (int32_t j = 0; j < result.drafted_count * MAX_DRAFTS; j++)
-            hash = counted_bits(hash, result.drafted[j / MAX_DRAFTS].tokens[j % MAX_DRAFTS]);
     }
     toy_rank_close(&rank);
     return sound ? hash : 0;

@@ -21,17 +21,18 @@ struct step_digests {
 struct step_arrays {
     struct step_digests *digests;
     int32_t *output_tokens;
-    float *logprobs;
-    int32_t *tokens; /* The MTP layer writes its drafts into these on the device. */
+    float *logprobs; /* Drafts need none. */
+    /* The MTP layer writes its drafts into these on the device, and has one more for the drafts
+     * that no segment wants. */
+    int32_t *tokens;
     size_t result_bytes;
     struct span *spans;
     struct row_place *places;
     struct pool_range *ranges;
     int32_t *output_rows;
     struct draw *draws;
-    /* The MTP layer needs each row's next token, its own number or NO_ROW at position 0, and its
-     * place among the kept states or NO_ROW. */
-    int32_t *next_tokens, *embedded_rows, *kept_rows;
+    /* The MTP layer needs each row's next token, and its place among the kept states or NO_ROW. */
+    int32_t *next_tokens, *kept_rows;
     size_t bytes;
 };
 
@@ -54,14 +55,13 @@ struct step {
     /* In a sequence-parallel step, each rank owns an equal range of every microbatch, as far as
      * the rows go. This is then the step of this rank's ranges alone, and otherwise NULL. */
     const struct step *owned;
-    bool selects; /* Some row has more pools than it may see, so the indexer runs. */
-    /* Any rank's scores of any row fit this width. It grows in jumps, so that it seldom changes. */
-    int32_t score_stride;
+    bool selects;         /* Some row has more pools than it may see, so the indexer runs. */
+    int32_t score_stride; /* Any rank's scores of any row fit this width. */
     enum index_split index_split;
     int32_t row_bounds[MAX_RANKS + 1];
     enum expert_form expert_form;
-    /* The MTP layer runs these before the trunk. Level n has a row for each segment with more than
-     * n MTP drafts, deepest segment first, and makes its draft number n. */
+    /* The MTP layer runs these before the trunk. Each level has a row for each segment with MTP
+     * drafts, and level n makes draft number n. */
     const struct step *levels;
     int32_t level_count;
 };

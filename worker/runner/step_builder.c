@@ -8,6 +8,9 @@ _Static_assert((int)MAX_OPEN_ROWS < TAIL_ROWS - CONV_TAPS, "the tail buffers hol
 /* A repeat must be longer to be trusted over the MTP layer than over nothing. */
 enum { LEAST_REPEAT = 3, LEAST_REPEAT_OVER_MTP = 8 };
 
+/* Rows with up to this many scores have a quicker select. */
+enum { NARROW_STRIDE = 8192 };
+
 struct step_size {
     size_t spans, rows, outputs;
 };
@@ -18,7 +21,7 @@ static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct ste
     arrays.digests = arena_take(&arena, 1, sizeof *arrays.digests);
     arrays.output_tokens = arena_take(&arena, size.outputs, sizeof *arrays.output_tokens);
     arrays.logprobs = arena_take(&arena, size.outputs, sizeof *arrays.logprobs);
-    arrays.tokens = arena_take(&arena, size.rows, sizeof *arrays.tokens);
+    arrays.tokens = arena_take(&arena, size.rows + 1, sizeof *arrays.tokens);
     arrays.result_bytes = arena.used;
     arrays.spans = arena_take(&arena, size.spans, sizeof *arrays.spans);
     arrays.places = arena_take(&arena, size.rows, sizeof *arrays.places);
@@ -26,7 +29,6 @@ static struct step_arrays lay_out_arrays(void *memory, size_t offset, struct ste
     arrays.output_rows = arena_take(&arena, size.outputs, sizeof *arrays.output_rows);
     arrays.draws = arena_take(&arena, size.outputs, sizeof *arrays.draws);
     arrays.next_tokens = arena_take(&arena, size.rows, sizeof *arrays.next_tokens);
-    arrays.embedded_rows = arena_take(&arena, size.rows, sizeof *arrays.embedded_rows);
     arrays.kept_rows = arena_take(&arena, size.rows, sizeof *arrays.kept_rows);
     arrays.bytes = arena.used;
     return arrays;
@@ -175,21 +177,11 @@ static struct slice pools_of(const struct step *step, const struct span *span, i
     return own.count > 0 ? own : (struct slice){0, 0};
 }
 
-/* The stride is at most an eighth more than `pools`, or a page more. */
-static int32_t stride_for(int32_t pools, int32_t context) {
-    int32_t grain = PAGE_POOLS;
-    while (16 * grain < pools)
-        grain *= 2;
-    return min_i32((int32_t)round_up(max_i32(pools, 1), grain),
-                   ceil_div(context, PAGE_TOKENS) * PAGE_POOLS);
-}
-
 static void add_rows(struct step *step, const struct sharding *sharding, struct span span) {
     const struct assignment *group = &sharding->assignment;
     struct slice own = pools_of(step, &span, group->ranks, group->rank);
-    step->score_stride =
-        max_i32(step->score_stride,
-                stride_for(pools_of(step, &span, group->ranks, 0).count, group->context));
+    int32_t most_pools = max_i32(pools_of(step, &span, group->ranks, 0).count, PAGE_POOLS);
+    step->score_stride = max_i32(step->score_stride, most_pools);
     int32_t index = step->batch.span_count++, end = span_end(&span);
     span.first_row = step->batch.rows;
 
@@ -199,7 +191,6 @@ static void add_rows(struct step *step, const struct sharding *sharding, struct 
         step->host.places[row] = (struct row_place){index, span.slot, position};
         step->host.ranges[row] = (struct pool_range){
             own.first, min_i32(max_i32(finished_pools(position) - own.first, 0), own.count)};
-        step->host.embedded_rows[row] = position > 0 ? row : NO_ROW;
         step->host.kept_rows[row] = end - position <= KEPT_STATES
                                         ? span.slot * KEPT_STATES + position % KEPT_STATES
                                         : NO_ROW;
@@ -289,44 +280,74 @@ static struct step empty_step(const struct step_builder *builder, size_t offset,
     return step;
 }
 
-/* The MTP layer's row p foretells the choice of the trunk's row p + 1, and draws as that will. */
+/* The MTP layer's row p foretells the choice of the trunk's row p + 1, and draws as that will. A
+ * segment that has all its drafts pads the later levels with a row at its own first position. The
+ * trunk's pass will overwrite what that leaves in the cache. */
 static void add_draft_row(const struct step_builder *builder, const struct step *step,
                           const struct running_segment *running, struct step *level) {
+    const struct segment *segment = &running->segment;
     int32_t row = level->outputs++, number = step->level_count;
+    bool is_padding = number >= segment->mtp_drafts;
     add_rows(level, builder->sharding,
-             (struct span){.slot = running->segment.slot,
-                           .position = running->segment.position - 1 + number,
+             (struct span){.slot = segment->slot,
+                           .position = segment->position + (is_padding ? 0 : number - 1),
                            .rows = 1,
                            .state_from = running->state_from,
                            .state_to = running->state_from});
     level->host.next_tokens[row] = step->host.tokens[running->first_row];
     level->host.output_rows[row] = row;
-    level->host.draws[row] = step->host.draws[running->first_output + number];
+    level->host.draws[row] =
+        is_padding ? (struct draw){.target = TOKEN_SAMPLED, .row = step->batch.rows - 1}
+                   : step->host.draws[running->first_output + number];
     level->host.draws[row].alternatives = 0;
 }
 
-/* Gives the offset at which the levels' arrays end. */
-static size_t add_levels(struct step_builder *builder, struct step *step) {
+/* Puts the levels' arrays at `offset`, and gives where they end. In a decode step they all take the
+ * trunk's indexer settings, which cover their positions too. */
+static size_t add_levels(struct step_builder *builder, struct step *step, size_t offset) {
     const struct running_segment *drafting[MAX_SLOTS];
-    size_t count = 0, offset = step->host.bytes;
-    for (int32_t depth = MAX_DRAFTS; depth > 0; depth--)
-        for (int32_t i = 0; i < builder->running_count; i++)
-            if (builder->running[i].segment.mtp_drafts == depth)
-                drafting[count++] = &builder->running[i];
-    step->levels = builder->levels;
-    for (; count > 0; step->level_count++) {
+    size_t count = 0;
+    int32_t depth = 0;
+    for (int32_t i = 0; i < builder->running_count; i++) {
+        depth = max_i32(depth, builder->running[i].segment.mtp_drafts);
+        if (builder->running[i].segment.mtp_drafts > 0)
+            drafting[count++] = &builder->running[i];
+    }
+    for (step->levels = builder->levels; step->level_count < depth; step->level_count++) {
         struct step *level = &builder->levels[step->level_count];
         *level = empty_step(builder, offset, (struct step_size){count, count, count});
         offset += level->host.bytes;
         level->device.digests = step->device.digests;
+        level->device.logprobs = NULL;
         level->index_split =
             step->index_split == INDEX_SPLIT_POOLS ? INDEX_SPLIT_POOLS : INDEX_SPLIT_NONE;
         for (size_t i = 0; i < count; i++)
             add_draft_row(builder, step, drafting[i], level);
-        while (count > 0 && drafting[count - 1]->segment.mtp_drafts == step->level_count + 1)
-            count--;
+        if (is_decode_step(step)) {
+            level->selects = step->selects;
+            level->score_stride = step->score_stride;
+        }
     }
     return offset;
+}
+
+/* A decode step's arrays lie at the same addresses whatever its size. */
+static struct step_size padded_size(const struct assignment *group, struct step_size size) {
+    int32_t rows = min_i32(MAX_DECODE_ROWS, group->max_rows);
+    if (size.rows > MAX_DECODE_ROWS)
+        return size;
+    return (struct step_size){min_i32(rows, group->slots), rows, rows};
+}
+
+/* Makes the step look like every other decode step of as many rows, so that few graphs serve all.
+ * Empty spans and a wide stride cost next to nothing. An extra row would read more experts. */
+static void pad_decode_step(struct step *step, const struct assignment *group) {
+    struct batch *batch = &step->batch;
+    for (; batch->span_count < min_i32(batch->rows, group->slots); batch->span_count++)
+        step->host.spans[batch->span_count] = (struct span){0};
+    int32_t widest = ceil_div(group->context, PAGE_TOKENS) * PAGE_POOLS;
+    step->score_stride =
+        step->score_stride <= NARROW_STRIDE ? min_i32(NARROW_STRIDE, widest) : widest;
 }
 
 static void divide_into_microbatches(struct step *step, const struct assignment *group,
@@ -425,19 +446,22 @@ struct status step_build(struct step_builder *builder, const struct step_plan *p
         size.outputs += builder->running[i].segment.output_rows;
     }
 
-    *step = empty_step(builder, 0, size);
-    step->index_split =
-        builder->sharding->assignment.ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
+    const struct assignment *group = &builder->sharding->assignment;
+    *step = empty_step(builder, 0, padded_size(group, size));
+    step->index_split = group->ranks > 1 ? plan->index_split : INDEX_SPLIT_NONE;
     step->expert_form = plan->expert_form;
-    divide_into_microbatches(step, &builder->sharding->assignment, (int32_t)size.rows);
+    divide_into_microbatches(step, group, (int32_t)size.rows);
     for (int32_t rank = 0; rank <= MAX_RANKS; rank++)
         step->row_bounds[rank] = min_i32(plan->row_bounds[rank], (int32_t)size.rows);
     for (int32_t i = 0; i < plan->segment_count; i++)
         add_segment(builder, step, &builder->running[i]);
     use_image_embeddings(builder, plan, step);
-    size_t end = add_levels(builder, step);
-    if (plan->sequence_parallel && builder->sharding->assignment.ranks > 1)
+    size_t end = step->host.bytes;
+    if (plan->sequence_parallel && group->ranks > 1)
         end = add_owned_step(builder, step, end);
+    if (is_decode_step(step))
+        pad_decode_step(step, group);
+    end = add_levels(builder, step, end);
     size_t first = (char *)step->host.output_tokens - (char *)builder->host_arrays;
     builder->device->ops->upload(builder->device, (char *)builder->device_arrays + first,
                                  step->host.output_tokens, end - first);

@@ -258,6 +258,10 @@ static struct matrix load_as(struct loader *loader, struct stored_rows rows, enu
     return piece.matrix;
 }
 
+enum matrix_format stored_format(struct loader *loader, struct stored_rows rows) {
+    return find(loader, rows, AS_STORED).stored.format;
+}
+
 struct matrix load_matrix(struct loader *loader, struct stored_rows rows) {
     return load_as(loader, rows, AS_STORED);
 }

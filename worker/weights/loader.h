@@ -65,6 +65,9 @@ float *load_floats(struct loader *loader, const struct stored_rows *ranges, int3
 void *load_columns(struct loader *loader, const char *name, int32_t rows, int32_t spare_rows,
                    struct shard columns);
 
+/* Gives the format that load_matrix() would keep. */
+enum matrix_format stored_format(struct loader *loader, struct stored_rows rows);
+
 /* Keeps the matrix in its stored format. */
 struct matrix load_matrix(struct loader *loader, struct stored_rows rows);
 

@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 
+#define HEAD_NAME "lm_head.weight"
+
 /* With `whole`, the rank holds all of the matrix, and its shard is a view. */
 static struct weight load_divided(struct loader *loader, const char *name, struct shard shard,
                                   int32_t inputs, bool whole) {
@@ -146,13 +148,24 @@ static void load_mtp(struct loader *loader, const struct sharding *sharding,
     snprintf(loader->prefix, sizeof loader->prefix, LAYER_PREFIX, sharding->shape.layers);
     mtp->embedding_norm = load_vector(loader, "enorm.weight", hidden);
     mtp->hidden_norm = load_vector(loader, "hnorm.weight", hidden);
-    mtp->joint = load_shard(loader, "eh_proj.weight", sharding->hidden, 2 * hidden);
+    mtp->joint = load_divided(loader, "eh_proj.weight", sharding->o_proj, 2 * hidden,
+                              sharding->whole_attention);
     mtp->attention_norm = load_vector(loader, "input_layernorm.weight", hidden);
     load_dsa(loader, sharding, false, &mtp->dsa);
     mtp->mlp_norm = load_vector(loader, "post_attention_layernorm.weight", hidden);
     load_moe(loader, sharding, has_quantised_experts(weights, &sharding->shape), &mtp->moe);
     mtp->final_norm = load_vector(loader, "shared_head.norm.weight", hidden);
     loader->prefix[0] = '\0';
+}
+
+/* Each draft reads the whole head, which in bf16 is more than all the rest of the MTP layer. */
+static struct weight load_draft_head(struct loader *loader, const struct weight *head,
+                                     const struct sharding *sharding) {
+    struct stored_rows rows = matrix_shard(HEAD_NAME, sharding->vocabulary, sharding->shape.hidden);
+    rows.may_be_rounded = true;
+    if (stored_format(loader, rows) == head->matrix.format)
+        return *head;
+    return weight_of(loader, load_matrix(loader, rows), sharding->vocabulary, false);
 }
 
 /* Either norm will do, so that damage to the other is reported when the layer is loaded. */
@@ -197,9 +210,11 @@ struct status weights_load(struct weights *weights, struct loader *loader,
     for (int32_t index = 0; index < shape->layers; index++)
         load_layer(loader, sharding, index, &weights->layers[index]);
     weights->final_norm = load_vector(loader, "model.language_model.norm.weight", shape->hidden);
-    weights->head = load_shard(loader, "lm_head.weight", sharding->vocabulary, shape->hidden);
-    if (sharding->has_mtp)
+    weights->head = load_shard(loader, HEAD_NAME, sharding->vocabulary, shape->hidden);
+    if (sharding->has_mtp) {
         load_mtp(loader, sharding, weights);
+        weights->mtp.head = load_draft_head(loader, &weights->head, sharding);
+    }
     if (sharding->has_vision)
         load_vision(loader, sharding, &weights->vision);
     TRY(loader_finish(loader));

@@ -41,7 +41,7 @@ struct layer_weights {
 
 struct mtp_weights {
     float *embedding_norm, *hidden_norm, *attention_norm, *mlp_norm, *final_norm;
-    struct weight joint;
+    struct weight joint, head; /* The head is a coarser copy of the trunk's, or that itself. */
     struct dsa_weights dsa;
     struct moe_weights moe;
 };

@@ -41,6 +41,8 @@ float cycles(const device *gpu, exl3_job job) {
 
 template <class Tiling>
 void launch_as(device *gpu, exl3_job &job) {
+    if (!Tiling::DIGESTS)
+        digest_input_alone(gpu, job);
     job.tile_count = lay_out<Tiling>(job);
     job.wave_tiles = gpu->multiprocessors;
     launch(gpu, exl3_tiles<Tiling>, round_up(job.tile_count, Tiling::RUNS > 1 ? job.wave_tiles : 1),

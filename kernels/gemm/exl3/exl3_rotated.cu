@@ -215,6 +215,7 @@ __global__ __launch_bounds__(THREADS,
 } // namespace
 
 void launch_exl3_rotated(device *gpu, exl3_job job) {
+    digest_input_alone(gpu, job);
     job.n_tiles = ceil_div(job.problems[0].n, tile_outputs(job.problems[0]));
     launch(gpu, exl3_rotated_tiles, job.n_tiles * job.m_tiles, THREADS, job, sizeof(tile_memory));
 }

@@ -15,6 +15,7 @@
 #include "base/slice.h"
 #include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/gemm/exl3/exl3_steps.cuh"
+#include "kernels/rowwise/pieces.cuh"
 
 struct exl3_shape {
     /* A tile has up to block_m rows and block_n outputs. Its rows are rotated a span of block_k
@@ -34,6 +35,8 @@ struct exl3_tiling {
                          SPAN_RUNS = BLOCK_K / EXL3_RUN, STRIPS = RUNS * RUN_TILES / WARPS,
                          OCTETS = BLOCK_M / 8;
     static constexpr int TURN_OCTETS = RUNS == 1 ? OCTETS : 3; /* whose sums fit at once */
+    /* The input of taller tiles is digested by a kernel of its own. */
+    static constexpr bool DIGESTS = BLOCK_M <= MAX_DECODE_ROWS;
 
     struct shared {
         union {
@@ -281,6 +284,14 @@ __launch_bounds__(Tiling::THREADS,
     if (rows.count <= 0 || outputs.count <= 0)
         return await_inputs();
     exl3_tile<Tiling>(job, problem, outputs, rows).run();
+    /* The tile is found again, since no register is free to keep it meanwhile. */
+    if constexpr (Tiling::DIGESTS) {
+        int own = kept(int(blockIdx.x));
+        rows = tile_rows(job, own / job.n_tiles, Tiling::BLOCK_M);
+        digest_together(job.input_shards, job.digest_key, {rows.first, rows.count},
+                        own % job.n_tiles * Tiling::WARPS + warp_index(),
+                        job.n_tiles * Tiling::WARPS);
+    }
 }
 
 #endif

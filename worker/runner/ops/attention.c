@@ -19,13 +19,15 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
 }
 
 void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
-               struct tensor low_queries, struct tensor inputs) {
+               const struct tensor *low_queries, struct tensor inputs) {
     enum dtype type = pass->activation_type;
-    struct kv_append_args *args = APPEND(
-        pass, kv_append, .batch = pass->step->batch, .q_rank = pass->shape->q_rank,
-        .query_rows = low_queries.rows, .input_stride = (int32_t)inputs.stride, .weights = *weights,
-        .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
-    declare(pass, &args->low_queries, UPDATES, low_queries, type, args->q_rank);
+    struct kv_append_args *args =
+        APPEND(pass, kv_append, .batch = pass->step->batch, .q_rank = pass->shape->q_rank,
+               .query_rows = low_queries ? low_queries->rows : 0,
+               .input_stride = (int32_t)inputs.stride, .weights = *weights,
+               .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
+    if (low_queries)
+        declare(pass, &args->low_queries, UPDATES, *low_queries, type, args->q_rank);
     declare_strided(pass, &args->latents, READS, column_range(inputs, 0, LATENT_DIM), type);
     declare_strided(pass, &args->pool_inputs, READS,
                     column_range(inputs, LATENT_DIM, POOL_INPUT_WIDTH), type);
@@ -40,10 +42,7 @@ struct tensor sparse_mla(struct pass *pass, int32_t layer, struct tensor queries
         APPEND(pass, attention, .batch = step_of(pass, queries)->batch,
                .heads = queries.columns / LATENT_DIM, .k = pass->sharding->k);
     by_rows(pass, queries, &args->batch.rows, NULL);
-    declare_strided(
-        pass, &args->batch.places, READS,
-        tensor_at(args->batch.places, DTYPE_BYTE, queries.rows, sizeof(struct row_place)),
-        DTYPE_BYTE);
+    declare_places(pass, &args->batch.places, queries);
     declare(pass, &args->queries, UPDATES, queries, pass->activation_type,
             args->heads * LATENT_DIM);
     if (step_of(pass, queries)->selects)

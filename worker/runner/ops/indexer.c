@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "worker/parallel/collectives.h"
 #include "worker/runner/ops/ops.h"
 
 /* Rows are scored in as many turns as keep their scores within this, at any position. */
@@ -57,9 +58,8 @@ void index_top_k(struct pass *pass, int32_t layer, struct tensor queries,
 
 struct tensor merge_candidates(struct pass *pass, struct tensor candidates) {
     struct tensor picks = new_tensor(pass, DTYPE_I32, candidates.rows, pass->sharding->k);
-    struct merge_args *args = APPEND(pass, merge, .rows = picks.rows, .k = picks.columns,
-                                     .count = candidates.columns / 2);
-    declare(pass, &args->candidates, READS, candidates, DTYPE_I32, 2 * args->count);
+    struct merge_args *args = APPEND(pass, merge, .rows = picks.rows, .k = picks.columns);
+    declare_gathered(pass, &args->candidates, candidates);
     declare_chosen(pass, &args->chosen, picks);
     return picks;
 }

@@ -47,9 +47,10 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
                          struct tensor inputs, struct tensor betas, struct tensor output_gate);
 
 /* Adds all the step's rows to a layer's KV cache, from each one's latent, index key and gate side
- * by side. Also normalises `low_queries` in place, which may have only this rank's rows. */
+ * by side. Also normalises `low_queries` in place, which may have only this rank's rows, or be
+ * NULL. */
 void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
-               struct tensor low_queries, struct tensor inputs);
+               const struct tensor *low_queries, struct tensor inputs);
 
 /* Finds the best of this rank's pools for the step's rows from `first_row` on. `chosen` is int32,
  * with k columns to get picks, or with 2k to get candidates. */
@@ -81,8 +82,9 @@ struct tensor mhc(struct pass *pass, const struct mhc_weights *weights, const fl
 struct norm {
     const float *weight;
     struct tensor x, output;
-    const struct tensor *residual; /* x is first added to this, in place. */
+    const struct tensor *addend, *sum; /* x plus the addend is normalised, and kept as the sum. */
     const int32_t *x_rows, *output_rows;
+    bool zeroes_position_0; /* A sequence's first row reads zeros in place of x. */
 };
 
 struct tensor rms_norm(struct pass *pass, struct norm norm);

@@ -32,16 +32,25 @@ struct tensor mhc(struct pass *pass, const struct mhc_weights *weights, const fl
 
 struct tensor rms_norm(struct pass *pass, struct norm norm) {
     enum dtype type = pass->activation_type;
+    int32_t rows = step_of(pass, norm.x)->batch.rows;
+    INVARIANT(norm.x.type == type && norm.x.columns == norm.output.columns);
+    INVARIANT(!norm.x_rows || pass->step->microbatches == 1);
     struct norm_args *args = APPEND(pass, norm, .input_rows = norm.x_rows, .weight = norm.weight,
-                                    .output_rows = norm.output_rows, .rows = pass_rows(pass),
-                                    .output_stride = (int32_t)norm.output.stride,
+                                    .rows = rows, .output_stride = (int32_t)norm.output.stride,
                                     .width = norm.output.columns, .eps = pass->shape->norm_eps);
-    declare(pass, &args->input, READS, norm.x, type, args->width);
-    if (norm.residual) {
-        declare(pass, &args->addend, READS, *norm.residual, type, args->width);
-        declare(pass, &args->sum, WRITES, *norm.residual, type, args->width);
-    }
-    declare_strided(pass, &args->output, WRITES, norm.output, type);
+    by_rows(pass, norm.x, &args->rows, &args->input.first_row);
+    declare_gathered(pass, &args->input, norm.x);
+    if (norm.zeroes_position_0)
+        declare_places(pass, &args->places, norm.x);
+    if (norm.addend)
+        declare(pass, &args->addend, READS, *norm.addend, type, args->width);
+    if (norm.sum)
+        declare(pass, &args->sum, WRITES, *norm.sum, type, args->width);
+    if (norm.output_rows)
+        declare(pass, &args->output_rows, READS, tensor_at(norm.output_rows, DTYPE_I32, rows, 1),
+                DTYPE_I32, 1);
+    declare_strided(pass, &args->output, norm.output_rows ? WRITES | ALL_ROWS : WRITES, norm.output,
+                    type);
     return norm.output;
 }
 
@@ -64,11 +73,12 @@ void sample(struct pass *pass, struct tensor logits, int32_t first, const int32_
     int32_t most_rows = pass->sharding->assignment.max_rows;
     struct sample_args *args = APPEND(
         pass, sample, .draws = step->device.draws + first,
-        .logprobs = step->device.logprobs + first,
+        .logprobs = step->device.logprobs ? step->device.logprobs + first : NULL,
         .alternatives = step->memory.alternatives + (size_t)first * MAX_ALTERNATIVES,
         .tallies = step->memory.tallies, .masks = step->memory.masks, .rows = logits.rows,
         .vocabulary = pass->shape->vocabulary, .candidates = pass->sharding->assignment.tokens);
-    declare(pass, &args->logits, READS, logits, DTYPE_F32, args->vocabulary);
+    INVARIANT(logits.type == DTYPE_F32);
+    declare_gathered(pass, &args->logits, logits);
     declare_strided(pass, &args->tokens, WRITES,
                     tensor_at(step->device.output_tokens + first, DTYPE_I32, logits.rows, 1),
                     DTYPE_I32);
@@ -76,5 +86,5 @@ void sample(struct pass *pass, struct tensor logits, int32_t first, const int32_
                     DTYPE_I32);
     declare_strided(pass, &args->row_tokens, UPDATES,
                     tensor_at(row_tokens, DTYPE_I32, most_rows, 1), DTYPE_I32);
-    declare_workspace(pass, &args->workspace, sizeof(float) * logits.rows * logits.columns);
+    declare_workspace(pass, &args->workspace, sample_workspace_bytes(logits.rows, logits.columns));
 }

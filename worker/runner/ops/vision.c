@@ -1,5 +1,7 @@
 #include "worker/runner/ops/vision.h"
 
+#include "worker/parallel/collectives.h"
+
 static const float LAYER_NORM_EPS = 1e-5F; /* This is torch's default, and no config changes it. */
 
 static void declare_activations(struct pass *pass, const void *field, unsigned access,
@@ -23,7 +25,7 @@ static struct norm_args *append_norm(struct pass *pass, struct tensor x, const f
                                      struct tensor output) {
     struct norm_args *args = APPEND(pass, norm, .bias = bias, .rows = x.rows,
                                     .output_stride = x.columns, .width = x.columns);
-    declare_activations(pass, &args->input, READS, x, x.columns);
+    declare_gathered(pass, &args->input, x);
     declare_activations(pass, &args->output, WRITES, output, x.columns);
     return args;
 }

@@ -64,7 +64,7 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool wh
                                 .mlp = {MLP_DENSE, MLP_MOE, MLP_MOE}};
     struct assignment assignment = {.ranks = ranks,
                                     .max_rows = TOY_ROWS,
-                                    .slots = 2,
+                                    .slots = TOY_SLOTS,
                                     .context = PAGE_TOKENS,
                                     .tokens = TOY_VOCABULARY,
                                     .drafts = true,
@@ -74,11 +74,20 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool wh
         .all_gather = echo, .all_to_all = echo_to_all, .aborted = &NEVER, .ranks = ranks};
     assert_ok(runner_create(&rank->runner, &rank->device, &source, &shape, &assignment));
     runner_inherit(rank->runner, NULL, &(struct start){.whole_attention = whole_attention});
-    assert_ok(runner_take_memory(rank->runner, 2, &rank->transport));
+    assert_ok(runner_take_memory(rank->runner, TOY_SLOTS, &rank->transport));
     assert_ok(runner_load_weights(rank->runner, (struct load_watcher){0}));
 }
 
 void toy_rank_close(struct toy_rank *rank) {
     runner_destroy(rank->runner);
     rank->device.ops->close(&rank->device);
+}
+
+uint64_t hash_result(uint64_t hash, const struct step_result *result) {
+    hash = counted_bits(hash, result->digest);
+    for (int32_t i = 0; i < result->count; i++)
+        hash = counted_bits(hash ^ result->tokens[i], float_bits(result->logprobs[i]));
+    for (int32_t i = 0; i < result->drafted_count * MAX_DRAFTS; i++)
+        hash = counted_bits(hash, result->drafted[i / MAX_DRAFTS].tokens[i % MAX_DRAFTS]);
+    return hash;
 }

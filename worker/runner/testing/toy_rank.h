@@ -5,7 +5,7 @@
 
 #include "worker/runner/runner.h"
 
-enum { TOY_VOCABULARY = 128, TOY_ROWS = 80, TOY_OVERLAP_ROWS = 16 };
+enum { TOY_SLOTS = 3, TOY_VOCABULARY = 128, TOY_ROWS = 80, TOY_OVERLAP_ROWS = 16 };
 
 struct toy_rank {
     struct device device;
@@ -13,8 +13,11 @@ struct toy_rank {
     struct runner *runner;
 };
 
-/* `hidden` is also the width of the dense MLP. The rank has two slots of one page each. */
+/* `hidden` is also the width of the dense MLP. Each slot has one page. */
 void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention);
 void toy_rank_close(struct toy_rank *rank);
+
+/* Adds a step's digest, outputs and drafts to a hash. */
+uint64_t hash_result(uint64_t hash, const struct step_result *result);
 
 #endif
