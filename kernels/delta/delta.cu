@@ -96,19 +96,20 @@ __device__ void keep_rows(const delta_task &task, int warp, int warps) {
     }
 }
 
-/* Prefetches what a short span will read of its slot. One warp calls this. */
-__device__ void prefetch_slot(const delta_task &task) {
+/* Prefetches what a short span will read of its tail buffers. One warp calls this. */
+__device__ void prefetch_tails(const delta_task &task) {
     constexpr uint32_t ROW_BYTES = DELTA_INPUTS * KDA_DIM * sizeof(bf16);
-    constexpr uint32_t LANE_FLOATS = KDA_DIM * KDA_DIM / WARP;
     uint32_t position = task.s.position - 1 - lane_index();
     if (int(position) >= task.s.state_from - (CONV_TAPS - 1))
         prefetch_to_l2(static_cast<char *>(task.kept.inputs) + position % TAIL_ROWS * ROW_BYTES,
                        ROW_BYTES);
     if (lane_index() == 0)
         prefetch_to_l2(task.kept.betas, TAIL_ROWS * sizeof(float));
-    prefetch_to_l2(task.kept.state + lane_index() * LANE_FLOATS, LANE_FLOATS * sizeof(float));
 }
 
+/* The state is read, and a chunk that lies wholly in the tail buffer is run, under the kernel
+ * before.
+ */
 template <delta_rule RULE>
 __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant__ delta_args args) {
     constexpr int WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
@@ -125,20 +126,21 @@ __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant_
     int warp = uniform_warp_index() - SCAN_WARPS;
     if (warp < 0) {
         if (warp == -SCAN_WARPS)
-            prefetch_slot(task);
-        await_inputs();
+            prefetch_tails(task);
         int taken = 0;
         auto acquire = [&]() -> prepared_chunk & {
             prepared.await(taken++ % 2);
             return shared.chunk;
         };
         state_rows().scan(task, acquire, [] { scanned.arrive(); });
+        await_inputs();
         return keep_rows<RULE>(task, warp + SCAN_WARPS, SCAN_WARPS);
     }
     chunk_team<RULE> team(args, shared, 0);
     octet weights = norm_weights(args);
-    await_inputs();
     for (int chunk = 0; chunk < task.chunks; chunk++) {
+        if (chunk == (task.s.position - task.s.state_from) / DELTA_CHUNK)
+            await_inputs();
         team.fetch(task, chunk);
         output_rows<WARP_ROWS> rows(task, chunk, WARP_ROWS * warp);
         team.prepare(args, [] {});

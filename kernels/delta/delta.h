@@ -48,7 +48,9 @@ struct delta_args {
     struct delta_weights weights;
     float gate_lower_bound; /* from -5 to 0 */
     float norm_eps;
-    void *slots; /* slot s has delta_slot_bytes() at s * slot_stride_bytes */
+    /* Early: slot s has delta_slot_bytes() at s * slot_stride_bytes. It may be written early too.
+     */
+    void *slots;
     size_t slot_stride_bytes;
     void *output; /* [rows][heads * KDA_DIM] */
 };

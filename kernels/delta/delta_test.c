@@ -89,8 +89,8 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
         part.betas += first * heads;
         part.output = element_at(rig, args.output, first * s->channels);
         rig->device.ops->delta(&rig->device, &part);
+        assert_ok(device_finish(&rig->device));
     }
-    assert_ok(device_finish(&rig->device));
     return get_elements(rig, args.output, rows * s->channels);
 }
 

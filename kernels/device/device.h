@@ -76,8 +76,8 @@ enum start_rule {
     /* The operation starts when all earlier ones have ended, which is always safe. */
     START_AFTER,
     /* The operation is a programmatic dependent launch: it starts once the one before has released
-     * it, and then waits for all earlier ones to end. Before that wait it writes nothing, and reads
-     * only weights, what the host uploaded, and operands whose comment begins "Early:". */
+     * it, and then waits for all earlier ones to end. Before that wait it touches only weights,
+     * what the host uploaded, and operands whose comment begins "Early:". */
     START_EARLY,
     /* The operation depends on nothing that may still be running, so it waits only before it ends,
      * and releases the next at once. Kernels that cannot do this treat it as START_EARLY. */

@@ -32,7 +32,7 @@ enum access {
     READS = 1,
     WRITES = 2,
     UPDATES = READS | WRITES,
-    EARLY = 4,    /* The kernel reads it before it waits for the kernels ahead of it. */
+    EARLY = 4,    /* The kernel uses it before it waits for the kernels ahead of it. */
     ALL_ROWS = 8, /* Each microbatch touches every row of it, and not just its own. */
 };
 

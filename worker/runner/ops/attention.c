@@ -13,7 +13,7 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
     declare(pass, &args->inputs, READS, inputs, type, delta_width(args));
     declare_strided(pass, &args->betas, READS, betas, DTYPE_F32);
     declare(pass, &args->output_gate, READS, output_gate, type, output.columns);
-    declare_cache(pass, &args->slots, UPDATES, layer, KDA_STATES);
+    declare_cache(pass, &args->slots, UPDATES | EARLY, layer, KDA_STATES);
     declare(pass, &args->output, WRITES, output, type, args->heads * KDA_DIM);
     return output;
 }
