@@ -21,7 +21,10 @@ cc_library(
 cuda_library(
     name = "cuda_operations",
     srcs = glob(["**/*.cu"]),
-    hdrs = ["device/cuda/probe.h"] + glob(["device/cuda/*.cuh"]),
+    hdrs = [
+        "device/cuda/probe.h",
+        "testing/crowd.h",
+    ] + glob(["device/cuda/*.cuh"]),
     private_hdrs = glob(
         ["**/*.cuh"],
         exclude = ["device/cuda/*"],
@@ -63,10 +66,12 @@ cc_library(
         ],
         exclude = [
             "device/contracts_test.c",
+            "gemm/crowded_test.c",
             "testing/cases.h",
+            "testing/crowd.*",
             "testing/main.c",
         ],
-    ),
+    ) + if_cuda(["gemm/crowded_test.c"]),
     hdrs = ["testing/cases.h"],
     copts = ["-O3"],
     visibility = ["//worker/doctor:__pkg__"],

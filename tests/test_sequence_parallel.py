@@ -5,10 +5,8 @@ The tests of packs, `--dense`, recovery, chaos and the one answer run such steps
 
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count, permutations
-from threading import Barrier
 
 import pytest
 
@@ -214,19 +212,3 @@ def test_the_real_widths_keep_their_bits(serve_real, real_expected, ranks, layou
     with serve_real(tp=ranks, attention_layout=layout, split_rows_from=0) as server:
         assert real_replies(server) == real_expected
         assert metrics(server)["sequence_parallel_steps_total"] >= 2
-
-
-def test_groups_that_crowd_one_gpu_keep_their_bits(serve_real):
-    """A race inside a kernel shows when others delay it, and so most of all under MPS."""
-    rank_counts = (1, 1, 1, 2, 2)
-    all_ready = Barrier(len(rank_counts), timeout=300)
-    prompts = [random_prompt(SHAPES["real"], length, seed=length) for length in (4099, 301, 20)]
-
-    def replies_of(ranks):
-        with serve_real(tp=ranks, parallel=2) as server:
-            all_ready.wait()
-            return [(generate(server, one, 4), score(server, one)) for one in prompts * 4]
-
-    with ThreadPoolExecutor(len(rank_counts)) as pool:
-        replies = list(pool.map(replies_of, rank_counts))
-    assert replies == [replies[0][: len(prompts)] * 4] * len(rank_counts)

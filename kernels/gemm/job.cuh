@@ -54,7 +54,6 @@ struct gemm_job {
     int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
     gathered input_shards;
     uint64_t digest_key;
-    uint32_t zero; /* This is for mbarrier::arrive_after(). */
 };
 
 /* This finds one column of an input that is still in shards. */

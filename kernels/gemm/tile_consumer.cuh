@@ -110,26 +110,6 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
         }
     }
 
-    /* A plain arrival can overtake the warp's last loads of a stage's weights, and on a busy
-     * multiprocessor so can the bulk copy that refills the stage. Every weight has gone into the
-     * sums of the first rows, so the arrival waits for those. fence_before_bulk() would do too, but
-     * it slows long GEMMs by a seventh. */
-    template <int HEIGHT>
-    __device__ void release(mbarrier &emptied) const {
-        if constexpr (OCTETS > 8 && (Packing::BYTES == packed_fp8::BYTES ||
-                                     Packing::BYTES == packed_mxfp8::BYTES)) {
-            /* With 8-bit weights, this tiling has no register to spare on sm_121a. */
-            fence_before_bulk();
-            emptied.arrive();
-        } else {
-            uint32_t used = 0;
-#pragma unroll
-            for (int s = 0; s < STRIPS && HEIGHT > 0; s++)
-                used |= float_bits(sums[s][0][0]);
-            emptied.arrive_after(used, job.zero);
-        }
-    }
-
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
     template <int HEIGHT>
     __device__ void multiply(const packed_problem &problem, int first, int count) {
@@ -152,7 +132,7 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
                 pipeline.filled[cursor.slot].await(cursor.parity);
                 consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
                                 stage.inputs[0][0] + odd, problem.gated);
-                release<HEIGHT>(pipeline.emptied[cursor.slot]);
+                pipeline.emptied[cursor.slot].arrive();
             }
         }
     }

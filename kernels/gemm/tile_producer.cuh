@@ -147,6 +147,8 @@ class tile_producer {
                 inputs.seek(job, column);
                 if (step >= ahead) {
                     pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
+                    /* The consumers' last loads from the stage may still be queued. */
+                    fence_before_bulk();
                     fetch_weights(cursor.slot);
                 }
                 uint4 *to = pipeline.stages[cursor.slot].inputs[0][0] + place;

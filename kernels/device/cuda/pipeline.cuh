@@ -30,8 +30,8 @@ __device__ inline void team_sync(int number) {
     asm volatile("barrier.sync %0, %1;" ::"r"(number), "n"(THREADS) : "memory");
 }
 
-/* Orders this thread's reads and writes of shared memory before later bulk copies. An mbarrier does
- * not, since bulk copies take another path to that memory. */
+/* Orders the reads and writes of shared memory that this thread has made, or has waited for, before
+ * later bulk copies. An mbarrier does not, since bulk copies take another path to that memory. */
 __device__ inline void fence_before_bulk() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -70,13 +70,6 @@ struct alignas(8) mbarrier {
 
     __device__ void arrive() {
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-    }
-
-    /* Arrives once `value` has been computed. The compiler must not know that `zero` is 0. */
-    __device__ void arrive_after(uint32_t value, uint32_t zero) {
-        asm volatile(
-            "mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this) | (value & zero))
-            : "memory");
     }
 
     __device__ void arrive_in_block(int block) {
