@@ -134,7 +134,7 @@ else:
     print(json.dumps({{"case": words[0], "us": 200e3 + link_us / 2, "link": "simulated"}}))
 """,
     )
-    logs = {"pair.prompt": ncu_log(*LAUNCHES), "pair.middle": ncu_log(*LAUNCHES, (MHC, 225, 0))}
+    logs = {"pair.prompt": ncu_log(*LAUNCHES), "pair.middle": ncu_log((MHC, 250, 20))}
     write_program(
         programs / "ncu",
         f"""

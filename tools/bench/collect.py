@@ -48,12 +48,15 @@ def collect(bench: Path, folder: Path, clusters: list[Cluster], ncu: str) -> Non
     for cluster in clusters:
         time_cluster(bench, folder, cluster)
         note(f"timed {cluster.sparks} ranks")
-    cases = [cluster.prompt_case for cluster in clusters if ncu != "none"]
-    cases += [cluster.middle_case for cluster in clusters if ncu == "all"]
-    for case in cases:
-        dram.measure(bench, case, traffic_path(folder, case))
+    cases = {cluster.prompt_case: dram.STEP_KERNELS for cluster in clusters if ncu != "none"}
+    if ncu == "all":
+        cases |= {cluster.middle_case: dram.KERNELS_THAT_GROW_WITH_POSITION for cluster in clusters}
+    for case, kernels in cases.items():
+        dram.measure(bench, case, traffic_path(folder, case), kernels=kernels)
         kinds = dram.read_traffic(traffic_path(folder, case))
-        note(f"{case} moved {sum(traffic.bytes for traffic in kinds.values()) / 1e9:.1f} GB")
+        note(
+            f"{case} was counted at {sum(traffic.bytes for traffic in kinds.values()) / 1e9:.1f} GB"
+        )
 
 
 def main() -> None:

@@ -33,9 +33,13 @@ NCU_FLAGS = {
     "--profile-from-start": "off",
     "--print-units": "base",
     "--print-kernel-base": "mangled",
+    "--kernel-name-base": "mangled",
 }
 
 FIXTURES = "fixtures"
+# ncu takes tens of milliseconds for each kernel that it measures, so these patterns choose them.
+STEP_KERNELS = f"^(?!.*_{FIXTURES}_cu_)"
+KERNELS_THAT_GROW_WITH_POSITION = "_(attention|spread|scores|select|streaming)_cu_"
 # A kernel's kind is its source file's name, unless `lockstep-bench --profile` has another for it.
 KIND_OF_SOURCE = {
     "exl3": "experts",
@@ -96,10 +100,13 @@ def read_traffic(path: Path) -> dict[str, Traffic]:
     return dict(sorted(kinds.items(), key=lambda entry: -entry[1].bytes))
 
 
-def measure(bench: Path, case: str, path: Path, bench_flags: Sequence[str] = ()) -> None:
+def measure(
+    bench: Path, case: str, path: Path, bench_flags: Sequence[str] = (), kernels: str = STEP_KERNELS
+) -> None:
     """Runs the case under ncu, and leaves ncu's own CSV at `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     flags = [word for flag in NCU_FLAGS.items() for word in flag]
+    flags += ["--kernel-name", f"regex:{kernels}"]
     step = [str(bench), case, "--once", *FEW_LAYERS, *bench_flags]
     ncu = subprocess.run(["ncu", "--csv", "--log-file", path, *flags, *step], stdout=sys.stderr)
     if ncu.returncode != 0:

@@ -59,8 +59,8 @@ def read_measurements(folder: Path, cluster: Cluster) -> Measurements | None:
     paths = {
         case: traffic_path(folder, case) for case in (cluster.prompt_case, cluster.middle_case)
     }
-    return Measurements(
-        profile,
-        _read_link_runs(links_path(folder, cluster)),
-        {case: read_traffic(path) for case, path in paths.items() if path.exists()},
-    )
+    traffic = {case: read_traffic(path) for case, path in paths.items() if path.exists()}
+    if len(traffic) == len(paths):
+        # A kind of kernel that was not counted in the later step moves the same bytes as before.
+        traffic[cluster.middle_case] = traffic[cluster.prompt_case] | traffic[cluster.middle_case]
+    return Measurements(profile, _read_link_runs(links_path(folder, cluster)), traffic)
