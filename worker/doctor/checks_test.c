@@ -1,5 +1,6 @@
 /* The failures that a sound machine without a GPU cannot show to tests/test_doctor.py. */
 #include "worker/doctor/checks.h"
+#include "worker/transport/small_gathers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,13 +58,23 @@ static struct status gather_nothing(struct transport *transport, void *buffer, s
     return status_ok();
 }
 
+static void close_nothing(struct transport *transport) {
+    (void)transport;
+}
+
 TEST(a_gather_that_loses_a_part_fails) {
     struct device device;
     device_open_cpu(&device);
-    struct transport transport = {.all_gather = gather_nothing, .ranks = 2};
+    static const atomic_bool NEVER;
+    struct transport bulk = {
+        .all_gather = gather_nothing, .close = close_nothing, .aborted = &NEVER, .ranks = 2};
+    struct transport_settings settings = {
+        .device = &device, .assignment = &(struct assignment){.ranks = 2}, .aborted = &NEVER};
+    struct transport *transport = small_gathers_open(&settings, &bulk);
     void *buffer = NULL;
-    assert_fails_with(check_gathers(&REPORTER, &transport, &device, false, &buffer),
+    assert_fails_with(check_gathers(&REPORTER, transport, &device, false, &buffer),
                       "rank 1's part arrived damaged");
+    transport->close(transport);
     device.ops->release(&device, buffer);
     device.ops->close(&device);
 }

@@ -139,8 +139,9 @@ static struct status describe_gathers(const struct epoch *epoch, struct ready *r
         TRY(time_splits(epoch->runner, ready));
     }
     ready->fell_back = nccl_warn_of_tcp();
-    snprintf(ready->small_gathers, sizeof ready->small_gathers, "%s",
-             small_gathers_of(epoch->transport)->summary);
+    const struct small_gathers *found = small_gathers_of(epoch->transport);
+    if (found)
+        snprintf(ready->small_gathers, sizeof ready->small_gathers, "%s", found->summary);
     return status_ok();
 }
 

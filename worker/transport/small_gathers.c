@@ -229,8 +229,7 @@ struct transport *small_gathers_open(const struct transport_settings *settings,
 }
 
 const struct small_gathers *small_gathers_of(const struct transport *transport) {
-    INVARIANT(transport->connect == connect_both);
-    return &joined(transport)->found;
+    return transport->connect == connect_both ? &joined(transport)->found : NULL;
 }
 
 struct status small_gathers_meet(struct transport *transport) {

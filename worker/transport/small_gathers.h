@@ -22,7 +22,7 @@ struct small_gathers {
 struct transport *small_gathers_open(const struct transport_settings *settings,
                                      struct transport *bulk);
 
-/* The transport must be one of several ranks from transport_open(). */
+/* Gives NULL for a transport that small_gathers_open() did not make. */
 const struct small_gathers *small_gathers_of(const struct transport *transport);
 
 /* Returns once every rank has called it. Only the bulk transport may wait for as long as ranks
