@@ -73,7 +73,7 @@ TEST(a_gather_that_loses_a_part_fails) {
     struct transport *transport = small_gathers_open(&settings, &bulk);
     void *buffer = NULL;
     assert_fails_with(check_gathers(&REPORTER, transport, &device, false, &buffer),
-                      "rank 1's part arrived damaged");
+                      "rank 1's shard of 8388608 bytes arrived damaged");
     transport->close(transport);
     device.ops->release(&device, buffer);
     device.ops->close(&device);
