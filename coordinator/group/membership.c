@@ -127,6 +127,15 @@ void membership_send_pixels(struct membership *group, const struct pixels *part)
     broadcast(group, (struct message){MESSAGE_PIXELS, .pixels = *part});
 }
 
+/* RDMA that passed its check at the start may still damage a rare gather, in every new group. */
+static void distrust_rdma(struct membership *group, const struct step_result *disputed) {
+    struct assignment *assignment = &group->config.assignment;
+    if (assignment->small_gathers != SMALL_GATHERS_AUTO || disputed->oneshot_gathers == 0)
+        return;
+    assignment->small_gathers = SMALL_GATHERS_NCCL;
+    group_note(group, "ranks disagreed after gathers by RDMA, which is not used from now on");
+}
+
 static void take_result(struct membership *group, int32_t rank, const struct step_result *result) {
     struct status status =
         flights_answer(&group->flights, rank, result, group->config.shape->vocabulary);
@@ -141,6 +150,7 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
 
     status = check_agreement(oldest_flight(&group->flights)->results, group->count, &rank);
     if (failed(status)) {
+        distrust_rdma(group, result);
         if (rank == NO_DISSENTER)
             break_up(group, status);
         else

@@ -181,6 +181,22 @@ TEST(the_odd_rank_out_is_blamed) {
     assert_true(bench.steps == 0 && bench.last[2].kind == MESSAGE_RELEASE);
 }
 
+TEST(only_a_disagreement_after_rdma_gathers_ends_their_use) {
+    for (int32_t gathers = 0; gathers <= 1; gathers++) {
+        if (gathers > 0)
+            membership_free(group);
+        begin_step();
+        for (int32_t worker = 0; worker < RANKS; worker++)
+            say(worker,
+                (struct message){.kind = MESSAGE_RESULT,
+                                 .result = {1, worker == 0, .count = 1, .tokens = &(int32_t){6},
+                                            .logprobs = &(float){-1}, .oneshot_gathers = gathers}});
+        assert_failure("rank 0 (h, pid 100) disagrees with rank 1");
+        assert_int_equal(group->config.assignment.small_gathers,
+                         gathers > 0 ? SMALL_GATHERS_NCCL : SMALL_GATHERS_AUTO);
+    }
+}
+
 TEST(another_epochs_messages_are_dropped) {
     begin_step();
     for (int32_t tick = 0; tick <= SILENCE_MS / TICK_MS; tick++) {
@@ -337,6 +353,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_step_ends_when_every_rank_agrees, destroy),
         cmocka_unit_test_teardown(a_rank_may_be_a_step_ahead_of_the_others, destroy),
         cmocka_unit_test_teardown(the_odd_rank_out_is_blamed, destroy),
+        cmocka_unit_test_teardown(only_a_disagreement_after_rdma_gathers_ends_their_use, destroy),
         cmocka_unit_test_teardown(another_epochs_messages_are_dropped, destroy),
         cmocka_unit_test_teardown(the_coordinators_own_pause_is_forgiven, destroy),
         cmocka_unit_test_teardown(a_rank_that_is_alive_but_stuck_meets_the_deadline, destroy),

@@ -10,7 +10,7 @@
 enum {
     /* The ranks have just met when a trial begins, so a longer wait means a link that is dead. */
     TRIAL_TIMEOUT_MS = 5000,
-    /* The coordinator's own deadline should pass first, since it can name the rank that is late. */
+    /* For a short step the coordinator's own deadline passes first, and names the late rank. */
     TIMEOUT_MARGIN_MS = 2 * SILENCE_MS,
     TRIAL_BUFFER_BYTES = MAX_RANKS * MAX_ONESHOT_BYTES,
 };
