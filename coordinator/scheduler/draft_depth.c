@@ -49,8 +49,8 @@ static double next_gain(const struct draft_bid *bid) {
     return bid->depth < bid->most ? pow(bid->rate, bid->depth + 1) : -1;
 }
 
-void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, int32_t count,
-                   bool explore) {
+void choose_depths(const struct decode_prices *prices, const struct decode_prices *plain,
+                   struct draft_bid *bids, int32_t count, bool explore) {
     int32_t rows = count, spare = 0;
     double tokens = count;
     for (struct draft_bid *bid = bids; bid < bids + count; bid++) {
@@ -65,7 +65,7 @@ void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, i
 
     struct draft_bid *added[MAX_DECODE_ROWS];
     int32_t best = 0;
-    double best_speed = tokens / price_of(prices, rows);
+    double best_speed = tokens / price_of(rows == count ? plain : prices, rows);
     for (int32_t extra = 0; extra < spare; extra++) {
         struct draft_bid *next = bids;
         for (struct draft_bid *bid = bids; bid < bids + count; bid++)

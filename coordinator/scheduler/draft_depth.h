@@ -32,8 +32,9 @@ struct draft_bid {
 };
 
 /* Sets each bid's depth. The step has a row for each bid, and every `most` must fit beside them.
- * With `explore`, each goes one deeper, so that a bad price or rate is not believed for ever. */
-void choose_depths(const struct decode_prices *prices, struct draft_bid *bids, int32_t count,
-                   bool explore);
+ * A step with drafts has the `prices`, and one without any has the `plain` ones. With `explore`,
+ * each goes one deeper, so that a bad price or rate is not believed for ever. */
+void choose_depths(const struct decode_prices *prices, const struct decode_prices *plain,
+                   struct draft_bid *bids, int32_t count, bool explore);
 
 #endif

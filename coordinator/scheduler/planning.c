@@ -63,8 +63,8 @@ static void choose_drafts(const struct scheduler *scheduler, const struct batch 
         ngram_drafts[i] = (struct draft_bid){acceptance_rate(&sequence->ngram_acceptance), most, 0};
     }
     bool explore = scheduler->planned % EXPLORE_EVERY == 0;
-    choose_depths(&scheduler->mtp_prices, mtp_drafts, decodes->count, explore);
-    choose_depths(&scheduler->config.prices, ngram_drafts, decodes->count, explore);
+    choose_depths(&scheduler->mtp_prices, &config->prices, mtp_drafts, decodes->count, explore);
+    choose_depths(&config->prices, &config->prices, ngram_drafts, decodes->count, explore);
     for (int32_t i = 0; i < decodes->count; i++)
         depths[i] = (struct depth){mtp_drafts[i].depth, ngram_drafts[i].depth};
 }

@@ -298,13 +298,28 @@ TEST(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on) {
     world_free(world);
 }
 
-static int32_t depth_at(double rate, double row_us) {
-    struct decode_prices prices = {0};
-    for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++)
-        decode_prices_note(&prices, rows, 1000 + row_us * rows);
+/* Each MTP draft costs `level_us` besides its row. */
+static int32_t priced_depth(double rate, double row_us, double level_us) {
+    struct decode_prices plain = {0}, drafted = {0};
+    for (int32_t rows = 1; rows <= MAX_DECODE_ROWS; rows++) {
+        decode_prices_note(&plain, rows, 1000 + row_us * rows);
+        if (rows > 1)
+            decode_prices_note(&drafted, rows, plain.us[rows] + level_us * (rows - 1));
+    }
     struct draft_bid bid = {.rate = rate, .most = MAX_DRAFTS};
-    choose_depths(&prices, &bid, 1, false);
+    choose_depths(&drafted, &plain, &bid, 1, false);
     return bid.depth;
+}
+
+static int32_t depth_at(double rate, double row_us) {
+    return priced_depth(rate, row_us, 0);
+}
+
+TEST(mtp_drafts_are_fewer_than_free_ones_and_stop_when_they_do_not_pay) {
+    assert_int_equal(priced_depth(0.8, 100, 0), 6);
+    assert_int_equal(priced_depth(0.8, 100, 150), 4);
+    assert_int_equal(priced_depth(0.12, 100, 0), 1);
+    assert_int_equal(priced_depth(0.12, 100, 150), 0);
 }
 
 /* The best of (1 + rate + ... + rate^depth) / (1000 + row_us * (1 + depth)). */
@@ -335,6 +350,7 @@ int main(void) {
         cmocka_unit_test(an_idle_agent_finds_its_history_in_a_smaller_pool),
         cmocka_unit_test(a_request_that_keeps_failing_the_group_is_failed_and_the_others_go_on),
         cmocka_unit_test(depth_follows_acceptance_and_price),
+        cmocka_unit_test(mtp_drafts_are_fewer_than_free_ones_and_stop_when_they_do_not_pay),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
