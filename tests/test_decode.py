@@ -25,7 +25,7 @@ def workload(plain):
 
 
 @pytest.mark.parametrize("ranks", RANKS)
-def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, ranks):
+def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, device, ranks):
     requests, expected = workload
     flags = {"split_rows_from": 0, "split_pools_from": 0, "expert_form": "tiled"}
     with serve(tp=ranks, chunk=64, **flags) as server:
@@ -35,6 +35,7 @@ def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, ranks)
     assert counts['draft_tokens_total{outcome="rejected"}'] > 0
     assert counts["copied_draft_tokens_total"] > 0
     assert counts["steps_ahead_total"] > 0
+    assert (counts["graph_recordings_total"] > 0) == (device == "cuda")
     assert counts["first_token_seconds_count"] == 4
     assert counts["token_gap_seconds_count"] == 36 + 24 + 24 + 20 - 4
     assert counts[f'step_seconds_sum{{rank="{ranks - 1}"}}'] > 0

@@ -111,8 +111,8 @@ def run_traffic(install: Path) -> None:
         for wave in range(WAVES):
             for reply in [pool.submit(converse, server, i, wave) for i in range(WINDOW_STREAMS)]:
                 reply.result()
-            counts.append(int(metrics(server)["lockstep_graph_recordings_total"]))
-        steps = int(metrics(server)['lockstep_step_seconds_count{rank="0"}'])
+            counts.append(int(metrics(server)["graph_recordings_total"]))
+        steps = int(metrics(server)['step_seconds_count{rank="0"}'])
     recorded = [later - earlier for earlier, later in itertools.pairwise(counts)]
     print(f"graphs recorded in each wave: {recorded}; {counts[-1]} in {steps:,} steps")
 

@@ -82,11 +82,12 @@ GROUP_CASES(pair, 2)
 GROUP_CASES(trio, 3)
 GROUP_CASES(quad, 4)
 
-/* The rank has a default server's slots, so its step is padded as that one's is. */
+/* The rank has a default server's slots and context, so its step is padded as that one's is. */
 static void time_round(struct bench *bench, int32_t ranks) {
     enum { DRAFTS = 3 };
-    struct rank_spec rank = long_rank(ranks, 1, CONTEXT);
+    struct rank_spec rank = long_rank(ranks, 1, MILLION);
     rank.streams = SHARE.streams;
+    rank.filled = CONTEXT;
     rank.drafts = true;
     time_step(bench, rank,
               (struct step_spec){1, 32768, 1 + DRAFTS, 1 + DRAFTS, .mtp_drafts = DRAFTS});

@@ -95,7 +95,8 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
     runner_destroy(kept.runner);
     memset(kept.lengths, 0, sizeof kept.lengths);
     struct runner *runner = kept.runner = create(spec, spec.layers);
-    int32_t pages = spec.streams * ceil_div(spec.context, PAGE_TOKENS);
+    int32_t pages =
+        spec.streams * ceil_div(spec.filled > 0 ? spec.filled : spec.context, PAGE_TOKENS);
     must(runner_take_memory(runner, pages, &kept.absent.transport));
     runner->weights = kept.lender->weights;
     for (int32_t i = spec.distinct_layers; i < spec.layers; i++)

@@ -19,7 +19,8 @@ struct rank_spec {
     /* The rank keeps the MTP layer in step, and is the one with the most work in a prompt: the
      * last, whose rows come latest, unless the first has wider shards. Otherwise it is rank 0. */
     bool reads_prompts;
-    bool drafts; /* The rank has the MTP layer, and keeps it in step. */
+    int32_t filled; /* If this is not 0, each stream has pages for only this many tokens. */
+    bool drafts;    /* The rank has the MTP layer, and keeps it in step. */
 };
 
 /* The cache begins as noise. A rank lasts until another is asked for. */

@@ -10,7 +10,8 @@
 
 #include "worker/runner/step.h"
 
-enum { MAX_GRAPHS = 256 };
+/* At the default flags there are 75 shapes for each of five settings of the indexer. */
+enum { MAX_GRAPHS = 384 };
 
 /* Two passes of one shape make the same operation list. They may differ only in the batch's count
  * of chunks, which chooses between two kernels that both take any. */
