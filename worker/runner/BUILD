@@ -78,6 +78,7 @@ cc_library(
     testonly = True,
     srcs = glob(["testing/*.c"]),
     hdrs = glob(["testing/*.h"]),
+    visibility = ["//worker/session:__pkg__"],
     deps = [
         ":runner",
         "//base:testing",

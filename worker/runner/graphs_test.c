@@ -170,10 +170,41 @@ TEST(shapes_follow_from_the_rows_and_the_deepest_draft_alone) {
     toy_rank_close(&lent.rank);
 }
 
+static atomic_bool is_aborted;
+
+static void abort_and_begin_graph(struct device *device) {
+    atomic_store(&is_aborted, true);
+    begin_graph(device);
+}
+
+static void *end_empty_graph(struct device *device) {
+    assert_int_equal(lent.open->count, 0);
+    return end_graph(device);
+}
+
+/* The transport's watcher aborts NCCL unless it sees a recording, which it may just have missed. */
+TEST(an_abort_that_comes_as_a_recording_begins_leaves_it_empty) {
+    toy_rank_open(&lent.rank, 2, HIDDEN, false);
+    lend_graphs();
+    lent.ops.begin_graph = abort_and_begin_graph;
+    lent.ops.end_graph = end_empty_graph;
+    lent.rank.transport.aborted = &is_aborted;
+    struct step_result result;
+    prepare_traffic(lent.rank.runner, 0);
+    assert_ok(runner_issue(lent.rank.runner));
+    assert_ok(runner_collect(lent.rank.runner, &result));
+    prepare_traffic(lent.rank.runner, 1);
+    assert_ok(runner_issue(lent.rank.runner)); /* A shape's first pass is not recorded. */
+    assert_int_equal(runner_issue(lent.rank.runner).code, STATUS_ABORTED);
+    assert_null(lent.open);
+    toy_rank_close(&lent.rank);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_graph_serves_every_pass_of_its_shape_and_copies_no_shard),
         cmocka_unit_test(shapes_follow_from_the_rows_and_the_deepest_draft_alone),
+        cmocka_unit_test(an_abort_that_comes_as_a_recording_begins_leaves_it_empty),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

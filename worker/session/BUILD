@@ -36,3 +36,13 @@ cc_library(
         "//worker/doctor",
     ],
 )
+
+cc_test(
+    name = "epoch_test",
+    size = "small",
+    srcs = ["epoch_test.c"],
+    deps = [
+        ":epoch",
+        "//worker/runner:testing",
+    ],
+)

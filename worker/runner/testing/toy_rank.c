@@ -39,9 +39,12 @@ static struct status echo_to_all(struct transport *transport, void *buffer, size
     return status_ok();
 }
 
-void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention) {
+struct weight_source *toy_source(void) {
     static struct weight_source source = {.find = find_matrix, .read = read_rows};
-    static const atomic_bool NEVER;
+    return &source;
+}
+
+struct model_shape toy_shape(int32_t hidden) {
     struct model_shape shape = {.hidden = hidden,
                                 .vocabulary = TOY_VOCABULARY,
                                 .layers = 3,
@@ -62,6 +65,12 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool wh
                                 .routed_scale = 1,
                                 .attention = {ATTENTION_KDA, ATTENTION_DSA, ATTENTION_KDA},
                                 .mlp = {MLP_DENSE, MLP_MOE, MLP_MOE}};
+    return shape;
+}
+
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention) {
+    static const atomic_bool NEVER;
+    struct model_shape shape = toy_shape(hidden);
     struct assignment assignment = {.ranks = ranks,
                                     .max_rows = TOY_ROWS,
                                     .slots = TOY_SLOTS,
@@ -72,7 +81,7 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool wh
     device_open_cpu(&rank->device);
     rank->transport = (struct transport){
         .all_gather = echo, .all_to_all = echo_to_all, .aborted = &NEVER, .ranks = ranks};
-    assert_ok(runner_create(&rank->runner, &rank->device, &source, &shape, &assignment));
+    assert_ok(runner_create(&rank->runner, &rank->device, toy_source(), &shape, &assignment));
     runner_inherit(rank->runner, NULL, &(struct start){.whole_attention = whole_attention});
     assert_ok(runner_take_memory(rank->runner, TOY_SLOTS, &rank->transport));
     assert_ok(runner_load_weights(rank->runner, (struct load_watcher){0}));

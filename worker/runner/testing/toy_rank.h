@@ -13,7 +13,11 @@ struct toy_rank {
     struct runner *runner;
 };
 
-/* `hidden` is also the width of the dense MLP. Each slot has one page. */
+/* `hidden` is also the width of the dense MLP. */
+struct model_shape toy_shape(int32_t hidden);
+struct weight_source *toy_source(void);
+
+/* Each slot has one page. */
 void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention);
 void toy_rank_close(struct toy_rank *rank);
 
