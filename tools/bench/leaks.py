@@ -1,12 +1,13 @@
 """Runs a command, such as a long `lockstep chaos`, and shows what its processes hold over time.
 
-Usage: python -m tools.bench.leaks COMMAND...
+Usage: python -m tools.bench.leaks [--seconds N] [--interval N] COMMAND...
 """
 
 import argparse
 import contextlib
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from tests.support.server import session_pids
 
-INTERVAL_SECONDS = 1
+PARTS = 8
 LEAST_SAMPLES = 30
 LONGEST_LIVED = 3
 
@@ -24,10 +25,13 @@ Sample = dict[str, float]
 
 
 def holdings(pid: int) -> Sample:
+    """Libraries' code is paged in as it is first used, so only anonymous memory shows a leak."""
     folder = Path(f"/proc/{pid}")
     fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    anonymous = re.findall(r"^Anonymous: +(\d+)", (folder / "smaps").read_text(), re.MULTILINE)
     return {
-        "MiB": int(fields["VmRSS"].split()[0]) / 1024,
+        "resident MiB": int(fields["VmRSS"].split()[0]) / 1024,
+        "anonymous MiB": sum(map(int, anonymous)) / 1024,
         "descriptors": len(list((folder / "fd").iterdir())),
         "threads": int(fields["Threads"]),
     }
@@ -42,9 +46,12 @@ def gpu_mebibytes() -> dict[int, int] | None:
     return {int(pid): int(used) for pid, used in re.findall(r"(\d+), (\d+)", lines)}
 
 
-def watch(process: subprocess.Popen[bytes]) -> dict[str, list[Sample]]:
+def watch(
+    process: subprocess.Popen[bytes], seconds: float, interval: float
+) -> dict[str, list[Sample]]:
     histories: dict[str, list[Sample]] = defaultdict(list)
-    while process.poll() is None:
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:
         children, on_gpu = session_pids(process.pid), gpu_mebibytes()
         histories["the group"].append({"workers": len(children)})
         for pid in [process.pid, *children]:
@@ -52,33 +59,36 @@ def watch(process: subprocess.Popen[bytes]) -> dict[str, list[Sample]]:
             more = {} if on_gpu is None else {"GPU MiB": on_gpu.get(pid, 0)}
             with contextlib.suppress(OSError, KeyError):  # It has just ended.
                 histories[name].append(holdings(pid) | more)
-        time.sleep(INTERVAL_SECONDS)
+        time.sleep(interval)
     return histories
 
 
 def describe(name: str, history: list[Sample]) -> str:
-    """The median of each quarter of its life, which a recovery's passing needs do not move."""
-    size = len(history) // 4
-    quarters = [history[i * size : (i + 1) * size] for i in range(4)]
-    courses = (
-        f"{kind} "
-        + " ".join(f"{statistics.median(one[kind] for one in part):.0f}" for part in quarters)
-        for kind in history[0]
-    )
-    return f"{name}: {'; '.join(courses)}"
+    """The median of each eighth of its life, which a recovery's passing needs do not move."""
+    count = len(history)
+    parts = [history[i * count // PARTS : (i + 1) * count // PARTS] for i in range(PARTS)]
+    lines = [f"{name}, over {count} samples:"]
+    for kind in history[0]:
+        medians = (statistics.median(sample[kind] for sample in part) for part in parts)
+        lines.append(f"  {kind:14}" + "".join(f"{median:9.1f}" for median in medians))
+    return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m tools.bench.leaks", description=__doc__)
+    parser.add_argument(
+        "--seconds", type=float, default=float("inf"), help="interrupt the command after this long"
+    )
+    parser.add_argument("--interval", type=float, default=1, help="seconds between samples")
     parser.add_argument("command", nargs=argparse.REMAINDER)
-    command = parser.parse_args().command
-    if not command:
+    arguments = parser.parse_args()
+    if not arguments.command:
         parser.error("a command is required")
-    with subprocess.Popen(command, start_new_session=True) as process:
+    with subprocess.Popen(arguments.command, start_new_session=True) as process:
         try:
-            histories = watch(process)
+            histories = watch(process, arguments.seconds, arguments.interval)
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)
     workers = 0
     for name, history in sorted(histories.items(), key=lambda item: -len(item[1])):
         workers += name.startswith("worker")

@@ -19,7 +19,6 @@ enum {
     REAL_HEADS = 64,
     STEP_US = 25000,
     RUN_STEPS = 10,
-    MOST_STEPS = 500,
     ROUNDS = 5,
     SWEEP_BYTES = 64 << 20
 };
@@ -53,7 +52,7 @@ static int64_t run_step(struct bench *bench) {
 
 /* Runs of steps with and without the tier's turns alternate, which cancels drift. An untimed step
  * lets the last writes of a run end. */
-static void time_writing(struct bench *bench) {
+static void time_writing(struct bench *bench, int32_t most_steps) {
     bench->copies = 1;
     for (int32_t i = 0; i < 4; i++)
         bench->copies =
@@ -61,7 +60,7 @@ static void time_writing(struct bench *bench) {
     struct disk_pacing pacing = {0};
     int64_t quiet_us = 0, writing_us = 0, turns_us = 0, steps = 0;
     disk_tier_write(bench->tier, &bench->sample.label);
-    for (; steps < MOST_STEPS && disk_tier_is_busy(bench->tier); steps += RUN_STEPS) {
+    for (; steps < most_steps && disk_tier_is_busy(bench->tier); steps += RUN_STEPS) {
         for (int32_t i = 0; i < RUN_STEPS; i++)
             quiet_us += run_step(bench);
         for (int32_t i = 0; i < RUN_STEPS; i++) {
@@ -136,7 +135,7 @@ int main(int argc, char **argv) {
     static const char *const DEVICES[] = {"cpu", "cuda", NULL};
     static struct bench bench;
     const char *parent = "/var/tmp";
-    int32_t tokens = 100000, on_gpu = 0;
+    int32_t tokens = 100000, most_steps = 500, on_gpu = 0;
     const struct option_spec flags[] = {
         {"cache-dir", OPTION_TEXT, &parent, "DIR",
          .help = "on the disk to time (default: /var/tmp)"},
@@ -144,6 +143,8 @@ int main(int argc, char **argv) {
          .choices = DEVICES},
         {"tokens", OPTION_INTEGER, &tokens, "N", "in the conversation (default: 100000)", 64,
          1 << 20, NULL},
+        {"steps", OPTION_INTEGER, &most_steps, "N", "the most to time beside writes (default: 500)",
+         RUN_STEPS, 1 << 20, NULL},
         {0},
     };
     struct operands operands;
@@ -166,7 +167,7 @@ int main(int argc, char **argv) {
     must(disk_tier_open(&bench.tier, &bench.device, &bench.sample.cache, bench.path, 1));
     disk_tier_attach(bench.tier, &bench.sample.cache, UINT64_MAX);
     finish_disk_work(bench.tier, HOUR_US);
-    time_writing(&bench);
+    time_writing(&bench, most_steps);
     time_restoring(&bench);
     return EXIT_SUCCESS;
 }
