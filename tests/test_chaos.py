@@ -1,9 +1,12 @@
 """`lockstep chaos` passes a sound engine, and fails one whose recovery changes a reply."""
 
 import contextlib
+import datetime
+import html
 import json
 import re
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -16,10 +19,10 @@ QUICK["sequence_parallel_from"] = 24
 
 
 @contextlib.contextmanager
-def chaos(install, **flags):
+def chaos(install, env=None, **flags):
     with subprocess.Popen(
         [install / "bin/lockstep", "chaos", *flag_words(**QUICK | flags)],
-        env=clean_environment(),
+        env=clean_environment(**env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -53,6 +56,87 @@ def test_a_short_campaign_changes_nothing(install, device, tmp_path):
         assert outcome["sequence_parallel_steps"] > 0
         assert 0 <= outcome["notice_ms"] <= outcome["resume_ms"]
         assert outcome["trial"] in files["html"].read_text()
+
+
+def test_the_coordinator_the_group_and_the_disk_are_struck(install, device, tmp_path):
+    trials = [
+        "coordinator:gather+kill:0:gather",
+        "group:prefill",
+        "coordinator:decode+group:decode",
+        "disk-damage",
+        "disk-full",
+        "disk-slow",
+    ]
+    model = shutil.copytree(install / "share/lockstep/demo", tmp_path / '<b>"a&b')
+    files = {"json": tmp_path / "out.json", "html": tmp_path / "out.html"}
+    size = {"tp": 2, "streams": 1, "prompt_tokens": 150, "reply_tokens": 4}
+    flags = {"model": model, "device": device, "scenario": ",".join(trials), **size, **files}
+    with chaos(install, env={"TMPDIR": str(tmp_path)}, **flags) as process:
+        table, log = process.communicate(timeout=REQUEST_SECONDS)
+    assert process.returncode == 0, table + log
+    assert not session_pids(process.pid) and not list(tmp_path.glob("lockstep-*"))
+    assert re.search(r"^ +- +group +1 .* same$", table, re.MULTILINE)
+    assert log.count("the coordinator dies") == 2 and log.count("adopted") == 1
+    assert re.search("is (damaged|missing), so its tokens are read again", log)
+    assert "No space left on device" in log
+
+    report = json.loads(files["json"].read_text())
+    outcomes = report["trials"]
+    assert [outcome["trial"].split("/")[1] for outcome in outcomes] == trials
+    assert [outcome["faults_struck"] for outcome in outcomes] == [2, 1, 2, 1, 1, 1]
+    # The history is half of the prompt. The third trial may find the whole prompt on the disk.
+    assert [outcome["disk_tokens"] >= 74 for outcome in outcomes] == [0, 1, 1, 0, 0, 0]
+    assert [outcome["cached_tokens"] >= 74 for outcome in outcomes] == [1, 1, 1, 0, 0, 0]
+
+    page, began = files["html"].read_text(), datetime.datetime.fromisoformat(report["date"])
+    assert abs(datetime.datetime.now(datetime.UTC) - began) < datetime.timedelta(hours=1)
+    assert (report["model"], report["hosts"]) == (model.name, [socket.gethostname()] * 2)
+    assert "<b>" not in page and int(report["build"], 16) != 0
+    for fact in model.name, f"rank 1: {socket.gethostname()}", report["build"], f"{began:%F %R}":
+        assert fact in html.unescape(page)
+    ticks = [float(tick) for tick in re.findall(r"<span[^>]*>([\d.]+) s</span>", page)]
+    assert ticks[0] == 0 and ticks[-1] >= outcomes[0]["resume_ms"] / 1000
+
+
+def test_a_lost_history_fails_the_campaign_and_users_entries_are_left_alone(install, tmp_path):
+    flags = {"tp": 1, "streams": 1, "prompt_tokens": 8, "reply_tokens": 2, "device": "cpu"}
+    flags |= {"scenario": "7/group:prefill", "cache_dir": tmp_path, "cache_disk": 1e-6}
+    with chaos(install, **flags) as process:
+        table, _ = process.communicate(timeout=REQUEST_SECONDS)
+    assert process.returncode == 1
+    assert re.search(r"uncached; replay it with: lockstep chaos .* 7/group:prefill\n", table)
+    assert [path.name for path in tmp_path.iterdir()] == ["chaos"]
+
+
+@contextlib.contextmanager
+def without_a_disk(install, **flags):
+    with (
+        chaos(install, listen="tcp://127.0.0.1:0", tp=1, **flags) as process,
+        remote_worker(install, process.stderr.readline().split()[-1], allow_faults=True),
+    ):
+        yield process
+
+
+def test_without_a_disk_a_retry_resumes_in_the_middle_of_its_prompt(install, tmp_path):
+    """By then its points on the way have taken the place of the history's."""
+    flags = {"streams": 1, "parallel": 1, "prompt_tokens": 500, "reply_tokens": 2, "context": 512}
+    flags |= {"scenario": "8/coordinator:prefill", "json": tmp_path / "out.json"}
+    with without_a_disk(install, **flags) as process:
+        assert process.wait(REQUEST_SECONDS) == 0, process.communicate()
+    (outcome,) = json.loads(flags["json"].read_text())["trials"]
+    assert outcome["cached_tokens"] >= 250 + 4 * 32 and outcome["replayed_tokens"] <= 2 * 32
+
+
+def test_a_fault_of_the_disk_needs_a_disk(install):
+    with without_a_disk(install, faults="kill,disk-full") as process:
+        _, log = process.communicate(timeout=REQUEST_SECONDS)
+    assert process.returncode == 1 and "disk-full needs a disk cache" in log
+
+
+def test_prompts_must_fit_the_context(install):
+    with chaos(install, tp=1, device="cpu", prompt_tokens=250) as process:
+        _, log = process.communicate(timeout=REQUEST_SECONDS)
+    assert process.returncode == 1 and "a --context of at least 282" in log
 
 
 def with_other_weights(install, folder):
@@ -95,6 +179,10 @@ def test_a_worker_must_allow_faults(install):
         ({"scenario": "kill:3:idle"}, "no such rank"),
         ({"scenario": "alloc:0:decode"}, "load phase"),
         ({"scenario": "kill:0:idle+cut:1:load"}, "one phase"),
+        ({"scenario": "group:0:decode"}, "group:PHASE"),
+        ({"scenario": "coordinator:load"}, "only a worker"),
+        ({"scenario": "disk-full+kill:0:decode"}, "two faults at once are"),
+        ({"streams": 0}, "--streams"),
         ({"faults": "kill,"}, "--faults"),
         ({"faults": "flip", "tp": 1}, "gathers nothing"),
         ({"trials": 0}, "--trials"),

@@ -56,7 +56,7 @@ void holdings_adopt(const struct holdings *holdings, struct prefix_cache *cache)
                            &(struct prefix){text, label->pages, summary->state_position,
                                             summary_length(summary), label->origin | EARLIER,
                                             summary->shared},
-                           summary->own_tokens);
+                           summary->own_tokens, !label->is_interim);
         page_allocator_release(cache->pool, BY_SEQUENCE, label->pages, label->page_count);
         free(text);
     }

@@ -51,6 +51,12 @@ void prefix_cache_renew(struct prefix_cache *cache, int32_t snapshots) {
     cache->capacity = cache->points + snapshots;
 }
 
+void prefix_cache_clear(struct prefix_cache *cache) {
+    for (int32_t i = 0; i < cache->capacity; i++)
+        if (cache->entries[i].pins == 0)
+            evict(cache, &cache->entries[i]);
+}
+
 static void touch(struct prefix_cache *cache, struct cache_entry *entry) {
     entry->used_at = ++cache->clock;
     entry->superseded = false;
@@ -261,17 +267,18 @@ void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arr
                            pages_for(entry->prefix.length));
     entry->expected = false;
     entry->pins = 0;
-    entry->gathered = entry->lasting = true;
+    entry->gathered = entry->lasting = entry->for_disk = true;
     touch(cache, entry);
     if (!has_arrived)
         evict(cache, entry);
 }
 
 void prefix_cache_adopt(struct prefix_cache *cache, int32_t point, const struct prefix *prefix,
-                        int32_t own_tokens) {
+                        int32_t own_tokens, bool for_disk) {
     struct cache_entry *entry = &cache->entries[point];
     fill(cache, entry, prefix, prefix->length - own_tokens);
     entry->gathered = entry->lasting = true;
+    entry->for_disk = for_disk;
 }
 
 struct prefix_summary summary_of(const struct cache_entry *entry) {

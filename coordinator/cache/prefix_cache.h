@@ -38,6 +38,7 @@ struct cache_entry {
     int32_t pins;    /* running sequences that would recover from this point */
     bool gathered;   /* every rank is known to have this point */
     bool lasting;    /* the workers are to keep this point beyond the coordinator's life */
+    bool for_disk;   /* and beyond their own */
     bool expected;   /* this point is being fetched, and cannot be used yet */
 };
 
@@ -95,10 +96,13 @@ void prefix_cache_settle(struct prefix_cache *cache, int32_t point, bool has_arr
 
 /* Fills a free point with one that the workers hold already. */
 void prefix_cache_adopt(struct prefix_cache *cache, int32_t point, const struct prefix *prefix,
-                        int32_t own_tokens);
+                        int32_t own_tokens, bool for_disk);
 
 /* The entry's state must lie at or past the end of the first block. */
 struct prefix_summary summary_of(const struct cache_entry *entry);
+
+/* Evicts every entry that no running sequence would recover from. */
+void prefix_cache_clear(struct prefix_cache *cache);
 
 /* Evicts until a page is free. Returns false if sequences hold them all. */
 bool prefix_cache_free_a_page(struct prefix_cache *cache);

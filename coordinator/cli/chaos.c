@@ -1,22 +1,31 @@
 #include <errno.h>
+#include <ftw.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
+#include "coordinator/ops/chaos/page.h"
 #include "coordinator/ops/chaos/report.h"
 
 static const char USAGE[] =
     "Usage: lockstep chaos [FLAGS]\n\n"
-    "Injects faults into workers while they answer, and compares every "
+    "Injects faults into a group while it answers, and compares every "
     "reply with a fault-free run.\n"
-    "Faults: kill, freeze, stall, delay, cut, flip, alloc.\n"
+    "Faults of one worker, as KIND:RANK:PHASE: kill, freeze, stall, delay, cut, flip, alloc.\n"
+    "Deaths of the coordinator or of all workers, as KIND:PHASE: coordinator, group.\n"
+    "Faults of the disk cache: disk-damage, disk-full, disk-slow.\n"
     "Phases: load, prefill, gather, decode, idle, recovery.\n"
     "Here the defaults are --tp 3 --parallel 4 --chunk 64 "
-    "--sequence-parallel-from 48 --overlap-from 60 --recovery-interval 64 --step-deadline 2.";
+    "--sequence-parallel-from 48 --overlap-from 60 --recovery-interval 64 --step-deadline 2.\n"
+    "--parallel grows with --streams.";
+
+enum { LEAST_DEFAULT_SLOTS = 4, SLOTS_UNSET = 0 };
 
 struct chaos_flags {
     int64_t seed;
     int32_t trials;
+    struct workload_size size;
     const char *faults, *scenario, *json, *html;
     double trial_limit_s;
 };
@@ -45,7 +54,7 @@ static struct status save(const char *path, void (*write)(FILE *, const struct c
 static struct status save_all(const struct chaos_flags *flags,
                               const struct campaign_report *report) {
     TRY(save(flags->json, write_json, report));
-    return save(flags->html, write_timeline, report);
+    return save(flags->html, write_page, report);
 }
 
 static void print_word(const char *word) {
@@ -76,30 +85,64 @@ static int32_t print_failures(const struct campaign_report *report, int argc, ch
     return failures;
 }
 
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+/* Local workers need a disk cache to be struck, so they get a temporary one if they have none. */
+static struct status run_campaign(const struct runtime *runtime, const struct chaos_flags *flags,
+                                  struct campaign_report *report) {
+    struct engine_config config = runtime->engine_config;
+    const char *temporary = getenv("TMPDIR");
+    char folder[PATH_MAX];
+    if (config.channel.listen == NULL && config.channel.command.cache_dir == NULL) {
+        snprintf(folder, sizeof folder, "%s/lockstep-XXXXXX",
+                 temporary != NULL ? temporary : "/tmp");
+        config.channel.command.cache_dir = mkdtemp(folder);
+        if (config.channel.command.cache_dir == NULL)
+            return status_error(STATUS_IO, "cannot make the folder %.400s: %s; give a --cache-dir",
+                                folder, strerror(errno));
+    }
+    struct status status =
+        campaign_run(runtime->loop, &runtime->model, &config, flags->trial_limit_s, report);
+    if (config.channel.command.cache_dir == folder)
+        nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return status;
+}
+
+static struct status run_and_report(const struct runtime *runtime, const struct chaos_flags *flags,
+                                    struct campaign_report *report, int argc, char **argv) {
+    TRY(save_all(flags, report)); /* a bad path should not cost a whole campaign */
+    TRY(run_campaign(runtime, flags, report));
+    write_table(stdout, report);
+    int32_t passed = report->count - print_failures(report, argc, argv);
+    printf("%d of %d trials gave the same replies\n", passed, report->scenario.count);
+    TRY(save_all(flags, report));
+    if (passed < report->scenario.count)
+        return status_error(STATUS_ABORTED, "the campaign failed");
+    return status_ok();
+}
+
 static struct status run(const struct settings *settings, const struct chaos_flags *flags,
                          struct scenario scenario, int argc, char **argv) {
-    struct campaign_report report = {.scenario = scenario};
-    TRY(save_all(flags, &report)); /* a bad path should not cost a whole campaign */
     struct runtime runtime;
     TRY(runtime_open(settings, &runtime));
-    report.outcomes = allocate((size_t)scenario.count, sizeof *report.outcomes);
-    struct status status = campaign_run(runtime.loop, &runtime.model, &runtime.engine_config,
-                                        flags->trial_limit_s, &report);
-    runtime_close(&runtime);
-    if (!failed(status)) {
-        write_table(stdout, &report);
-        int32_t passed = report.count - print_failures(&report, argc, argv);
-        printf("%d of %d trials gave the same replies\n", passed, scenario.count);
-        status = save_all(flags, &report);
-        if (!failed(status) && passed < scenario.count)
-            status = status_error(STATUS_ABORTED, "the campaign failed");
-    }
+    struct campaign_report report = {.model = runtime.model.name,
+                                     .date = time(NULL),
+                                     .size = flags->size,
+                                     .scenario = scenario,
+                                     .outcomes =
+                                         allocate((size_t)scenario.count, sizeof *report.outcomes)};
+    struct status status = run_and_report(&runtime, flags, &report, argc, argv);
     free(report.outcomes);
+    runtime_close(&runtime);
     return status;
 }
 
 int chaos_command(int argc, char **argv) {
-    struct chaos_flags flags = {.trials = 20, .trial_limit_s = 900};
+    struct chaos_flags flags = {
+        .trials = 20, .size = {.streams = 3, .reply_tokens = 32}, .trial_limit_s = 900};
     const struct option_spec own_flags[] = {
         {"seed", OPTION_LONG, &flags.seed, "N", "draws the trials (default: 0)", 0,
          (double)INT64_MAX, NULL},
@@ -108,16 +151,25 @@ int chaos_command(int argc, char **argv) {
         {"faults", OPTION_TEXT, &flags.faults, "KIND,...",
          .help = "the faults to draw from (default: all)"},
         {"scenario", OPTION_TEXT, &flags.scenario, "TRIAL,...",
-         .help = "trials instead, such as kill:1:decode,flip:0:gather+freeze:2:gather"},
+         .help = "trials instead, such as group:decode,flip:0:gather+freeze:2:gather"},
+        {"prompt-tokens", OPTION_INTEGER, &flags.size.prompt_tokens, "TOKENS",
+         "the length of a trial's long prompts (default: three chunks)", 1, MAX_CONTEXT, NULL},
+        {"reply-tokens", OPTION_INTEGER, &flags.size.reply_tokens, "TOKENS",
+         "the length of its replies (default: 32)", 2, MAX_CONTEXT, NULL},
+        {"streams", OPTION_INTEGER, &flags.size.streams, "N",
+         "how many requests it sends at once (default: 3)", 1, MAX_QUEUED_REQUESTS, NULL},
         {"trial-limit", OPTION_NUMBER, &flags.trial_limit_s, "SECONDS",
          "after which a trial counts as stuck (default: 900)", 0.001, 1e6, NULL},
         {"json", OPTION_TEXT, &flags.json, "FILE", .help = "where to write every trial's outcome"},
         {"html", OPTION_TEXT, &flags.html, "FILE", .help = "where to write a timeline"},
         {0},
     };
-    const struct command_line command = {USAGE, own_flags, .default_slots = 4,
+    const struct command_line command = {USAGE, own_flags, .default_slots = SLOTS_UNSET,
                                          .set_defaults = set_defaults};
     struct settings settings = settings_parse(&command, argc, argv);
+    settings.engine.hold_s = settings.hold_s;
+    if (settings.engine.slots == SLOTS_UNSET)
+        settings.engine.slots = MAX(flags.size.streams, LEAST_DEFAULT_SLOTS);
 
     struct scenario scenario;
     uint64_t seed = (uint64_t)flags.seed;

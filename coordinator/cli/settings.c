@@ -5,7 +5,7 @@
 #include "coordinator/cli/commands.h"
 #include "proto/transports.h"
 
-enum { MAX_FLAGS = 48 };
+enum { MAX_FLAGS = 64 };
 
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const ATTENTION_LAYOUTS[] = {"auto", "whole", "sliced", NULL};

@@ -11,7 +11,7 @@ struct settings {
     int32_t port;
     double vision_eps; /* or 0 for the config's */
     struct engine_config engine;
-    double hold_s; /* Only serve passes this on to its engine. */
+    double hold_s; /* Only serve and chaos pass this on to their engines. */
 };
 
 struct command_line {

@@ -78,6 +78,7 @@ struct status engine_group_config(const struct model *model, const struct engine
                        .sequence_parallel = config->sequence_parallel_from > 0,
                        .overlap_rows = MAX(config->overlap_from, 0),
                        .disk_bytes = (uint64_t)(config->cache_disk_gib * 0x1p30),
+                       .campaign = config->campaign,
                        .gather = gather_method_for(config),
                        .small_gathers = (enum small_gathers_choice)config->small_gathers,
                        .step_deadline_ms = (int32_t)(1000 * config->step_deadline_s),

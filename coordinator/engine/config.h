@@ -41,6 +41,7 @@ struct engine_config {
     int32_t recovery_interval;
     double hold_s; /* how long a sequence waits for a group that is loading or short of ranks */
     double step_deadline_s, rejoin_wait_s, token_budget_ms, cache_disk_gib;
+    uint64_t campaign;             /* See `struct assignment`. */
     struct channel_config channel; /* without its command's model and device */
 };
 

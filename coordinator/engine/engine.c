@@ -187,6 +187,11 @@ void engine_inject(struct engine *engine, int32_t rank, struct fault fault) {
     group_act(&engine->group);
 }
 
+void engine_clear_cache(struct engine *engine) {
+    scheduler_clear_cache(engine->scheduler);
+    step_soon(engine);
+}
+
 void engine_drain(struct engine *engine) {
     engine->draining = true;
     if (state_of(engine) != ENGINE_READY && state_of(engine) != ENGINE_RECOVERING)
@@ -203,14 +208,26 @@ void engine_stop(struct engine *engine) {
     engine->scheduler = NULL;
 }
 
-void engine_close(struct engine *engine) {
-    engine_stop(engine);
+static void free_engine(struct engine *engine) {
+    scheduler_free(engine->scheduler);
     close_pixel_feed(engine);
     group_close(&engine->group);
     holdings_free(&engine->lasting.holdings);
     disk_catalog_free(&engine->lasting.catalog);
     event_free(engine->next_step);
     free(engine);
+}
+
+void engine_close(struct engine *engine) {
+    engine_stop(engine);
+    free_engine(engine);
+}
+
+struct orphans engine_crash(struct engine *engine) {
+    INVARIANT(LIST_EMPTY(&engine->sequences));
+    struct orphans orphans = channel_disown(&engine->group.channel);
+    free_engine(engine);
+    return orphans;
 }
 
 struct engine_report engine_report(const struct engine *engine) {

@@ -44,6 +44,7 @@ struct engine_counters {
 struct disk_report {
     struct disk_counts counts;
     struct disk_levels levels;
+    bool is_settled; /* The workers have every label, and the disks every entry. */
 };
 
 struct host_list {
@@ -87,6 +88,10 @@ void engine_stop(struct engine *engine);
 /* Stops the engine, ends its local workers and frees it. */
 void engine_close(struct engine *engine);
 
+/* Frees an engine that has no open sequence as the death of its process would: the workers are told
+ * nothing, and its connections just close. The caller must give the orphans to another engine. */
+struct orphans engine_crash(struct engine *engine);
+
 /* Sets `*admitted`, or else `*refusal`. The engine borrows `params` while the sequence is open. No
  * event comes before this returns. While the group loads or is short of ranks, the sequence is held
  * for up to `hold_s`, and then ends with an error. */
@@ -105,6 +110,9 @@ int32_t engine_sequences(const struct engine *engine, struct sequence_report *re
 
 /* See membership_inject(). */
 void engine_inject(struct engine *engine, int32_t rank, struct fault fault);
+
+/* Evicts the prefix cache of an engine that is ready from memory, but not from the disks. */
+void engine_clear_cache(struct engine *engine);
 
 /* Returns the number by which the log names the sequence. */
 uint64_t engine_sequence_number(const struct open_sequence *open);

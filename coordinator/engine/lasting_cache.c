@@ -58,14 +58,17 @@ static bool has_orders_under_way(const struct engine *engine) {
 
 struct disk_report report_disks(const struct engine *engine) {
     const struct lasting_cache *lasting = &engine->lasting;
-    struct disk_report report = {lasting->counts, {.entries = lasting->catalog.entries.count}};
+    struct disk_report report = {lasting->counts,
+                                 .levels = {.entries = lasting->catalog.entries.count}};
     for (const struct disk_levels *own = lasting->levels; own < lasting->levels + MAX_RANKS;
          own++) {
         report.levels.bytes += own->bytes;
         report.levels.pending += own->pending;
         report.levels.disks += own->disks;
     }
-    report.levels.pending += report.levels.disks > 0 && has_orders_under_way(engine);
+    bool under_way = has_orders_under_way(engine);
+    report.levels.pending += report.levels.disks > 0 && under_way;
+    report.is_settled = report.levels.pending == 0 && !under_way;
     return report;
 }
 

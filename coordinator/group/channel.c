@@ -1,6 +1,7 @@
 #include "coordinator/group/channel.h"
 
 #include <errno.h>
+#include <string.h>
 #include <zmq.h>
 
 #include "base/log.h"
@@ -65,21 +66,36 @@ struct status channel_open(struct channel *channel, struct event_base *loop,
                            const struct channel_config *config, int32_t workers,
                            struct channel_listener listener) {
     *channel = (struct channel){.zmq = zmq_ctx_new(), .key = config->key, .listener = listener};
+    const char *endpoint = config->listen != NULL ? config->listen : "tcp://127.0.0.1:*";
+    if (config->orphans != NULL) {
+        endpoint = config->orphans->endpoint;
+        channel->workers = config->orphans->workers;
+        channel->workers.command.endpoint = channel->endpoint;
+        channel->took_orphans = true;
+    }
     if (channel->zmq == NULL)
         return status_error(STATUS_IO, "cannot start ZeroMQ: %s", zmq_strerror(errno));
     if (channel->key.secret[0] != '\0')
         channel->gate = link_open_gate(channel->zmq);
-    TRY(link_listen(channel->zmq, config->listen != NULL ? config->listen : "tcp://127.0.0.1:*",
-                    &channel->key, &channel->socket, channel->endpoint));
+    TRY(link_listen(channel->zmq, endpoint, &channel->key, &channel->socket, channel->endpoint));
     watch(channel, loop);
     if (config->listen != NULL) {
         log_line("waiting for %d %s on %s", workers, workers > 1 ? "workers" : "worker",
                  channel->endpoint);
         return status_ok();
     }
+    if (channel->took_orphans)
+        return status_ok();
     struct worker_command command = config->command;
     command.endpoint = channel->endpoint;
     return local_workers_start(&channel->workers, &command, workers);
+}
+
+struct orphans channel_disown(struct channel *channel) {
+    struct orphans orphans = {.workers = channel->workers};
+    memcpy(orphans.endpoint, channel->endpoint, sizeof orphans.endpoint);
+    channel->workers = (struct local_workers){0};
+    return orphans;
 }
 
 void channel_close(struct channel *channel) {

@@ -8,10 +8,18 @@
 #include "coordinator/group/local_workers.h"
 #include "proto/link.h"
 
+/* A coordinator that dies leaves these: its address, at which the workers go on calling, and any
+ * local worker processes. */
+struct orphans {
+    char endpoint[ENDPOINT_BYTES];
+    struct local_workers workers;
+};
+
 struct channel_config {
     const char *listen; /* for remote workers; NULL starts local ones with `command` */
     struct cluster_key key;
     struct worker_command command; /* without its endpoint */
+    const struct orphans *orphans; /* to take over, or NULL */
 };
 
 struct channel_listener {
@@ -29,6 +37,7 @@ struct channel {
     struct channel_listener listener;
     struct event *readable, *look_again, *tick;
     struct local_workers workers;
+    bool took_orphans;
     char endpoint[ENDPOINT_BYTES];
 };
 
@@ -37,6 +46,9 @@ struct channel {
 struct status channel_open(struct channel *channel, struct event_base *loop,
                            const struct channel_config *config, int32_t workers,
                            struct channel_listener listener);
+
+/* Hands over the local workers, so that closing the channel leaves them running. */
+struct orphans channel_disown(struct channel *channel);
 
 /* Ends the local workers too. */
 void channel_close(struct channel *channel);

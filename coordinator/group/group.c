@@ -41,13 +41,18 @@ static void on_received(void *context, const struct peer_id *peer, const struct 
 
 static void on_tick(void *context) {
     struct group *group = context;
+    /* An orphan may have died with the last coordinator, which is no failure of this start. */
+    bool awaits_orphans = group->channel.took_orphans && !group->membership->was_ready &&
+                          group->membership->phase == GROUP_GATHERING;
     for (struct worker_exit ended; local_workers_reap(&group->channel.workers, &ended);) {
-        membership_exited(group->membership, ended.pid, ended.how);
+        if (!awaits_orphans)
+            membership_exited(group->membership, ended.pid, ended.how);
         group_act(group);
     }
     membership_tick(group->membership, monotonic_ms());
     group_act(group);
-    if (!group->membership->was_ready || group->membership->phase == GROUP_ENDED)
+    if (!(group->membership->was_ready || awaits_orphans) ||
+        group->membership->phase == GROUP_ENDED)
         return;
     local_workers_kill_mute(&group->channel.workers,
                             MAX(group->membership->config.step_deadline_ms, LEAST_HELLO_WAIT_MS));

@@ -236,6 +236,13 @@ static int32_t rank_of(const struct membership *group, const struct peer_id *pee
     return place_of(group->members, group->count, peer);
 }
 
+/* A worker whose coordinator was killed would wait out the silence before it said HELLO. */
+static void release_orphan(struct membership *group, const struct peer_id *peer, uint64_t epoch) {
+    struct action *release = add_action(group, ACTION_SEND);
+    release->peer = *peer;
+    release->message = (struct message){.kind = MESSAGE_RELEASE, .epoch = epoch};
+}
+
 void membership_receive(struct membership *group, const struct peer_id *peer,
                         const struct message *message, int64_t now_ms) {
     if (group->phase == GROUP_ENDED)
@@ -250,6 +257,9 @@ void membership_receive(struct membership *group, const struct peer_id *peer,
         group->former[former].heard_ms = now_ms;
     if (rank == NO_RANK && is_hello)
         consider_worker(group, peer, &message->hello, false);
+    if (rank == NO_RANK && message->kind == MESSAGE_HEARTBEAT && !group->was_ready &&
+        group->phase == GROUP_GATHERING)
+        release_orphan(group, peer, message->epoch);
     if (rank == NO_RANK || (!is_hello && message->epoch != group->epoch))
         return;
     group->members[rank].heard_ms = now_ms;

@@ -348,6 +348,13 @@ TEST(local_workers_must_start) {
     assert_failure("only 0 of 3 workers started");
 }
 
+TEST(a_new_coordinator_releases_the_workers_of_the_last) {
+    create(true);
+    say(0, (struct message){.kind = MESSAGE_HEARTBEAT, .epoch = 7});
+    assert_int_equal(bench.last[0].kind, MESSAGE_RELEASE);
+    assert_int_equal(bench.last[0].epoch, 7);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_step_ends_when_every_rank_agrees, destroy),
@@ -368,6 +375,7 @@ int main(void) {
                                   destroy),
         cmocka_unit_test_teardown(a_step_goes_no_further_than_an_unreachable_rank, destroy),
         cmocka_unit_test_teardown(local_workers_must_start, destroy),
+        cmocka_unit_test_teardown(a_new_coordinator_releases_the_workers_of_the_last, destroy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -142,13 +142,21 @@ static struct prefix prefix_of(const struct sequence *sequence) {
     return prefix;
 }
 
-/* Returns the point, or NO_ENTRY. */
+static bool is_to_last(const struct scheduler *scheduler, const struct sequence *sequence,
+                       const struct prefix *prefix) {
+    return cache_lasts_for(scheduler, sequence) && prefix->length >= LEAST_LASTING_TOKENS;
+}
+
+/* Returns the point, or NO_ENTRY. Even a point on the way through a prompt lasts, since it takes
+ * the place of the one that the prompt resumed from. */
 static int32_t add_point(struct scheduler *scheduler, struct sequence *sequence,
                          const struct prefix *prefix) {
     struct cache_addition added =
         points_take(&scheduler->cache, &sequence->points, prefix, sequence->length);
     if (added.is_new)
         add_cache_op(scheduler, CACHE_GATHER, sequence->slot, added.entry);
+    if (added.entry != NO_ENTRY && is_to_last(scheduler, sequence, prefix))
+        scheduler->cache.entries[added.entry].lasting = true;
     return added.entry;
 }
 
@@ -165,11 +173,11 @@ void save_snapshot(struct scheduler *scheduler, struct sequence *sequence, bool 
     struct cache_addition added = prefix_cache_add(&scheduler->cache, &prefix, false);
     if (added.is_new)
         add_cache_op(scheduler, CACHE_SAVE, sequence->slot, added.entry - scheduler->cache.points);
-    if (!cache_lasts_for(scheduler, sequence) || prefix.length < LEAST_LASTING_TOKENS)
+    if (!is_to_last(scheduler, sequence, &prefix))
         return;
     int32_t point = add_point(scheduler, sequence, &prefix);
     if (point != NO_ENTRY)
-        scheduler->cache.entries[point].lasting = true;
+        scheduler->cache.entries[point].for_disk = true;
 }
 
 bool point_is_due(const struct scheduler *scheduler, const struct sequence *sequence,

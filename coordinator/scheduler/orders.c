@@ -6,8 +6,15 @@ enum { LABELLED_PAGES = 1 << 19 };
 
 static struct point_label label_of(const struct prefix_cache *cache, int32_t point) {
     const struct prefix *prefix = &cache->entries[point].prefix;
-    return (struct point_label){point, summary_of(&cache->entries[point]), prefix->origin,
-                                pages_for(prefix->length), prefix->pages};
+    return (struct point_label){point,          summary_of(&cache->entries[point]),
+                                prefix->origin, pages_for(prefix->length),
+                                prefix->pages,  .is_interim = !cache->entries[point].for_disk};
+}
+
+static bool has_current_label(const struct scheduler *scheduler, int32_t point) {
+    const struct cache_entry *entry = &scheduler->cache.entries[point];
+    return scheduler->labelled[point] == entry->serial &&
+           scheduler->labelled_for_disk[point] == entry->for_disk;
 }
 
 /* A point is labelled only once the ranks have agreed on it, so no damage reaches a disk. */
@@ -16,7 +23,7 @@ static void compare_labels(struct scheduler *scheduler, struct cache_orders *ord
     for (int32_t point = 0; point < scheduler->cache.points; point++) {
         const struct cache_entry *entry = &scheduler->cache.entries[point];
         uint64_t *labelled = &scheduler->labelled[point];
-        if (*labelled != 0 && *labelled != entry->serial) {
+        if (*labelled != 0 && !has_current_label(scheduler, point)) {
             orders->forgotten[orders->forgotten_count++] = point;
             *labelled = 0;
         }
@@ -24,6 +31,7 @@ static void compare_labels(struct scheduler *scheduler, struct cache_orders *ord
             orders->labels[orders->label_count++] = label_of(&scheduler->cache, point);
             pages += pages_for(entry->prefix.length);
             *labelled = entry->serial;
+            scheduler->labelled_for_disk[point] = entry->for_disk;
         }
     }
 }
@@ -61,7 +69,7 @@ bool scheduler_has_unlabelled(const struct scheduler *scheduler) {
     }
     for (int32_t point = 0; point < scheduler->cache.points; point++) {
         const struct cache_entry *entry = &scheduler->cache.entries[point];
-        if (entry->lasting && scheduler->labelled[point] != entry->serial)
+        if (entry->lasting && !has_current_label(scheduler, point))
             return true;
     }
     return false;

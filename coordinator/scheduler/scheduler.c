@@ -184,6 +184,10 @@ bool scheduler_is_decoding(const struct scheduler *scheduler) {
     return false;
 }
 
+void scheduler_clear_cache(struct scheduler *scheduler) {
+    prefix_cache_clear(&scheduler->cache);
+}
+
 struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
     const struct page_allocator *pool = &scheduler->pool;
     return (struct scheduler_load){

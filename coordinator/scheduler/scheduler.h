@@ -179,6 +179,9 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
 int32_t scheduler_adopt(struct scheduler *scheduler, const struct holdings *holdings,
                         int32_t donor);
 
+/* See prefix_cache_clear(). What is on a disk stays there. */
+void scheduler_clear_cache(struct scheduler *scheduler);
+
 /* Whether some rank may still lack what the donor has. */
 bool scheduler_is_sending(const struct scheduler *scheduler);
 

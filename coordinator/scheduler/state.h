@@ -123,6 +123,7 @@ struct scheduler {
     int32_t donor, next_to_send; /* The second counts through the points and then the pages. */
     struct fetch_state fetch;
     uint64_t labelled[MAX_POINTS]; /* the serial of the entry whose label the workers have, or 0 */
+    bool labelled_for_disk[MAX_POINTS];
     int32_t forgotten[MAX_POINTS]; /* These two hold the last orders. */
     struct point_label labels[MAX_POINTS];
     struct pacer pacer;

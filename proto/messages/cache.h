@@ -52,6 +52,8 @@ struct point_label {
     int32_t page_count;
     int32_t *pages WIRE(4, repeated int32, COUNT(page_count), RANGE(0, MAX_PAGES - 1),
                         LABEL("a page"));
+    /* A point in the middle of a prompt or reply is soon replaced, so it is not written to disk. */
+    bool is_interim WIRE(5, bool);
 };
 
 /* The rank is to fill the label's point, and its pages from `first_page` on, from its disk. */

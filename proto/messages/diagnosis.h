@@ -34,6 +34,13 @@ enum fault_kind {
     FAULT_CUT,
     FAULT_FLIP,
     FAULT_ALLOC,
+    /* The next three befall the disk cache, in one of its coming reads or writes. The worker does
+     * not send them back, since its news counts them. The fourth calls off one that has yet to
+     * strike. */
+    FAULT_DISK_DAMAGE,
+    FAULT_DISK_FULL,
+    FAULT_DISK_SLOW,
+    FAULT_DISK_MENDED,
     FAULT_KINDS
 };
 enum fault_phase {
@@ -43,6 +50,7 @@ enum fault_phase {
     PHASE_DECODE,
     PHASE_IDLE,
     PHASE_RECOVERY,
+    PHASE_AT_ONCE, /* A kill can strike as it arrives, whatever the worker is doing. */
     FAULT_PHASES
 };
 

@@ -105,6 +105,8 @@ struct assignment {
     bool hashes_files WIRE(24, bool);
     enum kernel_checks kernels WIRE(25, int32, RANGE(KERNELS_NONE, KERNELS_ALL));
     uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
+    /* Each run of `lockstep chaos` has a number, and a cache that is apart from all others. */
+    uint64_t campaign WIRE(43, fixed64);
     struct vision_settings vision WIRE(60, VisionSettings);
 };
 

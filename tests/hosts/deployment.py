@@ -9,6 +9,7 @@ import json
 import os
 import re
 import subprocess
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ import pytest
 
 from tests.hosts.machines import HOST_KEY, Host, booted, switch
 from tests.support.completions import generate
+from tests.support.conversations import answer, cached_of, history_after, random_tokens
 from tests.support.server import Server, wait_until
 
 SETTINGS, KEY = "/etc/lockstep/lockstep.conf", "/etc/lockstep/cluster.key"
@@ -28,11 +30,14 @@ PROMPT, NEW_TOKENS = list(range(100, 120)), 8
 SMALL = "LOCKSTEP_CONTEXT=256\nLOCKSTEP_CHUNK=64\nLOCKSTEP_PARALLEL=1\n"
 PUBLIC = SMALL + "LOCKSTEP_HOST=0.0.0.0\nLOCKSTEP_API_KEY=sesame\n"
 DEMO = "/opt/lockstep/share/lockstep/demo"
+CACHE = "/var/cache/lockstep"
+CHAOS_PAGE = Path(__file__).resolve().parents[2] / "docs/chaos.md"
+OUR_DEPLOY = "build/bin/lockstep-deploy", f"{DEPLOY} --wait 120"
 RECOVERY_SECONDS = 120
 # Everything that an install leaves.
 WIPE = f"""
     systemctl disable --now {COORDINATOR} {WORKER} || true
-    rm -rf /opt/* /etc/lockstep /etc/systemd/system/lockstep-* /var/lib/lockstep
+    rm -rf /opt/* /etc/lockstep /etc/systemd/system/lockstep-* /var/{{lib,cache}}/lockstep
     systemctl daemon-reload; userdel lockstep || true
 """
 
@@ -212,6 +217,39 @@ def test_killed_and_frozen_programs_are_restarted(site, expected):
     assert wait_until(lambda: len(site.serving_hosts()) == 3, RECOVERY_SECONDS)
     assert generate(site, PROMPT, NEW_TOKENS) == expected
     assert show(first, WORKER, "MainPID") == healthy
+
+
+def test_a_conversation_outlasts_a_restart_of_every_service(site):
+    site.must_deploy("spark1 spark2")
+    history = history_after(site, random_tokens(0, 100))
+    answer(site, random_tokens(1, 100), cache_prompt=False)
+    site.sparks[0].run(f"systemctl stop {COORDINATOR}")
+    for spark in site.sparks[:2]:
+        spark.run(f"systemctl restart {WORKER}")
+        assert spark.run(f"stat -c %a-%U {CACHE} {CACHE}/prefixes").split() == ["700-lockstep"] * 2
+        assert "2 entries in" in spark.run("/opt/lockstep/bin/lockstep cache list")
+    site.must_deploy("spark1 spark2 spark4")
+    assert cached_of(site, history + [7]) == len(history) - 1
+
+
+def test_chaos_runs_as_its_page_says_and_leaves_users_entries_alone(site):
+    section = CHAOS_PAGE.read_text().split("## On a cluster under systemd")[1].split("\n## ")[0]
+    blocks = re.findall(r"```sh\n(.*?) *```", section.replace(*OUR_DEPLOY), re.DOTALL)
+    allow, run, clear, forbid = (textwrap.dedent(block).strip() for block in blocks)
+    site.must_deploy("spark1 spark2")
+    history = history_after(site, random_tokens(0, 100))
+    site.laptop.run(allow, "ada")
+    trials = "kill:1:decode,coordinator:decode,group:prefill,disk-damage,disk-full"
+    smaller = f"--prompt-tokens 100 --streams 1 --reply-tokens 4 --chunk 64 --scenario {trials}"
+    assert "5 of 5 trials gave the same" in site.sparks[0].run(f"{run} {smaller}", "ada")
+    report = json.loads(site.sparks[0].run("cat /var/lib/lockstep/chaos.json"))
+    assert sorted(report["hosts"]) == ["spark1", "spark2"]
+    for spark in site.sparks[:2]:
+        assert spark.run(f"find {CACHE}/chaos -type f") != ""
+        spark.run(clear)
+        assert spark.run(f"find {CACHE}/chaos -type f") == ""
+    site.laptop.run(forbid, "ada")
+    assert cached_of(site, history + [7]) == len(history) - 1
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,17 @@ SHAPES = {
     "small": _SMALL,
     "small-7-5": replace(_SMALL, kda_heads=7, dsa_heads=5),
     "dsa-first": replace(_SMALL, layers=(DSA_DENSE, KDA_MOE, DSA_MOE), kda_heads=7, dsa_heads=5),
+    # The cheapest that has every kind of block for three ranks, for long campaigns of faults.
+    "tiny": replace(
+        _SMALL,
+        layers=(KDA_DENSE, DSA_MOE),
+        kda_heads=3,
+        dsa_heads=3,
+        dense_width=128,
+        expert_width=128,
+        experts=4,
+        experts_per_token=2,
+    ),
     # The least that four ranks can divide in EXL3's blocks of 128, and three only unevenly.
     "blocks": replace(
         _SMALL,

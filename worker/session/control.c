@@ -1,6 +1,7 @@
 #include "worker/session/control.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 #include <zmq.h>
 
@@ -59,6 +60,9 @@ static bool heed(struct control *control, const struct message *message) {
     if (control->epoch == 0 || message->epoch != control->epoch)
         return false;
     control->heard_ms = monotonic_ms();
+    if (message->kind == MESSAGE_FAULT && message->fault.phase == PHASE_AT_ONCE &&
+        control->hello.allows_faults)
+        raise(SIGKILL);
     if (message->kind == MESSAGE_RELEASE)
         end_epoch(control, status_error(STATUS_ABORTED, "the coordinator released this worker"));
     else if (message->kind == MESSAGE_START && message->start.ranks != control->ranks)

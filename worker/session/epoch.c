@@ -89,7 +89,10 @@ static struct status take_aside(struct epoch *epoch, const struct message *messa
         return tower_take_pixels(&epoch->runner->tower, &message->pixels);
     if (!epoch->worker->allows_faults)
         return status_error(STATUS_INVALID, "it was sent a fault, and has no --allow-faults");
-    faults_arm(&epoch->faults, message->fault);
+    if (message->fault.kind >= FAULT_DISK_DAMAGE)
+        lasting_cache_inject(&epoch->worker->lasting, message->fault);
+    else
+        faults_arm(&epoch->faults, message->fault);
     return status_ok();
 }
 

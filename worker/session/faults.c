@@ -56,12 +56,13 @@ static void strike(struct faults *faults) {
         faults->flips = true;
         break;
     case FAULT_ALLOC:
-    case FAULT_KINDS:
         faults_end(faults);
         faults->real = faults->device->ops;
         faults->failing = *faults->real;
         faults->failing.allocate = fail_to_allocate;
         faults->device->ops = &faults->failing;
+        break;
+    default: /* The disk's faults are not armed here. */
         break;
     }
 }

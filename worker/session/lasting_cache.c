@@ -1,5 +1,6 @@
 #include "worker/session/lasting_cache.h"
 
+#include <stdio.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -15,7 +16,8 @@ enum {
 static uint64_t identity_of(const struct lasting_cache *lasting, const struct runner *runner) {
     uint64_t facts[] = {CACHE_FORMAT, runner->sharding.assignment.dense,
                         runner->device->activation_type};
-    return layout_identity(&runner->cache, XXH64(facts, sizeof facts, lasting->worker_identity));
+    uint64_t seed = lasting->worker_identity ^ runner->sharding.assignment.campaign;
+    return layout_identity(&runner->cache, XXH64(facts, sizeof facts, seed));
 }
 
 static bool can_last(const struct lasting_cache *lasting, const struct assignment *assignment) {
@@ -60,6 +62,8 @@ void lasting_cache_open(struct lasting_cache *lasting, struct control *control,
                         hello->build_fingerprint, hello->device};
     lasting->control = control;
     lasting->cache_dir = cache_dir;
+    if (cache_dir != NULL)
+        INVARIANT(asprintf(&lasting->campaign_dir, "%s/chaos", cache_dir) >= 0);
     lasting->worker_identity =
         XXH64(facts, sizeof facts, XXH64(hello->device_name, strlen(hello->device_name), 0));
     control_set_chore(control, work_while_idle, lasting);
@@ -68,6 +72,7 @@ void lasting_cache_open(struct lasting_cache *lasting, struct control *control,
 void lasting_cache_close(struct lasting_cache *lasting) {
     disk_tier_close(lasting->tier);
     labels_clear(&lasting->labels);
+    free(lasting->campaign_dir);
 }
 
 void lasting_cache_offer(const struct lasting_cache *lasting, const struct runner *runner,
@@ -138,7 +143,8 @@ struct status lasting_cache_attach(struct lasting_cache *lasting, struct runner 
     if (!wants_disk)
         return status_ok();
     if (lasting->tier == NULL)
-        TRY(disk_tier_open(&lasting->tier, runner->device, &runner->cache, lasting->cache_dir,
+        TRY(disk_tier_open(&lasting->tier, runner->device, &runner->cache,
+                           assignment->campaign != 0 ? lasting->campaign_dir : lasting->cache_dir,
                            identity));
     disk_tier_attach(lasting->tier, &runner->cache, assignment->disk_bytes);
     disk_tier_turn(lasting->tier);
@@ -167,7 +173,7 @@ struct status lasting_cache_obey(struct lasting_cache *lasting, const struct cac
         TRY(label_check(&orders->labels[i], lasting->store));
         forget(lasting, orders->labels[i].point);
         const struct point_label *label = labels_add(&lasting->labels, &orders->labels[i]);
-        if (lasting->tier != NULL)
+        if (lasting->tier != NULL && !label->is_interim)
             disk_tier_write(lasting->tier, label);
     }
     if (orders->fetch_count > 0 && orders->fetches->rank == lasting->rank) {
@@ -185,6 +191,11 @@ struct status lasting_cache_after_step(struct lasting_cache *lasting, int64_t st
         return status_ok();
     pace_after_step(&lasting->pacing, lasting->tier, step_us);
     return end_turn(lasting);
+}
+
+void lasting_cache_inject(struct lasting_cache *lasting, struct fault fault) {
+    if (lasting->tier != NULL)
+        disk_tier_inject(lasting->tier, fault);
 }
 
 void lasting_cache_end_epoch(struct lasting_cache *lasting) {

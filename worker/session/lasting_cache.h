@@ -12,6 +12,7 @@
 struct lasting_cache {
     struct control *control;
     const char *cache_dir;    /* or NULL */
+    char *campaign_dir;       /* inside that, for `lockstep chaos` */
     uint64_t worker_identity; /* of the weights, the program and the device */
 
     uint64_t identity; /* of the store's contents, as of the last START */
@@ -49,6 +50,9 @@ struct status lasting_cache_announce(struct lasting_cache *lasting);
 
 struct status lasting_cache_obey(struct lasting_cache *lasting, const struct cache_orders *orders);
 struct status lasting_cache_after_step(struct lasting_cache *lasting, int64_t step_us);
+
+/* See disk_tier_inject(). A worker without a disk ignores the fault. */
+void lasting_cache_inject(struct lasting_cache *lasting, struct fault fault);
 
 /* Writes go on after the epoch, until the next START. */
 void lasting_cache_end_epoch(struct lasting_cache *lasting);

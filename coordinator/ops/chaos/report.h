@@ -11,7 +11,4 @@ void write_table(FILE *out, const struct campaign_report *report);
 
 void write_json(FILE *out, const struct campaign_report *report);
 
-/* Writes one page that needs no other file, with a bar for each trial. */
-void write_timeline(FILE *out, const struct campaign_report *report);
-
 #endif

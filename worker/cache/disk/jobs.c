@@ -109,7 +109,39 @@ static void tidy(struct job *job) {
     buffer_free(&job->doomed);
 }
 
+/* The file's key chooses between removing it, cutting it short and flipping one of its bits. */
+static void damage_file(int folder, struct cache_file file) {
+    enum { REMOVE, CUT, FLIP, DAMAGES };
+    int descriptor = openat(folder, cache_file_name(file).text, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (descriptor < 0)
+        return;
+    off_t bytes = lseek(descriptor, 0, SEEK_END);
+    off_t at = bytes > 0 ? (off_t)(file.key.high % (uint64_t)bytes) : 0;
+    uint8_t byte = 0;
+    bool is_damaged = false;
+    if (file.key.low % DAMAGES == CUT)
+        is_damaged = ftruncate(descriptor, at) == 0;
+    if (file.key.low % DAMAGES == FLIP && pread(descriptor, &byte, 1, at) == 1)
+        is_damaged = pwrite(descriptor, &(uint8_t){byte ^ 1}, 1, at) == 1;
+    if (!is_damaged)
+        remove_file(folder, file);
+    close(descriptor);
+}
+
+/* Returns whether the job can still be done. */
+static bool suffer_fault(struct job *job) {
+    if (job->fault == FAULT_DISK_DAMAGE)
+        damage_file(job->folder, job->file);
+    else if (job->fault == FAULT_DISK_SLOW)
+        usleep(PATIENCE_MS * 1500);
+    else
+        job->error = ENOSPC;
+    return job->error == 0;
+}
+
 void job_run(struct job *job) {
+    if (job->is_struck && !suffer_fault(job))
+        return;
     switch (job->kind) {
     case JOB_SCAN:
         scan(job);

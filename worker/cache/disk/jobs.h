@@ -3,6 +3,7 @@
 #ifndef WORKER_CACHE_DISK_JOBS_H
 #define WORKER_CACHE_DISK_JOBS_H
 
+#include "proto/messages/diagnosis.h"
 #include "worker/cache/disk/index.h"
 
 enum job_kind {
@@ -12,7 +13,11 @@ enum job_kind {
     JOB_WRITE,
 };
 
-enum { NO_FOLDER = -1 };
+enum {
+    NO_FOLDER = -1,
+    /* A disk that takes this long over the ring's pieces gives tokens no faster than prefill. */
+    PATIENCE_MS = 2000,
+};
 
 struct job {
     enum job_kind kind;
@@ -23,6 +28,8 @@ struct job {
     int64_t submitted_ms;
     const char *path;
     struct buffer doomed, touched; /* The job frees these. */
+    bool is_struck;                /* by the injected `fault` */
+    enum fault_kind fault;
 
     /* These are the outcomes. A folder that another worker has locked is no failure. */
     enum file_verdict verdict;

@@ -15,8 +15,6 @@
 enum {
     JOBS = 16,
     THREADS = 8,
-    /* A disk that takes this long over the ring's pieces gives tokens no faster than prefill. */
-    PATIENCE_MS = 2000,
     CHANGES_A_MESSAGE = 4096,
 };
 
@@ -44,6 +42,8 @@ struct disk_tier {
     struct disk_index index;
     bool needs_scan;
     int last_error; /* of a write */
+    bool has_fault;
+    struct fault fault;
 
     void *memory;
     struct thread_pool *pool;
@@ -93,10 +93,20 @@ static int32_t open_jobs(const struct disk_tier *tier) {
     return thread_pool_pending(tier->pool);
 }
 
+static void meet_fault(struct disk_tier *tier, struct job *job) {
+    if (!tier->has_fault ||
+        job->kind != (tier->fault.kind == FAULT_DISK_FULL ? JOB_WRITE : JOB_READ))
+        return;
+    job->fault = tier->fault.kind;
+    job->is_struck = tier->fault.skips-- == 0;
+    tier->has_fault = !job->is_struck;
+}
+
 /* The caller fills in the rest, and then submits the job. */
 static struct job *new_job(struct disk_tier *tier, enum job_kind kind) {
     struct job *job = &tier->jobs[thread_pool_next(tier->pool)];
     *job = (struct job){kind, tier->folder, .image = job->image, .submitted_ms = monotonic_ms()};
+    meet_fault(tier, job);
     return job;
 }
 
@@ -408,6 +418,11 @@ bool disk_tier_turn(struct disk_tier *tier) {
     if (tier->fetching.has_begun)
         return go_on_fetching(tier);
     return tier->writing.label != NULL && go_on_writing(tier);
+}
+
+void disk_tier_inject(struct disk_tier *tier, struct fault fault) {
+    tier->fault = fault;
+    tier->has_fault = fault.kind != FAULT_DISK_MENDED;
 }
 
 bool disk_tier_is_busy(const struct disk_tier *tier) {

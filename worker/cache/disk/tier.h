@@ -8,6 +8,7 @@
 #ifndef WORKER_CACHE_DISK_TIER_H
 #define WORKER_CACHE_DISK_TIER_H
 
+#include "proto/messages/diagnosis.h"
 #include "worker/cache/layout.h"
 
 struct disk_tier;
@@ -35,6 +36,9 @@ void disk_tier_forget(struct disk_tier *tier, int32_t point);
 void disk_tier_fetch(struct disk_tier *tier, const struct fetch *fetch);
 void disk_tier_cancel_fetch(struct disk_tier *tier);
 bool disk_tier_is_fetching(const struct disk_tier *tier);
+
+/* Has one of the disk's faults befall the read or write that comes after `fault.skips` others. */
+void disk_tier_inject(struct disk_tier *tier, struct fault fault);
 
 bool disk_tier_is_busy(const struct disk_tier *tier);
 
