@@ -74,7 +74,7 @@ class Guest:
         forward = f"hostfwd=tcp:127.0.0.1:{self.port}-:{GUEST_PORT}"
         self._process = subprocess.Popen(
             [
-                *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "1024"),
+                *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "2048"),
                 # The guest's clock follows its instructions, so a busy host trips no deadline.
                 *("-icount", "shift=0"),
                 *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),

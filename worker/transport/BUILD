@@ -79,6 +79,7 @@ cc_binary(
         name = name,
         size = "small",
         srcs = ["oneshot/%s.c" % name],
+        tags = ["no-sandbox"],
         deps = [
             ":transport",
             "//base:testing",

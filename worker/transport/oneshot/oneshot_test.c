@@ -1,5 +1,6 @@
 /* Ranks are threads, each with a mailbox and a proxy of its own, on a wire that copies memory. They
- * form a ring of four, so each relays for another. */
+ * form a ring of four, so each relays for another. With a GPU, this is the way that a gather
+ * takes over RDMA, but for the network card. */
 #include "worker/transport/oneshot/oneshot.h"
 
 #include <pthread.h>
@@ -17,6 +18,7 @@ struct test_rank {
     enum wire_fault fault;
     struct device device;
     struct transport *transport;
+    void *buffer;
     atomic_bool aborted;
     pthread_t thread;
     int32_t rounds;
@@ -47,17 +49,30 @@ static void keep_mailbox(struct wire *wire) {
     (void)wire;
 }
 
+static enum device_kind tested_kind;
+
+static void open_device(struct test_rank *self) {
+    struct device *device = &self->device;
+    if (tested_kind == DEVICE_CUDA)
+        assert_ok(device_open_cuda(device, 0));
+    else
+        device_open_cpu(device);
+    assert_ok(device->ops->allocate(device, BUFFER_BYTES, &self->buffer));
+    assert_ok(
+        device->ops->allocate_host(device, sizeof(struct mailbox), (void **)&self->wire.mailbox));
+    memset(self->wire.mailbox, 0, sizeof(struct mailbox));
+}
+
 static struct test_rank *open_ring(void) {
     struct test_rank *all = allocate(MAX_RANKS, sizeof *all);
     for (int32_t rank = 0; rank < MAX_RANKS; rank++) {
         struct test_rank *self = &all[rank];
         int32_t next = (rank + 1) % MAX_RANKS, last = (rank + 3) % MAX_RANKS;
-        self->wire = (struct wire){allocate(1, sizeof(struct mailbox)), .post = copy_slot,
-                                   .poll = poll_nothing, .close = keep_mailbox};
+        self->wire = (struct wire){.post = copy_slot, .poll = poll_nothing, .close = keep_mailbox};
         self->wire.carries[rank] = 1U << next | 1U << last;
         self->wire.carries[last] = 1U << next;
         self->all = all;
-        device_open_cpu(&self->device);
+        open_device(self);
         struct assignment assignment = {.rank = rank, .ranks = MAX_RANKS};
         struct transport_settings settings = {&self->device, &assignment,
                                               .aborted = &self->aborted};
@@ -71,8 +86,10 @@ static void close_ring(struct test_rank *all) {
     for (int32_t rank = 0; rank < MAX_RANKS; rank++)
         all[rank].transport->close(all[rank].transport);
     for (int32_t rank = 0; rank < MAX_RANKS; rank++) {
-        all[rank].device.ops->close(&all[rank].device);
-        free(all[rank].wire.mailbox);
+        struct device *device = &all[rank].device;
+        device->ops->release(device, all[rank].buffer);
+        device->ops->release_host(device, all[rank].wire.mailbox);
+        device->ops->close(device);
     }
     free(all);
 }
@@ -85,9 +102,8 @@ static void *run_rounds(void *argument) {
                                                  {16, {0, 0, 16, 0}}};
     struct test_rank *self = argument;
     struct gather_trial trial = {self->transport, self->transport->all_gather, &self->device,
-                                 allocate(BUFFER_BYTES, 1), BUFFER_BYTES};
+                                 self->buffer, BUFFER_BYTES};
     self->outcome = check_gather_rounds(&trial, SHAPES, COUNT_OF(SHAPES), self->rounds);
-    free(trial.buffer);
     return NULL;
 }
 
@@ -145,5 +161,13 @@ int main(void) {
         cmocka_unit_test(the_check_fails_when_a_flag_overtakes_its_data),
         cmocka_unit_test(a_wait_ends_at_a_broken_wire_a_deadline_an_abort_or_abandonment),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests_name("cpu", tests, NULL, NULL);
+    /* Ranks whose streams shared one of the GPU's queues would wait for each other for ever. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+    struct device gpu;
+    if (failed(device_open_cuda(&gpu, 0)))
+        return failures;
+    gpu.ops->close(&gpu);
+    tested_kind = DEVICE_CUDA;
+    return failures + cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
 }
