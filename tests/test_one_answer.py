@@ -122,7 +122,7 @@ def test_other_requests_change_nothing(model, one_rank):
     alone = [request(one_rank) for request in requests]
     flags = {"chunk": 50, "split_rows_from": 0, "overlap_from": 4} | by_rows(30, "whole")
     with (
-        model.serve(tp=2, parallel=4, **flags) as server,
+        model.serve(tp=2, parallel=4, token_budget=1e9, **flags) as server,
         ThreadPoolExecutor(len(requests)) as pool,
     ):
         assert list(pool.map(lambda request: request(server), requests)) == alone
