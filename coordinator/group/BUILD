@@ -1,3 +1,5 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "group",
     srcs = [
@@ -55,12 +57,4 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = source.removesuffix(".c"),
-    size = "small",
-    srcs = [source],
-    deps = [
-        ":membership",
-        "//base:testing",
-    ],
-) for source in glob(["*_test.c"])]
+small_tests(deps = [":membership"])

@@ -1,3 +1,5 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "scheduler",
     srcs = glob(
@@ -28,9 +30,4 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = source.removesuffix(".c"),
-    size = "small",
-    srcs = [source],
-    deps = [":simulation"],
-) for source in glob(["*_test.c"])]
+small_tests(deps = [":simulation"])

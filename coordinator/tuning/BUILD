@@ -1,3 +1,5 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "tuning",
     srcs = glob(
@@ -18,12 +20,4 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = source.removesuffix(".c"),
-    size = "small",
-    srcs = [source],
-    deps = [
-        ":tuning",
-        "//base:testing",
-    ],
-) for source in glob(["*_test.c"])]
+small_tests(deps = [":tuning"])

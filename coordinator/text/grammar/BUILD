@@ -1,3 +1,5 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "matcher",
     hdrs = ["matcher.h"],
@@ -75,10 +77,7 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = source.removesuffix(".c"),
-    size = "small",
+small_tests(
     timeout = "moderate",
-    srcs = [source],
     deps = [":grammar_testing"],
-) for source in glob(["*_test.c"])]
+)

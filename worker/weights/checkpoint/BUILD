@@ -1,3 +1,5 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "checkpoint",
     srcs = glob(
@@ -15,15 +17,4 @@ cc_library(
     ],
 )
 
-[cc_test(
-    name = name + "_test",
-    size = "small",
-    srcs = [name + "_test.c"],
-    deps = [
-        ":checkpoint",
-        "//base:testing",
-    ],
-) for name in [
-    "csf32",
-    "safetensors",
-]]
+small_tests(deps = [":checkpoint"])
