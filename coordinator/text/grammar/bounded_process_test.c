@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,7 +41,19 @@ static bool grants(int socket, int32_t wish) {
            receive_all(socket, &mapped, sizeof mapped, NO_DEADLINE) && mapped;
 }
 
+/* qemu-user accepts a limit on address space, and does not set it. */
+static bool can_limit_memory(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_AS, &limit);
+    rlim_t wanted = --limit.rlim_cur;
+    setrlimit(RLIMIT_AS, &limit);
+    getrlimit(RLIMIT_AS, &limit);
+    return limit.rlim_cur == wanted;
+}
+
 TEST(each_process_has_its_own_limit_on_memory) {
+    if (!can_limit_memory())
+        skip();
     int first = launch(), second = launch();
     assert_true(grants(first, PROCESS_MEMORY_MIB * 3 / 4));
     assert_true(grants(second, PROCESS_MEMORY_MIB * 3 / 4));
