@@ -10,11 +10,12 @@ struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokeniz
     INVARIANT(stop_count <= MAX_STOP_TOKENS);
     struct grammar_compiler *compiler = allocate(1, sizeof *compiler);
     struct grammar_library *library = &compiler->library;
-    *compiler = (struct grammar_compiler){.library.tokenizer = tokenizer,
-                                          .reasoning_end = tokenizer_find(tokenizer, "</think>"),
-                                          .launcher = {serve_library_calls, library},
-                                          .socket = NO_PROCESS,
-                                          .patience_us = NO_DEADLINE / 2};
+    *compiler =
+        (struct grammar_compiler){.library.tokenizer = tokenizer,
+                                  .reasoning_end = tokenizer_find(tokenizer, "</think>"),
+                                  .launcher = {.serve = serve_library_calls, .context = library},
+                                  .socket = NO_PROCESS,
+                                  .patience_us = NO_DEADLINE / 2};
     for (int32_t i = 0; i < stop_count; i++)
         if (stop_tokens[i] < tokenizer_count(tokenizer))
             library->stop_tokens[library->stop_count++] = (uint32_t)stop_tokens[i];
