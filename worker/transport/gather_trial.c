@@ -1,5 +1,7 @@
 #include "worker/transport/gather_trial.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "base/clock.h"
 
@@ -180,7 +182,7 @@ struct status share_slowest(const struct gather_trial *trial, double *us, size_t
 struct status agree(const struct gather_trial *trial, struct status own) {
     struct status all[MAX_RANKS] = {0};
     all[trial->transport->rank].code = own.code;
-    strcpy(all[trial->transport->rank].message, own.message);
+    snprintf(all[trial->transport->rank].message, sizeof own.message, "%s", own.message);
     TRY(share_records(trial, all, sizeof *all));
     for (int32_t rank = 0; rank < trial->transport->ranks; rank++)
         if (failed(all[rank]))
