@@ -229,9 +229,9 @@ static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     struct layout_report layout = describe_attention_layout(&demand, &plan);
     if (layout.text[0] != '\0')
         group_note(group, "%s", layout.text);
-    if (demand.offers[0]->has_vision)
+    if (group->members[0].offer.has_vision)
         group_note(group, "the vision tower takes %s of a rank's weights and scratch",
-                   spell_size(demand.offers[0]->vision_bytes).text);
+                   spell_size(group->members[0].offer.vision_bytes).text);
     return status_ok();
 }
 
