@@ -42,6 +42,7 @@ def test_shared_memory_gives_the_bits_of_the_bulk_transport(install, device, exp
     counts = {}
     for choice in ("nccl", "shm"):
         flags = FLAGS | {"tp": ranks, "small_gathers": choice, "drafts": 0 if ranks == 2 else 3}
+        flags |= {"split_rows_from": "never", "split_pools_from": "never"}
         with Server(install, device=device, **flags) as server:
             assert generate(server, PROMPT, NEW_TOKENS, **SAMPLING) == expected
             assert metrics(server)["recoveries_total"] == 0
@@ -50,7 +51,7 @@ def test_shared_memory_gives_the_bits_of_the_bulk_transport(install, device, exp
             assert name == ("shm" if choice == "shm" else bulk_of(device))
     assert set(counts["nccl"]) == {bulk_of(device)}
     assert 0 < counts["shm"][bulk_of(device)] < counts["shm"]["shm"]
-    if ranks == 2:  # Without drafts, the steps are the same.
+    if ranks == 2:  # Without drafts or measured splits, the steps are the same.
         assert sum(counts["shm"].values()) == counts["nccl"][bulk_of(device)]
 
 
