@@ -119,6 +119,7 @@ def test_the_fp8_pack_needs_more_than_two_sparks(install, tmp_path):
     assert refused.returncode == 1
     assert "rank 0 needs 155.1 GiB of weights" in refused.stderr
     assert "109.0 GiB is available" in refused.stderr
+    assert "--vision off saves 1.2 GiB a rank" in refused.stderr
     assert "--tp 4               a context of 1048576" in refused.stdout
 
 

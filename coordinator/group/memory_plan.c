@@ -51,7 +51,8 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
     return use;
 }
 
-static struct status shortage(const struct memory_use *use, int32_t pages, const char *remedy) {
+static struct status shortage(const struct memory_demand *demand, const struct memory_use *use,
+                              int32_t pages, const char *remedy) {
     char who[64];
     if (use->ranks == 1)
         snprintf(who, sizeof who, "rank %d needs", use->first_rank);
@@ -60,13 +61,18 @@ static struct status shortage(const struct memory_use *use, int32_t pages, const
     uint64_t cache_bytes;
     if (__builtin_mul_overflow(use->page_bytes, (uint64_t)pages, &cache_bytes))
         cache_bytes = UINT64_MAX;
+    const struct offer *offer = demand->offers[use->first_rank];
+    char tower[64] = "";
+    if (offer->has_vision)
+        snprintf(tower, sizeof tower, "; --vision off saves %s a rank",
+                 spell_size(offer->vision_bytes).text);
     return status_error(STATUS_EXHAUSTED,
                         "on %s, %s %s of weights, %s of scratch, %s of sequence state and %s of "
-                        "cache, and %s is available; %s",
+                        "cache, and %s is available; %s%s",
                         use->host, who, spell_size(use->weight_bytes).text,
                         spell_size(use->scratch_bytes).text, spell_size(use->state_bytes).text,
-                        spell_size(cache_bytes).text, spell_size(use->available_bytes).text,
-                        remedy);
+                        spell_size(cache_bytes).text, spell_size(use->available_bytes).text, remedy,
+                        tower);
 }
 
 static uint64_t how_many(uint64_t bytes, uint64_t each_bytes, int32_t most) {
@@ -150,14 +156,15 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
         const char *remedy = tightest.weight_bytes >= tightest.available_bytes
                                  ? "free some memory, or use more nodes or a smaller checkpoint"
                                  : "lower --context, --parallel or --chunk, or use more nodes";
-        return status_within(shortage(&tightest, demand->context_is_firm ? wanted : 1, remedy),
-                             "the model does not fit in memory");
+        return status_within(
+            shortage(demand, &tightest, demand->context_is_firm ? wanted : 1, remedy),
+            "the model does not fit in memory");
     }
     if (fit < wanted && demand->context_is_firm) {
         char remedy[96];
         snprintf(remedy, sizeof remedy, "use --context %d or less, or lower --parallel or --chunk",
                  fit * PAGE_TOKENS);
-        return status_within(shortage(&tightest, wanted, remedy),
+        return status_within(shortage(demand, &tightest, wanted, remedy),
                              "--context %d does not fit in memory", demand->context);
     }
     int32_t useful =
