@@ -19,7 +19,7 @@ static const struct {
     double value;
 } FIXED[] = {
     {"patch_size", PATCH_PIXELS},
-    {"merge_size", TOKEN_PIXELS / PATCH_PIXELS},
+    {"merge_size", (double)TOKEN_PIXELS / PATCH_PIXELS},
     {"temporal_patch_size", PATCH_FRAMES},
     {"patch_expand_factor", 1},
     {"resample", BICUBIC},

@@ -196,7 +196,9 @@ bool add_tower_work(struct scheduler *scheduler, struct planned_step *step) {
         embedded = begin_image(scheduler, &wants);
     if (embedded == NULL)
         return false;
-    const struct want *want = &wants.items[place_of(&wants, embedded->identity)];
+    int32_t place = place_of(&wants, embedded->identity);
+    INVARIANT(place < wants.count);
+    const struct want *want = &wants.items[place];
     step->plan.tower = (struct tower_work){.token_rows = want->placed->image->token_rows,
                                            .token_columns = want->placed->image->token_columns,
                                            .first_piece = embedded->pieces_planned,

@@ -13,7 +13,8 @@ void reset_vision(struct scheduler *scheduler);
 /* Frees the embeddings that no sequence is about to read, and stops the tower's work on any. */
 void drop_unwanted_embeddings(struct scheduler *scheduler);
 
-/* Gives the step the tower's next pieces. Returns false if there are none that can run now. */
+/* Gives the step the tower's next pieces. Returns false if there are none that can run now.
+ * The unwanted embeddings must have been dropped. */
 bool add_tower_work(struct scheduler *scheduler, struct planned_step *step);
 
 /* Returns the length up to which the sequence can prefill with the embeddings that are ready. */
