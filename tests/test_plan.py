@@ -115,12 +115,25 @@ def test_another_node_is_a_spark(install):
 def test_the_fp8_pack_needs_more_than_two_sparks(install, tmp_path):
     write_stand_in(tmp_path, PACKS["fp8"])
     (tmp_path / "tokenizer.json").unlink()
-    refused = plan(install, base={}, model=tmp_path, tp=2, memory=121)
+    refused = plan(install, base={}, model=tmp_path, tp=2, memory=121, vision="on")
     assert refused.returncode == 1
     assert "rank 0 needs 155.1 GiB of weights" in refused.stderr
     assert "109.0 GiB is available" in refused.stderr
     assert "--vision off saves 1.2 GiB a rank" in refused.stderr
     assert "--tp 4               a context of 1048576" in refused.stdout
+
+
+def test_the_tower_is_left_out_only_if_nothing_else_fits(install, seeing_checkpoint):
+    seeing = {"model": seeing_checkpoint, "snapshots": 0}
+    roomy = planned(install, **seeing, memory=64)
+    assert roomy["vision_bytes"] > 0
+    tight = seeing | {
+        "memory": cpu_node(sum(roomy["ranks"][0].values()) - roomy["vision_bytes"] / 2)
+    }
+    assert not planned(install, **tight, vision="on")["fits"]
+    chosen = planned(install, **tight)
+    assert chosen["fits"] and chosen == planned(install, **tight, vision="off")
+    assert "The vision tower is left out" in plan(install, **tight).stdout
 
 
 def test_a_checkpoint_that_cannot_load_is_named(install, tmp_path):

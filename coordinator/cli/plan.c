@@ -9,6 +9,7 @@ struct outlook {
     const struct engine_config *config;
     enum device_kind device;
     struct forecast forecast;
+    bool drops_tower;
     int32_t longest_context, surviving_context;
     struct alternatives alternatives;
 };
@@ -57,6 +58,8 @@ static void print_ranks(const struct outlook *outlook) {
     if (offers[0].has_vision)
         printf("\nThe vision tower takes %s of a rank's weights and scratch.\n",
                spell_size(offers[0].vision_bytes).text);
+    if (outlook->drops_tower)
+        printf("\nThe vision tower is left out for lack of memory, so images are not taken.\n");
 }
 
 static void print_text(const struct outlook *outlook) {
@@ -88,13 +91,15 @@ static void print_text(const struct outlook *outlook) {
 
 static struct status look_ahead(struct forecaster *forecaster, const struct model *model,
                                 struct outlook *outlook) {
-    const struct membership_config *group = &forecaster->config;
+    struct membership_config group = forecaster->config;
     const struct memory_plan *plan = &outlook->forecast.plan;
     outlook->device = forecaster->device;
-    TRY(forecast_plan(forecaster, group, &outlook->forecast));
-    TRY(forecast_longest_context(forecaster, *group, &outlook->longest_context));
-    TRY(forecast_surviving_context(forecaster, *group, plan, &outlook->surviving_context));
-    if (plan->context < group->assignment.context)
+    TRY(forecast_plan(forecaster, &group, &outlook->forecast));
+    outlook->drops_tower =
+        group.assignment.vision.image_tokens < forecaster->config.assignment.vision.image_tokens;
+    TRY(forecast_longest_context(forecaster, group, &outlook->longest_context));
+    TRY(forecast_surviving_context(forecaster, group, plan, &outlook->surviving_context));
+    if (plan->context < group.assignment.context)
         find_alternatives(forecaster, model, outlook->config, plan->context,
                           outlook->longest_context, &outlook->alternatives);
     return status_ok();

@@ -46,7 +46,7 @@ struct status runtime_open_bare(const struct settings *settings, struct runtime 
     TRY(installed_path("../share/lockstep/demo", demo));
     TRY(installed_path("lockstep-worker", runtime->worker_program));
     TRY(model_open_shape(settings->model != NULL ? settings->model : demo, &runtime->model));
-    if (settings->engine.vision == VISION_ON)
+    if (settings->engine.vision != VISION_OFF)
         model_open_vision(&runtime->model, (float)settings->vision_eps);
     return status_ok();
 }
@@ -60,7 +60,7 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
     }
     warn_of_unknown_template(runtime->model.dir);
     const struct model *model = &runtime->model;
-    if (settings->engine.vision == VISION_ON && model->shape.vision.depth > 0 &&
+    if (settings->engine.vision != VISION_OFF && model->shape.vision.depth > 0 &&
         failed(model->blindness))
         log_line("warning: the model will take no images: %s", model->blindness.message);
 

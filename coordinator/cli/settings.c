@@ -31,7 +31,7 @@ static void append_serving_flags(struct option_spec table[MAX_FLAGS], struct set
         {"model", OPTION_TEXT, &settings->model, "DIR|NAME",
          .help = "a folder, or a name in the Hugging Face cache (default: the demo model)"},
         {"vision", OPTION_CHOICE, &engine->vision, NULL,
-         "off leaves the vision tower out, and takes no images (default: on)",
+         "whether to load the vision tower, which images need (default: auto, if it fits)",
          .choices = VISION_CHOICES},
         {"vision-eps", OPTION_NUMBER, &settings->vision_eps, "EPSILON",
          "of the tower's stream norms; vLLM has 1e-6 (default: the config's)", 1e-12, 1, NULL},

@@ -13,7 +13,7 @@ enum {
 };
 
 const char *const DEVICE_CHOICES[] = {"auto", "cpu", "cuda", NULL};
-const char *const VISION_CHOICES[] = {"on", "off", NULL};
+const char *const VISION_CHOICES[] = {"auto", "on", "off", NULL};
 const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 
 /* Two or three nodes are linked in every pair. Of four in a ring, opposite ones have no path. */
@@ -89,11 +89,12 @@ struct status engine_group_config(const struct model *model, const struct engine
         .most_points = most_points_for(config),
         .most_pages = howmany(config->cache_tokens, PAGE_TOKENS),
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
+        .tower_is_optional = config->vision == VISION_AUTOMATIC,
         .attention_layout = attention_layout_for(config),
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
         .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
     };
-    if (config->vision == VISION_ON && model->image_processor != NULL)
+    if (config->vision != VISION_OFF && model->image_processor != NULL)
         group->membership.assignment.vision = processor_vision_settings(model->image_processor);
     group->channel = config->channel;
     group->channel.command.model_dir = model->dir;

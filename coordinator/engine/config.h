@@ -16,7 +16,7 @@ enum {
 
 enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA };
 
-enum vision_choice { VISION_ON, VISION_OFF };
+enum vision_choice { VISION_AUTOMATIC, VISION_ON, VISION_OFF };
 
 /* These name the values of the two enums above and of enum dense_format, and end with NULL. */
 extern const char *const DEVICE_CHOICES[], *const VISION_CHOICES[], *const DENSE_FORMATS[];

@@ -11,7 +11,8 @@
 #include "coordinator/tuning/expert_tuner.h"
 
 /* A request with images can be read before the workers have looked into the checkpoint. */
-#define NO_TOWER "the checkpoint has turned out to lack its vision tower"
+#define NO_TOWER                                                                                   \
+    "the checkpoint has turned out to lack its vision tower, or that did not fit in memory"
 
 struct lasting_cache {
     struct holdings holdings; /* until the first group is ready */

@@ -200,6 +200,13 @@ struct memory_demand demand_of(const struct membership_config *config, int32_t r
                                   .attention_layout = config->attention_layout};
 }
 
+bool drop_optional_tower(struct membership_config *config) {
+    if (!config->tower_is_optional || config->assignment.vision.image_tokens == 0)
+        return false;
+    config->assignment.vision = (struct vision_settings){0};
+    return true;
+}
+
 static struct memory_demand demand_of_members(const struct membership *group) {
     struct memory_demand demand = demand_of(&group->config, group->count);
     for (int32_t rank = 0; rank < group->count; rank++) {
@@ -264,6 +271,15 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
         return;
     int32_t keepers, context = group->config.assignment.context;
     struct status status = plan_epoch(group, &keepers);
+    if (failed(status) && !group->was_ready && offer->has_vision &&
+        drop_optional_tower(&group->config)) {
+        group_note(group,
+                   "warning: the model does not fit in memory with its vision tower, so it is "
+                   "planned again without that, and will take no images");
+        broadcast(group, (struct message){.kind = MESSAGE_RELEASE});
+        gather_workers(group);
+        return;
+    }
     if (failed(status)) {
         group->least_ranks = MIN(group->count + 1, group->config.assignment.ranks);
         group->awaited_ranks =

@@ -31,6 +31,8 @@ struct membership_config {
     struct compatibility_rules compatibility;
     struct assignment assignment; /* but for `rank` and `shares_device` */
     bool context_is_firm;
+    bool
+        tower_is_optional; /* The vision tower is left out if the first group has no room for it. */
     enum attention_layout attention_layout;
     int32_t most_snapshots, most_points, most_pages; /* see struct memory_demand */
     int64_t step_deadline_ms;                        /* on top of the allowance for a step's work */
@@ -127,6 +129,10 @@ struct membership {
 
 /* Returns the demand without its hellos and offers. */
 struct memory_demand demand_of(const struct membership_config *config, int32_t ranks);
+
+/* Takes the vision tower out of the assignment, if it is there and is optional. Returns whether it
+ * did, in which case the ranks have to be asked for new offers. */
+bool drop_optional_tower(struct membership_config *config);
 
 struct membership *membership_create(const struct membership_config *config, int64_t now_ms);
 void membership_free(struct membership *group);

@@ -176,6 +176,20 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
     return status_ok();
 }
 
+bool fits_without_tower(struct memory_demand demand) {
+    struct offer offers[MAX_RANKS];
+    for (int32_t rank = 0; rank < demand.ranks; rank++) {
+        struct offer *offer = &offers[rank];
+        *offer = *demand.offers[rank];
+        /* An offer does not say how the tower's bytes divide, and only the sum matters. */
+        uint64_t fixed_bytes = offer->weight_bytes + offer->scratch_bytes;
+        offer->weight_bytes = fixed_bytes - MIN(offer->vision_bytes, fixed_bytes);
+        offer->scratch_bytes = 0;
+        demand.offers[rank] = offer;
+    }
+    return !failed(plan_memory(&demand, &(struct memory_plan){0}));
+}
+
 struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
                             struct memory_plan *plan) {
     demand.context_is_firm = false;

@@ -48,6 +48,9 @@ struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
 
 bool plan_fits(const struct memory_demand *demand, const struct memory_plan *plan);
 
+/* Whether a plan could be made if the ranks did not load the vision tower that they offer. */
+bool fits_without_tower(struct memory_demand demand);
+
 /* Returns the pages that would fit with no snapshots or recovery points. */
 int32_t most_pages_that_fit(const struct memory_demand *demand);
 

@@ -46,6 +46,14 @@ TEST(ranks_that_share_memory_add_up) {
     assert_fails_with(plan_memory(&demand, &plan), "3.0 GiB is available; free some memory");
 }
 
+TEST(leaving_out_the_tower_frees_its_bytes_on_every_rank) {
+    struct memory_demand demand = two_ranks(&FIRST, 6 * GIB + 2 * MIB);
+    offers[0].vision_bytes = offers[1].vision_bytes = GIB;
+    assert_true(failed(plan_memory(&demand, &plan)) && fits_without_tower(demand));
+    offers[1].vision_bytes--;
+    assert_false(fits_without_tower(demand));
+}
+
 TEST(snapshots_leave_most_of_the_room_to_pages) {
     struct memory_demand demand = two_ranks(&SECOND, 8 * GIB);
     demand.most_snapshots = 16;

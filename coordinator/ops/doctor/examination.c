@@ -114,7 +114,11 @@ static void check_memory(const struct examination *exam, const struct team *team
     const struct reporter *reporter = &exam->diagnosis->group.reporter;
     struct memory_plan plan;
     struct status status = plan_memory(&demand, &plan);
-    if (failed(status))
+    if (failed(status) && exam->config->tower_is_optional && fits_without_tower(demand))
+        report(reporter, GRADE_WARNING, "memory",
+               "the model fits only without its vision tower, so it will take no images; "
+               "`lockstep plan --vision on` says what would fit");
+    else if (failed(status))
         report(reporter, GRADE_FAILURE, "memory", "%.440s; `lockstep plan` says what would fit",
                status.message);
     else

@@ -43,7 +43,7 @@ static int32_t context_with(const struct search *search, const struct engine_con
     struct group_config group;
     int32_t context;
     if (failed(engine_group_config(search->model, changed, &group)) ||
-        failed(forecast_context(search->forecaster, &group.membership, &context)))
+        failed(forecast_context(search->forecaster, group.membership, &context)))
         return 0;
     return context;
 }

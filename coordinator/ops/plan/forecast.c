@@ -64,9 +64,19 @@ static struct status ask_ranks(struct forecaster *forecaster,
     return status_ok();
 }
 
-struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
+/* Asks as `serve` does, which asks again without an optional tower if the model does not fit. */
+static struct status ask_until_settled(struct forecaster *forecaster,
+                                       struct membership_config *config, int32_t count) {
+    TRY(ask_ranks(forecaster, config, count));
+    if (failed(plan_memory(&forecaster->demand, &(struct memory_plan){0})) &&
+        forecaster->offers[0].has_vision && drop_optional_tower(config))
+        return ask_ranks(forecaster, config, count);
+    return status_ok();
+}
+
+struct status forecast_plan(struct forecaster *forecaster, struct membership_config *config,
                             struct forecast *forecast) {
-    TRY(ask_ranks(forecaster, config, config->assignment.ranks));
+    TRY(ask_until_settled(forecaster, config, config->assignment.ranks));
     memcpy(forecast->offers, forecaster->offers, sizeof forecast->offers);
     forecast->refusal = plan_memory(&forecaster->demand, &forecast->plan);
     if (failed(forecast->refusal))
@@ -77,10 +87,10 @@ struct status forecast_plan(struct forecaster *forecaster, const struct membersh
     return status_ok();
 }
 
-struct status forecast_context(struct forecaster *forecaster,
-                               const struct membership_config *config, int32_t *context) {
+struct status forecast_context(struct forecaster *forecaster, struct membership_config config,
+                               int32_t *context) {
     struct memory_plan plan;
-    TRY(ask_ranks(forecaster, config, 1));
+    TRY(ask_until_settled(forecaster, &config, 1));
     *context = failed(plan_memory(&forecaster->demand, &plan)) ? 0 : plan.context;
     return status_ok();
 }
@@ -97,6 +107,7 @@ static struct status room_beside(struct forecaster *forecaster, struct membershi
 /* A longer context has more scratch, so each trial bounds the answer from both sides. */
 struct status forecast_longest_context(struct forecaster *forecaster,
                                        struct membership_config config, int32_t *context) {
+    drop_optional_tower(&config);
     int32_t least = 0, most = howmany(config.shape->max_positions, PAGE_TOKENS), room;
     for (int32_t trial = most; least < most; trial = least == 0 ? 1 : (least + most + 1) / 2) {
         TRY(room_beside(forecaster, &config, trial, &room));

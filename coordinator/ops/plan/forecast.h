@@ -32,14 +32,16 @@ void forecaster_close(struct forecaster *forecaster);
 
 /* These fail if the checkpoint does not bind, but not if it does not fit. */
 
-struct status forecast_plan(struct forecaster *forecaster, const struct membership_config *config,
+/* Takes the vision tower out of `config` if `serve` would leave it out. */
+struct status forecast_plan(struct forecaster *forecaster, struct membership_config *config,
                             struct forecast *forecast);
 
 /* Gives only the plan's context, or 0, and is quicker. */
-struct status forecast_context(struct forecaster *forecaster,
-                               const struct membership_config *config, int32_t *context);
+struct status forecast_context(struct forecaster *forecaster, struct membership_config config,
+                               int32_t *context);
 
-/* Gives the largest --context that would be accepted, or 0. */
+/* Gives the largest --context that would be accepted, if need be without an optional tower, or 0.
+ */
 struct status forecast_longest_context(struct forecaster *forecaster,
                                        struct membership_config config, int32_t *context);
 
