@@ -1,12 +1,15 @@
 """Images on the three chat APIs: where they go in the prompt, and what becomes of unusable ones."""
 
 import base64
+import contextlib
 import re
+import struct
 
 import numpy as np
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, COUNTERS, MESSAGES, RESPONSES
+from tests.support.completions import metrics
 from tests.support.images import (
     data_url,
     file_of,
@@ -17,8 +20,12 @@ from tests.support.images import (
     url_part,
     with_processor,
 )
+from tests.support.raw_http import await_arrival, connect, post_bytes, send_post
+from tests.support.scripted import OFFER, result, scripted_group
+from tests.support.server import REQUEST_SECONDS, wait_until
 from tests.support.viewer import viewing
 
+MIB = 1 << 20
 FIRST_IMAGE_TOKEN = 1 << 30
 SHOTS = [noise(112, 28 * columns, seed=columns) for columns in (4, 5, 6)]
 FILES = [file_of(shot) for shot in SHOTS]
@@ -174,3 +181,42 @@ def test_a_model_that_cannot_see_says_why(
         assert "image 1: this model reads only text: " in refusal and cause in refusal
         assert f"<|user|>{BLIND}<|user|>Go on." in prompt_of(viewer, CHAT, [message, NEXT])
         assert ("will take no images" in viewer.server.log) == bool(settings)
+
+
+def test_decoding_neither_delays_nor_crowds_out_other_clients(viewer):
+    server, dot = viewer.server, file_of(noise(1, 1), "GIF")
+    vast = dot[:6] + struct.pack("<2H", 8192, 8192) + dot[10:]
+    slow = [says(*(image_part("chat", vast + bytes([last])) for last in range(30)))]
+    turn = {"messages": [says(image_part("chat", FILES[0]))], "padding": "x" * 2 * MIB}
+    expected = server.post_ok("/tokenize", turn)
+    unfinished = post_bytes("/tokenize", {"padding": "x" * 30 * MIB})[:-1]
+    with contextlib.ExitStack() as stack:
+        for _ in range(7):
+            upload = stack.enter_context(connect(server))
+            upload.sendall(unfinished)
+            await_arrival(server, upload)
+        client = stack.enter_context(send_post(server, "/tokenize", {"messages": slow}))
+        assert wait_until(lambda: metrics(server)["held_bytes"] > 512 * MIB, REQUEST_SECONDS)
+        assert server.post_ok("/tokenize", turn) == expected
+        client.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            client.recv(1)
+    server.wait_for_log("POST /tokenize 499", REQUEST_SECONDS)
+
+
+def offer_with_no_room_for_a_tower(assignment):
+    if not assignment.get("vision", {}).get("image_tokens"):
+        return OFFER
+    return OFFER | {"has_vision": True, "weight_bytes": OFFER["available_bytes"]}
+
+
+def test_a_tower_that_does_not_fit_is_left_out_unless_it_was_asked_for(install, seeing_checkpoint):
+    flags = {"offer": offer_with_no_room_for_a_tower, "model": seeing_checkpoint}
+    with scripted_group(install, result, result, **flags) as (server, _):
+        assert "planned again without that, and will take no images" in server.log
+        server.post_ok(CHAT.route, {"messages": [NEXT], "max_tokens": 1})
+        refused = server.post(CHAT.route, {"messages": [says(image_part("chat", FILES[0]))]})
+        assert refused.status == 400 and "did not fit in memory" in refused.text
+    with scripted_group(install, result, **flags, vision="on", wait=False) as (server, _):
+        assert server.process.wait(REQUEST_SECONDS) == 1
+        assert wait_until(lambda: "--vision off saves" in server.log, REQUEST_SECONDS)

@@ -159,6 +159,14 @@ def test_the_conformance_files_decode_as_in_pillow(unscaled):
         assert_decodes_as_pillow(unscaled, path.read_bytes())
 
 
+def test_a_jpeg_may_have_only_so_many_segments_of_metadata(unscaled):
+    file, empty_segment = file_of(RGB, "JPEG"), b"\xff\xe1\x00\x02"
+    assert_decodes_as_pillow(unscaled, file[:2] + empty_segment * 1000 + file[2:])
+    for count in (1001, 1_000_000):
+        padded = file[:2] + empty_segment * count + file[2:]
+        assert "over 1000 segments of metadata" in refusal_of(unscaled, padded)
+
+
 def png_claiming(side):
     file = file_of(RGB)
     header = b"IHDR" + struct.pack(">2I", side, side) + file[24:29]
@@ -186,12 +194,20 @@ def test_huge_dimensions_are_refused_from_the_header_under_a_memory_cap(install,
     files += [jpeg_claiming(8192, progressive=True, subsampling=0)]
     with viewing(install, seeing_checkpoint) as viewer:
         viewer.canvas_of(file_of(RGB))  # Each thread has then made its heap.
+        # This would meet the cap below if it were decoded again.
+        damaged = png_claiming(8000)
+        assert "it is a damaged PNG" in refusal_of(viewer, damaged)
         pid = viewer.server.process.pid
         mapped = int(Path(f"/proc/{pid}/statm").read_text().split()[0]) * resource.getpagesize()
         resource.prlimit(pid, resource.RLIMIT_AS, (mapped + (32 << 20),) * 2)
         for file in files:
             assert "image 1: it is too large: " in refusal_of(viewer, file)
         # The cap is real: an image within the limits meets it, and the server goes on.
-        assert "no memory left" in refusal_of(viewer, png_claiming(8192))
+        # Its file is not at fault, so it is neither left out of a history nor remembered.
+        shown = {"role": "user", "content": [image_part("chat", png_claiming(8192))]}
+        for history in ([shown], [shown, {"role": "user", "content": "Go on."}]):
+            response = viewer.server.post(CHAT.route, {"messages": history})
+            assert response.status == 503 and "no memory left" in response.text
+        assert "it is a damaged PNG" in refusal_of(viewer, damaged)
         assert viewer.canvas_of(file_of(RGBA)).any()
         assert metrics(viewer.server)["held_bytes"] < 1 << 20

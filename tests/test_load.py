@@ -55,7 +55,9 @@ def test_a_slow_upload_that_is_too_large_gets_its_413(install):
         for _ in range(40):  # This outlasts the 5 s for which a silent client is awaited.
             client.sendall(b" " * (1 << 20))
             time.sleep(0.15)
-        assert refusal(client) == (413, "the body is over 32 MiB")
+        status, message = refusal(client)
+        assert status == 413 and message.startswith("the body is over 32 MiB; ")
+        assert "drop the older ones" in message
 
 
 def test_sigterm_waits_for_a_request_that_is_being_tokenised(install):

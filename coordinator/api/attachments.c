@@ -37,14 +37,19 @@ static struct status read_file(const json_t *part, struct buffer *file) {
     return status_error(STATUS_INVALID, "it holds neither base64 nor a data: URL");
 }
 
+/* Two failures say nothing about the image, and so end the reading of the whole body. This marks
+ * them in the body, as `needs_decoding` and `lacks_memory`. */
 static struct status identify(struct reading *reading, struct image *image) {
     struct image_processor *processor = reading->request->model->image_processor;
-    if (processor_recall(processor, image))
-        return status_ok();
+    struct status outcome;
+    if (processor_recall(processor, image, &outcome))
+        return outcome;
     reading->body->needs_decoding = reading->body->defers_decoding;
     if (reading->body->needs_decoding)
         return status_error(STATUS_ABORTED, "it has yet to be decoded");
-    return processor_identify(processor, image);
+    outcome = processor_identify(processor, image);
+    reading->body->lacks_memory = outcome.code == STATUS_IO;
+    return outcome;
 }
 
 static struct status check_limits(const struct reading *reading) {
@@ -115,7 +120,7 @@ static struct status read_message(struct reading *reading, struct chat_message *
     for (int32_t i = message->attachment_count - 1; i >= 0 && !prompt->cut; i--) {
         struct attachment *attachment = &message->attachments[i];
         struct status status = read_image(reading, attachment);
-        if (reading->body->needs_decoding)
+        if (reading->body->needs_decoding || reading->body->lacks_memory)
             return status;
         if (failed(status) && is_newest && attachment->kind != ATTACHMENT_FILE)
             return refuse(reading, message, attachment, status);
@@ -132,7 +137,9 @@ struct status read_attachments(struct fields *body, struct api_request *request)
     struct reading reading = {.body = body, .request = request};
     reading.blindness = request->model->blindness;
     if (!failed(reading.blindness) && body->lacks_tower)
-        reading.blindness = status_error(STATUS_UNSUPPORTED, "its checkpoint has no vision tower");
+        reading.blindness =
+            status_error(STATUS_UNSUPPORTED,
+                         "its checkpoint has no vision tower, or that did not fit in memory");
     struct conversation *conversation = &request->conversation;
     int32_t newest = newest_user_item(conversation);
     for (int32_t i = conversation->message_count - 1; i >= 0; i--) {

@@ -11,10 +11,12 @@ struct fields {
     const json_t *object;
     const char *last;              /* the field last asked for: after a failure, the one at fault */
     const atomic_int *token_limit; /* for each prompt of a body, or NULL; see struct token_list */
-    bool lacks_tower; /* The workers have found that the checkpoint has no vision tower. */
+    bool lacks_tower;              /* The workers have loaded no vision tower. */
     /* With the first, the reading of a body fails at an image that has to be decoded, and sets the
      * second. Its reader can then try again on a thread that has the time. */
     bool defers_decoding, needs_decoding;
+    bool
+        lacks_memory; /* The reading failed for want of memory, and through no fault of the body. */
 };
 
 /* A feature that is not built, and the values that amount to not asking for it. */

@@ -47,7 +47,6 @@ struct connections {
 };
 
 _Static_assert(BUDGET_BYTES == 512 << 20, "the message gives the budget");
-_Static_assert((int)MAX_DECODING_BYTES + MAX_BODY_BYTES < BUDGET_BYTES, "any one image can decode");
 const struct api_error OVER_BUDGET = {
     .status = HTTP_SERVUNAVAIL,
     .message = "the server holds over 512 MiB of requests and replies; try again later"};
@@ -65,8 +64,10 @@ void connection_charge(struct connection *connection, size_t bytes) {
     recount(connection, &connection->request_bytes, bytes);
 }
 
+/* Bitmaps have an allowance of their own, so that one client's photograph costs no other its reply.
+ */
 bool connection_is_over_budget(const struct connection *connection) {
-    return connections_held_bytes(connection->all) > BUDGET_BYTES;
+    return connection->all->held_bytes > BUDGET_BYTES;
 }
 
 size_t connections_held_bytes(const struct connections *all) {
@@ -146,7 +147,10 @@ static void on_linger_end(struct bufferevent *channel, short what, void *context
 
 static struct status refusal_cause(const struct connection *connection) {
     if (connection->refusal == HTTP_ENTITYTOOLARGE)
-        return status_error(STATUS_EXHAUSTED, "the body is over %d MiB", MAX_BODY_BYTES >> 20);
+        return status_error(STATUS_EXHAUSTED,
+                            "the body is over %d MiB; if it holds images, drop the older ones from "
+                            "the history, or send smaller files",
+                            MAX_BODY_BYTES >> 20);
     if (connection->refusal == HTTP_BADREQUEST)
         return status_error(STATUS_INVALID,
                             "the request is not valid HTTP, or its headers are over %d KiB",

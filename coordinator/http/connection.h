@@ -12,7 +12,7 @@ enum {
     MAX_CONNECTIONS = 1024,
     MAX_HEADER_BYTES = 64 << 10,
     MAX_BODY_BYTES = 32 << 20,
-    BUDGET_BYTES = 512 << 20, /* for all bodies, bitmaps, open requests and unsent replies */
+    BUDGET_BYTES = 512 << 20, /* for all bodies, open requests and unsent replies */
     IDLE_SECONDS = 120,       /* for a client that neither sends its request nor reads its reply */
 };
 
@@ -26,6 +26,7 @@ struct connection;
 struct connections *connections_create(struct evhttp *http);
 void connections_free(struct connections *all);
 
+/* Returns what counts towards the budget, plus the memory of the images that are being decoded. */
 size_t connections_held_bytes(const struct connections *all);
 
 /* Whether any request awaits its reply, or any reply has bytes that are still to be sent. */

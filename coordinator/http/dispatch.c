@@ -9,7 +9,8 @@
 #include "coordinator/text/json/json_parse.h"
 
 /* Small bodies are prepared at once. Medium and large ones each have a thread, so that an agent's
- * turn never waits behind a body that takes seconds. A body with a new image counts as large. */
+ * turn never waits behind a body that takes seconds. A body that turns out to have a new image is
+ * prepared again on a third thread, so that no other body waits for images to be decoded. */
 enum { MEDIUM_BODY_BYTES = 16 << 10, LARGE_BODY_BYTES = 1 << 20 };
 
 /* A prompt that is too long is still counted exactly up to twice the context, or up to this, since
@@ -28,8 +29,8 @@ struct post {
     const struct api *api;
     const struct route *route;
     struct exchange *exchange;
-    struct background *background, *large_bodies;
-    bool lacks_tower, needs_decoding;
+    struct background *background, *new_images;
+    bool lacks_tower, needs_decoding, lacks_memory;
     struct evbuffer *body;
     atomic_int token_limit; /* falls to 0 when the client leaves */
     struct status status;
@@ -49,11 +50,12 @@ static void prepare_post(void *context) {
         struct fields fields = {.object = object,
                                 .token_limit = &post->token_limit,
                                 .lacks_tower = post->lacks_tower,
-                                .defers_decoding = post->background != post->large_bodies};
+                                .defers_decoding = post->background != post->new_images};
         post->status =
             post->route->prepare(post->route, post->api->model, &fields, &post->prepared);
         post->culprit = fields.last;
         post->needs_decoding = fields.needs_decoding;
+        post->lacks_memory = fields.lacks_memory;
     }
     json_decref(object);
 }
@@ -62,7 +64,7 @@ static void finish_post(void *context, bool prepared) {
     struct post *post = context;
     if (prepared && post->needs_decoding) {
         post->needs_decoding = false;
-        post->background = post->large_bodies;
+        post->background = post->new_images;
         if (background_add(post->background, (struct task){prepare_post, finish_post, post, post}))
             return;
         prepared = false;
@@ -73,6 +75,9 @@ static void finish_post(void *context, bool prepared) {
         exchange_fail(post->exchange,
                       (struct api_error){.status = HTTP_TOO_MANY_REQUESTS,
                                          .message = "the server is busy; try again later"});
+    else if (post->lacks_memory)
+        exchange_fail(post->exchange, (struct api_error){.status = HTTP_SERVUNAVAIL,
+                                                         .message = post->status.message});
     else if (failed(post->status))
         exchange_fail(post->exchange, (struct api_error){.status = HTTP_BADREQUEST,
                                                          .message = post->status.message,
@@ -103,7 +108,7 @@ static void start_post(struct dispatcher *dispatcher, const struct route *route,
                           .exchange = exchange,
                           .background = bytes < LARGE_BODY_BYTES ? dispatcher->medium_bodies
                                                                  : dispatcher->large_bodies,
-                          .large_bodies = dispatcher->large_bodies,
+                          .new_images = dispatcher->new_images,
                           .lacks_tower = engine_report(dispatcher->api.engine).lacks_tower,
                           .body = evbuffer_new(),
                           .token_limit = token_limit_for(&dispatcher->api, route)};

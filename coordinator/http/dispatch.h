@@ -11,7 +11,7 @@ struct dispatcher {
     const char *key, *origins; /* either may be NULL */
     bool on_loopback;
     struct connections *connections;
-    struct background *medium_bodies, *large_bodies;
+    struct background *medium_bodies, *large_bodies, *new_images;
 };
 
 /* evhttp calls this. `context` is the dispatcher. */

@@ -130,7 +130,8 @@ static void put_server(struct buffer *out, const struct api *api, const struct m
     put_metric(out, "ranks", "gauge", "Ranks in the group now.", group->count);
     put_metric(out, "ranks_wanted", "gauge", "Ranks in a whole group.",
                group->config.assignment.ranks);
-    put_metric(out, "held_bytes", "gauge", "Bytes that requests and replies hold.",
+    put_metric(out, "held_bytes", "gauge",
+               "Bytes that requests, replies and images being decoded hold.",
                connections_held_bytes(api->connections));
     put_metric(out, "log_lines_dropped_total", "counter",
                "Lines that standard error had no room for.", log_dropped_lines());

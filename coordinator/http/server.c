@@ -85,7 +85,8 @@ struct status http_open(struct event_base *loop, const char *host, int32_t port,
                                              .on_loopback = is_loopback(server->host),
                                              .connections = connections_create(server->http),
                                              .medium_bodies = background_create(loop),
-                                             .large_bodies = background_create(loop)};
+                                             .large_bodies = background_create(loop),
+                                             .new_images = background_create(loop)};
     evhttp_set_allowed_methods(server->http, EVERY_METHOD);
     evhttp_set_gencb(server->http, dispatch_request, &server->dispatcher);
     *opened = server;
@@ -112,6 +113,7 @@ bool http_is_busy(const struct http_server *server) {
 void http_close(struct http_server *server) {
     background_free(server->dispatcher.medium_bodies);
     background_free(server->dispatcher.large_bodies);
+    background_free(server->dispatcher.new_images); /* The two above hand their tasks on to it. */
     background_free(server->dispatcher.api.grammar_thread);
     evhttp_free(server->http);
     connections_free(server->dispatcher.connections);

@@ -49,7 +49,7 @@ struct status bitmap_reserve(struct bitmap *bitmap, int64_t width, int64_t heigh
     bitmap->height = (int32_t)height;
     bitmap->pixels = calloc(pixels, (size_t)channels);
     if (bitmap->pixels == NULL)
-        return status_error(STATUS_EXHAUSTED, "the server has no memory left to decode it");
+        return no_memory_to_decode();
     return status_ok();
 }
 

@@ -1,5 +1,5 @@
-/* A bitmap is a decoded image. All threads share one allowance of memory for bitmaps, so the
- * server's budget bounds what any number of small files can claim. */
+/* A bitmap is a decoded image. All threads share one allowance of memory for bitmaps, which
+ * bounds what any number of small files can claim. */
 #ifndef COORDINATOR_IMAGE_BITMAP_H
 #define COORDINATOR_IMAGE_BITMAP_H
 
@@ -15,6 +15,13 @@ enum {
     MAX_DECODING_BYTES = 448 << 20,
     RGBA_CHANNELS = 4,
 };
+
+/* This is the one failure of decoding that is the server's, and not the file's. It alone has the
+ * code STATUS_IO. */
+static inline struct status no_memory_to_decode(void) {
+    return status_error(STATUS_IO,
+                        "the server has no memory left to decode an image; try again later");
+}
 
 /* The struct starts zeroed. */
 struct bitmap {

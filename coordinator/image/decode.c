@@ -1,5 +1,6 @@
 #include "coordinator/image/decode.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "coordinator/image/formats/formats.h"
@@ -47,7 +48,11 @@ struct status decode_image(const struct buffer *file, struct bitmap *bitmap) {
         return status_error(STATUS_UNSUPPORTED, "it is not a " FORMATS_READ " file");
     if (format->decode == NULL)
         return status_error(STATUS_UNSUPPORTED, "it is %s; send " FORMATS_READ, format->name);
+    errno = 0;
     struct status status = format->decode((const uint8_t *)file->bytes, file->length, bitmap);
+    /* The libraries report a failed allocation as they report damage. */
+    if (status.code == STATUS_INVALID && errno == ENOMEM)
+        return no_memory_to_decode();
     if (status.code == STATUS_INVALID)
         return status_within(status, "it is a damaged %s", format->name);
     return status;

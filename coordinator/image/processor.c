@@ -15,7 +15,8 @@ enum {
 
 struct memo {
     struct cache_key file_hash;
-    struct image image; /* It has no file, and while the memo is unused, no tokens. */
+    struct image image; /* It has no file. */
+    struct status outcome;
 };
 
 struct image_processor {
@@ -49,8 +50,8 @@ struct vision_settings processor_vision_settings(const struct image_processor *p
     return processor->settings;
 }
 
-/* Pixels come from any web page, so the hash is BLAKE2b: nobody can craft an image that passes for
- * another. */
+/* Pixels come from any web page, so the hash is BLAKE2b, for which no way is known to craft two
+ * inputs that collide. The caches' keys are weaker: they see only 30 bits of it in each token. */
 static struct cache_key hash_bytes(const void *bytes, size_t length, const void *key,
                                    size_t key_bytes) {
     struct cache_key hash;
@@ -75,22 +76,25 @@ static struct cache_key identity_of(const struct vision_settings *settings,
     return hash_bytes(canvas->pixels, (size_t)canvas_bytes(canvas), &key, sizeof key);
 }
 
-bool processor_recall(struct image_processor *processor, struct image *image) {
+bool processor_recall(struct image_processor *processor, struct image *image,
+                      struct status *outcome) {
     struct cache_key file_hash = hash_file(&image->file);
     const struct memo *set = processor->memos[file_hash.low % MEMO_SETS];
-    struct image found = {0};
+    struct memo found = {0};
     pthread_mutex_lock(&processor->lock);
     for (int32_t way = 0; way < MEMO_WAYS; way++)
         if (same_key(set[way].file_hash, file_hash))
-            found = set[way].image;
+            found = set[way];
     pthread_mutex_unlock(&processor->lock);
-    found.file = image->file;
-    *image = found;
-    return image_tokens(image) > 0;
+    found.image.file = image->file;
+    *image = found.image;
+    *outcome = found.outcome;
+    return image_tokens(image) > 0 || failed(*outcome);
 }
 
-static void remember(struct image_processor *processor, const struct image *image) {
-    struct memo memo = {hash_file(&image->file), *image};
+static void remember(struct image_processor *processor, const struct image *image,
+                     struct status outcome) {
+    struct memo memo = {hash_file(&image->file), *image, outcome};
     memo.image.file = (struct buffer){0};
     struct memo *set = processor->memos[memo.file_hash.low % MEMO_SETS];
     pthread_mutex_lock(&processor->lock);
@@ -103,13 +107,15 @@ struct status processor_identify(struct image_processor *processor, struct image
     struct canvas canvas = {0};
     struct status status = processor_draw(processor, &image->file, &canvas);
     image->source_pixels = canvas.source_pixels;
-    TRY(status);
-    image->identity = identity_of(&processor->settings, &canvas);
-    image->token_rows = canvas.token_rows;
-    image->token_columns = canvas.token_columns;
-    free(canvas.pixels);
-    remember(processor, image);
-    return status_ok();
+    if (!failed(status)) {
+        image->identity = identity_of(&processor->settings, &canvas);
+        image->token_rows = canvas.token_rows;
+        image->token_columns = canvas.token_columns;
+        free(canvas.pixels);
+    }
+    if (status.code != STATUS_IO)
+        remember(processor, image, status);
+    return status;
 }
 
 struct status processor_draw(const struct image_processor *processor, const struct buffer *file,

@@ -19,8 +19,11 @@ void processor_free(struct image_processor *processor);
 /* Returns what the workers must be told. */
 struct vision_settings processor_vision_settings(const struct image_processor *processor);
 
-/* If the processor knows the image's file, this fills in the rest of the image. */
-bool processor_recall(struct image_processor *processor, struct image *image);
+/* If the processor knows the image's file, this fills in the rest of the image, and gives what
+ * processor_identify() returned for it. A failure is known too, unless it was for want of memory.
+ */
+bool processor_recall(struct image_processor *processor, struct image *image,
+                      struct status *outcome);
 
 /* Fills in the rest of the image by decoding its file. Like the next function, this is too slow for
  * an event loop. */

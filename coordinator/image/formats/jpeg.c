@@ -12,12 +12,17 @@
 /* Encoders write about ten scans. Each costs a pass over the whole image, for a few bytes. */
 enum { MAX_SCANS = 100, EXIF_MARKER = JPEG_APP0 + 1, MAX_MARKER_BYTES = 0xFFFF, INKS = 4 };
 
+/* libjpeg walks its whole list of saved markers to add each one, so the time grows as their square.
+ * A real file's segments of metadata number a few hundred at most. */
+enum { MAX_METADATA_MARKERS = 1000 };
+
 struct jpeg_reading {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     struct status failure;
+    int32_t metadata_markers;
 };
 
 static void give_up(struct jpeg_reading *reading, struct status cause) {
@@ -37,6 +42,9 @@ static void on_message(j_common_ptr jpeg, int level) {
     (void)level;
     struct jpeg_reading *reading = jpeg->client_data;
     int code = jpeg->err->msg_code;
+    if (code == JTRC_MISC_MARKER && ++reading->metadata_markers > MAX_METADATA_MARKERS)
+        give_up(reading, status_error(STATUS_EXHAUSTED, "it has over %d segments of metadata",
+                                      MAX_METADATA_MARKERS));
     if (code == JWRN_JPEG_EOF && reading->jpeg.progressive_mode)
         give_up(reading, status_error(STATUS_INVALID, ENDS_EARLY));
     if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)

@@ -14,7 +14,8 @@ static struct status draw_frame(const WebPDemuxer *demuxer, const WebPIterator *
     WebPBitstreamFeatures features;
     if (WebPGetFeatures(data->bytes, data->size, &features) != VP8_STATUS_OK)
         return status_error(STATUS_INVALID, "its first frame has no valid header");
-    /* libwebp keeps a whole copy of a lossless image, and of a lossy one's alpha. */
+    /* libwebp keeps a whole copy of a lossless image, and of a lossy one's alpha. Its Huffman
+     * tables are not reserved for, since no header gives their number. */
     double library_bytes = features.format == LOSSLESS ? RGBA_CHANNELS
                            : features.has_alpha        ? RGBA_CHANNELS + 1
                                                        : 0;
