@@ -136,6 +136,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_memory_sets_the_pages),
         cmocka_unit_test(ranks_that_share_memory_add_up),
+        cmocka_unit_test(leaving_out_the_tower_frees_its_bytes_on_every_rank),
         cmocka_unit_test(snapshots_leave_most_of_the_room_to_pages),
         cmocka_unit_test(recovery_points_share_the_snapshots_room_and_held_memory_counts),
         cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
