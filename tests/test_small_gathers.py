@@ -46,6 +46,8 @@ def test_shared_memory_gives_the_bits_of_the_bulk_transport(install, device, exp
         with Server(install, device=device, **flags) as server:
             assert generate(server, PROMPT, NEW_TOKENS, **SAMPLING) == expected
             assert metrics(server)["recoveries_total"] == 0
+            # After a later step, the recovery point at the reply's end has been gathered too.
+            generate(server, [5], 1)
             counts[choice] = gathers(server)
             (name,) = re.findall(r"small gathers go by (\w+)\n", server.log)
             assert name == ("shm" if choice == "shm" else bulk_of(device))
