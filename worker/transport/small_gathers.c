@@ -15,10 +15,10 @@ enum {
     TRIAL_BUFFER_BYTES = MAX_RANKS * MAX_ONESHOT_BYTES,
 };
 
-/* Between them these use every channel, with even, uneven and empty shards. */
+/* Shards are even, uneven and empty. Every rank sends data on every channel, and so every rail. */
 static const struct gather_shape CHECKED_SHAPES[] = {
     {2048, {2048, 2048, 2048, 2048}},
-    {65552, {65552, 20000, 48, 65536}},
+    {65552, {65552, 60000, 65536, 62000}},
     {48, {0, 48, 16, 0}},
 };
 
