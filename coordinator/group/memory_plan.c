@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "base/host/memory.h"
 
 /* Where contexts are short, the prefix cache may still fill this many pages. */
@@ -177,7 +178,7 @@ struct status plan_memory(const struct memory_demand *demand, struct memory_plan
 }
 
 bool fits_without_tower(struct memory_demand demand) {
-    struct offer offers[MAX_RANKS];
+    struct offer *offers = allocate((size_t)demand.ranks, sizeof *offers);
     for (int32_t rank = 0; rank < demand.ranks; rank++) {
         struct offer *offer = &offers[rank];
         *offer = *demand.offers[rank];
@@ -187,7 +188,9 @@ bool fits_without_tower(struct memory_demand demand) {
         offer->scratch_bytes = 0;
         demand.offers[rank] = offer;
     }
-    return !failed(plan_memory(&demand, &(struct memory_plan){0}));
+    bool fits = !failed(plan_memory(&demand, &(struct memory_plan){0}));
+    free(offers);
+    return fits;
 }
 
 struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
