@@ -7,7 +7,7 @@
 
 static const struct hello FIRST = {.host = "first", .memory_id = "a"};
 static const struct hello SECOND = {.host = "second", .memory_id = "b"};
-static struct offer offers[2];
+static struct offer *const offers = (struct offer[2]){0};
 static struct memory_plan plan;
 
 /* With 4 slots, each rank needs 4 GiB before its first page. */
@@ -70,7 +70,7 @@ TEST(snapshots_leave_most_of_the_room_to_pages) {
 
 TEST(recovery_points_share_the_snapshots_room_and_held_memory_counts) {
     struct memory_demand demand = two_ranks(&SECOND, GIB);
-    for (size_t i = 0; i < COUNT_OF(offers); i++) {
+    for (int32_t i = 0; i < demand.ranks; i++) {
         offers[i].point_bytes = GIB / 2;
         offers[i].held_bytes = 11 * GIB;
     }
