@@ -72,14 +72,11 @@ struct axis {
 
 /* Ticks are 1, 2 or 5 times a power of ten apart. */
 static struct axis axis_for(const struct campaign_report *report) {
-    static const int64_t STEPS[] = {1, 2, 5};
-    int64_t longest_ms = 1, tick_ms = 0;
+    int64_t longest_ms = 1, tick_ms = 1;
     for (int32_t i = 0; i < report->count; i++)
         longest_ms = MAX(longest_ms, report->outcomes[i].ended_ms - report->outcomes[i].began_ms);
-    for (int64_t power = 1; tick_ms * MOST_TICKS < longest_ms; power *= 10)
-        for (size_t i = 0; i < sizeof STEPS / sizeof *STEPS && tick_ms * MOST_TICKS < longest_ms;
-             i++)
-            tick_ms = STEPS[i] * power;
+    for (int32_t i = 0; tick_ms * MOST_TICKS < longest_ms; i++)
+        tick_ms = i % 3 == 1 ? tick_ms * 5 / 2 : tick_ms * 2;
     return (struct axis){tick_ms, roundup(longest_ms, tick_ms)};
 }
 
