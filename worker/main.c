@@ -1,4 +1,5 @@
 /* lockstep-worker: holds one rank's share of the model, and runs the coordinator's plans. */
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -137,6 +138,14 @@ static void run(const struct settings *settings) {
     checkpoint_close(&source.checkpoint);
 }
 
+/* NCCL starts new threads in each epoch, which allocate tens of megabytes. Left to adapt its
+ * thresholds, glibc would keep that much after every free, in each arena that such a thread met. */
+static void return_large_blocks(void) {
+    enum { LARGE_BYTES = 4 << 20 };
+    mallopt(M_MMAP_THRESHOLD, LARGE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BYTES);
+}
+
 int main(int argc, char **argv) {
     static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
     struct settings settings = {.system_root = ""};
@@ -186,6 +195,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     supervisor_open();
+    return_large_blocks();
     /* A limit on the size of files is to fail a write of the cache, and not end the worker. */
     signal(SIGXFSZ, SIG_IGN);
     if (settings.cache_dir != NULL)
