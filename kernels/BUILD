@@ -43,6 +43,7 @@ cc_library(
     ) + [
         "gemm/exl3/shared_rotation.c",
         "gemm/matrix.c",
+        "gemm/scaled/mma_check.c",
     ] + if_cuda(
         ["device/cuda/cuda_device.c"],
         ["device/cuda/absent.c"],

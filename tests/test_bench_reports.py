@@ -1,6 +1,7 @@
 """The DRAM report, the projection and the chart, on inputs small enough to work by hand."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,7 @@ def write(tmp_path):
 # These are kernels' names as nvcc mangles them.
 DENSE = "_Z10gemm_tilesI11packed_bf166tilingIXtl10tile_shapeLi128EEEEEv8gemm_jobI14packed_weightsE"
 EXPERTS = DENSE.replace("11packed_bf16", "12packed_nvfp4")
+SCALED = "_ZN48_GLOBAL__N__5c1d22aa_15_scaled_tiles_cu_0d4e31b711gemm_scaledI10scaled_fp86tiling"
 MHC = "_ZN38_GLOBAL__N__20d27dce_6_mhc_cu_mhc_cuda10mhc_kernelILb0EEEvNS_7mhc_jobE"
 ECHO = "_ZN44_GLOBAL__N__86fd7a4d_11_fixtures_cu_86dd55708run_bodyINS_4echoEEEvT_"
 
@@ -164,6 +166,8 @@ def folder(machine, tmp_path_factory):
         ),
         ("_ZN45_GLOBAL__N__7759f0f1_12_kv_append_cu_fb39259811append_rowsE9releasing", "latent"),
         ("_ZN39_GLOBAL__N__a859189c_7_sort_cu_3766825d10sort_picksENS_8sort_jobE", "sort"),
+        (SCALED, "linear"),
+        (SCALED.replace("10scaled_fp8", "12scaled_nvfp4"), "experts"),
         ("_Z7nothingv", "_Z7nothingv"),
     ],
 )
@@ -207,6 +211,20 @@ def test_an_unfit_ncu_log_is_refused(tmp_path, log, cause):
     (tmp_path / "case.csv").write_text(log)
     with pytest.raises(ProfileError, match=cause):
         read_traffic(tmp_path / "case.csv")
+
+
+def test_each_preset_has_its_rows_and_fast_has_its_own_rates(machine, folder, tmp_path):
+    both = shutil.copytree(folder, tmp_path / "both")
+    words = [machine / "lockstep-bench", both, "--sparks", "2", "--precision", "fast"]
+    run_tool("collect", *words, env={"PATH": str(machine)})
+    rows = [line.split(" | ") for line in report(both).splitlines() if "`: prefill" in line]
+    stored, balanced, fast = (row[1] for row in rows)
+    # Only the dense GEMMs' rate differs, and the made-up overlap hides half of the link.
+    busy_ms = 800 + 200 + 31e3 / 169 + STAGING_MS
+    link_ms = 200 * 17e-3 + 14e3 / 24
+    assert fast.endswith(f" to {8192e3 / (busy_ms + link_ms / 2):,.0f}")
+    assert stored not in ("-", fast)
+    assert balanced == "-"
 
 
 def test_prefill_adds_the_kernels_the_staging_and_the_exposed_link(folder):

@@ -162,9 +162,10 @@ def test_a_damaged_entry_is_counted_and_read_again(install, written, tmp_path, k
         assert counts["disk_cache_bytes"] == bytes_of(folder)
 
 
-@pytest.mark.parametrize("change", ["precision", "weights"])
+@pytest.mark.parametrize("change", ["dense", "kv_cache", "activations", "weights"])
 def test_a_foreign_entry_is_counted_and_not_used(install, written, tmp_path, change):
-    folder, flags = shutil.copytree(written[0], tmp_path / "cache"), {"dense": "fp8"}
+    folder = shutil.copytree(written[0], tmp_path / "cache")
+    flags = {change: "8bit" if change == "activations" else "fp8"}
     if change == "weights":
         flags = {"model": shutil.copytree(install / "share/lockstep/demo", tmp_path / "model")}
         flip(flags["model"] / "model.safetensors", -2)

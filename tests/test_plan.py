@@ -101,6 +101,26 @@ def test_what_is_said_to_fit_does(install, node, expected):
         assert changed["context"] == other["context"] > 0
 
 
+def test_balanced_is_suggested_where_it_buys_the_context(install):
+    node = {"memory": 0.5, "drafts": 0}
+    wanted = planned(install, **node)["longest_context"] * 2
+    refused = planned(install, **node, context=wanted)
+    assert {"flags": "--precision balanced", "context": wanted} in refused["alternatives"]
+    assert planned(install, **node, context=wanted, precision="balanced")["fits"]
+
+
+def test_an_fp8_cache_leaves_index_keys_and_the_mtp_layer_as_they_are(install):
+    def token_bytes(**flags):
+        short, long = (
+            planned(install, memory=121, device=None, snapshots=0, context=context, **flags)
+            for context in (4096, 8192)
+        )
+        return (long["ranks"][0]["cache_bytes"] - short["ranks"][0]["cache_bytes"]) / 4096
+
+    latent, fp8_latent, index_key, token_id = 1024, 528, 64, 4
+    assert token_bytes(kv_cache="fp8") == fp8_latent + latent + 2 * index_key + token_id
+
+
 def test_another_node_is_a_spark(install):
     one_context = {"device": None, "snapshots": 0, "context": 1 << 16}
     spark, cpu = (

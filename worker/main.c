@@ -11,6 +11,7 @@
 #include "base/options.h"
 #include "base/version.h"
 #include "proto/model/model_folder.h"
+#include "proto/precision.h"
 #include "worker/session/tasks.h"
 #include "worker/session/termination.h"
 #include "worker/weights/checkpoint/formats.h"
@@ -21,6 +22,7 @@ struct settings {
     const char *coordinator, *model, *key_file, *system_root, *cache_dir;
     struct cluster_key key;
     int32_t device, gpu;
+    struct named_precision precision;
     bool allow_faults;
 };
 
@@ -68,6 +70,8 @@ static struct hello introduce(const struct settings *settings, const struct work
     hello.copy_stamp = checkpoint_stamp(checkpoint);
     snprintf(hello.newest_file, sizeof hello.newest_file, "%s", checkpoint_newest_file(checkpoint));
     hello.allows_faults = worker->allows_faults;
+    for (enum precision_setting setting = 0; setting < PRECISION_SETTINGS; setting++)
+        hello.named_precision[setting] = named_setting(&settings->precision, setting) + 1;
     memcpy(hello.device_name, worker->device.name, NAME_BYTES);
     if (worker->device.memory_id[0] != '\0')
         memcpy(hello.memory_id, worker->device.memory_id, NAME_BYTES);
@@ -150,9 +154,9 @@ int main(int argc, char **argv) {
     static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
     struct settings settings = {.system_root = ""};
     bool version = false;
-    const struct option_spec options[] = {
-        {"coordinator", OPTION_TEXT, &settings.coordinator, "tcp://HOST:PORT",
-         .help = "where the coordinator listens"},
+    struct option_spec options[] = {
+        [PRECISION_OPTIONS] = {"coordinator", OPTION_TEXT, &settings.coordinator, "tcp://HOST:PORT",
+                               .help = "where the coordinator listens"},
         {"model", OPTION_TEXT, &settings.model, "DIR|NAME",
          .help =
              "this node's copy of the checkpoint: a folder, or a name in the Hugging Face cache"},
@@ -171,10 +175,13 @@ int main(int argc, char **argv) {
         {"version", OPTION_SWITCH, &version, .help = "print the version"},
         {0},
     };
+    precision_options(&settings.precision, options);
     struct operands operands;
     struct status status = options_parse(options, argc, argv, &operands);
     if (!failed(status) && operands.wants_help) {
-        puts("usage: lockstep-worker --coordinator tcp://HOST:PORT --model DIR [FLAGS]\n");
+        puts("usage: lockstep-worker --coordinator tcp://HOST:PORT --model DIR [FLAGS]\n\n"
+             "A worker takes its precision from the coordinator. One that is given a precision "
+             "joins only\na group that has the same.\n");
         options_print_help(options, stdout);
         return EXIT_SUCCESS;
     }

@@ -107,9 +107,6 @@ static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engi
          "the most that a worker's disk cache takes; 0 turns it off (default: 64)", 0, 1e6, NULL},
         {"expert-form", OPTION_CHOICE, &engine->expert_form, NULL,
          "how decode steps run their experts (default: race)", .choices = EXPERT_FORMS},
-        {"dense", OPTION_CHOICE, &engine->dense, NULL,
-         "quantise the unquantised projections at load (default: stored)",
-         .choices = DENSE_FORMATS},
         {"rejoin-wait", OPTION_NUMBER, &engine->rejoin_wait_s, "SECONDS",
          "how long a lost rank is awaited before the others take its share (default: 60)", 0, 1e6,
          NULL},
@@ -123,11 +120,14 @@ static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engi
     append_flags(table, flags);
 }
 
-static void list_flags(struct settings *settings, const struct option_spec *own,
-                       struct option_spec table[MAX_FLAGS]) {
+static void list_flags(struct settings *settings, struct named_precision *precision,
+                       const struct option_spec *own, struct option_spec table[MAX_FLAGS]) {
+    struct option_spec precision_flags[PRECISION_OPTIONS + 1] = {0};
+    precision_options(precision, precision_flags);
     table[0] = (struct option_spec){0};
     append_serving_flags(table, settings);
     append_engine_flags(table, &settings->engine);
+    append_flags(table, precision_flags);
     append_flags(table, own);
 }
 
@@ -177,7 +177,8 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
     if (command->set_defaults != NULL)
         command->set_defaults(&settings.engine);
     struct option_spec table[MAX_FLAGS];
-    list_flags(&settings, command->own_flags, table);
+    struct named_precision precision;
+    list_flags(&settings, &precision, command->own_flags, table);
     struct operands operands;
     check_usage(options_parse(table, argc, argv, &operands));
     if (operands.wants_help) {
@@ -186,6 +187,7 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
         printf("\nA flag --some-name can also be set as LOCKSTEP_SOME_NAME.\n");
         exit(EXIT_SUCCESS);
     }
+    settings.engine.precision = precision_from(&precision);
     check_usage(check_operands(command->operand, &operands));
     if (command->operand != NULL)
         settings.operand = operands.words[0];

@@ -28,7 +28,7 @@ void calibrate(struct engine *engine) {
     uint64_t key = 0;
     for (int32_t rank = 0; rank < group->count; rank++) {
         engine->timings[rank] = group->members[rank].ready;
-        key = race_key(key, &group->members[rank].hello, assignment->dense, max_rows);
+        key = race_key(key, &group->members[rank].hello, assignment->precision, max_rows);
     }
     const char *reason = reason_not_to_race(engine);
     if (reason != NULL)

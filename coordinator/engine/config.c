@@ -14,7 +14,6 @@ enum {
 
 const char *const DEVICE_CHOICES[] = {"auto", "cpu", "cuda", NULL};
 const char *const VISION_CHOICES[] = {"auto", "on", "off", NULL};
-const char *const DENSE_FORMATS[] = {"stored", "fp8", "nvfp4", NULL};
 
 /* Two or three nodes are linked in every pair. Of four in a ring, opposite ones have no path. */
 static enum gather_method gather_method_for(const struct engine_config *config) {
@@ -62,8 +61,8 @@ struct status engine_group_config(const struct model *model, const struct engine
         .shape = &model->shape,
         .compatibility = {.shape_fingerprint = shape_fingerprint(&model->shape),
                           .any_device = config->device == DEVICE_CHOICE_AUTO,
-                          .device =
-                              config->device == DEVICE_CHOICE_CUDA ? DEVICE_CUDA : DEVICE_CPU},
+                          .device = config->device == DEVICE_CHOICE_CUDA ? DEVICE_CUDA : DEVICE_CPU,
+                          .precision = config->precision},
         .assignment = {.ranks = config->ranks,
                        .max_rows = step_rows_limit(config->chunk, config->slots),
                        .slots = config->slots,
@@ -74,7 +73,7 @@ struct status engine_group_config(const struct model *model, const struct engine
                        .times_splits = config->split_rows_from == SPLIT_AUTOMATIC ||
                                        config->split_pools_from == SPLIT_AUTOMATIC,
                        .drafts = config->drafts > 0,
-                       .dense = (enum dense_format)config->dense,
+                       .precision = config->precision,
                        .sequence_parallel = config->sequence_parallel_from > 0,
                        .overlap_rows = MAX(config->overlap_from, 0),
                        .disk_bytes = (uint64_t)(config->cache_disk_gib * 0x1p30),
@@ -98,6 +97,7 @@ struct status engine_group_config(const struct model *model, const struct engine
         group->membership.assignment.vision = processor_vision_settings(model->image_processor);
     group->channel = config->channel;
     group->channel.command.model_dir = model->dir;
+    group->channel.command.precision = config->precision;
     group->channel.command.device = DEVICE_CHOICES[config->device];
     return status_ok();
 }

@@ -5,6 +5,7 @@
 #include "coordinator/engine/model.h"
 #include "coordinator/group/group.h"
 #include "coordinator/tuning/split_thresholds.h"
+#include "proto/precision.h"
 
 enum {
     MAX_QUEUED_REQUESTS = 256,
@@ -18,8 +19,8 @@ enum device_choice { DEVICE_CHOICE_AUTO, DEVICE_CHOICE_CPU, DEVICE_CHOICE_CUDA }
 
 enum vision_choice { VISION_AUTOMATIC, VISION_ON, VISION_OFF };
 
-/* These name the values of the two enums above and of enum dense_format, and end with NULL. */
-extern const char *const DEVICE_CHOICES[], *const VISION_CHOICES[], *const DENSE_FORMATS[];
+/* These name the values of the two enums above, and end with NULL. */
+extern const char *const DEVICE_CHOICES[], *const VISION_CHOICES[];
 
 struct engine_config {
     int32_t ranks, slots, chunk;
@@ -37,12 +38,12 @@ struct engine_config {
     int32_t attention_layout;       /* enum attention_layout */
     int32_t gather;                 /* enum gather_method */
     int32_t small_gathers;          /* enum small_gathers_choice */
-    int32_t dense;                  /* enum dense_format */
+    struct precision precision;
     int32_t recovery_interval;
     double hold_s; /* how long a sequence waits for a group that is loading or short of ranks */
     double step_deadline_s, rejoin_wait_s, token_budget_ms, cache_disk_gib;
     uint64_t campaign;             /* See `struct assignment`. */
-    struct channel_config channel; /* without its command's model and device */
+    struct channel_config channel; /* without its command's model, device and precision */
 };
 
 /* Describes the group that an engine would open. The model need not have its tokenizer. */

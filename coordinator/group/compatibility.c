@@ -3,7 +3,31 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *const TRAIT_NAMES[TRAITS] = {"device", "shape", "tensors", "build"};
+#include "proto/precision.h"
+
+const char *const TRAIT_NAMES[TRAITS] = {"device", "shape", "tensors", "build", "precision"};
+
+/* A number from another program may be anything. */
+static const char *value_name(const struct precision_flag *flag, int64_t value) {
+    for (int32_t i = 0; flag->words[i] != NULL; i++)
+        if (i == value)
+            return flag->words[i];
+    return "unknown";
+}
+
+static struct status check_precision(const struct precision *precision, const struct hello *hello) {
+    for (int32_t i = 0; i < PRECISION_SETTINGS; i++) {
+        const struct precision_flag *flag = &PRECISION_FLAGS[i];
+        int64_t named = (int64_t)hello->named_precision[i] - 1;
+        if (named != NOT_NAMED && named != precision->settings[i])
+            return status_error(STATUS_INVALID,
+                                "the worker's --%s is %s and the coordinator's is %s; give them "
+                                "the same precision, or give the worker none",
+                                flag->name, value_name(flag, named),
+                                value_name(flag, precision->settings[i]));
+    }
+    return status_ok();
+}
 
 struct status check_trait(enum trait trait, const struct compatibility_rules *rules,
                           const struct hello *member, const struct hello *hello) {
@@ -18,6 +42,8 @@ struct status check_trait(enum trait trait, const struct compatibility_rules *ru
                             "the worker's model shape has fingerprint %016" PRIx64
                             " and the coordinator's %016" PRIx64 "; give them the same --model",
                             hello->shape_fingerprint, rules->shape_fingerprint);
+    if (trait == TRAIT_PRECISION)
+        return check_precision(&rules->precision, hello);
     if (member == NULL)
         return status_ok();
     if (trait == TRAIT_TENSORS && hello->tensors_fingerprint != member->tensors_fingerprint)

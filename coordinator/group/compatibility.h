@@ -8,6 +8,7 @@ struct compatibility_rules {
     uint64_t shape_fingerprint;
     bool any_device; /* else it must be `device` */
     enum device_kind device;
+    struct precision precision;
 };
 
 /* Checks that a worker would compute the same bits as the group. `member` is one that has joined,
@@ -15,7 +16,7 @@ struct compatibility_rules {
 struct status check_compatibility(const struct compatibility_rules *rules,
                                   const struct hello *member, const struct hello *hello);
 
-enum trait { TRAIT_DEVICE, TRAIT_SHAPE, TRAIT_TENSORS, TRAIT_BUILD, TRAITS };
+enum trait { TRAIT_DEVICE, TRAIT_SHAPE, TRAIT_TENSORS, TRAIT_BUILD, TRAIT_PRECISION, TRAITS };
 extern const char *const TRAIT_NAMES[TRAITS];
 
 /* Makes one part of that check, for a worker that has started and speaks this protocol. */

@@ -19,7 +19,7 @@ enum {
     STOP_GRACE_MS = 3000,
     STOP_POLL_US = 2000,
     EXIT_CANNOT_RUN = 127,
-    MAX_WORDS = 16,
+    MAX_WORDS = 24,
 };
 
 /* Runs between fork and exec in a threaded program, so it makes system calls only. */
@@ -54,6 +54,13 @@ static struct status start_one(struct local_workers *workers, int32_t index) {
             continue;
         words[count++] = flags[i][0];
         words[count++] = flags[i][1];
+    }
+    /* The variables that a worker inherits may name a precision that our own flags overrode. */
+    char settings[PRECISION_SETTINGS][32];
+    for (int32_t i = 0; i < PRECISION_SETTINGS; i++) {
+        snprintf(settings[i], sizeof settings[i], "--%s=%s", PRECISION_FLAGS[i].name,
+                 PRECISION_FLAGS[i].words[command->precision.settings[i]]);
+        words[count++] = settings[i];
     }
     words[count] = command->allow_faults ? "--allow-faults" : NULL;
     pid_t parent = getpid(), pid = fork();

@@ -7,10 +7,12 @@
 
 #include "base/status.h"
 #include "proto/model/limits.h"
+#include "proto/precision.h"
 
 struct worker_command {
     const char *program, *endpoint, *model_dir, *device;
     const char *cache_dir; /* or NULL */
+    struct precision precision;
     bool allow_faults;
 };
 

@@ -16,10 +16,11 @@ struct record {
     uint64_t checksum;
 };
 
-uint64_t race_key(uint64_t key, const struct hello *hello, enum dense_format dense,
+uint64_t race_key(uint64_t key, const struct hello *hello, struct precision precision,
                   int32_t max_rows) {
     uint64_t facts[] = {hello->build_fingerprint, hello->shape_fingerprint,
-                        hello->tensors_fingerprint, dense,
+                        hello->tensors_fingerprint,
+                        XXH64(precision.settings, sizeof precision.settings, 0),
                         (uint64_t)MIN(max_rows, MAX_DECODE_ROWS)};
     return XXH64(facts, sizeof facts, XXH64(hello->device_name, strlen(hello->device_name), key));
 }

@@ -7,7 +7,7 @@
 
 /* Adds a rank to `key`, which starts at 0. With every rank added, the key covers all that the
  * prices depend on: the workers' build and GPUs, the model, and the rank count. */
-uint64_t race_key(uint64_t key, const struct hello *hello, enum dense_format dense,
+uint64_t race_key(uint64_t key, const struct hello *hello, struct precision precision,
                   int32_t max_rows);
 
 /* Returns false if there is no record, or it is damaged. */

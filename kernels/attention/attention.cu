@@ -7,19 +7,36 @@
  *     sharers   join the quarters, take eight heads' softmax shares, and fetch latents
  *     mixers    each add a quarter of the latent's width, times the shares, to the results
  *
+ * With an fp8 cache, a fourth set does the fetching:
+ *
+ *     decoders  each fetch a pool's codes, and write their values where the others expect them
+ *
  * Order of sums: see shares.cuh. */
 #include "kernels/attention/shares.cuh"
 
 namespace {
 
-constexpr int THREADS = 3 * QUARTERS * WARP, STAGES = 5;
+/* Each decoder has this many pools on their way to it. */
+constexpr int CODED_STAGES = 2;
 
-template <int OCTETS> /* of heads */
+template <latent_format FORMAT>
+struct coded_storage {};
+
+template <>
+struct coded_storage<LATENTS_FP8> {
+    alignas(16) fp8_latent coded[QUARTERS][CODED_STAGES][POOL_TOKENS];
+};
+
+template <int OCTETS, latent_format FORMAT> /* The octets are of heads. */
 class row_attention {
-  public:
-    static constexpr int RESIDENT = OCTETS <= 2 ? 2 : 1;
+    static constexpr bool DECODES = FORMAT == LATENTS_FP8;
+    static constexpr int STAGES = DECODES ? 4 : 5;
 
-    struct storage {
+  public:
+    static constexpr int THREADS = (3 + DECODES) * QUARTERS * WARP;
+    static constexpr int RESIDENT = OCTETS <= 2 && !DECODES ? 2 : 1;
+
+    struct storage : coded_storage<FORMAT> {
         bf16 latents[STAGES][TILE_TOKENS][LATENT_STRIDE];
         /* These are a lane's MMA results. Those of quarter 0 are then replaced by the lane's two
          * words of shares, and the two factors that bring earlier results to the new levels. */
@@ -40,7 +57,15 @@ class row_attention {
         }
         __syncthreads();
         await_inputs();
-        /* Registers go from the others to the mixers, for their results. */
+        if constexpr (DECODES)
+            run_four_sets(args);
+        else
+            run_three_sets(args);
+    }
+
+  private:
+    /* Registers go from the others to the mixers, for their results. */
+    __device__ static void run_three_sets(const attention_args &args) {
         constexpr int EVEN = RESIDENT == 2 ? 80 : 168;
         if (int set = uniform_warp_index() / QUARTERS; set == 0) {
             shrink_registers<EVEN - 8>();
@@ -54,7 +79,23 @@ class row_attention {
         }
     }
 
-  private:
+    /* Four warps share 4 x 128 registers. */
+    __device__ static void run_four_sets(const attention_args &args) {
+        if (int set = uniform_warp_index() / QUARTERS; set == 0) {
+            grow_registers<160>();
+            row_attention(args).score();
+        } else if (set == 1) {
+            shrink_registers<72>();
+            row_attention(args).share();
+        } else if (set == 2) {
+            grow_registers<192>();
+            row_attention(args).mix();
+        } else {
+            shrink_registers<88>();
+            row_attention(args).decode();
+        }
+    }
+
     const attention_args &args;
     storage &shared = shared_as<storage>();
     const size_t row = gridDim.y - 1 - blockIdx.y; /* later rows see more, so they go first */
@@ -145,6 +186,56 @@ class row_attention {
         shared.filled[slot].arrive_after_copies();
     }
 
+    /* A pool's latents are consecutive, and those that the row does not see arrive as zeros. Every
+     * call commits one group of copies. */
+    __device__ void fetch_codes(pool_list &list, int tile) {
+        constexpr int PIECES = sizeof(fp8_latent) / 16, POOL_PIECES = POOL_TOKENS * PIECES;
+        if (tile < tiles) {
+            auto *from = static_cast<const uint4 *>(args.latent_cache) +
+                         size_t(list.take(tile)) * POOL_PIECES + lane_index();
+            auto *to = reinterpret_cast<uint4 *>(shared.coded[quarter][tile % CODED_STAGES]) +
+                       lane_index();
+            int seen = (tokens - tile * TILE_TOKENS - quarter * POOL_TOKENS) * PIECES;
+#pragma unroll
+            for (int i = 0; i < POOL_PIECES; i += WARP)
+                if (i + lane_index() < POOL_PIECES)
+                    copy_async(to + i, from + i, i + lane_index() < seen);
+        }
+        commit_copies();
+    }
+
+    /* A lane takes eight columns from each half of each token. */
+    __device__ void decode() {
+        constexpr int PIECES = 2 * POOL_TOKENS;
+        pool_list list = list_pools();
+        for (int tile = 0; tile < CODED_STAGES; tile++)
+            fetch_codes(list, tile);
+        pipeline_cursor<STAGES> now;
+#pragma unroll 1
+        for (int tile = 0; tile < tiles; tile++, now.advance()) {
+            const fp8_latent *pool = shared.coded[quarter][tile % CODED_STAGES];
+            await_copies<CODED_STAGES - 1>();
+            __syncwarp();
+            uint2 codes[PIECES];
+            uint32_t scales[PIECES];
+#pragma unroll
+            for (int i = 0; i < PIECES; i++) {
+                int piece = i % 2 * WARP + lane_index();
+                codes[i] = reinterpret_cast<const uint2 *>(pool[i / 2].codes)[piece];
+                scales[i] = pool[i / 2].scales[piece / (MXFP8_GROUP / 8)];
+            }
+            __syncwarp();
+            fetch_codes(list, tile + CODED_STAGES);
+            shared.emptied[now.slot].await(now.parity ^ 1);
+            bf16 *to = &shared.latents[now.slot][quarter * POOL_TOKENS][8 * lane_index()];
+#pragma unroll
+            for (int i = 0; i < PIECES; i++)
+                store16(to + i / 2 * LATENT_STRIDE + i % 2 * 8 * WARP,
+                        mxfp8_as_bf16(codes[i], scales[i]));
+            shared.filled[now.slot].arrive();
+        }
+    }
+
     __device__ void take_shares(int tile, float (&levels)[2], float (&totals)[2]) {
         alignas(16) float quarter_scores[QUARTERS][4];
 #pragma unroll
@@ -167,17 +258,21 @@ class row_attention {
 
     /* Once a tile is scored, the stage of the tile two back is free. */
     __device__ void share() {
-        pool_list list = list_pools();
+        pool_list list;
         pipeline_cursor<STAGES> ahead;
-        for (; ahead.slot < STAGES - 2; ahead.advance())
-            fetch(list, ahead.slot, ahead.slot);
+        if constexpr (!DECODES) {
+            list = list_pools();
+            for (; ahead.slot < STAGES - 2; ahead.advance())
+                fetch(list, ahead.slot, ahead.slot);
+        }
         float levels[2] = {-INFINITY, -INFINITY}, totals[2] = {};
         for (int tile = 0; tile < tiles; tile++, ahead.advance()) {
             shared.scored[tile % 2].await(tile / 2 % 2);
             if (quarter < OCTETS)
                 take_shares(tile, levels, totals);
             shared.shared_out[tile % 2].arrive();
-            fetch(list, tile + STAGES - 2, ahead.slot);
+            if constexpr (!DECODES)
+                fetch(list, tile + STAGES - 2, ahead.slot);
         }
         float2 inverses = inverse_totals(totals);
         if (quarter < OCTETS && lane_g() == 0)
@@ -238,16 +333,29 @@ class row_attention {
     }
 };
 
-template <int OCTETS>
-__global__ __launch_bounds__(THREADS, row_attention<OCTETS>::RESIDENT) void attend(
-    const __grid_constant__ attention_args args) {
-    row_attention<OCTETS>::run(args);
+template <class Attention>
+__global__
+__launch_bounds__(Attention::THREADS,
+                  Attention::RESIDENT) void attend(const __grid_constant__ attention_args args) {
+    Attention::run(args);
 }
 
-template <int OCTETS>
+template <int OCTETS, latent_format FORMAT>
 void launch_rows(device *gpu, const attention_args &args) {
-    launch(gpu, attend<OCTETS>, dim3(ceil_div(args.heads, 8 * OCTETS), args.batch.rows), THREADS,
-           args, sizeof(typename row_attention<OCTETS>::storage));
+    using attention = row_attention<OCTETS, FORMAT>;
+    launch(gpu, attend<attention>, dim3(ceil_div(args.heads, 8 * OCTETS), args.batch.rows),
+           attention::THREADS, args, sizeof(typename attention::storage));
+}
+
+/* More heads a block read the latents fewer times; a few rows need more blocks instead. */
+template <latent_format FORMAT>
+void launch_format(device *gpu, const attention_args &args) {
+    constexpr decltype(&launch_rows<1, FORMAT>) LAUNCHERS[] = {
+        launch_rows<1, FORMAT>, launch_rows<2, FORMAT>, launch_rows<3, FORMAT>,
+        launch_rows<4, FORMAT>};
+    int octets = ceil_div(args.heads, 8);
+    bool few = octets * args.batch.rows <= gpu->multiprocessors;
+    LAUNCHERS[few ? 0 : min_i32(octets, 4) - 1](gpu, args);
 }
 
 } // namespace
@@ -255,10 +363,8 @@ void launch_rows(device *gpu, const attention_args &args) {
 void attention_cuda(device *gpu, const attention_args *args) {
     if (attend_spread(gpu, *args))
         return;
-    /* More heads a block read the latents fewer times; a few rows need more blocks instead. */
-    int octets = ceil_div(args->heads, 8);
-    constexpr decltype(&launch_rows<1>) LAUNCHERS[] = {launch_rows<1>, launch_rows<2>,
-                                                       launch_rows<3>, launch_rows<4>};
-    bool few = octets * args->batch.rows <= gpu->multiprocessors;
-    LAUNCHERS[few ? 0 : min_i32(octets, 4) - 1](gpu, *args);
+    if (args->latent_format == LATENTS_FP8)
+        launch_format<LATENTS_FP8>(gpu, *args);
+    else
+        launch_format<LATENTS_PLAIN>(gpu, *args);
 }

@@ -5,6 +5,7 @@
 #ifndef KERNELS_ATTENTION_ATTENTION_H
 #define KERNELS_ATTENTION_ATTENTION_H
 
+#include "kernels/attention/latents.h"
 #include "kernels/device/batch.h"
 #include "kernels/device/operation.h"
 
@@ -18,9 +19,10 @@ struct attention_args {
     /* [rows][k], as `select` writes them, with k at most MAX_PICKS. A row with at most k pools
      * sees them all, and its picks are not read. */
     const int32_t *picks;
-    const void *latent_cache; /* [pages][PAGE_TOKENS][LATENT_DIM] */
+    const void *latent_cache; /* [pages][PAGE_TOKENS] latents */
     void *workspace;          /* NULL, or ATTENTION_WORKSPACE_BYTES, which speeds a few rows up */
     int32_t heads, k;
+    enum latent_format latent_format;
 };
 
 PORTABLE int32_t seen_tokens(int32_t position, int32_t k) {

@@ -5,6 +5,7 @@
  * lanes' sums are added as a tree. A pool's tokens are added in order. */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/reduce.cuh"
+#include "kernels/device/cuda/small_floats.cuh"
 #include "kernels/device/cuda/vectors.cuh"
 
 namespace {
@@ -12,9 +13,10 @@ namespace {
 enum warp_job { NORM_QUERY, STORE_LATENT, POOL_WITHIN_SPAN, TEND_TAIL, JOBS };
 
 /* A row's loads are all in flight at once, and its weights' before the wait, up to the real model's
- * query rank. */
-__device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weight, int length,
-                                    float eps, bool releases_early) {
+ * query rank. It calls store(column, eight bf16s) for each piece of the result. */
+template <class Store>
+__device__ void await_and_normalise(const bf16 *x, const float *weight, int length, float eps,
+                                    bool releases_early, Store store) {
     constexpr int HELD = 6, STRIDE = 8 * WARP;
     int first = 8 * lane_index();
     octet weights[HELD];
@@ -37,10 +39,20 @@ __device__ void await_and_normalise(bf16 *out, const bf16 *x, const float *weigh
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         if (first + i * STRIDE < length)
-            store16(out + first + i * STRIDE, pack(weighted(unpack(values[i]), scale, weights[i])));
+            store(first + i * STRIDE, pack(weighted(unpack(values[i]), scale, weights[i])));
 #pragma unroll 1
     for (int c = first + HELD * STRIDE; c < length; c += STRIDE)
-        store16(out + c, pack(weighted(load_octet(x + c), scale, weight + c)));
+        store(c, pack(weighted(load_octet(x + c), scale, weight + c)));
+}
+
+/* A whole warp calls this, and four neighbouring lanes hold a group. */
+__device__ void store_fp8(fp8_latent &latent, int column, uint4 piece) {
+    octet values = unpack(piece);
+    uint32_t largest = float_bits(largest_magnitude(values.values, 8, 0));
+    uint8_t scale = mxfp8_scale(bits_float(warp_reduce<MXFP8_GROUP / 8>(largest, by_max{})));
+    *reinterpret_cast<uint2 *>(latent.codes + column) = mxfp8_codes(values.values, scale);
+    if (column % MXFP8_GROUP == 0)
+        latent.scales[column / MXFP8_GROUP] = scale;
 }
 
 /* Sixteen lanes hold the key. */
@@ -97,22 +109,32 @@ __device__ void keep_rows(const kv_append_args &args, const span &s) {
                 pool_input_at(&args, &s, position, sizeof(bf16)))[lane_index()];
 }
 
+template <latent_format FORMAT>
 __global__ __launch_bounds__(JOBS *WARP) void append_rows(
     const __grid_constant__ releasing<kv_append_args> args) {
     size_t row = blockIdx.x;
     row_place place = args.batch.places[row]; /* the batch is the host's work */
+    if (FORMAT == LATENTS_FP8 && warp_index() == STORE_LATENT) {
+        fp8_latent &latent = static_cast<fp8_latent *>(
+            args.latent_cache)[paged_token(&args.batch, place.slot, place.position)];
+        return await_and_normalise(
+            static_cast<const bf16 *>(args.latents) + row * args.input_stride,
+            args.weights.latent_norm, LATENT_DIM, args.norm_eps, args.releases_early,
+            [&](int column, uint4 piece) { store_fp8(latent, column, piece); });
+    }
     if (warp_index() == NORM_QUERY || warp_index() == STORE_LATENT) {
         bool query = warp_index() == NORM_QUERY;
         if (query && int(row) >= args.query_rows)
             return await_inputs(args.releases_early);
         bf16 *low_query = static_cast<bf16 *>(args.low_queries) + row * args.q_rank;
+        bf16 *out = query ? low_query
+                          : static_cast<bf16 *>(args.latent_cache) +
+                                paged_token(&args.batch, place.slot, place.position) * LATENT_DIM;
         return await_and_normalise(
-            query ? low_query
-                  : static_cast<bf16 *>(args.latent_cache) +
-                        paged_token(&args.batch, place.slot, place.position) * LATENT_DIM,
             query ? low_query : static_cast<const bf16 *>(args.latents) + row * args.input_stride,
             query ? args.weights.query_norm : args.weights.latent_norm,
-            query ? args.q_rank : LATENT_DIM, args.norm_eps, args.releases_early);
+            query ? args.q_rank : LATENT_DIM, args.norm_eps, args.releases_early,
+            [&](int column, uint4 piece) { store16(out + column, piece); });
     }
     const span s = args.batch.spans[place.span];
     await_inputs(args.releases_early);
@@ -130,6 +152,9 @@ __global__ __launch_bounds__(JOBS *WARP) void append_rows(
 } // namespace
 
 void kv_append_cuda(device *gpu, const kv_append_args *args) {
-    launch(gpu, append_rows, args->batch.rows, JOBS * WARP,
+    launch(gpu,
+           args->latent_format == LATENTS_FP8 ? append_rows<LATENTS_FP8>
+                                              : append_rows<LATENTS_PLAIN>,
+           args->batch.rows, JOBS * WARP,
            releasing<kv_append_args>{*args, gpu->launch_order.releases_early});
 }

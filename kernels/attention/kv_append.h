@@ -9,6 +9,7 @@
 #ifndef KERNELS_ATTENTION_KV_APPEND_H
 #define KERNELS_ATTENTION_KV_APPEND_H
 
+#include "kernels/attention/latents.h"
 #include "kernels/device/batch.h"
 #include "kernels/device/operation.h"
 
@@ -33,7 +34,8 @@ struct kv_append_args {
     int32_t q_rank;
     struct kv_append_weights weights;
     float norm_eps;
-    void *latent_cache;    /* [pages][PAGE_TOKENS][LATENT_DIM] */
+    enum latent_format latent_format;
+    void *latent_cache;    /* [pages][PAGE_TOKENS] latents */
     void *index_key_cache; /* [pages][PAGE_POOLS][INDEX_DIM] */
     void *slots;           /* slot s has pool_tail_bytes() at s * slot_stride_bytes */
     size_t slot_stride_bytes;

@@ -29,13 +29,22 @@ static void write_pool(const struct kv_append_args *args, const struct span *spa
     }
 }
 
+static void write_latent(const struct kv_append_args *args, size_t token, const float *input) {
+    float latent[LATENT_DIM];
+    rms_norm(latent, input, args->weights.latent_norm, LATENT_DIM, args->norm_eps);
+    if (args->latent_format == LATENTS_FP8) {
+        struct fp8_latent *to = (struct fp8_latent *)args->latent_cache + token;
+        mxfp8_encode(latent, LATENT_DIM, to->codes, to->scales);
+    } else {
+        memcpy((float *)args->latent_cache + token * LATENT_DIM, latent, sizeof latent);
+    }
+}
+
 static void append_span(const struct kv_append_args *args, const struct span *span) {
     for (int32_t position = span->position; position < span_end(span); position++) {
         size_t row = span->first_row + position - span->position;
-        rms_norm((float *)args->latent_cache +
-                     paged_token(&args->batch, span->slot, position) * LATENT_DIM,
-                 (const float *)args->latents + row * args->input_stride, args->weights.latent_norm,
-                 LATENT_DIM, args->norm_eps);
+        write_latent(args, paged_token(&args->batch, span->slot, position),
+                     (const float *)args->latents + row * args->input_stride);
         if (position % POOL_TOKENS == POOL_TOKENS - 1)
             write_pool(args, span, position / POOL_TOKENS);
     }

@@ -185,3 +185,38 @@ KERNEL_TEST(kv_append_normalises_only_the_query_rows, ON_BOTH) {
                            all.cached_latents, (size_t)TOKENS * LATENT_DIM);
     }
 }
+
+/* The norm's weights make groups of zeros, of outliers and of tiny values, and one token has a NaN.
+ */
+KERNEL_TEST(kv_append_quantises_the_plain_latents_byte_for_byte, ON_BOTH) {
+    static const float GAINS[] = {0, 1e4F, 1e-20F, 1e-35F, 1e6F};
+    struct sequence s = random_sequence(rig);
+    for (size_t c = 0; c < COUNT_OF(GAINS) * MXFP8_GROUP; c++)
+        s.weights.latent_norm[c] *= GAINS[c / MXFP8_GROUP];
+    s.weights.latent_norm[LATENT_DIM - 3] = 1e4F;
+    s.latents[(size_t)7 * LATENT_DIM] = NAN;
+    void *caches[2], *inputs = put_inputs(rig, &s);
+    for (enum latent_format format = LATENTS_PLAIN; format <= LATENTS_FP8; format++) {
+        struct kv_append_args args = empty_caches(rig, &s.weights);
+        struct span span = {
+            .slot = SLOT, .rows = TOKENS, .state_to = TOKENS / DELTA_CHUNK * DELTA_CHUNK};
+        args.batch = make_batch(rig, &span, 1, TABLE_PAGES);
+        args.latents = inputs;
+        args.pool_inputs = element_at(rig, inputs, LATENT_DIM);
+        args.latent_format = format;
+        assert_ok(device_finish(&rig->device));
+        rig->device.ops->kv_append(&rig->device, &args);
+        caches[format] = args.latent_cache;
+    }
+    const float *plain = read_pages(rig, caches[LATENTS_PLAIN], (size_t)PAGE_TOKENS * LATENT_DIM);
+    const struct fp8_latent *coded = get_bytes(
+        rig, caches[LATENTS_FP8], sizeof(struct fp8_latent[TEST_SLOTS * TABLE_PAGES][PAGE_TOKENS]));
+    for (int32_t t = 0; t < TOKENS; t++) {
+        struct fp8_latent expected;
+        mxfp8_encode(plain + (size_t)t * LATENT_DIM, LATENT_DIM, expected.codes, expected.scales);
+        size_t page = test_page(SLOT, t / PAGE_TOKENS, TABLE_PAGES);
+        assert_true(
+            memcmp(&coded[page * PAGE_TOKENS + t % PAGE_TOKENS], &expected, sizeof expected) == 0);
+        assert_true((expected.scales[0] == MXFP8_NAN_SCALE) == (t == 7));
+    }
+}

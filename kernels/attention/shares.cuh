@@ -13,6 +13,7 @@
 
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/device/cuda/pipeline.cuh"
+#include "kernels/device/cuda/small_floats.cuh"
 
 constexpr int QUARTERS = 4, QUARTER = LATENT_DIM / QUARTERS, TILE_TOKENS = QUARTERS * POOL_TOKENS;
 constexpr int LATENT_STRIDE = LATENT_DIM + 8; /* in shared memory, against bank conflicts */

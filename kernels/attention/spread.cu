@@ -20,6 +20,12 @@ struct scored_tile {
 
 static_assert(MAX_OCTETS * MAX_TILES * sizeof(scored_tile) <= ATTENTION_WORKSPACE_BYTES);
 
+/* These are eight columns of an fp8 latent. */
+struct coded_piece {
+    uint2 codes;
+    uint32_t scale;
+};
+
 struct seen_row {
     const attention_args &args;
     const size_t row = blockIdx.z;
@@ -45,9 +51,20 @@ struct seen_row {
                        (size_t(pool) * POOL_TOKENS + token % POOL_TOKENS) * LATENT_DIM + column,
                    token < tokens);
     }
+
+    /* Reads the same from an fp8 cache. The loads go past L1, since they may come before a wait. */
+    __device__ coded_piece read(int pool, int token, int column) const {
+        if (token >= tokens)
+            return {};
+        const fp8_latent &latent = static_cast<const fp8_latent *>(
+            args.latent_cache)[size_t(pool) * POOL_TOKENS + token % POOL_TOKENS];
+        return {__ldcg(reinterpret_cast<const uint2 *>(latent.codes + column)),
+                __ldcg(latent.scales + column / MXFP8_GROUP)};
+    }
 };
 
 /* A warp fetches one of the tile's pools, and multiplies one quarter. */
+template <latent_format FORMAT>
 __global__
 __launch_bounds__(QUARTERS *WARP) void score_tiles(const __grid_constant__ attention_args args) {
     __shared__ alignas(16) bf16 latents[TILE_TOKENS][LATENT_STRIDE];
@@ -63,13 +80,24 @@ __launch_bounds__(QUARTERS *WARP) void score_tiles(const __grid_constant__ atten
     for (int i = 0; i < QUARTER / 8; i++)
         queries[i] = pairs ? pairs[4 * i] : 0;
     int pool = seen.pool(tile * QUARTERS + warp);
+    auto each_piece = [&](auto visit) {
 #pragma unroll
-    for (int i = 0; i < 2 * POOL_TOKENS; i++) {
-        int token = warp * POOL_TOKENS + i / 2, column = 8 * (i % 2 * WARP + lane_index());
-        seen.fetch(&latents[token][column], pool, tile * TILE_TOKENS + token, column);
+        for (int i = 0; i < 2 * POOL_TOKENS; i++) {
+            int token = warp * POOL_TOKENS + i / 2, column = 8 * (i % 2 * WARP + lane_index());
+            visit(i, &latents[token][column], tile * TILE_TOKENS + token, column);
+        }
+    };
+    if constexpr (FORMAT == LATENTS_FP8) {
+        coded_piece pieces[2 * POOL_TOKENS];
+        each_piece([&](int i, bf16 *, int token, int c) { pieces[i] = seen.read(pool, token, c); });
+        each_piece([&](int i, bf16 *to, int, int) {
+            store16(to, mxfp8_as_bf16(pieces[i].codes, pieces[i].scale));
+        });
+    } else {
+        each_piece([&](int, bf16 *to, int token, int c) { seen.fetch(to, pool, token, c); });
+        commit_copies();
+        await_copies<0>();
     }
-    commit_copies();
-    await_copies<0>();
     __syncthreads();
 
     float sums[4] = {};
@@ -95,6 +123,7 @@ __launch_bounds__(QUARTERS *WARP) void score_tiles(const __grid_constant__ atten
         out.levels[lane_t()] = levels;
 }
 
+template <latent_format FORMAT>
 class strip_mixer {
   public:
     struct storage {
@@ -149,16 +178,27 @@ class strip_mixer {
 #pragma unroll
         for (int i = 0; i < int(sizeof pools / sizeof *pools); i++)
             pools[i] = seen.pool(first_tile * QUARTERS + i * WARP + lane_index());
-        int token = lane_index() / 2, half = lane_index() % 2;
+        int token = lane_index() / 2, half = lane_index() % 2,
+            column = blockIdx.x * STRIP + 8 * half;
+        auto place = [&](int i) {
+            return &shared.latents[first_tile + i][token / 8 * 2 + half][token % 8];
+        };
+        coded_piece pieces[RUN_TILES];
 #pragma unroll
         for (int i = 0; i < RUN_TILES; i++) {
             int pool = __shfl_sync(ALL_LANES, pools[i * QUARTERS / WARP],
                                    i * QUARTERS + token / POOL_TOKENS);
-            if (i < tiles)
-                seen.fetch(&shared.latents[first_tile + i][token / 8 * 2 + half][token % 8], pool,
-                           (first_tile + i) * TILE_TOKENS + token, blockIdx.x * STRIP + 8 * half);
+            if constexpr (FORMAT == LATENTS_FP8)
+                pieces[i] = seen.read(pool, (first_tile + i) * TILE_TOKENS + token, column);
+            else if (i < tiles)
+                seen.fetch(place(i), pool, (first_tile + i) * TILE_TOKENS + token, column);
         }
         commit_copies();
+        if constexpr (FORMAT == LATENTS_FP8) {
+#pragma unroll
+            for (int i = 0; i < RUN_TILES; i++)
+                *place(i) = mxfp8_as_bf16(pieces[i].codes, pieces[i].scale);
+        }
     }
 
     __device__ void find_shares() {
@@ -222,9 +262,18 @@ class strip_mixer {
 
 static_assert(RUNS == 8, "a lane reads the level of run g");
 
+template <latent_format FORMAT>
 __global__
 __launch_bounds__(RUNS *WARP) void mix_strips(const __grid_constant__ attention_args args) {
-    strip_mixer(args).run();
+    strip_mixer<FORMAT>(args).run();
+}
+
+template <latent_format FORMAT>
+void launch_spread(device *gpu, const attention_args &args, int tiles, int octets) {
+    int rows = args.batch.rows;
+    launch(gpu, score_tiles<FORMAT>, dim3(tiles, octets, rows), QUARTERS * WARP, args);
+    launch(gpu, mix_strips<FORMAT>, dim3(STRIPS, octets, rows), RUNS * WARP, args,
+           sizeof(typename strip_mixer<FORMAT>::storage));
 }
 
 } // namespace
@@ -236,8 +285,9 @@ bool attend_spread(device *gpu, const attention_args &args) {
     if (!args.workspace || tiles > MAX_TILES || octets * rows > MAX_OCTETS ||
         octets * rows * STRIPS > MOST_WAVES * gpu->multiprocessors)
         return false;
-    launch(gpu, score_tiles, dim3(tiles, octets, rows), QUARTERS * WARP, args);
-    launch(gpu, mix_strips, dim3(STRIPS, octets, rows), RUNS * WARP, args,
-           sizeof(strip_mixer::storage));
+    if (args.latent_format == LATENTS_FP8)
+        launch_spread<LATENTS_FP8>(gpu, args, tiles, octets);
+    else
+        launch_spread<LATENTS_PLAIN>(gpu, args, tiles, octets);
     return true;
 }

@@ -61,9 +61,12 @@ static void check_input_shards(const struct gemm_args *args) {
     check_gathered(input);
     INVARIANT(p->matrix && !p[1].matrix && !p->group_outputs && !args->row_map);
     size_t row_bytes = input->bounds[input->ranks], k = p->matrix->k;
-    INVARIANT(k > 0 && (row_bytes == k * sizeof(uint16_t) || row_bytes == k * sizeof(float)));
+    bool has_runs = p->matrix->quantised_inputs;
+    INVARIANT(k > 0 &&
+              (has_runs ? row_bytes == k / RUN_VALUES * RUN_BYTES
+                        : row_bytes == k * sizeof(uint16_t) || row_bytes == k * sizeof(float)));
     for (int32_t rank = 0; rank < input->ranks; rank++)
-        INVARIANT(input->bounds[rank] % (16 * row_bytes / k) == 0);
+        INVARIANT(input->bounds[rank] % (has_runs ? RUN_BYTES : 16 * row_bytes / k) == 0);
 }
 
 void check_gemm(const struct gemm_args *args) {
@@ -77,6 +80,7 @@ void check_gemm(const struct gemm_args *args) {
         const struct gemm_problem *p = &args->problems[i];
         INVARIANT(p->matrix->k % 128 == 0 && p->group_outputs % 256 == 0);
         INVARIANT(p->input_stride % 8 == 0 && is_aligned(p->input));
+        INVARIANT(!p->matrix->quantised_inputs || (p->input_stride % 16 == 0 && !p->group_outputs));
         INVARIANT(p->float_output
                       ? !p->matrix->gated && !args->tiles
                       : (p->matrix->n | p->output_stride) % 8 == 0 && is_aligned(p->output));
@@ -108,6 +112,7 @@ void check_matrix_store(const struct matrix_store_args *args) {
     const struct matrix_rows *source = &args->source;
     INVARIANT(args->index < matrix->count && (int32_t)args->half < matrix_halves(matrix));
     INVARIANT(matrix->n == matrix_stored_outputs(matrix));
+    INVARIANT(!matrix->quantised_inputs || format_has_scaled_mma(matrix->format));
     INVARIANT(source->inputs == matrix->k && args->first_output + source->rows <= matrix->n);
     INVARIANT(args->first_output % format_row_granule(matrix->format) == 0);
     if (matrix->format != FORMAT_EXL3)
@@ -151,6 +156,12 @@ void check_patches(const struct patches_args *args) {
 
 void check_prefetch(const struct prefetch_args *args) {
     INVARIANT(args->matrices[0] && !(args->tiles && args->matrices[1]));
+}
+
+void check_quantise(const struct quantise_args *args) {
+    INVARIANT(dtype_has_runs(args->output_type) && args->input_type != DTYPE_MXFP8);
+    INVARIANT(args->input_stride % (dtype_has_runs(args->input_type) ? 16 : 8) == 0);
+    INVARIANT(is_aligned(args->input) && is_aligned(args->output));
 }
 
 void check_rotary(const struct rotary_args *args) {

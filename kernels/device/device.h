@@ -18,6 +18,7 @@
 #include "kernels/gemm/exl3/exl3_rotate.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/prefetch.h"
+#include "kernels/gemm/scaled/mma_check.h"
 #include "kernels/indexer/scores.h"
 #include "kernels/indexer/select.h"
 #include "kernels/mhc/mhc.h"
@@ -28,6 +29,7 @@
 #include "kernels/rowwise/digest.h"
 #include "kernels/rowwise/lookup.h"
 #include "kernels/rowwise/norm.h"
+#include "kernels/rowwise/quantise.h"
 #include "kernels/sample/sample.h"
 #include "kernels/vision/full_attention.h"
 #include "kernels/vision/gelu_norm.h"
@@ -48,7 +50,8 @@ enum { STREAM_EVENTS = 32, DEVICE_EVENTS = DEVICE_STREAMS * STREAM_EVENTS };
 // clang-format off
 #define DEVICE_OPERATIONS(X) \
     X(assemble) X(attention) X(combine) X(delta) X(digest) X(exl3_rotate) X(gemm) X(kv_append) \
-    X(lookup) X(merge) X(mhc) X(norm) X(prefetch) X(route) X(sample) X(scores) X(select) X(sort) \
+    X(lookup) X(merge) X(mhc) X(norm) X(prefetch) X(quantise) X(route) X(sample) X(scores) \
+    X(select) X(sort) \
     X(full_attention) X(gelu_norm) X(patches) X(rotary) X(swiglu)
 // clang-format on
 
@@ -89,8 +92,8 @@ enum start_rule {
 struct launch_order {
     enum start_rule start;
     /* The operation may release the next before it has waited itself, which hides the next one's
-     * start behind a short kernel. Only assemble, combine, digest, gemm, kv_append, route and sort
-     * do. */
+     * start behind a short kernel. Only assemble, combine, digest, gemm, kv_append, quantise, route
+     * and sort do. */
     bool releases_early;
     /* Other streams need multiprocessors too, so no kernel should keep them all. */
     bool shares_device;
@@ -128,6 +131,9 @@ struct device_ops {
     void *(*end_graph)(struct device *);
     void (*replay_graph)(struct device *, void *graph);
     void (*release_graph)(struct device *, void *graph);
+
+    /* Only CUDA has block-scaled MMAs to try. */
+    void (*run_mma_trials)(struct device *, struct mma_trial *trials, int32_t count);
 
     size_t (*matrix_bytes)(const struct matrix *);
     void (*matrix_store)(struct device *, const struct matrix_store_args *);

@@ -5,7 +5,8 @@
 namespace {
 
 void find_weights(packed_weights &to, const gemm_args &, const gemm_problem &p) {
-    to = {first_panel(p.matrix), global_scales(*p.matrix)};
+    to = {first_panel(p.matrix), global_scales(*p.matrix),
+          block_bytes(p.matrix->format) == packed_bf16::BYTES};
 }
 
 void find_weights(exl3_weights &to, const gemm_args &args, const gemm_problem &p) {
@@ -24,9 +25,9 @@ void find_weights(exl3_weights &to, const gemm_args &args, const gemm_problem &p
     }
 }
 
-/* The job takes the problems whose format has this block_bytes(). */
+/* The job takes the problems whose bits are set in `chosen`. */
 template <class Job>
-void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launcher)(device *, Job)) {
+Job job_of(const device *gpu, const gemm_args &args, unsigned chosen) {
     Job job = {.first_row = args.first_row,
                .m = args.m,
                .picks_per_input = max_i32(args.picks_per_input, 1),
@@ -41,7 +42,7 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args.problems[i].matrix; i++) {
         const gemm_problem &p = args.problems[i];
         const matrix &m = *p.matrix;
-        if (block_bytes(m.format) != bytes || m.n == 0)
+        if (!(chosen >> i & 1))
             continue;
         auto &problem = job.problems[job.problem_count++];
         // clang-format off
@@ -51,23 +52,78 @@ void launch_format(device *gpu, const gemm_args &args, int bytes, void (*launche
         problem.whole_octets = (m.n | p.output_stride) % 8 == 0 && is_aligned(p.output);
         find_weights(problem, args, p);
     }
-    if (job.problem_count == 0 || job.m == 0)
-        return;
     if (job.tiles) {
         job.m_tiles = expert_tile_count(args.picks, args.problems[0].matrix->count, args.tile_rows);
         /* An expert with several tiles has its weights read by each of them. */
         job.reads_once = args.picks <= args.problems[0].matrix->count * args.tile_rows;
     }
-    launcher(gpu, job);
+    return job;
 }
+
+class call_launcher {
+  public:
+    call_launcher(device *gpu, const gemm_args &args) : gpu(gpu), args(args) {
+        for (int i = 0; i < MAX_GEMM_PROBLEMS && args.problems[i].matrix; i++)
+            left |= (args.m > 0 && args.problems[i].matrix->n > 0) << i;
+    }
+
+    /* Only the first launch can fetch weights early, and the quantised matrices are the large ones.
+     */
+    void run() {
+        launch_order order = gpu->launch_order;
+        launch_quantised<packed_fp8>(FORMAT_FP8);
+        launch_quantised<packed_mxfp8>(FORMAT_MXFP8);
+        launch_quantised<packed_nvfp4>(FORMAT_NVFP4);
+        launch_problems<packed_job>(problems_in(FORMAT_BF16), launch_packed<packed_bf16>);
+        launch_problems<exl3_job>(problems_in(FORMAT_EXL3),
+                                  args.rotated_input ? launch_exl3_rotated : launch_exl3);
+        gpu->launch_order = order;
+    }
+
+  private:
+    device *gpu;
+    const gemm_args &args;
+    unsigned left = 0; /* This has a bit for each problem that is yet to be launched. */
+
+    unsigned problems_in(matrix_format format, bool quantised_inputs = false) const {
+        unsigned found = 0;
+        for (int i = 0; left >> i; i++)
+            if (left >> i & 1 &&
+                block_bytes(args.problems[i].matrix->format) == block_bytes(format) &&
+                args.problems[i].matrix->quantised_inputs == quantised_inputs)
+                found |= 1 << i;
+        return found;
+    }
+
+    /* The problems are independent. So if the first launch waits for the call's inputs before it
+     * releases the next, all the later ones can run beside it. */
+    template <class Job, class Launch>
+    void launch_problems(unsigned chosen, Launch launch) {
+        if (!chosen)
+            return;
+        left &= ~chosen;
+        gpu->launch_order.releases_early &= !left;
+        launch(gpu, job_of<Job>(gpu, args, chosen));
+        if (gpu->launch_order.start == START_EARLY)
+            gpu->launch_order.start = START_BESIDE;
+    }
+
+    template <class Packing>
+    void launch_quantised(matrix_format format) {
+        launch_problems<packed_job>(problems_in(format, true), [=](device *gpu, packed_job job) {
+            launch_scaled(gpu, format, job);
+        });
+        unsigned chosen = problems_in(format), plain = problems_in(FORMAT_BF16);
+        if (chosen && plain && (chosen | plain) == left &&
+            launch_with_plain<Packing>(gpu, job_of<packed_job>(gpu, args, left)))
+            left = 0;
+        else
+            launch_problems<packed_job>(chosen, launch_packed<Packing>);
+    }
+};
 
 } // namespace
 
 void gemm_cuda(device *gpu, const gemm_args *args) {
-    launch_format(gpu, *args, packed_bf16::BYTES, launch_packed<packed_bf16>);
-    launch_format(gpu, *args, packed_fp8::BYTES, launch_packed<packed_fp8>);
-    launch_format(gpu, *args, packed_mxfp8::BYTES, launch_packed<packed_mxfp8>);
-    launch_format(gpu, *args, packed_nvfp4::BYTES, launch_packed<packed_nvfp4>);
-    launch_format(gpu, *args, block_bytes(FORMAT_EXL3),
-                  args->rotated_input ? launch_exl3_rotated : launch_exl3);
+    call_launcher(gpu, *args).run();
 }

@@ -40,6 +40,9 @@ struct gemm_problem {
  * columns, and may be 0. If the shards have a digest, and N is not 0, the call adds to it what
  * `assemble` would.
  *
+ * A matrix with `quantised_inputs` takes rows that `quantise` made. Their stride counts bytes, a
+ * shard of them is whole runs, and their problem has no `group_outputs`.
+ *
  * EXL3 experts can have their inputs rotated ahead, which is faster and changes no bit. Such a call
  * has one problem, and tiles of WIDE_TILE_ROWS. With `rotated_input`, its input came from
  * `exl3_rotate`, or from a call whose `rotate_for` was this call's matrix. With `rotate_for`, the

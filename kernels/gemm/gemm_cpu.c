@@ -47,18 +47,15 @@ void matrix_store_cpu(struct device *device, const struct matrix_store_args *arg
                source->scales, scale_bytes);
 }
 
+/* `rows` has where the input of each of the tile's rows begins. */
 static void multiply(const struct gemm_args *args, const struct gemm_problem *problem,
-                     struct expert_tile tile, enum matrix_half half, struct slice outputs,
-                     float (*sums)[OUTPUTS_AT_ONCE]) {
+                     struct expert_tile tile, const float *const *rows, enum matrix_half half,
+                     struct slice outputs, float (*sums)[OUTPUTS_AT_ONCE]) {
     const struct matrix *matrix = problem->matrix;
     size_t group = problem->group_outputs ? outputs.first / problem->group_outputs : 0;
     const float *inputs[ROWS_AT_ONCE];
-    for (int32_t r = 0, row = tile.first; r < tile.count; r++, row++) {
-        size_t source =
-            args->row_map ? args->row_map[row] / max_i32(args->picks_per_input, 1) : row;
-        inputs[r] =
-            (const float *)problem->input + source * problem->input_stride + group * matrix->k;
-    }
+    for (int32_t r = 0; r < tile.count; r++)
+        inputs[r] = rows[r] + group * matrix->k;
     if (matrix->format == FORMAT_EXL3) {
         exl3_multiply_cpu(matrix, matrix_member(matrix, tile.expert, half), outputs.first, inputs,
                           tile.count, args->rotated_input, sums);
@@ -88,15 +85,37 @@ static float swiglu(float gate, float up, float limit) {
     return silu(clamp(gate, -INFINITY, limit)) * clamp(up, -limit, limit);
 }
 
+/* Quantised rows are decoded into memory that the caller frees. For others the result is NULL. */
+static float *find_rows(const struct gemm_args *args, const struct gemm_problem *problem,
+                        struct expert_tile tile, const float **rows) {
+    const struct matrix *matrix = problem->matrix;
+    size_t k = matrix->k;
+    float *decoded = matrix->quantised_inputs ? allocate(tile.count * k, sizeof *decoded) : NULL;
+    for (int32_t r = 0, row = tile.first; r < tile.count; r++, row++) {
+        size_t source =
+            args->row_map ? args->row_map[row] / max_i32(args->picks_per_input, 1) : row;
+        size_t first = source * problem->input_stride;
+        rows[r] = decoded ? decoded + r * k : (const float *)problem->input + first;
+        if (decoded)
+            runs_decode(run_type_for(matrix->format), (const char *)problem->input + first,
+                        matrix->k / RUN_VALUES, decoded + r * k);
+    }
+    return decoded;
+}
+
 static void apply(const struct gemm_args *args, const struct gemm_problem *problem,
                   struct expert_tile tile) {
     const struct matrix *matrix = problem->matrix;
-    for (int32_t first = 0; first < matrix->n && tile.count > 0; first += OUTPUTS_AT_ONCE) {
+    if (tile.count <= 0)
+        return;
+    const float *rows[ROWS_AT_ONCE];
+    float *decoded = find_rows(args, problem, tile, rows);
+    for (int32_t first = 0; first < matrix->n; first += OUTPUTS_AT_ONCE) {
         struct slice outputs = {first, min_i32(OUTPUTS_AT_ONCE, matrix->n - first)};
         float sums[ROWS_AT_ONCE][OUTPUTS_AT_ONCE], ups[ROWS_AT_ONCE][OUTPUTS_AT_ONCE];
-        multiply(args, problem, tile, HALF_GATE, outputs, sums);
+        multiply(args, problem, tile, rows, HALF_GATE, outputs, sums);
         if (matrix->gated)
-            multiply(args, problem, tile, HALF_UP, outputs, ups);
+            multiply(args, problem, tile, rows, HALF_UP, outputs, ups);
         for (int32_t r = 0; r < tile.count; r++) {
             float *to =
                 (float *)problem->output + (size_t)(tile.first + r) * problem->output_stride;
@@ -109,6 +128,7 @@ static void apply(const struct gemm_args *args, const struct gemm_problem *probl
                                         first);
         }
     }
+    free(decoded);
 }
 
 static void multiply_problems(const struct gemm_args *args) {
@@ -133,7 +153,8 @@ static void multiply_joined(struct device *device, const struct gemm_args *args)
     struct assemble_args join = {args->input_shards, joined, args->m};
     assemble_cpu(device, &join);
     whole.problems[0].input = joined;
-    whole.problems[0].input_stride = k;
+    whole.problems[0].input_stride =
+        args->problems[0].matrix->quantised_inputs ? k / RUN_VALUES * RUN_BYTES : k;
     multiply_problems(&whole);
     free(joined);
 }

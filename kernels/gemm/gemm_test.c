@@ -249,6 +249,39 @@ KERNEL_TEST(gemm_runs_several_products_heads_and_mapped_rows, ON_CUDA) {
                      TOGETHER, BF16_TOLERANCE);
 }
 
+/* The first GEMM is slow, and writes the input of a call with a quantised matrix and a plain one.
+ * As the disguises change, those two share a kernel or run side by side. */
+KERNEL_TEST(gemm_gives_mixed_formats_the_bits_of_separate_calls, ON_CUDA) {
+    enum { DEEP = 8192, INPUTS = 1024, OUTPUTS = 328, ROWS = 3, COUNT = ROWS * OUTPUTS };
+    struct matrix_rows deep = random_rows(rig, FORMAT_BF16, INPUTS, DEEP);
+    struct matrix slow = put_matrix(rig, &deep, 1, false, (struct slice){0, INPUTS});
+    const void *input = random_elements(rig, (size_t)ROWS * DEEP, 1);
+    for (size_t i = 0; i < (size_t)3 * DISGUISES; i++) {
+        void *middle = poisoned_elements(rig, (size_t)ROWS * INPUTS);
+        struct matrix matrices[2];
+        struct gemm_args mixed = {.m = ROWS};
+        for (size_t p = 0; p < 2; p++) {
+            struct matrix_rows source =
+                random_rows(rig, p ? FORMAT_BF16 : FORMATS[1 + i % 3], OUTPUTS, INPUTS);
+            matrices[p] = put_matrix(rig, &source, 1, false, (struct slice){0, OUTPUTS});
+            mixed.problems[p] = (struct gemm_problem){
+                &matrices[p], middle, INPUTS, poisoned_elements(rig, COUNT), OUTPUTS, false, 0};
+        }
+        disguise(rig, i / 3);
+        assert_ok(device_finish(&rig->device));
+        rig->device.ops->gemm(
+            &rig->device,
+            &(struct gemm_args){{{&slow, input, DEEP, middle, INPUTS, false, 0}}, .m = ROWS});
+        rig->device.ops->gemm(&rig->device, &mixed);
+        for (struct gemm_problem *p = mixed.problems; p < mixed.problems + 2; p++) {
+            const float *together = get_elements(rig, p->output, COUNT);
+            p->output = poisoned_elements(rig, COUNT);
+            PERFORM(rig, gemm, {*p}, .m = ROWS);
+            assert_same_floats(together, get_elements(rig, p->output, COUNT), COUNT);
+        }
+    }
+}
+
 enum { EXPERTS = 6, PICKS = 3 };
 
 /* Picks are drawn from the first `busy` experts, so some rows have one twice and others idle. Each

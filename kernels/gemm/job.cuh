@@ -7,10 +7,11 @@
 #include "kernels/device/cuda/vectors.cuh"
 #include "kernels/gemm/exl3/exl3.h"
 
-/* These weights have the layout of packed.cuh. */
+/* These weights have the layout of packed.cuh, or of scaled/scaled_packed.cuh. */
 struct packed_weights {
     const uint8_t *weights;
     const float *scales;
+    bool is_plain; /* They are bf16, even if the job's other weights are not. */
 };
 
 /* These weights have the layout of exl3/exl3.h. */
@@ -97,6 +98,10 @@ inline void digest_input_alone(device *gpu, const exl3_job &job) {
 
 template <class Packing>
 void launch_packed(device *gpu, packed_job job);
+/* Runs a job that has bf16 problems too, if one kernel suits them all, and says whether it did. */
+template <class Packing>
+bool launch_with_plain(device *gpu, packed_job job);
+void launch_scaled(device *gpu, matrix_format format, packed_job job);
 void launch_exl3(device *gpu, exl3_job job);
 void launch_exl3_rotated(device *gpu, exl3_job job);
 

@@ -71,14 +71,6 @@ size_t matrix_bytes_cuda(const struct matrix *matrix) {
     return (packed_bytes(matrix) + 2 * sizeof(float)) * matrix->count;
 }
 
-/* e4m3_value() multiplies denormal floats, which many processors do slowly. */
-static float e4m3_table[256];
-
-__attribute__((constructor)) static void fill_e4m3_table(void) {
-    for (int code = 0; code < 256; code++)
-        e4m3_table[code] = e4m3_value((uint8_t)code);
-}
-
 static void decode_fp8(const struct matrix_rows *source, int32_t row, const uint8_t *codes,
                        float *weights) {
     const float *scales =

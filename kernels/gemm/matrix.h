@@ -2,7 +2,8 @@
 #ifndef KERNELS_GEMM_MATRIX_H
 #define KERNELS_GEMM_MATRIX_H
 
-#include "kernels/device/operation.h"
+#include "kernels/device/dtype.h"
+#include "kernels/device/small_floats.h"
 
 enum matrix_format {
     FORMAT_BF16,
@@ -14,13 +15,13 @@ enum matrix_format {
     FORMAT_EXL3,  /* trellis codes between two rotations: see kernels/gemm/exl3/exl3.h */
 };
 
-enum { FP8_ROWS = 8, FP8_INPUTS = 128, NVFP4_INPUTS = 16, MXFP8_INPUTS = 32 };
+enum { FP8_ROWS = 8, FP8_INPUTS = 128, NVFP4_INPUTS = 16, MXFP8_INPUTS = MXFP8_GROUP };
 enum { EXL3_RUN = 128, EXL3_MIN_BITS = 2, EXL3_MAX_BITS = 6 };
 enum exl3_codebook { CODEBOOK_3INST, CODEBOOK_MCG, CODEBOOK_MUL1 };
 
-/* No scale may be larger, since the CUDA decoders fold 2^120 into it. */
+/* No scale may be larger, since the CUDA decoders fold 2^120 into it. MXFP8_SCALE_LIMIT is the
+ * same. */
 #define FP8_SCALE_LIMIT 128.0F
-enum { MXFP8_SCALE_LIMIT = 127 + 7 };
 
 /* These are consecutive rows of one matrix in a checkpoint's layout, row-major, with K =
  * `inputs`.
@@ -63,10 +64,21 @@ struct matrix {
     int32_t total_bits; /* EXL3: the sum of the members' `bits` */
     bool gated;
     bool shares_rotation; /* EXL3: matrix_compare_rotations() found one `suh` in all the members. */
-    void *data;           /* matrix_bytes() of zeroed memory, then filled by matrix_store */
+    /* GEMMs then take inputs of run_type_for() its format. It is set before anything is stored. */
+    bool quantised_inputs;
+    void *data; /* matrix_bytes() of zeroed memory, then filled by matrix_store */
     /* In a slice, these count the outputs that `data` holds before and after the slice's N. */
     int32_t outputs_before, outputs_after;
 };
+
+/* Says whether a matrix of this format may have `quantised_inputs`. */
+static inline bool format_has_scaled_mma(enum matrix_format format) {
+    return format == FORMAT_FP8 || format == FORMAT_MXFP8 || format == FORMAT_NVFP4;
+}
+
+static inline enum dtype run_type_for(enum matrix_format format) {
+    return format == FORMAT_NVFP4 ? DTYPE_NVFP4_PAIR : DTYPE_MXFP8;
+}
 
 /* Returns a view of outputs [first, first + count) of a single matrix that is not gated. `first`
  * is a multiple of matrix_slice_granule(), and for EXL3 so is `count`. The view copies `data`,

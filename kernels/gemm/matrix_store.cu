@@ -1,8 +1,9 @@
-/* Rearranges stored rows into the layout of packed.cuh. A thread takes a quarter of a row's block.
+/* Rearranges stored rows into the layout of packed.cuh, or of scaled/scaled_packed.cuh. A thread
+ * takes a quarter of a row's block.
  */
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/gemm/exl3/exl3.h"
-#include "kernels/gemm/packed.cuh"
+#include "kernels/gemm/scaled/scaled_packed.cuh"
 
 namespace {
 
@@ -46,9 +47,13 @@ void matrix_store_cuda(device *gpu, const matrix_store_args *args) {
                      args->first_output,
                      args->half,
                      m.gated};
-    with_packing(m.format, [&](auto packing) {
+    auto store = [&](auto packing) {
         size_t threads = size_t(args->source.rows) * (4 * m.k / packing.K);
         launch(gpu, store_rows<decltype(packing)>, round_up(threads, THREADS) / THREADS, THREADS,
                job);
-    });
+    };
+    if (m.quantised_inputs)
+        with_scaled_packing(m.format, store);
+    else
+        with_packing(m.format, store);
 }

@@ -17,6 +17,7 @@
 #ifndef KERNELS_GEMM_PACKED_CUH
 #define KERNELS_GEMM_PACKED_CUH
 
+#include "kernels/device/cuda/small_floats.cuh"
 #include "kernels/device/cuda/tensor_core.cuh"
 #include "kernels/gemm/panels.h"
 
@@ -29,12 +30,6 @@ struct step_pair {
 /* Builds two A operands from four pairs of weights of the upper row and four of the lower. */
 __device__ inline step_pair interleave(uint4 upper, uint4 lower) {
     return {{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}};
-}
-
-__device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-    uint32_t product;
-    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-    return product;
 }
 
 /* Returns one half of a pair twice, which costs nothing as an operand of multiply_pairs(). */
@@ -96,13 +91,14 @@ struct packed_fp8 {
         return CODE_BYTES + 4 * (gated ? lane / 8 * 2 + half : lane / 4);
     }
 
-    /* Decodes the codes in bytes 1 and 3. */
-    __device__ static uint32_t unscaled(uint32_t codes) {
-        return (codes & 0x80008000) | (codes >> 4 & 0x07F007F0);
+    /* A word's first two weights are in its even bytes, and the other two in its odd ones. */
+    __device__ static uint4 unscaled(uint32_t first, uint32_t second) {
+        return {unscaled_e4m3<0, 2>(first), unscaled_e4m3<1, 3>(first), unscaled_e4m3<0, 2>(second),
+                unscaled_e4m3<1, 3>(second)};
     }
 
-    __device__ static uint32_t weights(uint32_t codes, uint32_t scale) {
-        uint32_t small = unscaled(codes), pair;
+    __device__ static uint32_t weights(uint32_t small, uint32_t scale) {
+        uint32_t pair;
         asm("fma.rn.bf16x2 %0, %1, %2, %3;"
             : "=r"(pair)
             : "r"(small), "r"(doubled<0>(scale)), "r"(multiply_pairs(small, doubled<1>(scale))));
@@ -111,8 +107,9 @@ struct packed_fp8 {
 
     __device__ static uint4 row(uint32_t first, uint32_t second, const uint8_t *scale_at) {
         uint32_t scale = *reinterpret_cast<const uint32_t *>(scale_at);
-        return {weights(first << 8, scale), weights(first, scale), weights(second << 8, scale),
-                weights(second, scale)};
+        uint4 small = unscaled(first, second);
+        return {weights(small.x, scale), weights(small.y, scale), weights(small.z, scale),
+                weights(small.w, scale)};
     }
 
     __device__ static uint4 load_codes(const uint8_t *block, int strip, int pair) {
@@ -123,6 +120,11 @@ struct packed_fp8 {
         uint4 codes = load_codes(block, strip, pair);
         return interleave(row(codes.x, codes.y, block + scale_offset(lane_index(), 0, gated)),
                           row(codes.z, codes.w, block + scale_offset(lane_index(), 1, gated)));
+    }
+
+    __device__ static float stored_scale(const matrix_rows &source, int row, int input) {
+        size_t at = size_t(row / FP8_ROWS) * (source.inputs / FP8_INPUTS) + input / FP8_INPUTS;
+        return static_cast<const float *>(source.scales)[at];
     }
 
     __device__ static void store_codes(uint8_t *block, weight_place to, const matrix_rows &source,
@@ -140,9 +142,7 @@ struct packed_fp8 {
         store_codes(block, to, source, row, first_input);
         if (to.lane % 4 != 0 || row % FP8_ROWS != 0)
             return;
-        size_t at =
-            size_t(row / FP8_ROWS) * (source.inputs / FP8_INPUTS) + first_input / FP8_INPUTS;
-        float scale = static_cast<const float *>(source.scales)[at] * 0x1p120F;
+        float scale = stored_scale(source, row, first_input) * 0x1p120F;
         *reinterpret_cast<uint32_t *>(block + scale_offset(to.lane, to.half, to.gated)) =
             pack_pair(scale, scale - bf16_value(to_bf16(scale)));
     }
@@ -160,10 +160,9 @@ struct packed_mxfp8 {
     }
 
     __device__ static uint4 row(uint32_t first, uint32_t second, uint32_t scale) {
-        auto weights = [=](uint32_t codes) {
-            return multiply_pairs(packed_fp8::unscaled(codes), scale);
-        };
-        return {weights(first << 8), weights(first), weights(second << 8), weights(second)};
+        uint4 small = packed_fp8::unscaled(first, second);
+        return {multiply_pairs(small.x, scale), multiply_pairs(small.y, scale),
+                multiply_pairs(small.z, scale), multiply_pairs(small.w, scale)};
     }
 
     __device__ static step_pair decode(const uint8_t *block, int strip, int pair, bool) {
@@ -239,6 +238,9 @@ struct packed_nvfp4 {
                  __funnelshift_l(bits, bits, 4 + 16 * to.half + to.strip % 2 * 8));
     }
 };
+
+template <class Packing>
+constexpr bool IS_PLAIN = Packing::BYTES == packed_bf16::BYTES;
 
 /* Calls `action` with a value of the packed type that holds `format`. */
 template <class Action>

@@ -1,8 +1,8 @@
 /* Serial split-K serves dense GEMMs whose M and N are so small that their time is that of one
  * chain of MMAs.
  *
- * Tiling: a thread block takes 8 rows by one or two strips of 16 outputs. K is cut into splits
- * of PAIRS pairs of steps, and a strip's warps, each in its seat, take the splits in turn.
+ * Tiling: a thread block takes 8 rows by one strip of 16 outputs. K is cut into splits
+ * of PAIRS pairs of steps, and the warps take the splits in turn.
  * Between its turns a warp reads and decodes its next split, straight into registers. With SHARDED,
  * it reads the input where a gather left it.
  *
@@ -22,22 +22,18 @@ constexpr int SPLIT_K_WARPS = 8, SPLIT_K_ROWS = 8, SHORT_SPLIT = 4, LONG_SPLIT =
  */
 constexpr int SPLIT_K_RESIDENT = 3;
 
-/* A thread block takes this many strips. Quantised strips share their sectors in pairs. */
-template <class Packing>
-constexpr int SPLIT_K_STRIPS = Packing::BYTES == packed_bf16::BYTES ? 1 : 2;
+struct split_k_storage {
+    float4 partial_sums[WARP];
+    mbarrier turns[SPLIT_K_WARPS];
+};
 
 template <class Packing, int PAIRS, bool SHARDED>
 class serial_split_k : tile_sums<1, 1> {
     static constexpr int BLOCK_PAIRS = Packing::K / PAIR_K, BLOCKS = PAIRS / BLOCK_PAIRS;
-    static constexpr int STRIPS = SPLIT_K_STRIPS<Packing>, SPLIT_K = PAIRS * PAIR_K;
+    static constexpr int SPLIT_K = PAIRS * PAIR_K;
 
   public:
-    struct storage {
-        float4 partial_sums[STRIPS][WARP];
-        mbarrier turns[SPLIT_K_WARPS];
-    };
-
-    __device__ explicit serial_split_k(const packed_job &job, storage &shared)
+    __device__ explicit serial_split_k(const packed_job &job, split_k_storage &shared)
         : tile_sums(job), shared(shared) {
     }
 
@@ -45,21 +41,21 @@ class serial_split_k : tile_sums<1, 1> {
         if (threadIdx.x < SPLIT_K_WARPS)
             shared.turns[threadIdx.x].init(WARP);
         __syncthreads();
-        if (place.real() && seat < splits)
+        if (place.real() && warp < splits)
             run_splits();
         else
             await_job_inputs(job);
         /* This warp is the first to have had its last turn, so the others hide the digest. */
-        if (SHARDED && warp == splits % seats * STRIPS)
+        if (SHARDED && warp == splits % warps)
             digest_together(job.input_shards, job.digest_key, rows(), blockIdx.x, gridDim.x);
         finish_job(job);
     }
 
   private:
-    storage &shared;
-    const int warp = uniform_warp_index(), seat = warp / STRIPS, seats = blockDim.x / WARP / STRIPS;
-    const int strip = (blockIdx.x * STRIPS + warp % STRIPS) % PANEL_STRIPS;
-    const panel_place place = panel_at(job, blockIdx.x *STRIPS / PANEL_STRIPS);
+    split_k_storage &shared;
+    const int warp = uniform_warp_index(), warps = blockDim.x / WARP;
+    const int strip = blockIdx.x % PANEL_STRIPS;
+    const panel_place place = panel_at(job, blockIdx.x / PANEL_STRIPS);
     const int splits = unsigned(place.problem.k) / SPLIT_K;
     step_pair weights[PAIRS];
     uint4 inputs[PAIRS];
@@ -103,7 +99,7 @@ class serial_split_k : tile_sums<1, 1> {
     }
 
     __device__ void take_turn(int split, int parity) {
-        float4 &partial = shared.partial_sums[warp % STRIPS][lane_index()], so_far = {};
+        float4 &partial = shared.partial_sums[lane_index()], so_far = {};
         if (split > 0) {
             shared.turns[warp].await(parity);
             so_far = partial;
@@ -118,12 +114,12 @@ class serial_split_k : tile_sums<1, 1> {
             mma(chain, weights[pair].second, inputs[pair].z, inputs[pair].w);
         }
         partial = {chain[0], chain[1], chain[2], chain[3]};
-        shared.turns[seat + 1 < seats ? warp + STRIPS : warp % STRIPS].arrive();
+        shared.turns[warp + 1 < warps ? warp + 1 : 0].arrive();
     }
 
     /* The first splits' weights are read while the kernel before is still running. */
     __device__ void run_splits() {
-        int split = seat;
+        int split = warp;
         read_weights(split);
         scales = *reinterpret_cast<const float2 *>(place.problem.scales);
         const bf16 *row = kept(place.inputs() + lane_t() * (Packing::K / 4));
@@ -137,11 +133,11 @@ class serial_split_k : tile_sums<1, 1> {
         };
         read();
 #pragma unroll 1
-        for (int parity = seat == 0;; parity ^= 1) {
+        for (int parity = warp == 0;; parity ^= 1) {
             take_turn(split, parity);
-            if (split + seats >= splits)
+            if (split + warps >= splits)
                 break;
-            split += seats;
+            split += warps;
             read();
             read_weights(split);
         }
@@ -156,7 +152,11 @@ __global__ __launch_bounds__(
     PAIRS == LONG_SPLIT
         ? 1
         : SPLIT_K_RESIDENT) void gemm_serial_split_k(const __grid_constant__ packed_job job) {
-    __shared__ typename serial_split_k<Packing, PAIRS, SHARDED>::storage shared;
+    __shared__ split_k_storage shared;
+    /* A second launch for the job's bf16 problems would take as long again. */
+    if constexpr (!IS_PLAIN<Packing> && !SHARDED)
+        if (panel_at(job, blockIdx.x / PANEL_STRIPS).problem.is_plain)
+            return serial_split_k<packed_bf16, PAIRS, false>(job, shared).run();
     serial_split_k<Packing, PAIRS, SHARDED>(job, shared).run();
 }
 

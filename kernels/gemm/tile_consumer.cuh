@@ -6,6 +6,49 @@
 #include "kernels/gemm/tile_sums.cuh"
 #include "kernels/rowwise/pieces.cuh"
 
+/* With many rows, a warp takes whole ones, and keeps several loads in flight. */
+template <class Tiling>
+__device__ inline void digest_many_rows(const packed_job &job, const tile_place &tile, int warp) {
+    constexpr int LOADS = 8;
+    const gathered &input = job.input_shards;
+    int pieces = input.bounds[input.ranks] / 16;
+    uint64_t sum = 0;
+#pragma unroll 1
+    for (int r = tile.first_strip / Tiling::STRIPS + warp * job.n_tiles; r < tile.rows.count;
+         r += Tiling::CONSUMER_WARPS * job.n_tiles) {
+        size_t row = tile.rows.first + r;
+#pragma unroll 1
+        for (int at = lane_index(); at < pieces; at += LOADS * WARP) {
+            uint4 loaded[LOADS];
+#pragma unroll
+            for (int i = 0; i < LOADS; i++)
+                loaded[i] =
+                    load_fresh(gathered_at(&input, row, 16 * min(at + i * WARP, pieces - 1)));
+#pragma unroll
+            for (int i = 0; i < LOADS; i++) {
+                uint64_t term =
+                    piece_digest(job.digest_key, row * pieces + at + i * WARP, loaded[i]);
+                sum += at + i * WARP < pieces ? term : 0;
+            }
+        }
+    }
+    sum = warp_reduce(sum);
+    if (lane_index() == 0)
+        add_to_digest(input.digest, sum);
+}
+
+/* The tiles that share some rows divide their digest, if the input has one. The producers are about
+ * to read the same bytes, so those cross from memory once. */
+template <class Tiling>
+__device__ inline void digest_tile_rows(const packed_job &job, const tile_place &tile, int warp) {
+    if constexpr (Tiling::BLOCK_M <= MAX_DECODE_ROWS)
+        digest_together(job.input_shards, job.digest_key, {tile.rows.first, tile.rows.count},
+                        tile.first_strip / Tiling::STRIPS * Tiling::CONSUMER_WARPS + warp,
+                        job.n_tiles * Tiling::CONSUMER_WARPS);
+    else if (job.input_shards.digest)
+        digest_many_rows<Tiling>(job, tile, warp);
+}
+
 template <class Packing, class Tiling>
 class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
@@ -21,10 +64,7 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     __device__ void run() {
         await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
-            if constexpr (Tiling::BLOCK_M <= MAX_DECODE_ROWS)
-                digest_few_rows(tile);
-            else if (job.input_shards.digest)
-                digest_rows(tile);
+            digest_tile_rows<Tiling>(job, tile, warp);
             panel_place place = tile.panel_of(job, strip);
             int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
             int first = warp / Tiling::WARPS_N * octets * 8;
@@ -43,44 +83,6 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::WARPS_N * STRIPS;
 
-    /* The tiles that share some rows divide their digest. The producers are about to read the same
-     * bytes, so those cross from memory once. */
-    __device__ void digest_few_rows(const tile_place &tile) const {
-        digest_together(job.input_shards, job.digest_key, {tile.rows.first, tile.rows.count},
-                        tile.first_strip / Tiling::STRIPS * Tiling::CONSUMER_WARPS + warp,
-                        job.n_tiles * Tiling::CONSUMER_WARPS);
-    }
-
-    /* With many rows, a warp takes whole ones, and keeps several loads in flight. */
-    __device__ void digest_rows(const tile_place &tile) const {
-        constexpr int LOADS = 8;
-        const gathered &input = job.input_shards;
-        int pieces = input.bounds[input.ranks] / 16;
-        uint64_t sum = 0;
-#pragma unroll 1
-        for (int r = tile.first_strip / Tiling::STRIPS + warp * job.n_tiles; r < tile.rows.count;
-             r += Tiling::CONSUMER_WARPS * job.n_tiles) {
-            size_t row = tile.rows.first + r;
-#pragma unroll 1
-            for (int at = lane_index(); at < pieces; at += LOADS * WARP) {
-                uint4 loaded[LOADS];
-#pragma unroll
-                for (int i = 0; i < LOADS; i++)
-                    loaded[i] =
-                        load_fresh(gathered_at(&input, row, 16 * min(at + i * WARP, pieces - 1)));
-#pragma unroll
-                for (int i = 0; i < LOADS; i++) {
-                    uint64_t term =
-                        piece_digest(job.digest_key, row * pieces + at + i * WARP, loaded[i]);
-                    sum += at + i * WARP < pieces ? term : 0;
-                }
-            }
-        }
-        sum = warp_reduce(sum);
-        if (lane_index() == 0)
-            add_to_digest(input.digest, sum);
-    }
-
     template <int HEIGHT>
     __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,
                             bool gated) {
@@ -88,15 +90,16 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
 #pragma unroll
         for (int pair = 0; pair < pipeline_type::PAIRS; pair++) {
             /* Left alone, the compiler would load the next pair so early that the tallest sums
-             * spill. With FP8's longer decoding, it is this fence that makes them spill. */
-            if (HEIGHT > 8 && pair > 0 && Packing::BYTES != packed_fp8::BYTES)
+             * spill. With four strips of FP8 to decode, it is this fence that makes them spill. */
+            if (HEIGHT > 8 && pair > 0 &&
+                (STRIPS < PANEL_STRIPS || Packing::BYTES != packed_fp8::BYTES))
                 __syncwarp();
             step_pair a[STRIPS];
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)
                 a[s] = Packing::decode(weights + pair / BLOCK_PAIRS * Packing::BYTES,
-                                       STRIPS == 1 ? strip % PANEL_STRIPS : s, pair % BLOCK_PAIRS,
-                                       gated);
+                                       STRIPS < PANEL_STRIPS ? strip % PANEL_STRIPS + s : s,
+                                       pair % BLOCK_PAIRS, gated);
 #pragma unroll
             for (int o = 0; o < HEIGHT; o++) {
                 uint4 b = (pair % 2 ? odd : even)[(pair * Tiling::BLOCK_M + 8 * o) * 4];
@@ -118,9 +121,7 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
             if (count <= 8 * LOWER)
                 return multiply<LOWER>(problem, first, count);
         }
-#pragma unroll
-        for (int i = 0; i < STRIPS * OCTETS * 4; i++)
-            sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
+        base::clear();
         int even = 4 * first + lane_index(), odd = even ^ 4;
 #pragma unroll 1
         for (int left = problem.k / Tiling::BLOCK_K; left > 0; left -= STEPS) {

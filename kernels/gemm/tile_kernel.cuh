@@ -12,13 +12,12 @@
 #include "kernels/gemm/tile_consumer.cuh"
 #include "kernels/gemm/tile_producer.cuh"
 
-template <class Packing, class Tiling>
-__global__
-__launch_bounds__(Tiling::THREADS,
-                  Tiling::RESIDENT) void gemm_tiles(const __grid_constant__ packed_job job) {
-    auto &pipeline = shared_as<tile_pipeline<Packing, Tiling>>();
+/* Gives each warp of a thread block its role, and the registers for it. */
+template <class Tiling, class Pipeline, class Producer, class Consumer>
+__device__ __forceinline__ void run_warps(const packed_job &job) {
+    auto &pipeline = shared_as<Pipeline>();
     if (threadIdx.x < pipeline.STAGES) {
-        pipeline.filled[threadIdx.x].init(tile_producer<Packing, Tiling>::ARRIVALS);
+        pipeline.filled[threadIdx.x].init(Producer::ARRIVALS);
         pipeline.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
         fence_before_bulk();
     }
@@ -29,12 +28,20 @@ __launch_bounds__(Tiling::THREADS,
     if (uniform_warp_index() >= Tiling::CONSUMER_WARPS) {
         if constexpr (CROWDED)
             shrink_registers<PRODUCER_REGISTERS>();
-        tile_producer<Packing, Tiling>(job).run();
+        Producer(job).run();
     } else {
         if constexpr (CROWDED)
             grow_registers<(3 * 168 - PRODUCER_REGISTERS) / 2>();
-        tile_consumer<Packing, Tiling>(job).run();
+        Consumer(job).run();
     }
+}
+
+template <class Packing, class Tiling>
+__global__
+__launch_bounds__(Tiling::THREADS,
+                  Tiling::RESIDENT) void gemm_tiles(const __grid_constant__ packed_job job) {
+    run_warps<Tiling, tile_pipeline<Packing, Tiling>, tile_producer<Packing, Tiling>,
+              tile_consumer<Packing, Tiling>>(job);
 }
 
 #endif

@@ -70,36 +70,42 @@ struct sharded_rows {
     }
 };
 
-template <class Packing, class Tiling>
-class tile_producer {
-    using pipeline_type = tile_pipeline<Packing, Tiling>;
-    static constexpr int THREADS = WARP * Tiling::PRODUCER_WARPS, ROW_PIECES = Tiling::BLOCK_K / 8;
-    static constexpr int ROWS_AT_ONCE = THREADS / ROW_PIECES;
-    static constexpr int COPIES = (Tiling::BLOCK_M + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
-    static_assert(ROWS_AT_ONCE % 2 == 0);
+/* This is the part of a producer that fetches the weights. */
+template <class Packing, class Tiling, class pipeline_type>
+class panel_producer {
+  protected:
+    static constexpr int THREADS = WARP * Tiling::PRODUCER_WARPS,
+                         ARRIVALS = THREADS + Tiling::PANELS;
 
-  public:
-    static constexpr int ARRIVALS = THREADS + Tiling::PANELS;
-
-    __device__ explicit tile_producer(const packed_job &job) : job(job) {
-    }
-
-    __device__ void run() {
-        if (job.late_tiles)
-            await_job_inputs(job);
-        if (job.input_shards.ranks)
-            load_tiles<sharded_rows<COPIES, ROWS_AT_ONCE>>();
-        else
-            load_tiles<whole_rows<COPIES, ROWS_AT_ONCE>>();
-        commit_copies();
-        await_copies<0>();
-    }
-
-  private:
     const packed_job &job;
     pipeline_type &pipeline = shared_as<pipeline_type>();
     pipeline_cursor<pipeline_type::STAGES> cursor;
     const int thread = threadIdx.x - WARP * Tiling::CONSUMER_WARPS;
+
+    __device__ explicit panel_producer(const packed_job &job) : job(job) {
+    }
+
+    /* The first stages' weights do not wait for the rows to be found, nor, once the tile is
+     * known, for the kernel before. Returns how many of the tile's `steps` have thus been begun. */
+    __device__ int begin_tile(const tile_place &tile, int steps, bool early) {
+        int ahead = early ? min(steps, pipeline_type::STAGES) : 0;
+        find_weights(tile);
+        for (int slot = 0; slot < ahead; slot++)
+            fetch_weights(slot);
+        if (early && !job.late_tiles)
+            await_job_inputs(job);
+        return ahead;
+    }
+
+    /* Waits until the cursor's stage is free, and fetches its weights. */
+    __device__ void begin_stage() {
+        pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
+        /* The consumers' last loads from the stage may still be queued. */
+        fence_before_bulk();
+        fetch_weights(cursor.slot);
+    }
+
+  private:
     /* This thread fetches this panel, if the tile has so many. */
     const int panel = thread % WARP * Tiling::PRODUCER_WARPS + thread / WARP;
     const uint64_t policy = l2_policy(job.reads_once);
@@ -119,19 +125,41 @@ class tile_producer {
         pipeline.filled[slot].arrive_with_copy(to[panel], weights, sizeof to[panel], policy);
         weights += pipeline_type::BLOCKS * Packing::BYTES;
     }
+};
 
-    /* The first stages' weights do not wait for the rows to be found, nor, once the tile is
-     * known, for the kernel before. */
+template <class Packing, class Tiling>
+class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Tiling>> {
+    using pipeline_type = tile_pipeline<Packing, Tiling>;
+    using base = panel_producer<Packing, Tiling, pipeline_type>;
+    using base::job, base::pipeline, base::cursor, base::thread, base::THREADS;
+    static constexpr int ROW_PIECES = Tiling::BLOCK_K / 8;
+    static constexpr int ROWS_AT_ONCE = THREADS / ROW_PIECES;
+    static constexpr int COPIES = (Tiling::BLOCK_M + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
+    static_assert(ROWS_AT_ONCE % 2 == 0);
+
+  public:
+    using base::ARRIVALS;
+
+    __device__ explicit tile_producer(const packed_job &job) : base(job) {
+    }
+
+    __device__ void run() {
+        if (job.late_tiles)
+            await_job_inputs(job);
+        if (job.input_shards.ranks)
+            load_tiles<sharded_rows<COPIES, ROWS_AT_ONCE>>();
+        else
+            load_tiles<whole_rows<COPIES, ROWS_AT_ONCE>>();
+        commit_copies();
+        await_copies<0>();
+    }
+
+  private:
     template <class Rows>
     __device__ void load(const tile_place &tile, bool early) {
         constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
         int steps = tile.panel_of(job, 0).problem.k / Tiling::BLOCK_K,
-            ahead = early ? min(steps, pipeline_type::STAGES) : 0;
-        find_weights(tile);
-        for (int slot = 0; slot < ahead; slot++)
-            fetch_weights(slot);
-        if (early && !job.late_tiles)
-            await_job_inputs(job);
+            ahead = base::begin_tile(tile, steps, early);
         int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;
         Rows inputs(job, tile, row, 8 * piece);
         int pair = piece / (4 * BLOCK_PAIRS) * BLOCK_PAIRS + piece % BLOCK_PAIRS;
@@ -145,12 +173,8 @@ class tile_producer {
             for (int column = 0; column < LAP_K;
                  column += Tiling::BLOCK_K, step++, cursor.advance()) {
                 inputs.seek(job, column);
-                if (step >= ahead) {
-                    pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
-                    /* The consumers' last loads from the stage may still be queued. */
-                    fence_before_bulk();
-                    fetch_weights(cursor.slot);
-                }
+                if (step >= ahead)
+                    base::begin_stage();
                 uint4 *to = pipeline.stages[cursor.slot].inputs[0][0] + place;
 #pragma unroll
                 for (int i = 0; i < COPIES; i++)

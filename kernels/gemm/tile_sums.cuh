@@ -6,7 +6,7 @@
 
 template <int STRIPS, int OCTETS>
 class tile_sums {
-    static_assert(STRIPS == 1 || STRIPS == PANEL_STRIPS);
+    static_assert(PANEL_STRIPS % STRIPS == 0);
 
   protected:
     const packed_job &job;
@@ -14,6 +14,12 @@ class tile_sums {
     float2 scales;
 
     __device__ explicit tile_sums(const packed_job &job) : job(job) {
+    }
+
+    __device__ void clear() {
+#pragma unroll
+        for (int i = 0; i < STRIPS * OCTETS * 4; i++)
+            sums[i / 4 / OCTETS][i / 4 % OCTETS][i % 4] = 0;
     }
 
     /* Unlike fminf and fmaxf, the comparisons let a NaN through. */
@@ -62,6 +68,9 @@ class tile_sums {
             each_row<bf16>(problem, rows, column, [&](bf16 *to, const auto &v) {
                 if constexpr (STRIPS == 1)
                     *to = to_bf16(swiglu(v[0], v[1]));
+                else if constexpr (STRIPS == 2)
+                    *reinterpret_cast<uint32_t *>(to) =
+                        pack_pair(swiglu(v[0], v[1]), swiglu(v[2], v[3]));
                 else
                     *reinterpret_cast<uint2 *>(to) = {
                         pack_pair(swiglu(v[0], v[1]), swiglu(v[2], v[3])),
@@ -71,6 +80,9 @@ class tile_sums {
             each_row<bf16>(problem, rows, 2 * column, [&](bf16 *to, const auto &v) {
                 if constexpr (STRIPS == 1)
                     *reinterpret_cast<uint32_t *>(to) = pack_pair(v[0], v[1]);
+                else if constexpr (STRIPS == 2)
+                    store8(to, {pack_pair(v[0], v[1]), pack_pair(v[2], v[3])},
+                           l2_policy(job.streams_outputs));
                 else
                     store16(to,
                             {pack_pair(v[0], v[1]), pack_pair(v[2], v[3]), pack_pair(v[4], v[5]),

@@ -46,6 +46,8 @@ struct tiling {
                          WARP_STRIPS = STRIPS / WARPS_N, OCTETS = BLOCK_M / WARPS_M / 8;
     static constexpr int CONSUMER_WARPS = WARPS_M * WARPS_N,
                          THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
+    /* The pipeline's stages may take this much. */
+    static constexpr int SHARED_BYTES = RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static_assert(HEIGHTS >> OCTETS == 1);
     template <int HEIGHT>
     static constexpr int NEXT_LOWER = std::bit_width(unsigned(HEIGHTS | 1) % (1 << HEIGHT)) - 1;
@@ -63,8 +65,7 @@ struct tile_pipeline {
         uint4 inputs[PAIRS][Tiling::BLOCK_M][4];
         uint8_t weights[Tiling::PANELS][BLOCKS][Packing::BYTES];
     };
-    static constexpr int BUDGET_BYTES = Tiling::RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
-    static constexpr int STAGES = BUDGET_BYTES / sizeof(stage);
+    static constexpr int STAGES = Tiling::SHARED_BYTES / sizeof(stage);
     static_assert(STAGES >= 2);
     /* K is a multiple of 128. If that is one lap of the pipeline, each step's stage is known at
      * compile time. */

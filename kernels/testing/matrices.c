@@ -118,13 +118,14 @@ static void put_member(struct rig *rig, struct matrix_store_args where, struct m
     assert_ok(device_finish(&rig->device));
 }
 
-struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int32_t count,
-                         bool gated, struct slice outputs) {
+struct matrix put_matrix_for(struct rig *rig, const struct matrix_rows *sources, int32_t count,
+                             bool gated, struct slice outputs, bool quantised_inputs) {
     struct matrix matrix = {.format = sources->format,
                             .count = count,
                             .n = outputs.count,
                             .k = sources->inputs,
-                            .gated = gated};
+                            .gated = gated,
+                            .quantised_inputs = quantised_inputs};
     int32_t halves = matrix_halves(&matrix);
     for (int32_t i = 0; i < count * halves; i++)
         matrix.total_bits += sources[i].bits;
@@ -136,4 +137,9 @@ struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int
                 .matrix = &matrix, .index = i / halves, .half = i % halves, .bits_before = bits},
             sources[i], outputs);
     return matrix;
+}
+
+struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int32_t count,
+                         bool gated, struct slice outputs) {
+    return put_matrix_for(rig, sources, count, gated, outputs, false);
 }

@@ -15,4 +15,8 @@ struct matrix_rows random_trellis(struct rig *rig, int32_t bits, enum exl3_codeb
 struct matrix put_matrix(struct rig *rig, const struct matrix_rows *sources, int32_t count,
                          bool gated, struct slice outputs);
 
+/* Does the same for either kind of input. */
+struct matrix put_matrix_for(struct rig *rig, const struct matrix_rows *sources, int32_t count,
+                             bool gated, struct slice outputs, bool quantised_inputs);
+
 #endif

@@ -12,6 +12,7 @@
 #include "proto/messages/tags.h"
 #include "proto/messages/vision.h"
 #include "proto/model/limits.h"
+#include "proto/precision.h"
 
 enum { PROTOCOL_VERSION = 3, ADDRESS_BYTES = 128 };
 
@@ -23,6 +24,11 @@ enum { PROTOCOL_VERSION = 3, ADDRESS_BYTES = 128 };
 WIRE_MESSAGE(Cause, struct status);
 WIRE_MEMBER(code, 1, int32, RANGE(STATUS_INVALID, STATUS_ABORTED));
 WIRE_MEMBER(message, 2, string, AS(text));
+
+WIRE_MESSAGE(Precision, struct precision);
+WIRE_MEMBER(dense, 1, int32, RANGE(DENSE_STORED, DENSE_NVFP4));
+WIRE_MEMBER(kv_cache, 2, int32, RANGE(KV_CACHE_BF16, KV_CACHE_FP8));
+WIRE_MEMBER(activations, 3, int32, RANGE(ACTIVATIONS_BF16, ACTIVATIONS_8BIT));
 
 /* No field of HELLO has a range, since another version's HELLO must be read to be refused. */
 WIRE_MESSAGE(Hello, struct hello);
@@ -51,10 +57,10 @@ struct hello {
     uint64_t copy_id WIRE(40, fixed64);
     uint64_t copy_stamp WIRE(41, fixed64);
     char newest_file[2 * NAME_BYTES] WIRE(42, string);
+    /* For each setting, this is one more than the value that the worker's own flags name, or 0 if
+     * it will take any. */
+    int32_t named_precision[PRECISION_SETTINGS] WIRE(90, repeated int32);
 };
-
-/* The loader turns unquantised projections into this format. */
-enum dense_format { DENSE_STORED, DENSE_FP8, DENSE_NVFP4 };
 
 /* GPU ranks gather around a ring, or each straight to each other one. A race times both. */
 enum gather_method { GATHER_RING, GATHER_DIRECT, GATHER_RACE, GATHER_RACE_UNLESS_SHARED };
@@ -92,7 +98,7 @@ struct assignment {
     bool shares_device WIRE(7, bool); /* Some two ranks of the group use one GPU. */
     bool times_splits WIRE(8, bool);  /* READY is to carry timings. */
     bool drafts WIRE(9, bool);        /* The MTP layer is to be loaded, if there is one. */
-    enum dense_format dense WIRE(10, int32, RANGE(DENSE_STORED, DENSE_NVFP4));
+    struct precision precision WIRE(90, Precision);
     /* A step of at least this many rows overlaps its gathers with its work. With 0, none does. */
     int32_t overlap_rows WIRE(20, int32, RANGE(0, MAX_STEP_ROWS));
     bool sequence_parallel WIRE(30, bool); /* Some steps may be sequence parallel. */

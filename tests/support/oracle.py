@@ -34,7 +34,7 @@ DRAFT_GLOBAL_SCALE = 2**-9
 RENAMES = ((r"forget_gate\.", ""), (r"(attn|ffn)_hc\.", r"hc_\1_"))
 
 
-def _read_tensors(folder, device):
+def read_tensors(folder, device):
     index = folder / "model.safetensors.index.json"
     files = {"model.safetensors"}
     if index.exists():
@@ -77,7 +77,7 @@ class Oracle:
             self.model = Glm5NextTextModel(config).eval()
         self.model.set_experts_implementation("eager")
 
-        tensors = _read_tensors(folder, device)
+        tensors = read_tensors(folder, device)
         state = {}
         for name, empty in self.model.state_dict().items():
             kept = any(part in name for part in self.model._keep_in_fp32_modules_strict)
@@ -111,7 +111,7 @@ class ImageOracle(Oracle):
         with torch.device("meta"):
             whole = Glm5NextModel(config).eval()
         whole.language_model, tower = self.model, whole.visual
-        tensors = _read_tensors(folder, device)
+        tensors = read_tensors(folder, device)
         state = {name: dequantised(tensors, f"model.visual.{name}") for name in tower.state_dict()}
         tower.load_state_dict({name: x.to(dtype) for name, x in state.items()}, assign=True)
         tower.rotary_pos_emb = type(tower.rotary_pos_emb)(config.vision_config).to(device)
@@ -132,7 +132,7 @@ class MtpOracle(Oracle):
 
     def __init__(self, folder, dtype=torch.float32):
         super().__init__(folder, dtype)
-        config, tensors = self.model.config, _read_tensors(folder, "cpu")
+        config, tensors = self.model.config, read_tensors(folder, "cpu")
         prefix = f"layers.{config.num_hidden_layers}."
 
         def stored(name):

@@ -1,8 +1,10 @@
 """Measures, on one GPU, everything that tools.bench.project needs.
 
 Usage: python -m tools.bench.collect LOCKSTEP_BENCH FOLDER [--sparks N...] [--ncu all|prompt|none]
+                                     [--precision PRESET]
 
 The timed runs come first. Each cluster then needs two runs under ncu, which take far longer.
+Each preset is collected by a command of its own, into the same folder, and needs `stored` there.
 """
 
 import argparse
@@ -14,9 +16,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tools.bench import dram
-from tools.bench.measurements import LinkRun, links_path, profile_path, traffic_path
+from tools.bench.measurements import LinkRun, links_path, preset_folder, profile_path, traffic_path
 from tools.bench.profiles import ProfileError, read_profile
-from tools.bench.sparks import CLUSTERS, Cluster
+from tools.bench.sparks import CLUSTERS, PRESETS, Cluster
 
 # The simulated link is busy for these shares of the time that the step takes without it.
 LINK_RATIOS = (0.3, 0.7, 1.4)
@@ -27,8 +29,11 @@ def _run_bench(bench: Path, *words: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def time_cluster(bench: Path, folder: Path, cluster: Cluster) -> None:
-    profile_path(folder, cluster).write_text(_run_bench(bench, *cluster.cases, "--profile"))
+def time_cluster(bench: Path, folder: Path, cluster: Cluster, preset: str) -> None:
+    profile = _run_bench(bench, *cluster.cases, "--profile", "--precision", preset)
+    profile_path(folder, cluster).write_text(profile)
+    if preset != "stored":
+        return
     prompt = read_profile(profile_path(folder, cluster)).cases[cluster.prompt_case]
     with links_path(folder, cluster).open("w") as file:
         for ratio in LINK_RATIOS:
@@ -37,22 +42,23 @@ def time_cluster(bench: Path, folder: Path, cluster: Cluster) -> None:
             print(json.dumps(asdict(LinkRun(gbps, json.loads(output)["us"]))), file=file)
 
 
-def collect(bench: Path, folder: Path, clusters: list[Cluster], ncu: str) -> None:
+def collect(bench: Path, folder: Path, clusters: list[Cluster], ncu: str, preset: str) -> None:
     """What has been measured stays in the folder if a later run fails or is cut short."""
     began = time.monotonic()
 
     def note(done: str) -> None:
         print(f"{done} after {time.monotonic() - began:.0f} s", file=sys.stderr)
 
+    folder = preset_folder(folder, preset)
     folder.mkdir(parents=True, exist_ok=True)
     for cluster in clusters:
-        time_cluster(bench, folder, cluster)
+        time_cluster(bench, folder, cluster, preset)
         note(f"timed {cluster.sparks} ranks")
     cases = {cluster.prompt_case: dram.STEP_KERNELS for cluster in clusters if ncu != "none"}
     if ncu == "all":
         cases |= {cluster.middle_case: dram.KERNELS_THAT_GROW_WITH_POSITION for cluster in clusters}
     for case, kernels in cases.items():
-        dram.measure(bench, case, traffic_path(folder, case), kernels=kernels)
+        dram.measure(bench, case, traffic_path(folder, case), ["--precision", preset], kernels)
         kinds = dram.read_traffic(traffic_path(folder, case))
         note(
             f"{case} was counted at {sum(traffic.bytes for traffic in kinds.values()) / 1e9:.1f} GB"
@@ -78,10 +84,11 @@ def main() -> None:
         default="all",
         help="the cases to run under ncu; with 'prompt', no first token of 1M is projected",
     )
+    parser.add_argument("--precision", choices=PRESETS, default="stored")
     arguments = parser.parse_args()
     clusters = [by_sparks[sparks] for sparks in arguments.sparks]
     try:
-        collect(arguments.bench, arguments.folder, clusters, arguments.ncu)
+        collect(arguments.bench, arguments.folder, clusters, arguments.ncu, arguments.precision)
     except (OSError, ProfileError, subprocess.CalledProcessError) as error:
         parser.error(str(error))
 

@@ -64,6 +64,8 @@ class Traffic:
 
 def kind_of(mangled: str) -> str:
     """A kernel that this function does not know is a kind of its own, so no byte is lost."""
+    if "gemm_scaled" in mangled:
+        return "experts" if "scaled_nvfp4" in mangled else "linear"
     if source := re.match(r"_ZN\d+_GLOBAL__N__[0-9a-f]+_\d+_(\w+?)_cu_", mangled):
         return KIND_OF_SOURCE.get(source[1], source[1])
     # The benchmark's only other 4-bit weights are those of the drafts' head.

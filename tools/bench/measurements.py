@@ -3,6 +3,7 @@
     PROMPT_CASE.profile.jsonl   `lockstep-bench --profile --json` on the cases of a cluster
     PROMPT_CASE.links.jsonl     that case's times on simulated links
     CASE.csv                    ncu's DRAM counters
+    balanced/, fast/            the same for those presets of --precision, without the links
 
 A cluster has files of its own, so folders from several runs on one kind of GPU can be merged.
 """
@@ -29,6 +30,10 @@ class Measurements:
     traffic: dict[str, dict[str, Traffic]]  # It is keyed by case, and then by kind of kernel.
 
 
+def preset_folder(folder: Path, preset: str) -> Path:
+    return folder if preset == "stored" else folder / preset
+
+
 def profile_path(folder: Path, cluster: Cluster) -> Path:
     return folder / f"{cluster.prompt_case}.profile.jsonl"
 
@@ -48,8 +53,11 @@ def _read_link_runs(path: Path) -> list[LinkRun]:
         raise ProfileError(f"{path}: {error}") from error
 
 
-def read_measurements(folder: Path, cluster: Cluster) -> Measurements | None:
+def read_measurements(
+    folder: Path, cluster: Cluster, preset: str = "stored"
+) -> Measurements | None:
     """Returns None if the cluster was not profiled. A case that ncu did not measure is left out."""
+    folder = preset_folder(folder, preset)
     if not profile_path(folder, cluster).exists():
         return None
     profile = read_profile(profile_path(folder, cluster))
@@ -63,4 +71,5 @@ def read_measurements(folder: Path, cluster: Cluster) -> Measurements | None:
     if len(traffic) == len(paths):
         # A kind of kernel that was not counted in the later step moves the same bytes as before.
         traffic[cluster.middle_case] = traffic[cluster.prompt_case] | traffic[cluster.middle_case]
-    return Measurements(profile, _read_link_runs(links_path(folder, cluster)), traffic)
+    link_runs = _read_link_runs(links_path(folder, cluster)) if preset == "stored" else []
+    return Measurements(profile, link_runs, traffic)

@@ -103,6 +103,46 @@ def _decode_rows(measured: Measured, with_drafts: bool) -> list[list[str]]:
     ]
 
 
+def _preset_rows(preset: str, measured: Measured, stored: Measured) -> list[list[str]]:
+    """Every preset is taken to hide as much of its link's time as `stored` would at that ratio."""
+    ends = (WORST_RATES, BEST_RATES)
+    if preset == "fast":
+        ends = (sparks.WORST_8BIT_RATES, sparks.BEST_8BIT_RATES)
+    prefill = {
+        cluster: [
+            project_prompt(one, cluster, rates, link, stored[cluster])
+            for rates, link in zip(ends, (cluster.worst_link, cluster.best_link), strict=True)
+        ]
+        for cluster, one in _with_prompt_traffic(measured).items()
+    }
+    tokens = tokens_a_round(sparks.ACCEPTANCE)
+    decode = {
+        cluster: [
+            project_decode(one.profile.cases[case], one.profile.gpu, sparks.ONE_SHOT_LINK, count)
+            for case, count in ((cluster.decode_case, 1), (cluster.round_case, tokens))
+        ]
+        for cluster, one in measured.items()
+    }
+
+    def joined_by(word: str) -> Callable[[list[Step]], str]:
+        return lambda steps: word.join(f"{step.tokens_a_second:,.0f}" for step in steps)
+
+    return [
+        _row(f"`{preset}`: prefill", prefill, joined_by(" to ")),
+        _row(f"`{preset}`: one stream, without drafts / with", decode, joined_by(" / ")),
+    ]
+
+
+def _preset_table(folder: Path, stored: Measured) -> list[str]:
+    rows = []
+    for preset in sparks.PRESETS:
+        measured = {
+            one: found for one in stored if (found := read_measurements(folder, one, preset))
+        }
+        rows += _preset_rows(preset, measured, stored)
+    return table(["`--precision`, projected tokens a second", *CLUSTER_NAMES], rows)
+
+
 def _traffic_table(measured: Measured) -> list[str]:
     traffic = {case: kinds for one in measured.values() for case, kinds in one.traffic.items()}
     cases = {name: case for one in measured.values() for name, case in one.profile.cases.items()}
@@ -169,6 +209,12 @@ def _assumptions(measured: Measured) -> list[str]:
         f" random ones do. Bytes move at the share of {GB10.tbps * 1e3:g} GB/s that the largest"
         " call reached of the measured GPU's rate; the rest of the measured step carries over as"
         " latency.",
+        "- The presets' streams have one-shot gathers. For `fast`, dense GEMMs take the"
+        f" {sparks.WORST_8BIT_RATES.tflops['linear']:g} to"
+        f" {sparks.BEST_8BIT_RATES.tflops['linear']:g}"
+        " TFLOP/s that are reported with fp8 rows, and experts gain the"
+        f" {sparks.TWO_TERM_GAIN:.2f} times that b12x reports for two terms on another GPU. Its"
+        " decode steps were timed with the emulated MMAs, which counts against it.",
         "- Left out, all in Lockstep's favour: the further bytes that a GB10's smaller L2 lets"
         " through, and that streams which share L2 do, since ncu runs kernels one at a time;"
         " GEMMs that are bound by bytes while their kind as a whole is not; waits for the slowest"
@@ -204,6 +250,7 @@ def report(folder: Path) -> str:
                 *_peer_rows(sparks.DECODE_PEERS),
             ],
         ),
+        _preset_table(folder, measured),
         _assumptions(measured),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -74,12 +74,20 @@ def _busy_us(measured: Measurements, name: str, rates: KernelRates) -> tuple[flo
 
 
 def project_prompt(
-    measured: Measurements, cluster: Cluster, rates: KernelRates, link: Link
+    measured: Measurements,
+    cluster: Cluster,
+    rates: KernelRates,
+    link: Link,
+    overlap: Measurements | None = None,
 ) -> Step:
+    """The runs on simulated links are those of `overlap`, if that is given."""
+    overlap = overlap or measured
     case = measured.profile.cases[cluster.prompt_case]
     kernels_us, staging_us = _busy_us(measured, cluster.prompt_case, rates)
     busy_us = kernels_us + staging_us
-    share = exposed_share(case, measured.link_runs, link.us_of(case) / busy_us)
+    share = exposed_share(
+        overlap.profile.cases[cluster.prompt_case], overlap.link_runs, link.us_of(case) / busy_us
+    )
     return Step(PROMPT_ROWS, kernels_us, staging_us, share * busy_us)
 
 

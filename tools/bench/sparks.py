@@ -22,6 +22,19 @@ BEST_RATES = KernelRates(
 WORST_RATES = KernelRates(
     200, {"linear": 80, "experts": 46, "attention": 18, "scores": 11, "delta": 2}
 )
+PRESETS = ("stored", "balanced", "fast")
+
+
+def with_8bit_activations(rates: KernelRates, fp8_tflops: float) -> KernelRates:
+    experts = TWO_TERM_GAIN * rates.tflops["experts"]
+    return KernelRates(rates.gbps, rates.tflops | {"linear": fp8_tflops, "experts": experts})
+
+
+# On an RTX PRO 6000, b12x's experts took 5.6 ms with two NVFP4 terms and 8.7 ms with bf16 rows.
+TWO_TERM_GAIN = 8.7 / 5.6
+# Dense GEMMs with fp8 rows are reported at 67 to 169 TFLOP/s on a GB10.
+BEST_8BIT_RATES = with_8bit_activations(BEST_RATES, 169)
+WORST_8BIT_RATES = with_8bit_activations(WORST_RATES, 67)
 RATE_SOURCES = "shuuul/zspark, jayleaton/glm53-tensorfold-spark and antirez/ds4"
 
 # Without GPUDirect, NCCL stages the link's bytes in the same memory. A byte that is sent is read,

@@ -27,7 +27,8 @@ static struct status echo(struct transport *transport, const char *own, char *ar
     double wire_us = settings->link_gbps > 0 ? 1e-3 * work.link_bytes / settings->link_gbps : 0;
     if (settings->link_latency_us + wire_us > 0)
         occupy_link(gpu, settings->link_latency_us + wire_us);
-    echo_shard(gpu, own, stride_bytes, arrivals, stride_bytes, transport->ranks, transport->rank);
+    echo_shard(gpu, own, stride_bytes, arrivals, stride_bytes, transport->ranks, transport->rank,
+               settings->precision.activations == ACTIVATIONS_8BIT);
     meter_note(work);
     return status_ok();
 }

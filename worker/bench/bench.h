@@ -2,6 +2,7 @@
 #ifndef WORKER_BENCH_BENCH_H
 #define WORKER_BENCH_BENCH_H
 
+#include "proto/precision.h"
 #include "worker/bench/fixtures.h"
 
 enum { MAX_CASE_ALLOCATIONS = 32 };
@@ -10,6 +11,7 @@ struct bench_settings {
     bool json, profile, once, no_prefetch, sliced_attention;
     const char *coordinator, *model;
     int32_t distinct_layers, overlap_from, sequence_parallel_from;
+    struct precision precision;
     double link_latency_us, link_gbps; /* of the simulated link; 0 for none */
 };
 

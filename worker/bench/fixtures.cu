@@ -43,6 +43,24 @@ struct filler {
     }
 };
 
+struct latent_filler {
+    fp8_latent *to;
+    size_t groups;
+    uint64_t key;
+
+    __device__ void operator()() const {
+        constexpr int TOKEN_GROUPS = LATENT_DIM / MXFP8_GROUP;
+        each_index(groups, [&](size_t group) {
+            constexpr uint8_t SCALE = 127 - 6; /* It holds deviates of up to 7. */
+            fp8_latent &latent = to[group / TOKEN_GROUPS];
+            latent.scales[group % TOKEN_GROUPS] = SCALE;
+#pragma unroll 1
+            for (size_t i = group * MXFP8_GROUP; i < (group + 1) * MXFP8_GROUP; i++)
+                latent.codes[i % LATENT_DIM] = mxfp8_code(counted_normal(key, i), SCALE);
+        });
+    }
+};
+
 struct sweeper {
     const uint4 *memory;
     size_t count;
@@ -100,12 +118,24 @@ struct echo {
     uint4 *to;
     size_t pieces, stride;
     int count, skipped;
+    bool keeps_runs;
+
+    /* A run's scales stay where they are, behind its codes. */
+    __device__ size_t place_in_run(size_t i, int copy) const {
+        constexpr int CODE_PIECES = RUN_VALUES / 16;
+        size_t within = i % (RUN_BYTES / 16), first = i - within;
+        if (within == CODE_PIECES || first + CODE_PIECES > pieces)
+            return i;
+        return first + (within + copy + 1) % CODE_PIECES;
+    }
 
     __device__ void operator()() const {
         each_index(pieces, [&](size_t i) {
             uint4 piece = from[i];
             for (int copy = 0; copy < count; copy++) {
                 size_t at = pieces > ROTATION * MAX_RANKS ? i + ROTATION * (copy + 1) : i;
+                if (keeps_runs)
+                    at = place_in_run(i, copy);
                 if (copy != skipped)
                     to[copy * stride + (at < pieces ? at : at - pieces)] = piece;
             }
@@ -119,6 +149,11 @@ void fill_normal(device *gpu, void *to, noise type, size_t count, uint64_t key) 
     launch_body(gpu, count, filler{to, type, count, key});
 }
 
+void fill_latents(device *gpu, fp8_latent *to, size_t tokens, uint64_t key) {
+    size_t groups = tokens * (LATENT_DIM / MXFP8_GROUP);
+    launch_body(gpu, groups, latent_filler{to, groups, key});
+}
+
 void sweep(device *gpu, const void *memory, size_t bytes) {
     launch_body(gpu, bytes / 16, sweeper{static_cast<const uint4 *>(memory), bytes / 16});
 }
@@ -130,10 +165,10 @@ double multiply_idly(device *gpu, void *sink) {
 }
 
 void echo_shard(device *gpu, const void *from, size_t bytes, void *to, size_t stride_bytes,
-                int32_t count, int32_t skipped) {
+                int32_t count, int32_t skipped, bool keeps_runs) {
     launch_body(gpu, bytes / 16,
                 echo{static_cast<const uint4 *>(from), static_cast<uint4 *>(to), bytes / 16,
-                     stride_bytes / 16, count, skipped});
+                     stride_bytes / 16, count, skipped, keeps_runs});
 }
 
 void occupy_link(device *gpu, double us) {

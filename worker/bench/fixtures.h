@@ -9,6 +9,9 @@ enum noise { NOISE_BF16, NOISE_FLOAT };
 C_LINKAGE void fill_normal(struct device *gpu, void *to, enum noise type, size_t count,
                            uint64_t key);
 
+/* Quantises the deviates that fill_normal() would give. */
+C_LINKAGE void fill_latents(struct device *gpu, struct fp8_latent *to, size_t tokens, uint64_t key);
+
 /* Reads `bytes`, which pushes all else out of L2 and leaves nothing to write back. */
 C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
 
@@ -16,9 +19,10 @@ C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
 C_LINKAGE double multiply_idly(struct device *gpu, void *sink);
 
 /* Copies `bytes` to each of `count` places, `stride_bytes` apart, but number `skipped`. Each copy
- * is rotated by its own distance, so that no two have the same rows. */
+ * is rotated by its own distance, so that no two have the same rows. With `keeps_runs`, only the
+ * codes of each quantised run are. */
 C_LINKAGE void echo_shard(struct device *gpu, const void *from, size_t bytes, void *to,
-                          size_t stride_bytes, int32_t count, int32_t skipped);
+                          size_t stride_bytes, int32_t count, int32_t skipped, bool keeps_runs);
 
 /* Holds four multiprocessors for this long, as NCCL's four channels would. */
 C_LINKAGE void occupy_link(struct device *gpu, double us);

@@ -159,11 +159,16 @@ static void attention_prompt(struct bench *bench) {
             if (counted_bits(row, pool) % (pools - pool) < (uint64_t)(K - taken))
                 picks[row][taken++] = pool;
     }
+    void *latents = case_noise(bench, NOISE_BF16, (size_t)TOKENS * LATENT_DIM);
+    bool is_fp8 = bench->settings.precision.kv_cache == KV_CACHE_FP8;
+    if (is_fp8)
+        fill_latents(&bench->gpu, latents, TOKENS, 3);
     struct attention_args args = {
         .batch = case_sequence(bench, FIRST, CHUNK),
         .queries = case_noise(bench, NOISE_BF16, (size_t)CHUNK * HEADS * LATENT_DIM),
         .picks = case_copy(bench, picks, CHUNK * sizeof *picks),
-        .latent_cache = case_noise(bench, NOISE_BF16, (size_t)TOKENS * LATENT_DIM),
+        .latent_cache = latents,
+        .latent_format = is_fp8 ? LATENTS_FP8 : LATENTS_PLAIN,
         .heads = HEADS,
         .k = K};
     free(picks);

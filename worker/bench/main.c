@@ -67,8 +67,9 @@ int main(int argc, char **argv) {
         .settings = {.overlap_from = DEFAULT_OVERLAP_ROWS,
                      .sequence_parallel_from = DEFAULT_SEQUENCE_PARALLEL_ROWS}};
     struct bench_settings *settings = &bench.settings;
-    const struct option_spec options[] = {
-        {"json", OPTION_SWITCH, &settings->json, .help = "print a JSON object a line"},
+    struct option_spec options[] = {
+        [PRECISION_OPTIONS] = {"json", OPTION_SWITCH, &settings->json,
+                               .help = "print a JSON object a line"},
         {"profile", OPTION_SWITCH, &settings->profile, .help = "also time each kind of operation"},
         {"once", OPTION_SWITCH, &settings->once,
          .help = "run each case once, untimed, for a profiler"},
@@ -92,6 +93,8 @@ int main(int argc, char **argv) {
          .help = "that coordinator's model, of which only the config is read"},
         {0},
     };
+    struct named_precision precision;
+    precision_options(&precision, options);
     struct operands patterns;
     struct status status = options_parse(options, argc, argv, &patterns);
     if (!failed(status) && patterns.wants_help) {
@@ -115,6 +118,7 @@ int main(int argc, char **argv) {
         log_line("%s", status.message);
         return EXIT_USAGE;
     }
+    settings->precision = precision_from(&precision);
     run(&bench, &patterns);
     return EXIT_SUCCESS;
 }

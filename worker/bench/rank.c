@@ -3,11 +3,13 @@
 #include "base/alloc.h"
 #include "worker/bench/absent_ranks.h"
 #include "worker/bench/synthetic.h"
+#include "worker/weights/quantising_source.h"
 
 static struct {
     struct rank_spec spec;
     struct runner *runner, *lender;
     struct absent_ranks absent;
+    struct quantising_source source;
     struct bench *bench;
     int32_t lengths[MAX_SLOTS];
 } kept;
@@ -57,10 +59,11 @@ static struct runner *create(struct rank_spec spec, int32_t layers) {
         .max_rows = spec.max_rows,
         .slots = spec.streams,
         .context = spec.context,
+        .precision = kept.bench->settings.precision,
         .tokens = shape.vocabulary,
         .overlap_rows = max_i32(kept.bench->settings.overlap_from, 0)};
     struct runner *runner = NULL;
-    must(runner_create(&runner, &kept.bench->gpu, synthetic_source(), &shape, &assignment));
+    must(runner_create(&runner, &kept.bench->gpu, &kept.source.source, &shape, &assignment));
     bool whole = spec.ranks > 1 && !kept.bench->settings.sliced_attention;
     runner_inherit(runner, NULL, &(struct start){.whole_attention = whole});
     kept.absent.transport.rank = assignment.rank;
@@ -81,6 +84,21 @@ static void load_lender(struct rank_spec spec) {
     must(runner_load_weights(kept.lender, (struct load_watcher){0}));
 }
 
+static void fill_pages(struct device *gpu, const struct cache *cache) {
+    for (int32_t i = 0; i < cache->array_count; i++) {
+        const struct cache_array *array = &cache->arrays[i];
+        const struct cache_descriptor *descriptor = &cache->kinds[array->kind];
+        if (!descriptor->paged)
+            continue;
+        void *memory = cache->store.arrays[array->store_index];
+        size_t pages = cache->store.pages;
+        if (array->kind == FP8_LATENTS)
+            fill_latents(gpu, memory, pages * PAGE_TOKENS, 3);
+        else
+            fill_normal(gpu, memory, NOISE_BF16, pages * descriptor->unit_bytes / 2, 3);
+    }
+}
+
 struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
     if (bench->settings.distinct_layers > 0)
         spec.distinct_layers = min_i32(spec.distinct_layers, bench->settings.distinct_layers);
@@ -89,6 +107,7 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
         drop_rank();
         kept.bench = bench;
         kept.absent = absent_ranks(&bench->settings, &bench->gpu, spec.ranks);
+        quantising_source_open(&kept.source, synthetic_source(), bench->settings.precision.dense);
         load_lender(spec);
     }
     kept.spec = spec;
@@ -103,9 +122,7 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
         runner->weights.layers[i] = runner->weights.layers[i - 4];
     fill_normal(&bench->gpu, runner->cache.slots, NOISE_BF16,
                 spec.streams * runner->costs.slot_bytes / 2, 3);
-    for (size_t i = 0; i < runner->cache.store_layout.array_count; i++)
-        fill_normal(&bench->gpu, runner->cache.store.arrays[i], NOISE_BF16,
-                    pages * runner->cache.store_layout.page_bytes[i] / 2, 3);
+    fill_pages(&bench->gpu, &runner->cache);
     if (runner->sharding.has_mtp)
         fill_normal(&bench->gpu, runner->builder.memory.kept_states, NOISE_BF16,
                     (size_t)spec.streams * KEPT_STATES * runner->sharding.shape.hidden, 3);

@@ -77,6 +77,7 @@ static struct weight as_exl3(struct bench *bench, struct weight like, bool share
     int32_t halves = matrix_halves(&matrix),
             scale_count = matrix.k + matrix.n + matrix.count * halves;
     matrix.format = FORMAT_EXL3;
+    matrix.quantised_inputs = false;
     matrix.total_bits = BITS * matrix.count * halves;
     matrix.data = case_memory(bench, bench->gpu.ops->matrix_bytes(&matrix));
     uint16_t *scales = allocate(scale_count, sizeof *scales);

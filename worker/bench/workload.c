@@ -37,6 +37,9 @@ PASSING_ONLY(lookup,
 PASSING_ONLY(merge, (2 * merge_count(args) + args->k) * WORD * args->rows)
 PASSING_ONLY(norm, (2 + !!args->addend + !!args->sum) * ELEMENT * args->rows * args->width)
 PASSING_ONLY(patches, ELEMENT *PATCH_INPUTS * args->patches.count)
+PASSING_ONLY(quantise,
+             (RUN_BYTES + (dtype_has_runs(args->input_type) ? RUN_BYTES : ELEMENT * RUN_VALUES)) *
+                 args->rows * args->runs)
 PASSING_ONLY(rotary, 6 * ELEMENT * args->patches.count * args->width)
 PASSING_ONLY(route, (args->experts + 2 * args->picks) * WORD * args->rows)
 PASSING_ONLY(sample, args->vocabulary *WORD * args->rows)
@@ -74,12 +77,14 @@ struct workload attention_workload(struct device *gpu, const struct attention_ar
                             .passing_bytes = 2 * ELEMENT * batch->rows * args->heads * LATENT_DIM};
     struct row_place *places = fetched(gpu, batch->places, batch->rows, sizeof *places);
     double seen = 0;
+    double token_bytes =
+        args->latent_format == LATENTS_FP8 ? sizeof(struct fp8_latent) : LATENT_DIM * ELEMENT;
     for (int32_t row = 0; row < batch->rows; row++) {
         int32_t tokens = seen_tokens(places[row].position, args->k);
         seen += tokens;
         work.flops += 4.0 * tokens * args->heads * LATENT_DIM;
         if (row + 1 == batch->rows || places[row + 1].span != places[row].span) {
-            work.held_bytes += fmin(seen, places[row].position + 1) * LATENT_DIM * ELEMENT;
+            work.held_bytes += fmin(seen, places[row].position + 1) * token_bytes;
             seen = 0;
         }
     }
@@ -139,9 +144,12 @@ struct workload gemm_workload(struct device *gpu, const struct gemm_args *args) 
         work.flops += 2 * rows * height * matrix->k;
         work.held_bytes += used * stored_bytes(matrix);
         work.passing_bytes += rows * matrix->n * (product->float_output ? WORD : ELEMENT);
-        int32_t inputs = args->input_shards.ranks ? matrix->k : product->input_stride;
+        double input_bytes =
+            matrix->quantised_inputs
+                ? (double)matrix->k * RUN_BYTES / RUN_VALUES
+                : ELEMENT * (args->input_shards.ranks ? matrix->k : product->input_stride);
         if (p == 0 || product->input != args->problems[0].input)
-            work.passing_bytes += rows / max_i32(args->picks_per_input, 1) * inputs * ELEMENT;
+            work.passing_bytes += rows / max_i32(args->picks_per_input, 1) * input_bytes;
     }
     snprintf(work.kind, sizeof work.kind, "%s %d x %d", args->tiles ? "experts" : "linear",
              first->k, outputs);

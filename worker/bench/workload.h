@@ -22,7 +22,7 @@ static inline void add_workload(struct workload *sum, const struct workload *par
 // clang-format off
 #define METERED_OPERATIONS(X) \
     X(assemble) X(attention) X(combine) X(delta) X(digest) X(exl3_rotate) X(mhc) X(kv_append) X(gemm) X(lookup) X(merge) \
-    X(norm) X(route) X(sample) X(scores) X(select) X(sort) \
+    X(norm) X(quantise) X(route) X(sample) X(scores) X(select) X(sort) \
     X(full_attention) X(gelu_norm) X(patches) X(rotary) X(swiglu)
 // clang-format on
 

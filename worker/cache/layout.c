@@ -12,6 +12,8 @@ static void describe_kinds(struct cache_descriptor *kinds, const struct sharding
         ATTENTION_DSA, true, element_bytes * PAGE_TOKENS * LATENT_DIM, whole, PAGE_TOKENS};
     kinds[INDEX_KEYS] = (struct cache_descriptor){
         ATTENTION_DSA, true, element_bytes * PAGE_POOLS * INDEX_DIM, whole, PAGE_POOLS};
+    kinds[FP8_LATENTS] = (struct cache_descriptor){
+        ATTENTION_DSA, true, sizeof(struct fp8_latent[PAGE_TOKENS]), whole, PAGE_TOKENS};
 }
 
 static void add_array(struct cache *cache, int32_t layer, enum cache_kind kind) {
@@ -28,15 +30,25 @@ static void add_array(struct cache *cache, int32_t layer, enum cache_kind kind) 
     }
 }
 
+static bool layer_has(const struct cache *cache, const struct model_shape *shape, int32_t layer,
+                      enum cache_kind kind) {
+    if ((kind == MLA_LATENTS || kind == FP8_LATENTS) && kind != latent_kind(cache, layer))
+        return false;
+    return cache->kinds[kind].layers ==
+           (layer < shape->layers ? shape->attention[layer] : ATTENTION_DSA);
+}
+
 void cache_describe(struct cache *cache, const struct sharding *sharding,
                     enum dtype activation_type) {
     const struct model_shape *shape = &sharding->shape;
     *cache = (struct cache){.slot_count = sharding->assignment.slots};
+    /* The MTP layer's latents stay plain, since others have lost drafts by rounding them. */
+    if (sharding->assignment.precision.kv_cache == KV_CACHE_FP8)
+        cache->fp8_layers = shape->layers;
     describe_kinds(cache->kinds, sharding, dtype_bytes(activation_type));
     for (int32_t layer = 0; layer < shape->layers + sharding->has_mtp; layer++)
         for (enum cache_kind kind = 0; kind < CACHE_KINDS; kind++)
-            if (cache->kinds[kind].layers ==
-                (layer < shape->layers ? shape->attention[layer] : ATTENTION_DSA))
+            if (layer_has(cache, shape, layer, kind))
                 add_array(cache, layer, kind);
 }
 

@@ -9,7 +9,8 @@
 #include "worker/cache/store.h"
 #include "worker/parallel/tensor.h"
 
-enum cache_kind { KDA_STATES, POOL_TAILS, MLA_LATENTS, INDEX_KEYS, CACHE_KINDS };
+/* A kind's number is part of the identity of entries on disk, so new kinds go last. */
+enum cache_kind { KDA_STATES, POOL_TAILS, MLA_LATENTS, INDEX_KEYS, FP8_LATENTS, CACHE_KINDS };
 
 /* A descriptor is all that the plan, the store, copies and recovery know of a kind of cache. */
 struct cache_descriptor {
@@ -36,6 +37,7 @@ struct cache {
     struct cache_descriptor kinds[CACHE_KINDS];
     struct cache_array arrays[CACHE_KINDS * (MAX_LAYERS + 1)];
     int32_t array_count, slot_count;
+    int32_t fp8_layers; /* The layers below this one have FP8_LATENTS in place of MLA_LATENTS. */
     size_t slot_bytes, page_bytes;
     struct store_layout store_layout;
     /* The owner provides the memory. The snapshots follow the slots. */
@@ -45,6 +47,10 @@ struct cache {
 
 void cache_describe(struct cache *cache, const struct sharding *sharding,
                     enum dtype activation_type);
+
+static inline enum cache_kind latent_kind(const struct cache *cache, int32_t layer) {
+    return layer < cache->fp8_layers ? FP8_LATENTS : MLA_LATENTS;
+}
 
 /* Gives a layer's cache as bytes, with a row for each page or slot. */
 struct tensor cache_tensor(const struct cache *cache, int32_t layer, enum cache_kind kind);

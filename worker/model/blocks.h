@@ -16,6 +16,7 @@ static inline bool owners_attend(const struct pass *pass) {
 /* Applies o_proj to the attention heads' outputs. */
 static inline struct tensor project_heads(struct pass *pass, const struct weight *o_proj,
                                           struct tensor heads) {
+    heads = input_for(pass, o_proj, heads);
     if (owners_attend(pass))
         return gemm(pass, o_proj, to_row_owners(pass, heads));
     return to_row_owners(pass, gemm(pass, o_proj, all_gather(pass, heads)));

@@ -10,12 +10,25 @@ static struct storage *storage_of(const struct pass *pass, struct tensor tensor)
     return &pass->list->storages[tensor.data.storage];
 }
 
-/* A tensor travels in microbatches if the operation that writes it works by rows. */
+static bool writes_to(const struct op_list *list, const struct op *op, struct tensor tensor) {
+    const struct operand *operands = list->operands + op->first_operand;
+    for (int32_t i = 0; i < op->operand_count; i++)
+        if (operands[i].access & WRITES && operands[i].tensor.data.storage == tensor.data.storage)
+            return true;
+    return false;
+}
+
+/* A tensor travels in microbatches if the operation that writes it works by rows. Several may each
+ * have written some of its columns, and they all take those microbatches. */
 static int32_t microbatches_of(const struct pass *pass, struct tensor shard) {
     int32_t writer = storage_of(pass, shard)->writer;
     if (writer < 0 || !op_works_by_rows(&pass->list->ops[writer]))
         return 1;
-    return pass->list->ops[writer].microbatches = pass->step->microbatches;
+    struct op *ops = pass->list->ops;
+    for (int32_t i = writer; i >= 0 && ops[i].block == ops[writer].block; i--)
+        if (op_works_by_rows(&ops[i]) && writes_to(pass->list, &ops[i], shard))
+            ops[i].microbatches = pass->step->microbatches;
+    return pass->step->microbatches;
 }
 
 /* Makes a storage whose memory is in a collective's buffer, with rank r's shard at `offset` plus r

@@ -12,6 +12,11 @@
  * Columns are left SPREAD_GATHERED, for one GEMM, norm, merge or sampler to read. */
 struct tensor all_gather(struct pass *pass, struct tensor shard);
 
+/* Rows are digested 16 bytes at a time. */
+static inline bool can_gather_floats(int32_t columns) {
+    return columns * sizeof(float) % 16 == 0;
+}
+
 /* Gathers two tensors that are spread by columns, for the latency of one gather. */
 void all_gather_pair(struct pass *pass, struct tensor *first, struct tensor *second);
 

@@ -1,5 +1,7 @@
 #include "worker/parallel/sharding.h"
 
+#include "kernels/rowwise/quantise.h"
+
 static struct shard shard_for(const struct assignment *assignment, int32_t total, int32_t granule) {
     return (struct shard){total, granule,
                           slice_of(total, granule, assignment->ranks, assignment->rank)};
@@ -12,6 +14,9 @@ struct status sharding_make(struct sharding *sharding, const struct model_shape 
         return status_error(STATUS_INVALID,
                             "the tokenizer has %d tokens, but config.json's vocab_size is %d",
                             assignment->tokens, shape->vocabulary);
+    /* A rank quantises its own shard of an MLP's activations, so no shard may cut a run. */
+    int32_t mlp_granule =
+        assignment->precision.activations == ACTIVATIONS_8BIT ? RUN_VALUES : COLUMN_GRANULE;
     *sharding = (struct sharding){
         .shape = *shape,
         .assignment = *assignment,
@@ -20,9 +25,9 @@ struct status sharding_make(struct sharding *sharding, const struct model_shape 
         .kda_outputs = shard_for(assignment, shape->kda_heads * KDA_DIM, KDA_DIM),
         .o_proj = shard_for(assignment, shape->hidden, O_PROJ_GRANULE),
         .hidden = shard_for(assignment, shape->hidden, COLUMN_GRANULE),
-        .dense = shard_for(assignment, shape->dense_width, COLUMN_GRANULE),
-        .expert = shard_for(assignment, shape->expert_width, COLUMN_GRANULE),
-        .shared = shard_for(assignment, shape->shared_width, COLUMN_GRANULE),
+        .dense = shard_for(assignment, shape->dense_width, mlp_granule),
+        .expert = shard_for(assignment, shape->expert_width, mlp_granule),
+        .shared = shard_for(assignment, shape->shared_width, mlp_granule),
         .vocabulary = shard_for(assignment, shape->vocabulary, COLUMN_GRANULE),
         .k = shape->index_topk / POOL_TOKENS,
     };

@@ -34,8 +34,9 @@ struct spread {
 };
 
 struct tensor {
-    struct pointer data, scales; /* Only a quantised type has scales. */
+    struct pointer data;
     enum dtype type;
+    /* A quantised tensor's columns are the bytes of its runs. */
     int32_t rows, columns; /* These count this rank's shard, if the tensor is spread. */
     size_t stride;         /* in elements */
     struct spread spread;

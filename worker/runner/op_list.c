@@ -50,7 +50,6 @@ struct operand *op_list_declare(struct op_list *list, const void *field, unsigne
     size_t offset = (const char *)field - (const char *)&op->args;
     INVARIANT(offset < sizeof op->args);
     INVARIANT(holder->region == REGION_PASS || holder->last_block == list->block);
-    INVARIANT(tensor.scales.storage == NO_STORAGE); /* No kernel takes quantised activations. */
     if (access & WRITES && tensor.data.storage != NO_STORAGE)
         list->storages[tensor.data.storage].writer = list->op_count - 1;
     list->operands = with_room(list->operands, list->operand_count, &list->operand_capacity,

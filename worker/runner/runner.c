@@ -122,8 +122,9 @@ void runner_detach(struct runner *runner) {
 
 static bool same_shards(const struct sharding *a, const struct sharding *b) {
     return a->assignment.rank == b->assignment.rank && a->assignment.ranks == b->assignment.ranks &&
-           a->assignment.dense == b->assignment.dense && a->has_mtp == b->has_mtp &&
-           a->whole_attention == b->whole_attention &&
+           a->assignment.precision.dense == b->assignment.precision.dense &&
+           a->assignment.precision.activations == b->assignment.precision.activations &&
+           a->has_mtp == b->has_mtp && a->whole_attention == b->whole_attention &&
            image_embedding_rows(a) == image_embedding_rows(b);
 }
 

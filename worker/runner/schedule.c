@@ -40,7 +40,8 @@ static bool is_dense_gemm(const struct op *op) {
 static bool is_brief(const struct op *op) {
     if (!is_dense_gemm(op))
         return op->kind == OP_assemble || op->kind == OP_combine || op->kind == OP_kv_append ||
-               op->kind == OP_route || op->kind == OP_sort || op->kind == OP_digest;
+               op->kind == OP_route || op->kind == OP_sort || op->kind == OP_digest ||
+               op->kind == OP_quantise;
     const struct gemm_problem *problems = op->args.gemm.problems;
     bool brief = op->args.gemm.m <= MAX_DECODE_ROWS;
     for (int32_t i = 0; i < MAX_GEMM_PROBLEMS && problems[i].matrix; i++)

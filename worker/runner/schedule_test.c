@@ -79,12 +79,18 @@ static bool execute_in_list_order(struct runner *runner) {
     return true;
 }
 
+struct toy_group {
+    int32_t ranks, hidden;
+    enum precision_preset preset;
+};
+
 /* Gives a hash of all the results of the first `steps` steps, or 0 if one of them is unsound.
  * `tamper` may be NULL, and otherwise spoils the last step's trunk before it is run. */
-static uint64_t outcome(int32_t ranks, int32_t hidden, size_t steps,
-                        bool (*execute_pass)(struct runner *), void (*tamper)(struct runner *)) {
+static uint64_t outcome(struct toy_group group, size_t steps, bool (*execute_pass)(struct runner *),
+                        void (*tamper)(struct runner *)) {
     struct toy_rank rank;
-    toy_rank_open(&rank, ranks, hidden, ranks > 1 && hidden == WIDE);
+    toy_rank_open_at(&rank, group.ranks, group.hidden, group.ranks > 1 && group.hidden == WIDE,
+                     preset_precision(group.preset));
     uint64_t hash = 1;
     bool sound = true;
     for (size_t i = 0; i < steps; i++) {
@@ -106,12 +112,14 @@ static uint64_t outcome(int32_t ranks, int32_t hidden, size_t steps,
 }
 
 TEST(a_hostile_order_with_poisoned_scratch_gives_the_bits_of_the_list) {
-    const int32_t groups[][2] = {{1, NARROW}, {2, NARROW}, {2, WIDE}};
+    const struct toy_group groups[] = {{1, NARROW, PRECISION_STORED},
+                                       {2, NARROW, PRECISION_STORED},
+                                       {2, WIDE, PRECISION_STORED},
+                                       {2, NARROW, PRECISION_FAST}};
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        int32_t ranks = groups[i][0], hidden = groups[i][1];
-        uint64_t expected = outcome(ranks, hidden, COUNT_OF(STEPS), execute_in_list_order, NULL);
+        uint64_t expected = outcome(groups[i], COUNT_OF(STEPS), execute_in_list_order, NULL);
         assert_int_not_equal(expected, 0);
-        assert_int_equal(outcome(ranks, hidden, COUNT_OF(STEPS), execute_with_hostility, NULL),
+        assert_int_equal(outcome(groups[i], COUNT_OF(STEPS), execute_with_hostility, NULL),
                          expected);
     }
 }
@@ -150,9 +158,10 @@ static void start_all_early(struct runner *runner) {
 }
 
 static void assert_caught(size_t steps, void (*tamper)(struct runner *)) {
-    uint64_t expected = outcome(2, NARROW, steps, execute_in_list_order, tamper);
+    struct toy_group group = {2, NARROW, PRECISION_STORED};
+    uint64_t expected = outcome(group, steps, execute_in_list_order, tamper);
     assert_int_not_equal(expected, 0);
-    assert_int_not_equal(outcome(2, NARROW, steps, execute_with_hostility, tamper), expected);
+    assert_int_not_equal(outcome(group, steps, execute_with_hostility, tamper), expected);
 }
 
 TEST(an_undeclared_read_is_caught) {

@@ -115,7 +115,9 @@ static struct status expect(struct epoch *epoch, enum message_kind kind, struct 
 
 static struct status make_offer(struct epoch *epoch, const struct assignment *assignment) {
     struct worker *worker = epoch->worker;
-    quantising_source_open(&epoch->source, worker->source, assignment->dense);
+    if (assignment->precision.activations == ACTIVATIONS_8BIT)
+        TRY(check_scaled_mmas(&worker->device));
+    quantising_source_open(&epoch->source, worker->source, assignment->precision.dense);
     TRY(runner_create(&epoch->runner, &worker->device, &epoch->source.source, &worker->shape,
                       assignment));
     struct offer offer;

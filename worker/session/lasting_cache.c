@@ -14,7 +14,8 @@ enum {
 
 /* A setting that changes the cache's bits but not its layout must be listed here. */
 static uint64_t identity_of(const struct lasting_cache *lasting, const struct runner *runner) {
-    uint64_t facts[] = {CACHE_FORMAT, runner->sharding.assignment.dense,
+    const struct precision *precision = &runner->sharding.assignment.precision;
+    uint64_t facts[] = {CACHE_FORMAT, precision->dense | (uint64_t)precision->activations << 32,
                         runner->device->activation_type};
     uint64_t seed = lasting->worker_identity ^ runner->sharding.assignment.campaign;
     return layout_identity(&runner->cache, XXH64(facts, sizeof facts, seed));

@@ -61,7 +61,7 @@ static struct status offer_for(const struct task_run *run, struct device *device
     struct quantising_source source;
     struct runner *runner = NULL;
     struct offer offer;
-    quantising_source_open(&source, worker->source, run->assignment->dense);
+    quantising_source_open(&source, worker->source, run->assignment->precision.dense);
     struct status status =
         runner_create(&runner, device, &source.source, &worker->shape, run->assignment);
     if (!failed(status))

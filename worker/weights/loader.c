@@ -251,9 +251,14 @@ void *load_columns(struct loader *loader, const char *name, int32_t rows, int32_
     return piece.memory;
 }
 
+static bool takes_quantised_inputs(const struct loader *loader, const struct matrix *matrix) {
+    return loader->quantises_inputs && format_has_scaled_mma(matrix->format);
+}
+
 static struct matrix load_as(struct loader *loader, struct stored_rows rows, enum piece_form form) {
     struct piece piece = find(loader, rows, form);
     piece.matrix = place_alone(loader, &piece, rows.slice.count, rows.inputs);
+    piece.matrix.quantised_inputs = takes_quantised_inputs(loader, &piece.matrix);
     submit(loader, piece, rows.slice);
     return piece.matrix;
 }
@@ -330,6 +335,7 @@ static struct matrix load_projections(struct loader *loader, struct stored_mlp m
                                            piece->name, format_name(piece->stored.format),
                                            format_name(matrix.format)));
     }
+    matrix.quantised_inputs = takes_quantised_inputs(loader, &matrix);
     matrix = place(loader, matrix);
     for (int32_t member = 0; member < members; member++) {
         pieces[member].matrix = matrix;

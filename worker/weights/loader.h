@@ -30,7 +30,8 @@ struct loader {
     void *device_staging; /* LOADER_STAGING_BYTES */
     struct load_watcher watcher;
     char prefix[64];
-    size_t whole_bytes; /* This much of the arena is there only because matrices are whole. */
+    bool quantises_inputs; /* Matrices are to take quantised inputs, where their format can. */
+    size_t whole_bytes;    /* This much of the arena is there only because matrices are whole. */
     struct status status;
     struct load_queue *queue;
 };
@@ -124,7 +125,8 @@ struct stored_mlp {
 
 struct mlp_weights load_mlp(struct loader *loader, struct stored_mlp mlp);
 
-/* Loads kv_b_proj's heads. `keys` is transposed, to take a head's query to the latent's space. */
+/* Loads kv_b_proj's heads. `keys` is transposed, to take a head's query to the latent's space.
+ * Neither takes quantised inputs. */
 void load_latent_heads(struct loader *loader, const char *name, int32_t all_heads,
                        struct slice heads, struct matrix *keys, struct matrix *values);
 

@@ -4,10 +4,9 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "kernels/device/small_floats.h"
 
 enum { PIECE_ROWS = 64 };
-
-static const float E4M3_MOST = 448, E2M1_MOST = 6;
 
 /* Matrices that may be rounded take this scale, so are read once and only in part. Groups keep
  * their full precision while their largest weight is from 0.0002 to 5, and clip above that. */
@@ -44,36 +43,6 @@ static struct status find(struct weight_source *source, struct stored_matrix *ma
     TRY(self->stored->find(self->stored, matrix));
     matrix->format = format_given(self, matrix);
     return status_ok();
-}
-
-/* Rounds to the nearest value with this many fraction bits, ties to even, from 0 to `most`. Values
- * below 2^least_exponent are evenly spaced. Codes count the values from 0. */
-static uint8_t small_float_code(float magnitude, int fraction_bits, int least_exponent,
-                                float most) {
-    magnitude = magnitude < most ? magnitude : most;
-    int exponent = max_i32((int32_t)(float_bits(magnitude) >> 23) - 127, least_exponent);
-    /* Adding a number whose last bit is one step makes the processor round. */
-    float carrier = bits_float((uint32_t)(exponent - fraction_bits + 23 + 127) << 23);
-    uint32_t steps = float_bits(magnitude + carrier) - float_bits(carrier);
-    return (uint8_t)(((exponent - least_exponent) << fraction_bits) + steps);
-}
-
-static uint8_t e4m3_code(float value) {
-    return small_float_code(fabsf(value), 3, -6, E4M3_MOST) | (value < 0) << 7;
-}
-
-static uint8_t e2m1_code(float value) {
-    return small_float_code(fabsf(value), 1, 0, E2M1_MOST) | (value < 0) << 3;
-}
-
-/* As bits, so that a NaN counts as the largest. */
-static float largest_magnitude(const float *values, size_t count, float so_far) {
-    uint32_t largest = float_bits(so_far);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = float_bits(values[i]) & 0x7FFFFFFF;
-        largest = bits > largest ? bits : largest;
-    }
-    return bits_float(largest);
 }
 
 static void encode_fp8(const float *weights, int32_t rows, size_t inputs, uint8_t *codes,

@@ -203,6 +203,7 @@ static void compare_rotations(struct weights *weights, struct device *device,
 struct status weights_load(struct weights *weights, struct loader *loader,
                            const struct sharding *sharding) {
     const struct model_shape *shape = &sharding->shape;
+    loader->quantises_inputs = sharding->assignment.precision.activations == ACTIVATIONS_8BIT;
     loader_start(loader);
     weights->embedding =
         load_columns(loader, "model.language_model.embed_tokens.weight", shape->vocabulary,
@@ -215,6 +216,7 @@ struct status weights_load(struct weights *weights, struct loader *loader,
         load_mtp(loader, sharding, weights);
         weights->mtp.head = load_draft_head(loader, &weights->head, sharding);
     }
+    loader->quantises_inputs = false; /* The tower keeps 16-bit inputs. */
     if (sharding->has_vision)
         load_vision(loader, sharding, &weights->vision);
     TRY(loader_finish(loader));

@@ -14,28 +14,45 @@ struct search {
     struct alternatives *found;
 };
 
+static void add_flag(struct alternative *alternative, const char *name, const char *value) {
+    size_t used = strlen(alternative->flags);
+    snprintf(alternative->flags + used, sizeof alternative->flags - used, "%s--%s %s",
+             used ? " " : "", name, value);
+}
+
+static void spell_number(struct alternative *alternative, const char *name, int32_t from,
+                         int32_t to) {
+    char number[16];
+    snprintf(number, sizeof number, "%d", to);
+    if (from != to)
+        add_flag(alternative, name, number);
+}
+
+/* A preset is named only in place of the default, since a setting's own flag would override it. */
+static void spell_precision(struct alternative *alternative, const struct precision *from,
+                            const struct precision *to) {
+    struct precision stored = preset_precision(PRECISION_STORED);
+    struct precision balanced = preset_precision(PRECISION_BALANCED);
+    if (same_precision(from, &stored) && same_precision(to, &balanced)) {
+        add_flag(alternative, "precision", PRESET_NAMES[PRECISION_BALANCED]);
+        return;
+    }
+    for (int32_t i = 0; i < PRECISION_SETTINGS; i++)
+        if (from->settings[i] != to->settings[i])
+            add_flag(alternative, PRECISION_FLAGS[i].name,
+                     PRECISION_FLAGS[i].words[to->settings[i]]);
+}
+
 static void spell_changes(const struct engine_config *from, const struct engine_config *to,
                           struct alternative *alternative) {
-    const struct {
-        const char *name;
-        int32_t from, to;
-        const char *const *words;
-    } flags[] = {{"tp", from->ranks, to->ranks, NULL},
-                 {"parallel", from->slots, to->slots, NULL},
-                 {"chunk", from->chunk, to->chunk, NULL},
-                 {"drafts", from->drafts, to->drafts, NULL},
-                 {"vision", from->vision, to->vision, VISION_CHOICES},
-                 {"dense", from->dense, to->dense, DENSE_FORMATS},
-                 {"context", from->context, to->context, NULL}};
-    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
-        char number[16];
-        size_t used = strlen(alternative->flags);
-        snprintf(number, sizeof number, "%d", flags[i].to);
-        if (flags[i].from != flags[i].to)
-            snprintf(alternative->flags + used, sizeof alternative->flags - used, "%s--%s %s",
-                     used ? " " : "", flags[i].name,
-                     flags[i].words != NULL ? flags[i].words[flags[i].to] : number);
-    }
+    spell_number(alternative, "tp", from->ranks, to->ranks);
+    spell_number(alternative, "parallel", from->slots, to->slots);
+    spell_number(alternative, "chunk", from->chunk, to->chunk);
+    spell_number(alternative, "drafts", from->drafts, to->drafts);
+    if (from->vision != to->vision)
+        add_flag(alternative, "vision", VISION_CHOICES[to->vision]);
+    spell_precision(alternative, &from->precision, &to->precision);
+    spell_number(alternative, "context", from->context, to->context);
 }
 
 /* Returns the context that the config would get, or 0. */
@@ -76,16 +93,23 @@ static bool consider_with_any_context(const struct search *search, struct engine
 /* Tries each saving, and all together if nothing else makes the model fit. */
 static void consider_savings(const struct search *search, bool fits) {
     const struct engine_config *asked = search->asked;
-    struct engine_config savings[] = {*asked, *asked, *asked, *asked, *asked, *asked},
-                         lossless = *asked;
+    struct engine_config savings[] = {*asked, *asked, *asked, *asked,
+                                      *asked, *asked, *asked, *asked};
+    struct engine_config lossless = *asked;
     lossless.slots = savings[0].slots = 1;
     lossless.chunk = savings[1].chunk = MIN(asked->chunk, SMALL_CHUNK);
     lossless.drafts = savings[2].drafts = 0;
-    savings[5].vision = search->model->image_processor != NULL ? VISION_OFF : asked->vision;
+    savings[7].vision = search->model->image_processor != NULL ? VISION_OFF : asked->vision;
     struct engine_config all = lossless;
-    all.vision = savings[5].vision;
-    savings[3].dense = asked->dense == DENSE_STORED ? DENSE_FP8 : asked->dense;
-    all.dense = savings[4].dense = DENSE_NVFP4;
+    all.vision = savings[7].vision;
+    all.precision.kv_cache = savings[3].precision.kv_cache = KV_CACHE_FP8;
+    if (asked->precision.dense == DENSE_STORED)
+        savings[4].precision.dense = DENSE_FP8;
+    if (asked->precision.dense == DENSE_STORED && asked->precision.kv_cache == KV_CACHE_BF16) {
+        savings[5].precision.dense = DENSE_FP8;
+        savings[5].precision.kv_cache = KV_CACHE_FP8;
+    }
+    all.precision.dense = savings[6].precision.dense = DENSE_NVFP4;
     struct engine_config one_token = all;
     one_token.context = 1;
     if (!fits && context_with(search, &one_token) == 0)

@@ -5,11 +5,11 @@
 #include "coordinator/engine/config.h"
 #include "coordinator/ops/plan/forecast.h"
 
-enum { MAX_ALTERNATIVE_PLANS = 12 };
+enum { MAX_ALTERNATIVE_PLANS = 16 };
 
 struct alternatives {
     struct alternative {
-        char flags[96];
+        char flags[128];
         int32_t context;
     } items[MAX_ALTERNATIVE_PLANS];
     int32_t count;

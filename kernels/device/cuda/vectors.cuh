@@ -75,6 +75,12 @@ __device__ inline void store16(void *to, uint4 value, uint64_t policy) {
                  : "memory");
 }
 
+__device__ inline void store8(void *to, uint2 value, uint64_t policy) {
+    asm volatile("st.global.L2::cache_hint.v2.b32 [%0], {%1, %2}, %3;" ::"l"(to), "r"(value.x),
+                 "r"(value.y), "l"(policy)
+                 : "memory");
+}
+
 __device__ inline octet load_octet(const bf16 *from) {
     return unpack(load16(from));
 }

@@ -18,6 +18,13 @@ struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights,
     return output;
 }
 
+static enum latent_format declare_latents(struct pass *pass, const void *field, unsigned access,
+                                          int32_t layer) {
+    enum cache_kind kind = latent_kind(pass->cache, layer);
+    declare_cache(pass, field, access, layer, kind);
+    return kind == FP8_LATENTS ? LATENTS_FP8 : LATENTS_PLAIN;
+}
+
 void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32_t layer,
                const struct tensor *low_queries, struct tensor inputs) {
     enum dtype type = pass->activation_type;
@@ -31,7 +38,7 @@ void kv_append(struct pass *pass, const struct kv_append_weights *weights, int32
     declare_strided(pass, &args->latents, READS, column_range(inputs, 0, LATENT_DIM), type);
     declare_strided(pass, &args->pool_inputs, READS,
                     column_range(inputs, LATENT_DIM, POOL_INPUT_WIDTH), type);
-    declare_cache(pass, &args->latent_cache, UPDATES, layer, MLA_LATENTS);
+    args->latent_format = declare_latents(pass, &args->latent_cache, UPDATES, layer);
     declare_cache(pass, &args->index_key_cache, UPDATES, layer, INDEX_KEYS);
     declare_cache(pass, &args->slots, UPDATES, layer, POOL_TAILS);
 }
@@ -47,7 +54,7 @@ struct tensor sparse_mla(struct pass *pass, int32_t layer, struct tensor queries
             args->heads * LATENT_DIM);
     if (step_of(pass, queries)->selects)
         declare(pass, &args->picks, READS, picks, DTYPE_I32, args->k);
-    declare_cache(pass, &args->latent_cache, READS, layer, MLA_LATENTS);
+    args->latent_format = declare_latents(pass, &args->latent_cache, READS, layer);
     declare_workspace(pass, &args->workspace, ATTENTION_WORKSPACE_BYTES);
     return queries;
 }

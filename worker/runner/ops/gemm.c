@@ -15,6 +15,42 @@ static struct tensor new_output(struct pass *pass, const struct weight *weight, 
     return output;
 }
 
+static enum dtype input_type(const struct pass *pass, const struct weight *weight) {
+    return takes_quantised(weight) ? run_type_for(weight->matrix.format) : pass->activation_type;
+}
+
+/* Gives how many values some columns of a tensor hold. */
+static int32_t values_in(struct tensor tensor, int32_t columns) {
+    return dtype_has_runs(tensor.type) ? columns / RUN_BYTES * RUN_VALUES : columns;
+}
+
+/* Row r of the result is made from row `row_map[r]` of x, or from row r if there is no map. */
+static struct tensor quantise(struct pass *pass, enum dtype type, struct tensor x,
+                              const int32_t *row_map, int32_t rows) {
+    int32_t runs = values_in(x, x.columns) / RUN_VALUES;
+    INVARIANT(runs * RUN_VALUES == values_in(x, x.columns));
+    struct tensor output = new_tensor(pass, type, rows, runs * RUN_BYTES);
+    output.spread = x.spread;
+    for (int32_t rank = 0; x.spread.kind == SPREAD_COLUMNS && rank <= pass->list->ranks; rank++)
+        output.spread.bounds[rank] = values_in(x, x.spread.bounds[rank]) / RUN_VALUES * RUN_BYTES;
+    struct quantise_args *args =
+        APPEND(pass, quantise, .row_map = row_map, .rows = rows, .runs = runs,
+               .input_stride = (int32_t)x.stride, .input_type = x.type, .output_type = type);
+    /* The experts' activations have several rows for each of the step's. */
+    int32_t step_rows = step_of(pass, x)->batch.rows;
+    if (!row_map && rows >= step_rows)
+        by_rows(pass, x, &args->rows, NULL);
+    declare_strided(pass, &args->input, READS, x, x.type);
+    declare(pass, &args->output, WRITES, output, type, output.columns);
+    return output;
+}
+
+struct tensor input_for(struct pass *pass, const struct weight *weight, struct tensor x) {
+    if (x.type == input_type(pass, weight))
+        return x;
+    return quantise(pass, input_type(pass, weight), x, NULL, x.rows);
+}
+
 static struct gemm_args *append_gemm(struct pass *pass, int32_t m) {
     return APPEND(pass, gemm, .m = m, .swiglu_limit = pass->shape->swiglu_limit);
 }
@@ -23,8 +59,8 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                         const struct weight *weight, struct tensor x, unsigned x_access,
                         struct tensor output) {
     const struct matrix *matrix = matrix_for(weight, x);
-    int32_t heads = x.columns / matrix->k;
-    INVARIANT(x.columns == heads * matrix->k && output.columns == matrix->n);
+    int32_t heads = values_in(x, x.columns) / matrix->k;
+    INVARIANT(values_in(x, x.columns) == heads * matrix->k && output.columns == matrix->n);
     /* Only a float32 output may have any N, which must be said even where activations are float32.
      */
     bool float_output = output.type != pass->activation_type || output.columns % 8 != 0;
@@ -33,7 +69,7 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                                      .output_stride = (int32_t)output.stride,
                                      .float_output = float_output,
                                      .group_outputs = heads > 1 ? output.columns / heads : 0};
-    INVARIANT(x.type == pass->activation_type);
+    INVARIANT(x.type == input_type(pass, weight));
     if (x.spread.kind == SPREAD_GATHERED) {
         struct gathered *shards = &op_list_last(pass->list)->args.gemm.input_shards;
         by_rows(pass, x, NULL, &shards->first_row);
@@ -65,10 +101,11 @@ static struct gemm_problem *problem_for(struct pass *pass, struct tensor x) {
 
 void gemm_into(struct pass *pass, const struct weight *weight, struct tensor x,
                struct tensor output) {
-    INVARIANT(x.spread.kind != SPREAD_COLUMNS && x.columns == weight->matrix.k);
+    INVARIANT(x.spread.kind != SPREAD_COLUMNS && values_in(x, x.columns) == weight->matrix.k);
     INVARIANT(output.rows == x.rows);
     if (output.columns == 0) /* No GEMM will run on this rank, to digest x. */
         x = assemble(pass, x);
+    x = input_for(pass, weight, x);
     set_problem(pass, problem_for(pass, x), weight, x, READS, output);
 }
 
@@ -93,6 +130,10 @@ struct tensor gemm_per_head(struct pass *pass, const struct weight *weight, stru
 struct tensor gemm_of_rows(struct pass *pass, const struct weight *weight, struct tensor x,
                            const int32_t *rows, int32_t count) {
     struct tensor output = new_output(pass, weight, DTYPE_F32, (struct tensor){.rows = count});
+    if (takes_quantised(weight)) {
+        x = quantise(pass, input_type(pass, weight), x, rows, count);
+        rows = NULL;
+    }
     struct gemm_args *args = append_gemm(pass, count);
     args->row_map = rows;
     args->picks_per_input = 1;
@@ -115,6 +156,7 @@ static struct gemm_args *append_experts(struct pass *pass, struct routing routin
 struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, struct tensor x,
                          struct routing routing) {
     const struct weight *gate_up = &experts->gate_up;
+    x = input_for(pass, gate_up, x);
     bool rotated = rotate_for_experts(pass, &gate_up->matrix, routing, &x);
     struct tensor hidden = new_output(pass, gate_up, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS);
@@ -130,6 +172,7 @@ struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, s
 struct tensor experts_down(struct pass *pass, const struct mlp_weights *experts,
                            struct tensor hidden, struct routing routing) {
     const struct weight *down = &experts->down;
+    hidden = input_for(pass, down, hidden);
     struct tensor outputs = new_output(pass, down, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS | EARLY);
     args->rotated_input = hidden_is_rotated(experts, routing);

@@ -6,6 +6,14 @@
 
 #include "worker/runner/pass.h"
 
+static inline bool takes_quantised(const struct weight *weight) {
+    return weight->matrix.quantised_inputs;
+}
+
+/* Gives x in the type that the weight's GEMMs take, which may be x itself. A GEMM does this for
+ * itself, so it is for a tensor that is about to be gathered, or that several GEMMs share. */
+struct tensor input_for(struct pass *pass, const struct weight *weight, struct tensor x);
+
 /* GEMMs compute x times the transposed weight, or its SwiGLU if the weight is gated. The result is
  * spread as the weight's outputs are, unless x has only this rank's rows, which get all outputs.
  * Consecutive GEMMs that are independent share one launch. */

@@ -68,7 +68,8 @@ struct model_shape toy_shape(int32_t hidden) {
     return shape;
 }
 
-void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention) {
+void toy_rank_open_at(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention,
+                      struct precision precision) {
     static const atomic_bool NEVER;
     struct model_shape shape = toy_shape(hidden);
     struct assignment assignment = {.ranks = ranks,
@@ -77,14 +78,21 @@ void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool wh
                                     .context = PAGE_TOKENS,
                                     .tokens = TOY_VOCABULARY,
                                     .drafts = true,
+                                    .precision = precision,
                                     .overlap_rows = TOY_OVERLAP_ROWS};
     device_open_cpu(&rank->device);
     rank->transport = (struct transport){
         .all_gather = echo, .all_to_all = echo_to_all, .aborted = &NEVER, .ranks = ranks};
-    assert_ok(runner_create(&rank->runner, &rank->device, toy_source(), &shape, &assignment));
+    quantising_source_open(&rank->source, toy_source(), precision.dense);
+    assert_ok(
+        runner_create(&rank->runner, &rank->device, &rank->source.source, &shape, &assignment));
     runner_inherit(rank->runner, NULL, &(struct start){.whole_attention = whole_attention});
     assert_ok(runner_take_memory(rank->runner, TOY_SLOTS, &rank->transport));
     assert_ok(runner_load_weights(rank->runner, (struct load_watcher){0}));
+}
+
+void toy_rank_open(struct toy_rank *rank, int32_t ranks, int32_t hidden, bool whole_attention) {
+    toy_rank_open_at(rank, ranks, hidden, whole_attention, preset_precision(PRECISION_STORED));
 }
 
 void toy_rank_close(struct toy_rank *rank) {

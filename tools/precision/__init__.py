@@ -1,0 +1,1 @@
+"""Measures what each choice of precision does to a model's log-probabilities."""
