@@ -71,7 +71,7 @@ def test_responses(client):
         assert stream.get_final_response().output_parsed == parsed
     tools = [openai.pydantic_function_tool(GetWeather)]
     reply = client.responses.parse(tools=tools, tool_choice="required", **fields)
-    assert isinstance(reply.output[1].parsed_arguments, GetWeather)
+    assert isinstance(reply.output[-1].parsed_arguments, GetWeather)
 
 
 def test_messages(settings):

@@ -22,15 +22,18 @@ static void forbid_calls(const struct model *model, struct sequence_params *para
 }
 
 /* Anthropic's models reason only when they are asked to, and then for at least this many tokens. So
- * a client that wants only a short title or call gives a limit that reasoning would use up. */
+ * a client that wants only a short title gives a limit that reasoning would use up. So does one
+ * that demands a call, in any dialect. */
 enum { LEAST_THINKING_TOKENS = 1024 };
 
 static bool has_no_room_to_reason(const struct api_request *request) {
     const struct conversation *conversation = &request->conversation;
     int32_t limit = request->params.max_tokens;
-    return request->dialect == &MESSAGES_DIALECT && !conversation->states_effort &&
-           limit != TOKENS_UNSET && limit < LEAST_THINKING_TOKENS &&
-           (request->format.kind != FORMAT_FREE || conversation->tool_choice == TOOLS_REQUIRED);
+    bool expects_only_answer =
+        conversation->tool_choice == TOOLS_REQUIRED ||
+        (request->dialect == &MESSAGES_DIALECT && request->format.kind != FORMAT_FREE);
+    return expects_only_answer && !conversation->states_effort && limit != TOKENS_UNSET &&
+           limit < LEAST_THINKING_TOKENS;
 }
 
 static struct status encode_chat(struct api_request *request) {
