@@ -109,6 +109,15 @@ def test_pages_are_written_once_and_a_running_cache_can_be_listed_and_cleared(in
     assert refusal.returncode == 1 and "absent: No such file" in refusal.stderr
 
 
+def test_what_a_campaign_left_is_listed_and_cleared_too(install, written, tmp_path):
+    shutil.copytree(written[0], tmp_path / "chaos")
+    alone = run_cache(install, "list", "--cache-dir", tmp_path / "chaos").stdout
+    assert "last used" in alone and "chaos" not in alone
+    assert run_cache(install, "list", "--cache-dir", tmp_path).stdout.endswith(f"chaos:\n{alone}")
+    assert run_cache(install, "clear", "--cache-dir", tmp_path).returncode == 0
+    assert not list((tmp_path / "chaos").iterdir())
+
+
 def pieces_with(folder, tokens):
     wanted = b"".join(token.to_bytes(4, "little") for token in tokens)
     pieces = files_of(folder, ".piece")

@@ -103,6 +103,21 @@ static struct status visit(const char *path, bool clears) {
     return status;
 }
 
+/* A campaign of `lockstep chaos` leaves a cache of its own inside the workers' folder. */
+static struct status visit_campaign(const char *cache_path, bool clears) {
+    char *path, *files_path;
+    INVARIANT(asprintf(&path, "%s/chaos", cache_path) >= 0);
+    INVARIANT(asprintf(&files_path, "%s/" CACHE_FOLDER, path) >= 0);
+    struct status status = status_ok();
+    if (access(files_path, F_OK) == 0 || (errno != ENOENT && errno != ENOTDIR)) {
+        printf("\nleft by lockstep chaos in %s:\n", path);
+        status = status_within(visit(path, clears), "the cache in %s", path);
+    }
+    free(files_path);
+    free(path);
+    return status;
+}
+
 int cache_command(int argc, char **argv) {
     const char *path = "/var/cache/lockstep";
     const struct option_spec flags[] = {
@@ -122,6 +137,8 @@ int cache_command(int argc, char **argv) {
     if (!clears && (operands.count != 1 || strcmp(operands.words[0], "list") != 0))
         check_usage(status_error(STATUS_INVALID, "say either list or clear; see --help"));
     struct status status = status_within(visit(path, clears), "the cache in %s", path);
+    if (!failed(status))
+        status = visit_campaign(path, clears);
     if (!failed(status) && fflush(stdout) != 0)
         status = status_error(STATUS_IO, "cannot write to standard output: %s", strerror(errno));
     return exit_code_for(status);
