@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import jsonschema
 import pytest
 
 from tests.support.chat_apis import APIS, CHAT, MESSAGES, RESPONSES, WEATHER
+from tests.support.completions import metrics
 from tests.support.constraints import REPORT, response_format
 from tests.support.reciter import call, reciting
 from tests.support.server import Server, session_pids, wait_until
@@ -90,6 +92,14 @@ def test_a_short_message_that_did_not_ask_for_thinking_gets_its_json(server, rec
     jsonschema.validate(json.loads(reply.text), schema)
     for asked in ({"max_tokens": 1024}, {"thinking": {"type": "adaptive"}}, {"output_config": {}}):
         assert reciter.prompt_of(MESSAGES.route, body | asked).endswith("<think>")
+
+
+def test_a_short_request_for_a_call_begins_with_it(api, reciter):
+    for demand in (api.any_call, api.named_call("get_weather")):
+        body = api.body(tools=[WEATHER], **demand, **{api.limit: 1023})
+        assert reciter.prompt_of(api.route, body).endswith("</think>")
+        for asked in ({api.limit: 1024}, {"reasoning_effort": "low"}):
+            assert reciter.prompt_of(api.route, body | asked).endswith("<think>")
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -265,6 +275,35 @@ def test_slow_choices_together_do_not_cost_the_group_its_workers(install):
         assert response.status == 400 and "too complex" in response.text
         assert complete(server, guided_choice=["b"])[0]["text"] == "b"
         assert "silent" not in server.log
+
+
+def test_a_grammars_process_is_in_the_budget_and_its_killing_is_not_the_clients_fault(server):
+    rules = "".join(f"r{i}:r{i + 1}\n" for i in range(5000))
+    body = {"prompt": "a", "max_tokens": 2000}
+    body["guided_grammar"] = f"start:r0\n{rules}r5000:/(ab){{9000}}/"
+
+    def grammar_states():
+        """Maps each process that the launcher has started to its state."""
+        pids, states = session_pids(server.process.pid), {}
+        for pid in pids:
+            _, name, state, parent, *_ = Path(f"/proc/{pid}/stat").read_text().split()
+            if name == "(lockstep-rules)" and int(parent) in pids:
+                states[pid] = state
+        return states
+
+    with ThreadPoolExecutor(1) as pool:
+        response = pool.submit(server.post, COMPLETIONS, body)
+        assert wait_until(lambda: metrics(server)["held_bytes"] > 1 << 20, 20)
+        server.process.send_signal(signal.SIGSTOP)  # The process is to die between two calls.
+        try:
+            os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+            assert wait_until(lambda: list(grammar_states().values()) == ["S"], 20)
+            (pid,) = grammar_states()
+            os.kill(pid, signal.SIGKILL)
+            assert wait_until(lambda: not Path(f"/proc/{pid}").exists(), 20)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert response.result().status == 503 and "was killed" in response.result().text
 
 
 def test_without_the_library_only_constraints_fail(install, tmp_path):

@@ -109,7 +109,8 @@ static void fail_reply(struct open_sequence *open, struct status cause) {
 
 static void fail_by_grammar(struct open_sequence *open) {
     struct status cause = matcher_failure(sequence_matcher(open->sequence));
-    end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .stuck = true, .cause = &cause});
+    bool stuck = cause.code != STATUS_ABORTED;
+    end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .stuck = stuck, .cause = &cause});
 }
 
 static struct status context_shrank(const struct engine *engine) {

@@ -7,6 +7,7 @@
 #include "coordinator/api/constraint_fields.h"
 #include "coordinator/http/grammar_task.h"
 #include "coordinator/http/route.h"
+#include "coordinator/text/grammar/grammar.h"
 
 /* Requests up to this size are admitted whatever the budget. The limit on connections bounds them.
  */
@@ -218,6 +219,16 @@ static bool submit(struct engine *engine, struct open_request *open) {
     return true;
 }
 
+/* Returns whether the request fits the budget. If not, the exchange has ended. */
+static bool charge_request(struct open_request *open) {
+    size_t bytes = open->request_bytes + api_reply_bytes(&open->request);
+    if (!exchange_charge(open->exchange, bytes) && bytes > SMALL_REQUEST_BYTES) {
+        exchange_fail(open->exchange, OVER_BUDGET);
+        return false;
+    }
+    return true;
+}
+
 static void begin_reply(void *context, const struct api_error *refusal) {
     struct open_request *open = context;
     const struct api *api = open->api;
@@ -232,7 +243,8 @@ static void begin_reply(void *context, const struct api_error *refusal) {
         free_request(open);
         return;
     }
-    if (!submit(api->engine, open)) {
+    open->request_bytes += grammar_bytes(open->request.grammar);
+    if (!charge_request(open) || !submit(api->engine, open)) {
         free_request(open);
         return;
     }
@@ -266,12 +278,7 @@ static bool admit(struct open_request *open) {
                                            engine_report(open->api->engine).context));
         return false;
     }
-    size_t bytes = open->request_bytes + api_reply_bytes(&open->request);
-    if (!exchange_charge(open->exchange, bytes) && bytes > SMALL_REQUEST_BYTES) {
-        exchange_fail(open->exchange, OVER_BUDGET);
-        return false;
-    }
-    return true;
+    return charge_request(open);
 }
 
 static void answer(const struct api *api, struct exchange *exchange, void *prepared) {

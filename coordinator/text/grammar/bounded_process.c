@@ -1,6 +1,7 @@
 #include "coordinator/text/grammar/bounded_process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -59,13 +60,31 @@ static int receive_order(void) {
     return socket;
 }
 
+struct memory_use {
+    size_t mapped_bytes, resident_bytes, file_bytes; /* The last are among the resident ones. */
+};
+
+static struct memory_use read_memory_use(void) {
+    char sizes[128] = "", *next = sizes;
+    int file = open("/proc/self/statm", O_RDONLY);
+    INVARIANT(file >= 0 && read(file, sizes, sizeof sizes - 1) > 0);
+    close(file);
+    size_t page_bytes = (size_t)getpagesize();
+    struct memory_use use;
+    use.mapped_bytes = strtoull(next, &next, 10) * page_bytes;
+    use.resident_bytes = strtoull(next, &next, 10) * page_bytes;
+    use.file_bytes = strtoull(next, &next, 10) * page_bytes;
+    return use;
+}
+
+size_t anonymous_resident_bytes(void) {
+    struct memory_use use = read_memory_use();
+    return use.resident_bytes - use.file_bytes;
+}
+
 /* The limit is on address space, so it comes on top of what the process has inherited. */
 static void limit_memory(void) {
-    char sizes[64];
-    FILE *file = fopen("/proc/self/statm", "r");
-    INVARIANT(file != NULL && fgets(sizes, sizeof sizes, file) != NULL);
-    fclose(file);
-    rlim_t bytes = strtoull(sizes, NULL, 10) * (rlim_t)getpagesize() + MEMORY_BYTES;
+    rlim_t bytes = read_memory_use().mapped_bytes + MEMORY_BYTES;
     setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes});
 }
 
@@ -84,6 +103,21 @@ static void *take_orders(void *context) {
     return NULL;
 }
 
+/* When the machine runs out of memory, losing a grammar costs one reply, and losing a worker costs
+ * far more. An undumpable process may no longer write this file. */
+static void volunteer_for_oom_killer(void) {
+    int file = open("/proc/self/oom_score_adj", O_WRONLY);
+    dprintf(file, "1000");
+    close(file);
+}
+
+/* A process that is blocked in printing uses no processor time, so its limit would never end it. */
+static void discard_standard_streams(void) {
+    int null = open("/dev/null", O_RDWR);
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        dup2(null, stream);
+}
+
 /* Signals for the whole service are ignored, since open replies need their grammars while the
  * server drains. Being undumpable keeps a process that meets a limit from leaving a core file. */
 __attribute__((noreturn)) static void become_launcher(struct launcher *launcher, int socket) {
@@ -91,9 +125,11 @@ __attribute__((noreturn)) static void become_launcher(struct launcher *launcher,
     signal(SIGTERM, SIG_IGN);
     signal(SIGCHLD, SIG_IGN); /* The kernel then reaps the processes. */
     prctl(PR_SET_NAME, "lockstep-rules");
+    volunteer_for_oom_killer();
     prctl(PR_SET_DUMPABLE, 0);
     close(launcher->socket);
     dup2(socket, LAUNCHER_SOCKET);
+    discard_standard_streams();
     close_range(LAUNCHER_SOCKET + 1, ~0U, 0);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);

@@ -37,6 +37,9 @@ void launcher_close(struct launcher *launcher);
 /* Has the calling process killed once it has used this much more processor time. */
 void limit_processor_time(int32_t limit_ms);
 
+/* Counts the calling process's memory that no file backs, with what it has inherited. */
+size_t anonymous_resident_bytes(void);
+
 /* Returns whether there is something to read, or the other end has gone, by the deadline. That is a
  * time of monotonic_us(). */
 bool await_bytes(int socket, int64_t deadline_us);

@@ -1,9 +1,11 @@
 #include "coordinator/text/grammar/bounded_process.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +13,19 @@
 #include "base/testing.h"
 
 enum { SPIN = -1, CRASH = -2 };
+
+/* Answers with its OOM adjustment, and then with the device of each standard stream. */
+static void describe_process(const void *context, int socket) {
+    (void)context;
+    char adjustment[8] = "";
+    FILE *file = fopen("/proc/self/oom_score_adj", "r");
+    INVARIANT(file != NULL && fgets(adjustment, sizeof adjustment, file) != NULL);
+    fclose(file);
+    send_all(socket, adjustment, sizeof adjustment);
+    struct stat about;
+    for (int stream = 0; stream <= STDERR_FILENO && fstat(stream, &about) == 0; stream++)
+        send_all(socket, &about.st_rdev, sizeof about.st_rdev);
+}
 
 /* Takes a number of MiB, and answers whether that much more could be mapped. */
 static void serve(const void *context, int socket) {
@@ -89,11 +104,29 @@ TEST(a_launcher_outlives_sigterm_and_is_replaced_after_sigkill) {
     close(later);
 }
 
+TEST(a_process_prints_nowhere_and_goes_first_when_memory_runs_out) {
+    struct launcher describing = {.serve = describe_process};
+    int socket = -1;
+    assert_ok(launch_process(&describing, &socket));
+    char adjustment[8];
+    assert_true(receive_all(socket, adjustment, sizeof adjustment, NO_DEADLINE));
+    assert_string_equal(adjustment, "1000\n");
+    dev_t devices[3];
+    struct stat null;
+    assert_true(receive_all(socket, devices, sizeof devices, NO_DEADLINE));
+    assert_int_equal(stat("/dev/null", &null), 0);
+    for (int stream = 0; stream <= STDERR_FILENO; stream++)
+        assert_int_equal(devices[stream], null.st_rdev);
+    close(socket);
+    launcher_close(&describing);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_process_has_its_own_limit_on_memory),
         cmocka_unit_test(a_process_that_spins_or_crashes_ends_alone),
         cmocka_unit_test(a_launcher_outlives_sigterm_and_is_replaced_after_sigkill),
+        cmocka_unit_test(a_process_prints_nowhere_and_goes_first_when_memory_runs_out),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     launcher_close(&launcher);

@@ -29,7 +29,8 @@ const struct tokenizer *grammar_compiler_tokenizer(const struct grammar_compiler
 void grammar_compiler_reset(struct grammar_compiler *compiler);
 
 /* Renews the time for which the matchers together may keep their thread waiting. That thread calls
- * it once for each step of the model. Until it first does, they may take any time. */
+ * it once for each step of the model. Until it first does, they may take any time. One grammar may
+ * take this time only once in its life, and a little more for each token. */
 void grammar_compiler_begin_step(struct grammar_compiler *compiler, int32_t patience_ms);
 
 enum grammar_syntax { SYNTAX_LARK, SYNTAX_JSON_SCHEMA };
@@ -43,6 +44,9 @@ struct status grammar_check(struct grammar_compiler *compiler, enum grammar_synt
  * then, except that it cannot stop. The caller owns `*grammar`. */
 struct status grammar_compile(struct grammar_compiler *compiler, const struct buffer *lark,
                               bool after_reasoning, struct grammar **grammar);
+
+/* Gives the memory that the grammar's process took to compile it, or 0 for NULL. */
+size_t grammar_bytes(const struct grammar *grammar);
 
 /* Accepts NULL. Matchers may outlive their grammar. */
 void grammar_free(struct grammar *grammar);

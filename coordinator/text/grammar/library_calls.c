@@ -1,5 +1,7 @@
 #include "coordinator/text/grammar/library_calls.h"
 
+#include <sys/param.h>
+
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "coordinator/text/grammar/bounded_process.h"
@@ -78,6 +80,7 @@ void grammar_library_free(struct grammar_library *library) {
 struct service {
     const struct grammar_library *library;
     struct llg_matcher *start; /* of the compiled grammar */
+    size_t inherited_bytes;
     struct library_answer *answer;
     uint32_t *mask; /* lies right after the answer, so that one write sends both */
 };
@@ -138,7 +141,10 @@ static struct status compile(struct service *service, const char *source) {
     const char *error = library->llguidance.matcher_get_error(service->start);
     if (error != NULL)
         return status_error(STATUS_UNSUPPORTED, "%s", error);
-    return compute_mask(service, service->start);
+    TRY(compute_mask(service, service->start));
+    size_t bytes = anonymous_resident_bytes();
+    service->answer->grown_bytes = bytes - MIN(bytes, service->inherited_bytes);
+    return status_ok();
 }
 
 static void answer_call(struct service *service, const struct library_call *call,
@@ -154,7 +160,7 @@ static void answer_call(struct service *service, const struct library_call *call
 }
 
 void serve_library_calls(const void *context, int socket) {
-    struct service service = {.library = context};
+    struct service service = {.library = context, .inherited_bytes = anonymous_resident_bytes()};
     size_t longest_answer = sizeof *service.answer + mask_bytes(service.library);
     service.answer = allocate(1, longest_answer);
     service.mask = (uint32_t *)(service.answer + 1);

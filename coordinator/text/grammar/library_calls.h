@@ -41,6 +41,7 @@ struct library_answer {
     struct status status; /* After a failure, the matcher takes no more tokens. */
     struct llg_matcher *matcher;
     bool taken;
+    size_t grown_bytes; /* is how much memory the process has gained by the end of CALL_COMPILE */
 };
 
 /* Does nothing if the library is loaded already. */

@@ -8,6 +8,9 @@
 /* Once a step's patience is spent, a call still gets more than a usual grammar needs. */
 enum { LEAST_WAIT_US = 20 * 1000 };
 
+/* Each token adds this to the time for which its grammar may keep the server waiting. */
+enum { TOKEN_ALLOWANCE_US = 10 * 1000 };
+
 /* Most masks take a fifth of this. One in a string of bounded length can take ten times as long. */
 enum { QUICK_MASK_US = 250 };
 
@@ -63,25 +66,59 @@ int32_t matcher_mask_words(const struct matcher *matcher) {
 void grammar_compiler_begin_step(struct grammar_compiler *compiler, int32_t patience_ms) {
     compiler->step_began_us = monotonic_us();
     compiler->patience_us = patience_ms * 1000L;
+    compiler->waited_us = 0;
 }
 
-/* A process that is too late is given up, and ends once it finds its socket closed. */
+/* A process that is given up ends once it finds its socket closed. */
+static void give_up(struct grammar *grammar, struct status cause) {
+    close(grammar->socket);
+    grammar->socket = NO_PROCESS;
+    grammar->loss = cause;
+}
+
+/* Without this bound, a grammar that stays within each step's patience could slow every step. */
+static int64_t allowance_left_us(const struct grammar *grammar) {
+    return grammar->compiler->patience_us + grammar->checked_tokens * TOKEN_ALLOWANCE_US -
+           grammar->waited_us;
+}
+
+static void count_wait(struct grammar *grammar, int64_t waited_us) {
+    struct grammar_compiler *compiler = grammar->compiler;
+    if (grammar->step_began_us != compiler->step_began_us)
+        grammar->step_waited_us = 0;
+    grammar->step_began_us = compiler->step_began_us;
+    grammar->step_waited_us += waited_us;
+    grammar->waited_us += waited_us;
+    compiler->waited_us += waited_us;
+}
+
+/* A grammar is not to blame for being late in the short wait that others have left it. */
+static struct status explain_silence(const struct grammar *grammar, bool is_late) {
+    if (is_late && allowance_left_us(grammar) > 0 &&
+        grammar->step_waited_us < grammar->compiler->patience_us / 2)
+        return status_error(STATUS_ABORTED,
+                            "the server is busy with other requests' constraints; try again later");
+    return status_error(
+        STATUS_EXHAUSTED,
+        "the constraint is too complex to follow: it takes too long, or over %d MiB",
+        PROCESS_MEMORY_MIB);
+}
+
 static bool receive(struct matcher *matcher, void *bytes, size_t length) {
     struct grammar *grammar = matcher->grammar;
     if (grammar->socket != NO_PROCESS) {
-        int64_t *patience_us = &grammar->compiler->patience_us, began_us = monotonic_us();
-        bool received = receive_all(grammar->socket, bytes, length,
-                                    began_us + MAX(*patience_us, LEAST_WAIT_US));
-        *patience_us -= monotonic_us() - began_us;
+        const struct grammar_compiler *compiler = grammar->compiler;
+        int64_t left_us =
+            MIN(compiler->patience_us - compiler->waited_us, allowance_left_us(grammar));
+        int64_t began_us = monotonic_us(), deadline_us = began_us + MAX(left_us, LEAST_WAIT_US);
+        bool received = receive_all(grammar->socket, bytes, length, deadline_us);
+        int64_t ended_us = monotonic_us();
+        count_wait(grammar, ended_us - began_us);
         if (received)
             return true;
-        close(grammar->socket);
-        grammar->socket = NO_PROCESS;
+        give_up(grammar, explain_silence(grammar, ended_us >= deadline_us));
     }
-    matcher->failure =
-        status_error(STATUS_EXHAUSTED,
-                     "the constraint is too complex to follow: it takes too long, or over %d MiB",
-                     PROCESS_MEMORY_MIB);
+    matcher->failure = grammar->loss;
     return false;
 }
 
@@ -104,15 +141,18 @@ static void collect_awaited_mask(struct grammar *grammar) {
     matcher->has_mask = receive(matcher, matcher->mask, mask_bytes(library_of(matcher)));
 }
 
-/* A call that cannot be sent gets no answer, which is how its failure is noticed. */
+/* A process meets no limit between calls, so one that has gone by now was killed from outside. */
 static void send_call(struct matcher *matcher, enum call_kind kind, int32_t token) {
     struct library_call call = {.kind = kind,
                                 .matcher = matcher->remote,
                                 .allowed_token = matcher->unsent_token,
                                 .token = token};
     matcher->unsent_token = TOKEN_NONE;
-    if (matcher->grammar->socket != NO_PROCESS)
-        send_all(matcher->grammar->socket, &call, sizeof call);
+    struct grammar *grammar = matcher->grammar;
+    if (grammar->socket != NO_PROCESS && !send_all(grammar->socket, &call, sizeof call))
+        give_up(grammar,
+                status_error(STATUS_ABORTED,
+                             "the process that followed the constraint was killed; try again"));
 }
 
 bool matcher_advance(struct matcher *matcher, int32_t token) {
@@ -121,6 +161,7 @@ bool matcher_advance(struct matcher *matcher, int32_t token) {
         matcher->in_reasoning = token != matcher->grammar->compiler->reasoning_end;
         return !stops;
     }
+    matcher->grammar->checked_tokens++;
     collect_awaited_mask(matcher->grammar);
     if (failed(matcher->failure))
         return false;
@@ -154,7 +195,7 @@ bool matcher_has_quick_mask(struct matcher *matcher) {
     int64_t deadline_us = grammar->compiler->step_began_us + QUICK_MASK_US;
     while (lacks_mask(matcher) && grammar->socket != NO_PROCESS) {
         matcher_prefetch_mask(matcher);
-        if (!await_bytes(grammar->socket, deadline_us))
+        if (grammar->socket != NO_PROCESS && !await_bytes(grammar->socket, deadline_us))
             return false;
         collect_awaited_mask(grammar);
     }

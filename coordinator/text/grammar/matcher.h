@@ -33,7 +33,8 @@ bool matcher_has_quick_mask(struct matcher *matcher);
  * to a dead end or a limit, the matcher takes no more tokens, and the mask has every bit set. */
 void matcher_fill_mask(struct matcher *matcher, uint32_t *mask);
 
-/* Explains why the matcher did not take a token that its mask allowed. */
+/* Explains why the matcher did not take a token that its mask allowed. STATUS_ABORTED means that
+ * the grammar is not at fault, so the request may be sent again. */
 struct status matcher_failure(const struct matcher *matcher);
 
 #endif

@@ -18,12 +18,17 @@ struct grammar_compiler {
 
     /* These belong to the thread that moves matchers. */
     int64_t step_began_us;
-    int64_t patience_us; /* that is left for this step */
+    int64_t patience_us; /* for a whole step */
+    int64_t waited_us;   /* in this step */
 };
 
 struct grammar {
     struct grammar_compiler *compiler;
-    int socket; /* NO_PROCESS once the process has met a limit */
+    int socket;         /* NO_PROCESS once the process is lost */
+    struct status loss; /* says why it was */
+    size_t process_bytes;
+    int64_t checked_tokens, waited_us;     /* by all its matchers, since it was compiled */
+    int64_t step_began_us, step_waited_us; /* of the last step that waited for it */
     bool after_reasoning;
     int32_t users;            /* the owner and the matchers that have not been freed */
     struct matcher *matchers; /* all that were made, which last as long as the grammar */
