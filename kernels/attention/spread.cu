@@ -139,8 +139,8 @@ class strip_mixer {
 
     /* The kernel before has waited for the picks and the latents. */
     __device__ void run() {
-        if (threadIdx.x < RUNS)
-            shared.turns[threadIdx.x].init(WARP);
+        if (lane_index() == 0)
+            shared.turns[warp].init(WARP);
         fetch_latents();
         await_inputs();
         find_shares();
