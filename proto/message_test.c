@@ -131,7 +131,7 @@ static const struct message FLAT[] = {
                .tellers = 6,
                .demand = 10}},
     {MESSAGE_PROGRESS, 4, .progress = {5, UINT64_C(1) << 40}},
-    {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}, true}},
+    {MESSAGE_READY, 5, .ready = {{1, 2, 3, 4, 5}, {6, 7, 8, 9, 0.5f}, true, "by shm"}},
     {.kind = MESSAGE_RELEASE, .epoch = 6},
     {MESSAGE_HEARTBEAT, UINT64_MAX, .gathers = 9},
     {MESSAGE_FAULT, 8, .fault = {FAULT_FLIP, PHASE_DECODE, 3}},
@@ -188,11 +188,16 @@ TEST(a_result_keeps_its_bits) {
                                     &drafted,
                                     &alternative,
                                     {0, UINT64_MAX, 5},
-                                    {6, 0, 0, 7}}},
+                                    {6, 0, 0, 7},
+                                    2,
+                                    11,
+                                    12}},
                    out;
     assert_ok(pass(&in, &out));
     assert_true(out.result.step == 2 && out.result.digest == UINT64_MAX);
     assert_true(out.result.elapsed_us == 4 && out.result.count == 3);
+    assert_true(out.result.recordings == 2 && out.result.bulk_gathers == 11 &&
+                out.result.oneshot_gathers == 12);
     assert_memory_equal(out.result.sent, in.result.sent, sizeof in.result.sent);
     assert_memory_equal(out.result.received, in.result.received, sizeof in.result.received);
     assert_memory_equal(out.result.tokens, picks, sizeof picks);
