@@ -55,7 +55,7 @@ void select_cpu(struct device *device, const struct select_args *args) {
 void merge_cpu(struct device *device, const struct merge_args *args) {
     assemble_cpu(device, &(struct assemble_args){args->candidates, NULL, args->rows});
     for (size_t row = 0; row < (size_t)args->rows; row++) {
-        struct candidate candidates[MAX_CANDIDATES];
+        struct candidate candidates[MAX_CANDIDATES] = {0};
         copy_gathered_row(candidates, &args->candidates, row);
         choose(&(struct contest){{0, merge_count(args)}, NULL, candidates}, args->k, &args->chosen,
                row);

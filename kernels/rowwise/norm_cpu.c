@@ -8,9 +8,8 @@ void norm_cpu(struct device *device, const struct norm_args *args) {
         int32_t from = args->input_rows ? args->input_rows[row] : row;
         int32_t to = args->output_rows ? args->output_rows[row] : row;
         float x[MAX_HIDDEN];
-        if (from == NO_ROW || (args->places && args->places[row].position == 0))
-            memset(x, 0, bytes);
-        else
+        memset(x, 0, bytes);
+        if (from != NO_ROW && !(args->places && args->places[row].position == 0))
             copy_gathered_row(x, &args->input, from);
         if (args->bias)
             add_scaled(x, 1, args->bias, args->width);
