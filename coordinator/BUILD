@@ -4,6 +4,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//base",
+        "//base:commit_stamp",
         "//coordinator/cli",
     ],
 )

@@ -26,7 +26,7 @@ static void print_usage(FILE *stream) {
     for (const struct command *command = COMMANDS; command->name != NULL; command++)
         fprintf(stream, "  %-12s%s\n", command->name, command->summary);
     fprintf(stream, "\n`lockstep COMMAND --help` lists a command's flags, and `lockstep --version` "
-                    "prints the version.\n");
+                    "names the version and the commit.\n");
 }
 
 int main(int argc, char **argv) {
@@ -39,7 +39,7 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     if (strcmp(argv[1], "--version") == 0) {
-        printf("lockstep %s\n", LOCKSTEP_VERSION);
+        printf("lockstep %s\n", spell_version().text);
         return EXIT_SUCCESS;
     }
     for (const struct command *command = COMMANDS; command->name != NULL; command++)

@@ -70,6 +70,7 @@ static const struct message FLAT[] = {
                .shape_fingerprint = 5,
                .tensors_fingerprint = UINT64_MAX,
                .build_fingerprint = 6,
+               .commit = "f",
                .last_rank = 1,
                .last_ranks = 2,
                .trouble = {STATUS_IO, "d"},

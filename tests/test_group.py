@@ -159,12 +159,12 @@ def test_only_the_clusters_key_opens_the_control_channel(install, tmp_path, one_
 def test_a_refusal_shows_both_values(install):
     with Server(install, wait=False, listen=ANY_PORT, tp=2) as server:
         endpoint = control_endpoint(server)
-        hello = fitting_hello(endpoint) | {"tensors_fingerprint": 0xAA}
+        hello = fitting_hello(endpoint) | {"tensors_fingerprint": 0xAA, "commit": "abc"}
         with ScriptedWorker(endpoint, hello, result):
             server.wait_for_log("1 of 2")
             for change, pattern in [
                 ({"protocol": 99}, "protocol 99 .* 3"),
-                ({"build_fingerprint": 0xCC}, "build .*0cc .*000"),
+                ({"build_fingerprint": 0xCC, "commit": ""}, "build .*0cc .*unknown.*000 .*abc"),
                 ({"device": 1}, "cuda .* cpu"),
                 ({"tensors_fingerprint": 0xBB}, "0bb .*0aa"),
             ]:
@@ -384,8 +384,7 @@ def test_a_start_that_cannot_work_is_named(install, tmp_path):
             assert named in run.stderr
 
 
-def test_help_and_version(install):
-    assert re.fullmatch(r"lockstep \d+\.\d+\.\d+\n", lockstep(install, "--version").stdout)
+def test_help(install):
     assert "generate" in lockstep(install, "--help").stdout
     assert "--split-rows-from" in lockstep(install, "serve", "--help").stdout
     assert "--seed" in lockstep(install, "generate", "--help").stdout

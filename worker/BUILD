@@ -3,6 +3,8 @@ cc_binary(
     srcs = ["main.c"],
     visibility = ["//visibility:public"],
     deps = [
+        "//base:build_fingerprint",
+        "//base:commit_stamp",
         "//base:options",
         "//worker/session:tasks",
         "//worker/weights/checkpoint",

@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/build_fingerprint.h"
 #include "base/host/free_memory.h"
 #include "base/host/supervisor.h"
 #include "base/log.h"
@@ -38,23 +39,11 @@ static struct status open_device(const struct settings *settings, struct device 
     return status_ok();
 }
 
-/* Of this program's file, or 0 if it cannot be read. */
-static uint64_t build_fingerprint(void) {
-    FILE *program = fopen("/proc/self/exe", "rb");
-    if (!program)
-        return 0;
-    uint64_t hash = 0;
-    char piece[1 << 16];
-    for (size_t bytes; (bytes = fread(piece, 1, sizeof piece, program)) > 0;)
-        hash = XXH64(piece, bytes, hash);
-    fclose(program);
-    return hash;
-}
-
 static struct hello introduce_process(void) {
     struct hello hello = {.protocol = PROTOCOL_VERSION, .pid = getpid()};
     gethostname(hello.host, sizeof hello.host - 1);
     host_memory_id(hello.memory_id);
+    snprintf(hello.commit, sizeof hello.commit, "%s", lockstep_commit());
     return hello;
 }
 
@@ -153,7 +142,7 @@ static void return_large_blocks(void) {
 int main(int argc, char **argv) {
     static const char *const DEVICES[] = {"auto", "cpu", "cuda", NULL};
     struct settings settings = {.system_root = ""};
-    bool version = false;
+    bool version = false, no_banner = false;
     struct option_spec options[] = {
         [PRECISION_OPTIONS] = {"coordinator", OPTION_TEXT, &settings.coordinator, "tcp://HOST:PORT",
                                .help = "where the coordinator listens"},
@@ -172,7 +161,9 @@ int main(int argc, char **argv) {
          .help = "where to look for sys/ and dev/, which describe the links (default: /)"},
         {"allow-faults", OPTION_SWITCH, &settings.allow_faults,
          .help = "let `lockstep chaos` kill, freeze and corrupt this worker"},
-        {"version", OPTION_SWITCH, &version, .help = "print the version"},
+        {"no-banner", OPTION_SWITCH, &no_banner,
+         .help = "do not log the version; a coordinator gives this to the workers that it starts"},
+        {"version", OPTION_SWITCH, &version, .help = "print the version and the commit"},
         {0},
     };
     precision_options(&settings.precision, options);
@@ -186,7 +177,7 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     if (!failed(status) && version) {
-        puts("lockstep-worker " LOCKSTEP_VERSION);
+        printf("lockstep-worker %s\n", spell_version().text);
         return EXIT_SUCCESS;
     }
     if (!failed(status) && operands.count > 0)
@@ -201,6 +192,8 @@ int main(int argc, char **argv) {
         log_line("%s", status.message);
         return 2;
     }
+    if (!no_banner)
+        log_line("version %s", spell_version().text);
     supervisor_open();
     return_large_blocks();
     /* A limit on the size of files is to fail a write of the cache, and not end the worker. */

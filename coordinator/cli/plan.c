@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/host/memory.h"
+#include "base/version.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/plan/alternatives.h"
@@ -23,7 +24,8 @@ static uint64_t cache_bytes(const struct outlook *outlook, int32_t rank) {
 
 static void print_json(const struct outlook *outlook) {
     const struct forecast *forecast = &outlook->forecast;
-    printf("{\"ranks\": [");
+    printf("{\"version\": \"" LOCKSTEP_VERSION "\", \"commit\": \"%s\", \"ranks\": [",
+           lockstep_commit());
     for (int32_t rank = 0; rank < outlook->config->ranks; rank++)
         printf("%s{\"weight_bytes\": %" PRIu64 ", \"cache_bytes\": %" PRIu64
                ", \"scratch_bytes\": %" PRIu64 "}",

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/host/supervisor.h"
 #include "base/log.h"
+#include "base/version.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/http/origins.h"
@@ -95,6 +96,7 @@ int serve_command(int argc, char **argv) {
 
     check_usage(check_api_key(settings.api_key));
     check_usage(check_origins(settings.origins));
+    log_line("version %s", spell_version().text);
     supervisor_open();
     struct service service = {0};
     struct status status = runtime_open(&settings, &service.runtime);

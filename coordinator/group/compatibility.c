@@ -54,8 +54,10 @@ struct status check_trait(enum trait trait, const struct compatibility_rules *ru
     if (trait == TRAIT_BUILD && hello->build_fingerprint != member->build_fingerprint)
         return status_error(STATUS_UNSUPPORTED,
                             "the worker's build has fingerprint %016" PRIx64
-                            " and that on %s %016" PRIx64 "; copy one install to every node",
-                            hello->build_fingerprint, member->host, member->build_fingerprint);
+                            " (commit %s) and that on %s %016" PRIx64
+                            " (commit %s); copy one install to every node",
+                            hello->build_fingerprint, hello_commit(hello), member->host,
+                            member->build_fingerprint, hello_commit(member));
     return status_ok();
 }
 
@@ -64,9 +66,10 @@ struct status check_compatibility(const struct compatibility_rules *rules,
     TRY(status_within(hello->trouble, "the worker cannot start"));
     if (hello->protocol != PROTOCOL_VERSION)
         return status_error(STATUS_UNSUPPORTED,
-                            "the worker speaks protocol %d and the coordinator %d; install the "
-                            "same version on every node",
-                            hello->protocol, PROTOCOL_VERSION);
+                            "the worker speaks protocol %d (commit %s) and the coordinator %d "
+                            "(commit %s); install the same version on every node",
+                            hello->protocol, hello_commit(hello), PROTOCOL_VERSION,
+                            lockstep_commit());
     for (enum trait trait = 0; trait < TRAITS; trait++)
         TRY(check_trait(trait, rules, member, hello));
     return status_ok();

@@ -42,13 +42,13 @@ static struct status start_one(struct local_workers *workers, int32_t index) {
     const struct worker_command *command = &workers->command;
     char gpu[16];
     snprintf(gpu, sizeof gpu, "%d", index);
-    const char *words[MAX_WORDS] = {command->program};
+    const char *words[MAX_WORDS] = {command->program, "--no-banner"};
     const char *flags[][2] = {{"--coordinator", command->endpoint},
                               {"--model", command->model_dir},
                               {"--device", command->device},
                               {"--gpu", gpu},
                               {"--cache-dir", command->cache_dir}};
-    size_t count = 1;
+    size_t count = 2;
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
         if (flags[i][1] == NULL)
             continue;

@@ -109,8 +109,9 @@ static void answer_status(const struct api *api, struct exchange *exchange, void
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
     put_health(&body, &report);
-    put_json(&body, ",'version':%s,'model':%s,'context':%d,'uptime_s':%ld", LOCKSTEP_VERSION,
-             api->model->name, report.context, time(NULL) - api->started_s);
+    put_json(&body, ",'version':%s,'commit':%s", LOCKSTEP_VERSION, lockstep_commit());
+    put_json(&body, ",'model':%s,'context':%d,'uptime_s':%ld", api->model->name, report.context,
+             time(NULL) - api->started_s);
     put_json(&body,
              ",'cache':{'page_tokens':%d,'pages':%d,'pages_used':%d,'pages_cached':%d},'streams':",
              PAGE_TOKENS, report.load.pages, report.load.pages_used, report.load.pages_cached);

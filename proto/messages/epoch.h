@@ -9,6 +9,7 @@
 
 #include "base/host/device_kind.h"
 #include "base/status.h"
+#include "base/version.h"
 #include "proto/messages/tags.h"
 #include "proto/messages/vision.h"
 #include "proto/model/limits.h"
@@ -46,6 +47,8 @@ struct hello {
     uint64_t shape_fingerprint WIRE(7, fixed64);
     uint64_t tensors_fingerprint WIRE(8, fixed64);
     uint64_t build_fingerprint WIRE(9, fixed64);
+    /* The commit is only shown. Whether two workers run one build is for the fingerprint to say. */
+    char commit[COMMIT_BYTES] WIRE(14, string);
     /* The worker still holds this rank's shard of the weights, unless `last_ranks` is 0. */
     int32_t last_rank WIRE(10, int32);
     int32_t last_ranks WIRE(11, int32);
@@ -61,6 +64,11 @@ struct hello {
      * it will take any. */
     int32_t named_precision[PRECISION_SETTINGS] WIRE(90, repeated int32);
 };
+
+/* Older workers send no commit. */
+static inline const char *hello_commit(const struct hello *hello) {
+    return hello->commit[0] != '\0' ? hello->commit : "unknown";
+}
 
 /* GPU ranks gather around a ring, or each straight to each other one. A race times both. */
 enum gather_method { GATHER_RING, GATHER_DIRECT, GATHER_RACE, GATHER_RACE_UNLESS_SHARED };

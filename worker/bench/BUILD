@@ -23,6 +23,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":fixtures",
+        "//base:commit_stamp",
         "//base:options",
         "//worker/model",
         "//worker/runner",

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "base/version.h"
 #include "worker/bench/rank.h"
 #include "worker/bench/served.h"
 #include "worker/bench/timing.h"
@@ -67,6 +68,7 @@ int main(int argc, char **argv) {
         .settings = {.overlap_from = DEFAULT_OVERLAP_ROWS,
                      .sequence_parallel_from = DEFAULT_SEQUENCE_PARALLEL_ROWS}};
     struct bench_settings *settings = &bench.settings;
+    bool version = false;
     struct option_spec options[] = {
         [PRECISION_OPTIONS] = {"json", OPTION_SWITCH, &settings->json,
                                .help = "print a JSON object a line"},
@@ -91,6 +93,7 @@ int main(int argc, char **argv) {
          .help = "run no case, but be the one worker of a local `lockstep serve`"},
         {"model", OPTION_TEXT, &settings->model, "DIR",
          .help = "that coordinator's model, of which only the config is read"},
+        {"version", OPTION_SWITCH, &version, .help = "print the version and the commit"},
         {0},
     };
     struct named_precision precision;
@@ -103,6 +106,10 @@ int main(int argc, char **argv) {
         options_print_help(options, stdout);
         puts("\ncases (default: all):");
         each_case("*", describe_case, NULL);
+        return EXIT_SUCCESS;
+    }
+    if (!failed(status) && version) {
+        printf("lockstep-bench %s\n", spell_version().text);
         return EXIT_SUCCESS;
     }
     for (int32_t i = 0; !failed(status) && i < patterns.count; i++)

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/version.h"
+
 enum { SWEEP_BYTES = 256 << 20, CALLS_A_GRAPH = 100, MIN_REPLAYS = 3, MAX_REPLAYS = 101 };
 static const double REPLAY_BUDGET_US = 100000;
 
@@ -70,8 +72,10 @@ void open_timing(struct bench *bench) {
     us = plain_median_us(bench, (struct timed_work){issue_copy, memory, COLD, 0});
     bench->peak_bytes_per_us = 8.0 * SWEEP_BYTES / us;
     if (bench->settings.json && bench->settings.profile)
-        printf("{\"gpu\": \"%s\", \"peak_tflops\": %.1f, \"peak_tbps\": %.3f}\n", bench->gpu.name,
-               1e-6 * bench->peak_flops_per_us, 1e-6 * bench->peak_bytes_per_us);
+        printf(
+            "{\"gpu\": \"%s\", \"peak_tflops\": %.1f, \"peak_tbps\": %.3f, \"commit\": \"%s\"}\n",
+            bench->gpu.name, 1e-6 * bench->peak_flops_per_us, 1e-6 * bench->peak_bytes_per_us,
+            lockstep_commit());
     end_case(bench);
 }
 
@@ -83,8 +87,9 @@ void report(const struct bench *bench, double us, struct workload least) {
     char limit[32];
     snprintf(limit, sizeof limit, "%.1f", limit_us);
     if (settings->json)
-        printf("{\"case\": \"%s\", \"us\": %.2f, \"limit_us\": %s, \"gpu\": \"%s\"%s}\n",
-               bench->name, us, limit_us > 0 ? limit : "null", bench->gpu.name,
+        printf("{\"case\": \"%s\", \"us\": %.2f, \"limit_us\": %s, \"gpu\": \"%s\", \"commit\": "
+               "\"%s\"%s}\n",
+               bench->name, us, limit_us > 0 ? limit : "null", bench->gpu.name, lockstep_commit(),
                simulated ? ", \"link\": \"simulated\"" : "");
     else
         printf("%-18s %12.1f us   limit %10s%s\n", bench->name, us, limit_us > 0 ? limit : "-",

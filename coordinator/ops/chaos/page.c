@@ -51,7 +51,7 @@ static void write_setting(FILE *out, const struct campaign_report *report) {
         write_text(out, report->workers[rank].device_name);
         fputs(")", out);
     }
-    fprintf(out, "\n<dt>build<dd>" LOCKSTEP_VERSION ", %016" PRIx64 "\n<dt>date<dd>%s\n",
+    fprintf(out, "\n<dt>build<dd>%s, %016" PRIx64 "\n<dt>date<dd>%s\n", spell_version().text,
             report->workers[0].build_fingerprint, date);
     fprintf(out, "<dt>requests<dd>%d at once, with replies of %d tokens to prompts of up to ",
             report->size.streams, report->size.reply_tokens);

@@ -81,8 +81,8 @@ static void write_setting(FILE *out, const struct campaign_report *report) {
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&report->date, &calendar));
     snprintf(build, sizeof build, "%016" PRIx64, report->workers[0].build_fingerprint);
     struct buffer text = {0};
-    put_json(&text, "'model': %s, 'version': %s, 'build': %s, 'date': %s, 'hosts': [",
-             report->model, LOCKSTEP_VERSION, build, date);
+    put_json(&text, "'model': %s, 'version': %s, 'commit': %s, 'build': %s, 'date': %s, 'hosts': [",
+             report->model, LOCKSTEP_VERSION, lockstep_commit(), build, date);
     for (int32_t rank = 0; rank < report->ranks; rank++)
         put_json(&text, rank > 0 ? ", %s" : "%s", report->workers[rank].host);
     put_json(&text, "]");

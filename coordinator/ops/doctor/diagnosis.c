@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/version.h"
 #include "coordinator/text/json/json_text.h"
 
 static void add_finding(void *context, const struct finding *finding) {
@@ -117,12 +118,14 @@ void diagnosis_print_json(const struct diagnosis *diagnosis, FILE *stream) {
     struct buffer out = {0}, nodes = {0};
     for (int32_t i = 0; i < diagnosis->count; i++) {
         const struct record *node = &diagnosis->nodes[i];
-        put_json(next_item(&nodes), "{'host':%s,'pid':%d,", node->hello.host, node->hello.pid);
+        put_json(next_item(&nodes), "{'host':%s,'pid':%d,'commit':%s,", node->hello.host,
+                 node->hello.pid, hello_commit(&node->hello));
         put_record(&nodes, node);
         put_json(&nodes, "}");
     }
+    put_json(&out, "{'version':%s,'commit':%s,", LOCKSTEP_VERSION, lockstep_commit());
     put_json(&out,
-             "{'failures':%d,'warnings':%d,'nodes':", diagnosis_count(diagnosis, GRADE_FAILURE),
+             "'failures':%d,'warnings':%d,'nodes':", diagnosis_count(diagnosis, GRADE_FAILURE),
              diagnosis_count(diagnosis, GRADE_WARNING));
     put_items(&out, &nodes);
     put_json(&out, ",'group':{");
