@@ -66,7 +66,22 @@ cc_library(
     name = "options",
     srcs = ["options.c"],
     hdrs = ["options.h"],
+    deps = [
+        ":base",
+        ":trim",
+    ],
+)
+
+cc_library(
+    name = "output",
+    srcs = ["output.c"],
+    hdrs = ["output.h"],
     deps = [":base"],
+)
+
+cc_library(
+    name = "trim",
+    hdrs = ["trim.h"],
 )
 
 cc_library(

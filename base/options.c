@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/alloc.h"
+#include "base/trim.h"
+
 enum {
     MAX_OPTIONS = 64,
     /* getopt gives this code, which no character has, for the table's first flag. */
@@ -99,6 +102,7 @@ static struct status store(const struct option_spec *spec, const char *text) {
         return store_choice(spec, text);
     case OPTION_TEXT:
     case OPTION_TEXTS:
+    case OPTION_PROSE:
         break;
     }
     if (text[0] == '\0')
@@ -109,15 +113,37 @@ static struct status store(const struct option_spec *spec, const char *text) {
     return status_ok();
 }
 
-static struct status store_from_environment(const struct option_spec *spec) {
-    char variable[LABEL_BYTES];
-    snprintf(variable, sizeof variable, "LOCKSTEP_%s", spec->name);
-    for (char *letter = variable; *letter != '\0'; letter++)
+struct variable_name option_variable(const char *flag) {
+    struct variable_name variable;
+    snprintf(variable.text, sizeof variable.text, "LOCKSTEP_%s", flag);
+    for (char *letter = variable.text; *letter != '\0'; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
-    const char *text = getenv(variable);
+    return variable;
+}
+
+/* The clean value takes the other's place in the environment, which then owns it. The first
+ * variable of a file with a byte-order mark has that mark in its name. */
+static void clean_variable(struct variable_name variable) {
+    char marked[sizeof BYTE_ORDER_MARK + sizeof variable.text];
+    snprintf(marked, sizeof marked, BYTE_ORDER_MARK "%s", variable.text);
+    const char *given = getenv(variable.text);
+    if (given == NULL)
+        given = getenv(marked);
+    if (given == NULL)
+        return;
+    char *copy = duplicate(given, strlen(given) + 1, 1);
+    INVARIANT(setenv(variable.text, trim(copy), true) == 0);
+    free(copy);
+}
+
+static struct status store_from_environment(const struct option_spec *spec) {
+    struct variable_name variable = option_variable(spec->name);
+    if (spec->kind != OPTION_PROSE)
+        clean_variable(variable);
+    const char *text = getenv(variable.text);
     if (text == NULL || text[0] == '\0')
         return status_ok();
-    return status_within(store(spec, text), "%s", variable);
+    return status_within(store(spec, text), "%s", variable.text);
 }
 
 /* Takes the flag for which getopt_long() has just returned `code`. */

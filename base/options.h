@@ -1,5 +1,6 @@
 /* A table describes a command's flags. A flag `--some-name` can also be set as LOCKSTEP_SOME_NAME;
- * the command line wins. */
+ * the command line wins. A variable is read without the byte-order mark, spaces and line end that
+ * it may have brought from a settings file. */
 #ifndef BASE_OPTIONS_H
 #define BASE_OPTIONS_H
 
@@ -17,6 +18,7 @@ enum option_kind {
     OPTION_CHOICE,  /* The value is an int32_t that indexes `choices`. */
     OPTION_LONG,    /* The value is an int64_t from `least` to `most`. */
     OPTION_TEXTS,   /* The value is a struct option_texts, to which each use of the flag adds. */
+    OPTION_PROSE,   /* This is an OPTION_TEXT whose variable keeps its spaces and line ends. */
 };
 
 enum { MAX_OPTION_TEXTS = 64 };
@@ -47,6 +49,11 @@ struct operands {
  */
 struct status options_parse(const struct option_spec *table, int argc, char **argv,
                             struct operands *operands);
+
+/* Returns the name of the variable that sets a flag. */
+struct variable_name {
+    char text[96];
+} option_variable(const char *flag);
 
 void options_print_help(const struct option_spec *table, FILE *stream);
 

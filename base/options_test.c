@@ -6,7 +6,7 @@
 
 static struct values {
     bool raw;
-    const char *model;
+    const char *model, *system;
     int32_t rows_from, device;
     double top_p;
     int64_t seed;
@@ -20,6 +20,7 @@ static const struct option_spec TABLE[] = {
     {"device", OPTION_CHOICE, &values.device, .help = "where", .choices = DEVICES},
     {"top-p", OPTION_NUMBER, &values.top_p, "P", "a share", 0, 1, NULL},
     {"seed", OPTION_LONG, &values.seed, "N", "a seed", 0, (double)INT64_MAX, NULL},
+    {"system", OPTION_PROSE, &values.system, "TEXT", .help = "a prompt"},
     {0},
 };
 static struct operands operands;
@@ -82,11 +83,25 @@ TEST(the_command_line_wins_over_the_environment) {
     unsetenv("LOCKSTEP_RAW");
 }
 
+TEST(variables_from_a_windows_file_read_like_clean_ones) {
+    setenv("\xEF\xBB\xBFLOCKSTEP_DEVICE", "cuda\r", 1);
+    setenv("LOCKSTEP_MODEL", "\xEF\xBB\xBF/my models \r", 1);
+    setenv("LOCKSTEP_SEED", " 7\t", 1);
+    setenv("LOCKSTEP_ROWS_FROM", "\r", 1);
+    setenv("LOCKSTEP_SYSTEM", " Be brief.\n", 1);
+    assert_ok(parse(""));
+    assert_true(values.device == 1 && values.seed == 7 && values.rows_from == 5);
+    assert_string_equal(values.model, "/my models");
+    assert_string_equal(values.system, " Be brief.\n");
+    clearenv();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_kind_among_operands),
         cmocka_unit_test(names_what_is_wrong),
         cmocka_unit_test(the_command_line_wins_over_the_environment),
+        cmocka_unit_test(variables_from_a_windows_file_read_like_clean_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@ cc_binary(
     deps = [
         "//base",
         "//base:commit_stamp",
+        "//base:output",
         "//coordinator/cli",
     ],
 )

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/output.h"
 #include "base/version.h"
 #include "coordinator/cli/commands.h"
 
@@ -30,6 +31,7 @@ static void print_usage(FILE *stream) {
 }
 
 int main(int argc, char **argv) {
+    guard_output();
     if (argc < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

@@ -75,6 +75,8 @@ cc_library(
     deps = [
         ":message",
         "//base",
+        "//base:output",
+        "//base:trim",
     ],
 )
 

@@ -8,6 +8,11 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "base/output.h"
+#include "base/trim.h"
+
+enum { MAX_KEY_FILE_BYTES = 4096 };
+
 static struct status check_curve(void) {
     if (!zmq_has("curve"))
         return status_error(STATUS_UNSUPPORTED, "this libzmq was built without CURVE");
@@ -18,11 +23,39 @@ struct status cluster_key_create(const char *path) {
     TRY(check_curve());
     struct cluster_key key;
     INVARIANT(zmq_curve_keypair(key.public, key.secret) == 0);
+    char line[KEY_TEXT_BYTES + 1];
+    snprintf(line, sizeof line, "%s\n", key.secret);
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
-    bool written = file >= 0 && dprintf(file, "%s\n", key.secret) == KEY_TEXT_BYTES;
-    if (file < 0 || close(file) != 0 || !written)
-        return status_error(STATUS_IO, "cannot create %s: %s", path, strerror(errno));
+    return write_whole_file(file, path, line, strlen(line));
+}
+
+static struct status parse_key(char *text, size_t length, struct cluster_key *key) {
+    if (strlen(text) != length)
+        return status_error(STATUS_INVALID, "it is binary or UTF-16; save it as UTF-8");
+    const char *secret = trim(text);
+    if (secret[0] == '\0')
+        return status_error(STATUS_INVALID, "it is empty");
+    if (strlen(secret) != KEY_TEXT_BYTES - 1)
+        return status_error(STATUS_INVALID, "it is too %s: a key is one line of %d characters",
+                            strlen(secret) < KEY_TEXT_BYTES ? "short" : "long", KEY_TEXT_BYTES - 1);
+    memcpy(key->secret, secret, KEY_TEXT_BYTES);
+    if (zmq_curve_public(key->public, key->secret) != 0)
+        return status_error(STATUS_INVALID, "its characters have been changed; copy it again");
     return status_ok();
+}
+
+static struct status read_key_file(const char *path, struct cluster_key *key) {
+    FILE *file = fopen(path, "re");
+    if (file == NULL)
+        return status_error(STATUS_IO, "cannot read %s: %s", path, strerror(errno));
+    char text[MAX_KEY_FILE_BYTES + 1] = "";
+    size_t length = fread(text, 1, MAX_KEY_FILE_BYTES, file);
+    int error = ferror(file) ? errno : 0;
+    fclose(file);
+    if (error != 0)
+        return status_error(STATUS_IO, "cannot read %s: %s", path, strerror(error));
+    return status_within(parse_key(text, length, key), "%s is not a key from `lockstep keygen`",
+                         path);
 }
 
 /* An endpoint that is not TCP at all is left for the socket to refuse. */
@@ -48,14 +81,5 @@ struct status cluster_key_read(const char *path, const char *endpoint, struct cl
     if (path == NULL)
         return status_ok();
     TRY(check_curve());
-    FILE *file = fopen(path, "r");
-    if (file == NULL)
-        return status_error(STATUS_IO, "--key: cannot read %s: %s", path, strerror(errno));
-    char extra;
-    bool whole = fscanf(file, "%40s %c", key->secret, &extra) == 1;
-    fclose(file);
-    if (!whole || strlen(key->secret) != KEY_TEXT_BYTES - 1 ||
-        zmq_curve_public(key->public, key->secret) != 0)
-        return status_error(STATUS_INVALID, "--key: %s is not a key from `lockstep keygen`", path);
-    return status_ok();
+    return status_within(read_key_file(path, key), "--key");
 }

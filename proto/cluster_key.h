@@ -11,7 +11,7 @@ struct cluster_key {
     char secret[KEY_TEXT_BYTES], public[KEY_TEXT_BYTES];
 };
 
-/* Writes a new key to a new file that only its owner can read. */
+/* Writes a new key to a new file that only its owner can read. A failure leaves no file. */
 struct status cluster_key_create(const char *path);
 
 /* `path` may be NULL if the control channel's `endpoint` is on loopback. */

@@ -6,6 +6,7 @@ cc_binary(
         "//base:build_fingerprint",
         "//base:commit_stamp",
         "//base:options",
+        "//base:output",
         "//worker/session:tasks",
         "//worker/weights/checkpoint",
     ],

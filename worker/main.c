@@ -1,6 +1,5 @@
 /* lockstep-worker: holds one rank's share of the model, and runs the coordinator's plans. */
 #include <malloc.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -10,6 +9,7 @@
 #include "base/host/supervisor.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "base/version.h"
 #include "proto/model/model_folder.h"
 #include "proto/precision.h"
@@ -167,6 +167,7 @@ int main(int argc, char **argv) {
         {0},
     };
     precision_options(&settings.precision, options);
+    guard_output();
     struct operands operands;
     struct status status = options_parse(options, argc, argv, &operands);
     if (!failed(status) && operands.wants_help) {
@@ -196,8 +197,6 @@ int main(int argc, char **argv) {
         log_line("version %s", spell_version().text);
     supervisor_open();
     return_large_blocks();
-    /* A limit on the size of files is to fail a write of the cache, and not end the worker. */
-    signal(SIGXFSZ, SIG_IGN);
     if (settings.cache_dir != NULL)
         termination_watch();
     run(&settings);

@@ -28,6 +28,8 @@ cc_library(
         "//base",
         "//base:json_file",
         "//base:options",
+        "//base:output",
+        "//base:trim",
         "//base/host",
         "//coordinator/engine",
         "//coordinator/http",

@@ -139,7 +139,5 @@ int cache_command(int argc, char **argv) {
     struct status status = status_within(visit(path, clears), "the cache in %s", path);
     if (!failed(status))
         status = visit_campaign(path, clears);
-    if (!failed(status) && fflush(stdout) != 0)
-        status = status_error(STATUS_IO, "cannot write to standard output: %s", strerror(errno));
     return exit_code_for(status);
 }

@@ -1,8 +1,10 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/output.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/chaos/page.h"
@@ -43,12 +45,15 @@ static struct status save(const char *path, void (*write)(FILE *, const struct c
                           const struct campaign_report *report) {
     if (path == NULL)
         return status_ok();
-    FILE *file = fopen(path, "w");
-    if (file != NULL)
-        write(file, report);
-    if (file == NULL || fclose(file) != 0)
-        return status_error(STATUS_IO, "cannot write %s: %s", path, strerror(errno));
-    return status_ok();
+    char *text;
+    size_t length;
+    FILE *memory = open_memstream(&text, &length);
+    INVARIANT(memory != NULL);
+    write(memory, report);
+    INVARIANT(fclose(memory) == 0);
+    struct status status = write_whole_file(creat(path, DEFFILEMODE), path, text, length);
+    free(text);
+    return status;
 }
 
 static struct status save_all(const struct chaos_flags *flags,

@@ -1,10 +1,13 @@
 #include <inttypes.h>
 
 #include "base/host/memory.h"
+#include "base/json_file.h"
+#include "base/output.h"
 #include "base/version.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/plan/alternatives.h"
+#include "coordinator/ops/plan/stand_in.h"
 
 struct outlook {
     const struct engine_config *config;
@@ -107,8 +110,21 @@ static struct status look_ahead(struct forecaster *forecaster, const struct mode
     return status_ok();
 }
 
-static struct status make_outlook(const struct runtime *runtime, double memory_gib,
+/* A plan must not promise what `serve` would refuse. But a stand-in exists only to be planned, so
+ * it may do without a tokenizer. */
+static struct status read_as_serve_would(struct runtime *runtime) {
+    struct model *model = &runtime->model;
+    if (file_exists(model->dir, "tokenizer.json") || !is_stand_in(model->dir))
+        return runtime_read_text(runtime);
+    log_line(
+        "warning: %s has neither weights nor a tokenizer.json, so it can be planned but not served",
+        model->dir);
+    return model_read_defaults(model);
+}
+
+static struct status make_outlook(struct runtime *runtime, double memory_gib,
                                   struct outlook *outlook) {
+    TRY(read_as_serve_would(runtime));
     struct group_config group;
     TRY(engine_group_config(&runtime->model, &runtime->engine_config, &group));
     struct forecaster forecaster;
@@ -135,6 +151,7 @@ int plan_command(int argc, char **argv) {
                                          .own_flags = own_flags,
                                          .default_slots = 8};
     struct settings settings = settings_parse(&command, argc, argv);
+    check_usage(settings_check_http(&settings));
 
     struct runtime runtime;
     struct outlook outlook = {.config = &settings.engine};
@@ -145,7 +162,7 @@ int plan_command(int argc, char **argv) {
     }
     if (!failed(status)) {
         (json ? print_json : print_text)(&outlook);
-        fflush(stdout);
+        flush_output();
         status = outlook.forecast.refusal;
     }
     return exit_code_for(status);

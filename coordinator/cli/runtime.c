@@ -51,18 +51,23 @@ struct status runtime_open_bare(const struct settings *settings, struct runtime 
     return status_ok();
 }
 
+struct status runtime_read_text(struct runtime *runtime) {
+    struct model *model = &runtime->model;
+    TRY(model_read_text(model));
+    warn_of_unknown_template(model->dir);
+    if (runtime->engine_config.vision != VISION_OFF && model->shape.vision.depth > 0 &&
+        failed(model->blindness))
+        log_line("warning: the model will take no images: %s", model->blindness.message);
+    return status_ok();
+}
+
 struct status runtime_open(const struct settings *settings, struct runtime *runtime) {
     TRY(runtime_open_bare(settings, runtime));
-    struct status status = model_read_text(&runtime->model);
+    struct status status = runtime_read_text(runtime);
     if (failed(status)) {
         runtime_close(runtime);
         return status;
     }
-    warn_of_unknown_template(runtime->model.dir);
-    const struct model *model = &runtime->model;
-    if (settings->engine.vision != VISION_OFF && model->shape.vision.depth > 0 &&
-        failed(model->blindness))
-        log_line("warning: the model will take no images: %s", model->blindness.message);
 
     runtime->loop = event_base_new();
     INVARIANT(runtime->loop != NULL);

@@ -21,6 +21,9 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
 /* Opens only the model's shape, with no loop or signals, for a command that blocks. */
 struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime);
 
+/* Reads the rest of a bare runtime's model, with the refusals and warnings of runtime_open(). */
+struct status runtime_read_text(struct runtime *runtime);
+
 void runtime_close(struct runtime *runtime);
 
 #endif

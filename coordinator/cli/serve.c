@@ -6,7 +6,6 @@
 #include "base/version.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
-#include "coordinator/http/origins.h"
 #include "coordinator/http/server.h"
 
 static const struct timeval DRAIN_POLL = {.tv_usec = 50000};
@@ -79,23 +78,12 @@ static struct status serve(const struct settings *settings, struct service *serv
     return failed(status) ? status : service->failure;
 }
 
-/* An empty key is likely to be an unset variable, and must not leave the server open. */
-static struct status check_api_key(const char *key) {
-    for (const char *at = key; at != NULL && (at == key || *at != '\0'); at++)
-        if (*at <= ' ' || *at > '~')
-            return status_error(
-                STATUS_INVALID,
-                "--api-key must be one or more ASCII letters, digits or punctuation marks");
-    return status_ok();
-}
-
 int serve_command(int argc, char **argv) {
     static const struct command_line command = {
         .usage = "Usage: lockstep serve [FLAGS]\n\nServes a model over HTTP.", .default_slots = 8};
     struct settings settings = settings_parse(&command, argc, argv);
 
-    check_usage(check_api_key(settings.api_key));
-    check_usage(check_origins(settings.origins));
+    check_usage(settings_check_http(&settings));
     log_line("version %s", spell_version().text);
     supervisor_open();
     struct service service = {0};

@@ -45,7 +45,7 @@ void session_list_flags(struct session *session, struct option_spec *table) {
          (double)INT64_MAX, NULL},
         {"effort", OPTION_CHOICE, &session->effort, NULL, "how much to reason (default: low)",
          .choices = EFFORTS},
-        {"system", OPTION_TEXT, &session->system, "TEXT", .help = "a system prompt"},
+        {"system", OPTION_PROSE, &session->system, "TEXT", .help = "a system prompt"},
     };
     memcpy(table, flags, sizeof flags);
 }

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "base/trim.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/http/origins.h"
 #include "proto/transports.h"
 
 enum { MAX_FLAGS = 64 };
@@ -191,6 +193,9 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
     check_usage(check_operands(command->operand, &operands));
     if (command->operand != NULL)
         settings.operand = operands.words[0];
+    /* The key may have come straight from a file, as in --api-key "$(cat FILE)". */
+    if (settings.api_key != NULL)
+        settings.api_key = trim((char *)settings.api_key);
     struct channel_config *channel = &settings.engine.channel;
     if (channel->command.cache_dir != NULL && channel->command.cache_dir[0] == '\0')
         check_usage(status_error(STATUS_INVALID, "--cache-dir is empty; name a folder"));
@@ -199,4 +204,19 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
         check_usage(cluster_key_read(settings.key_file, channel->listen, &channel->key));
     }
     return settings;
+}
+
+/* An empty key is likely to be an unset variable, and must not leave the server open. */
+static struct status check_api_key(const char *key) {
+    for (const char *at = key; at != NULL && (at == key || *at != '\0'); at++)
+        if (*at <= ' ' || *at > '~')
+            return status_error(
+                STATUS_INVALID,
+                "--api-key must be one or more ASCII letters, digits or punctuation marks");
+    return status_ok();
+}
+
+struct status settings_check_http(const struct settings *settings) {
+    TRY(check_api_key(settings->api_key));
+    return check_origins(settings->origins);
 }

@@ -25,4 +25,7 @@ struct command_line {
 /* Ends the program after printing help or an error, if the command line asks for either. */
 struct settings settings_parse(const struct command_line *command, int argc, char **argv);
 
+/* Checks the flags that only a server uses. */
+struct status settings_check_http(const struct settings *settings);
+
 #endif

@@ -55,13 +55,26 @@ static struct status read_defaults_file(const char *name, struct model *model) {
     return status_within(status, "%s/%s", model->dir, name);
 }
 
-static void find_stop_tokens(struct model *model) {
+struct status model_read_defaults(struct model *model) {
+    TRY(read_defaults_file("config.json", model));
+    return read_defaults_file("generation_config.json", model);
+}
+
+/* Puts the markers that end a turn after the listed stop tokens. Without a list, they take its
+ * place. */
+static void add_turn_ends(struct model *model) {
     static const char *const texts[] = {"<|endoftext|>", "<|user|>", "<|observation|>"};
-    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
-        int32_t id = tokenizer_find(model->tokenizer, texts[i]);
-        if (id != TOKEN_NONE)
-            model->stop_tokens[model->stop_token_count++] = id;
+    int32_t count = model->stop_token_count;
+    for (size_t i = 0; i < sizeof texts / sizeof *texts && count < MAX_STOP_TOKENS; i++) {
+        int32_t id = tokenizer_find(model->tokenizer, texts[i]), at = 0;
+        while (at < count && model->stop_tokens[at] != id)
+            at++;
+        if (id != TOKEN_NONE && at == count)
+            model->stop_tokens[count++] = id;
     }
+    model->turn_end_count = count;
+    if (model->stop_token_count == 0)
+        model->stop_token_count = count;
 }
 
 struct status model_read_text(struct model *model) {
@@ -71,11 +84,10 @@ struct status model_read_text(struct model *model) {
         return status_error(STATUS_INVALID,
                             "%s: tokenizer.json has %d tokens, but config.json's vocab_size is %d",
                             model->dir, tokens, model->shape.vocabulary);
-    find_stop_tokens(model);
-    TRY(read_defaults_file("config.json", model));
-    TRY(read_defaults_file("generation_config.json", model));
+    TRY(model_read_defaults(model));
+    add_turn_ends(model);
     model->grammar_compiler =
-        grammar_compiler_create(model->tokenizer, model->stop_tokens, model->stop_token_count);
+        grammar_compiler_create(model->tokenizer, model->stop_tokens, model->turn_end_count);
     return status_ok();
 }
 

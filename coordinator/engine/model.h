@@ -14,7 +14,9 @@ struct model {
     struct model_shape shape;
     struct tokenizer *tokenizer;               /* NULL until model_read_text() */
     struct grammar_compiler *grammar_compiler; /* likewise; one thread alone may compile */
-    int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count;
+    /* The first `stop_token_count` are the checkpoint's own. The rest, up to `turn_end_count`, are
+     * the markers that end a turn and that its list leaves out. */
+    int32_t stop_tokens[MAX_STOP_TOKENS], stop_token_count, turn_end_count;
     double temperature, top_p;               /* for requests that set none */
     struct image_processor *image_processor; /* NULL if the model takes no images */
     struct status blindness;                 /* This says why it takes none. */
@@ -24,6 +26,9 @@ struct model {
  * `given` is as --model takes it. The model must be closed unless the first stage fails. */
 struct status model_open_shape(const char *given, struct model *model);
 struct status model_read_text(struct model *model);
+
+/* Reads only the stop tokens and defaults, for a folder without a tokenizer. */
+struct status model_read_defaults(struct model *model);
 
 /* Lets the model take images, unless its files describe no tower and processor that Lockstep has.
  * That is no failure, since text needs neither. `norm_eps` is as in `struct vision_settings`. */

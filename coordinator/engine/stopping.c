@@ -17,9 +17,18 @@ static bool is_listed(int32_t token, const int32_t *tokens, int32_t count) {
     return false;
 }
 
+/* Returns how many of the model's stop tokens end this reply. A chat's reply ends with its turn,
+ * whatever the checkpoint lists, and a grammar may end a reply with any of them. */
+static int32_t count_model_stops(const struct model *model, const struct sequence_params *params) {
+    if (params->ignore_eos)
+        return 0;
+    return params->bans_roles || params->grammar != NULL ? model->turn_end_count
+                                                         : model->stop_token_count;
+}
+
 bool is_stop_token(const struct model *model, const struct sequence_params *params, int32_t token) {
     return is_listed(token, params->stop_tokens, params->stop_token_count) ||
-           (!params->ignore_eos && is_listed(token, model->stop_tokens, model->stop_token_count));
+           is_listed(token, model->stop_tokens, count_model_stops(model, params));
 }
 
 int32_t list_biases(const struct model *model, const struct sequence_params *params,
@@ -35,7 +44,7 @@ int32_t list_biases(const struct model *model, const struct sequence_params *par
         return count;
     for (int32_t i = 0; i < params->stop_token_count; i++)
         biases[count++] = (struct token_value){params->stop_tokens[i], BIAS_HELD_BACK};
-    for (int32_t i = 0; !params->ignore_eos && i < model->stop_token_count; i++)
+    for (int32_t i = 0; i < count_model_stops(model, params); i++)
         biases[count++] = (struct token_value){model->stop_tokens[i], BIAS_HELD_BACK};
     return count;
 }

@@ -64,9 +64,10 @@ static struct status read_layer(const json_t *text, int32_t layer, struct model_
     const json_t *attention = json_array_get(json_object_get(text, "layer_types"), layer);
     const json_t *mlp = json_array_get(json_object_get(text, "mlp_layer_types"), layer);
     const json_t *indexer = json_array_get(json_object_get(text, "indexer_types"), layer);
-    /* transformers reads "full_attention" as the sparse kind. */
-    bool dsa =
-        is_word(attention, "deepseek_sparse_attention") || is_word(attention, "full_attention");
+    /* transformers reads all three names as the sparse kind, and its later releases save the
+     * second. */
+    bool dsa = is_word(attention, "deepseek_sparse_attention") ||
+               is_word(attention, "indexed_attention") || is_word(attention, "full_attention");
     if (!dsa && !is_word(attention, "linear_attention"))
         return refuse_entry("layer_types", layer, attention,
                             "\"linear_attention\" or \"deepseek_sparse_attention\"");

@@ -25,6 +25,7 @@ cc_binary(
         ":fixtures",
         "//base:commit_stamp",
         "//base:options",
+        "//base:output",
         "//worker/model",
         "//worker/runner",
         "//worker/session:epoch",

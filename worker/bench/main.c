@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "base/output.h"
 #include "base/version.h"
 #include "worker/bench/rank.h"
 #include "worker/bench/served.h"
@@ -98,6 +99,7 @@ int main(int argc, char **argv) {
     };
     struct named_precision precision;
     precision_options(&precision, options);
+    guard_output();
     struct operands patterns;
     struct status status = options_parse(options, argc, argv, &patterns);
     if (!failed(status) && patterns.wants_help) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/output.h"
 #include "base/version.h"
 
 enum { SWEEP_BYTES = 256 << 20, CALLS_A_GRAPH = 100, MIN_REPLAYS = 3, MAX_REPLAYS = 101 };
@@ -94,7 +95,7 @@ void report(const struct bench *bench, double us, struct workload least) {
     else
         printf("%-18s %12.1f us   limit %10s%s\n", bench->name, us, limit_us > 0 ? limit : "-",
                simulated ? "   simulated link" : "");
-    fflush(stdout);
+    flush_output();
 }
 
 void time_and_report(struct bench *bench, struct timed_work work) {

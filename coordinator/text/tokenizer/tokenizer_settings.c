@@ -38,11 +38,13 @@ static struct status read_model(const json_t *model, struct tokenizer_settings *
 }
 
 static struct status read_split(const json_t *split, const char **pattern) {
-    if (!has_text(split, "behavior", "Isolated"))
+    if (!is_unset(json_object_get(split, "behavior")) && !has_text(split, "behavior", "Isolated"))
         return refuse("this pre_tokenizer behavior", "it must be Isolated");
     if (json_is_true(json_object_get(split, "invert")))
         return refuse("pre_tokenizer invert", "it must be false");
-    *pattern = json_string_value(json_object_get(json_object_get(split, "pattern"), "Regex"));
+    /* Format 2.0 names a syntax beside the pattern. Those that we accept mean the same in each. */
+    const json_t *regex = json_object_get(json_object_get(split, "pattern"), "Regex");
+    *pattern = json_string_value(json_is_object(regex) ? json_object_get(regex, "pattern") : regex);
     if (*pattern == NULL)
         return refuse("this pre_tokenizer pattern", "it must be a Regex");
     return status_ok();
@@ -67,12 +69,28 @@ static struct status read_pre_tokenizer(const json_t *pre_tokenizer, const char 
     return split != NULL ? read_split(split, pattern) : status_ok();
 }
 
+/* In format 2.0, the model turns bytes into its alphabet, and the pre-tokenizer only splits. */
+static struct status read_bare_split(const json_t *root, const char **pattern) {
+    if (!json_is_true(json_object_get(json_object_get(root, "model"), "byte_level")))
+        return refuse("this model.byte_level", "it must be true");
+    if (!is_unset(json_object_get(root, "piece_normalizer")))
+        return refuse("a piece_normalizer", "it must be null");
+    const json_t *split = json_object_get(root, "pre_tokenizer");
+    const json_t *steps = json_object_get(split, "pretokenizers");
+    if (has_type(split, "Sequence") && json_array_size(steps) == 1)
+        split = json_array_get(steps, 0);
+    if (!has_type(split, "Split"))
+        return refuse("this pre_tokenizer", "it must be one Split");
+    return read_split(split, pattern);
+}
+
 static bool step_adds_no_tokens(const json_t *step) {
     if (!has_type(step, "TemplateProcessing"))
         return is_unset(step) || has_type(step, "ByteLevel");
     const json_t *parts = json_object_get(step, "single");
+    const json_t *first = json_array_get(parts, 0);
     return json_array_size(parts) == 1 &&
-           json_object_get(json_array_get(parts, 0), "Sequence") != NULL;
+           (json_object_get(first, "Sequence") != NULL || has_text(first, "seq", "A"));
 }
 
 static bool adds_no_tokens(const json_t *post_processor) {
@@ -91,18 +109,29 @@ static bool normalises_nothing(const json_t *normalizer) {
             json_array_size(json_object_get(normalizer, "normalizers")) == 0);
 }
 
+static struct status check_format(const json_t *root) {
+    const char *version = json_string_value(json_object_get(root, "version"));
+    if (version == NULL || has_text(root, "version", "1.0") || has_text(root, "version", "2.0"))
+        return status_ok();
+    return status_error(STATUS_UNSUPPORTED,
+                        "format version %.20s is not supported, only 1.0 and 2.0; use the file "
+                        "that the model was published with",
+                        version);
+}
+
+/* Calibration tools leave `truncation` and `padding` in the file. They are ignored, as transformers
+ * ignores them unless its caller asks for either. */
 struct status tokenizer_settings_read(const json_t *root, struct tokenizer_settings *settings) {
+    TRY(check_format(root));
     TRY(read_model(json_object_get(root, "model"), settings));
     if (!normalises_nothing(json_object_get(root, "normalizer")))
         return refuse("a normalizer", "it must be null");
-    if (!is_unset(json_object_get(root, "truncation")))
-        return refuse("truncation", "it must be null");
-    if (!is_unset(json_object_get(root, "padding")))
-        return refuse("padding", "it must be null");
     if (!adds_no_tokens(json_object_get(root, "post_processor")))
         return refuse("this post_processor", "it must add no tokens");
     const json_t *decoder = json_object_get(root, "decoder");
     if (!is_unset(decoder) && !has_type(decoder, "ByteLevel"))
         return refuse("this decoder", "it must be ByteLevel");
+    if (has_text(root, "version", "2.0"))
+        return read_bare_split(root, &settings->split_pattern);
     return read_pre_tokenizer(json_object_get(root, "pre_tokenizer"), &settings->split_pattern);
 }
