@@ -29,6 +29,7 @@ int generate_command(int argc, char **argv);
 int chat_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
+int report_command(int argc, char **argv);
 int chaos_command(int argc, char **argv);
 int cache_command(int argc, char **argv);
 int keygen_command(int argc, char **argv);

@@ -8,8 +8,7 @@
 #include "base/log.h"
 #include "coordinator/cli/template_check.h"
 
-/* Paths start at the executable's real folder, so that an install can be moved or linked to. */
-static struct status installed_path(const char *relative, char path[PATH_MAX]) {
+struct status installed_path(const char *relative, char path[PATH_MAX]) {
     char *folder = realpath("/proc/self/exe", NULL);
     if (folder == NULL)
         return status_error(STATUS_IO, "cannot find this program: /proc/self/exe: %s",

@@ -15,6 +15,9 @@ struct runtime {
     char worker_program[PATH_MAX];
 };
 
+/* Paths start at the executable's real folder, so that an install can be moved or linked to. */
+struct status installed_path(const char *relative, char path[PATH_MAX]);
+
 /* After a failure there is nothing to close. The runtime must not move. */
 struct status runtime_open(const struct settings *settings, struct runtime *runtime);
 

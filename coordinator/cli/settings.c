@@ -7,16 +7,13 @@
 #include "coordinator/http/origins.h"
 #include "proto/transports.h"
 
-enum { MAX_FLAGS = 64 };
-
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const ATTENTION_LAYOUTS[] = {"auto", "whole", "sliced", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
 
-/* Both lists end with an entry that has no name. `flags` may be NULL. */
-static void append_flags(struct option_spec table[MAX_FLAGS], const struct option_spec *flags) {
+void append_flags(struct option_spec table[MAX_FLAGS], const struct option_spec *flags) {
     size_t count = 0;
     while (table[count].name != NULL)
         count++;
@@ -131,6 +128,14 @@ static void list_flags(struct settings *settings, struct named_precision *precis
     append_engine_flags(table, &settings->engine);
     append_flags(table, precision_flags);
     append_flags(table, own);
+}
+
+const struct option_spec *settings_flags(void) {
+    static struct settings unused_settings;
+    static struct named_precision unused_precision;
+    static struct option_spec table[MAX_FLAGS];
+    list_flags(&unused_settings, &unused_precision, NULL, table);
+    return table;
 }
 
 static struct status check_operands(const char *name, const struct operands *operands) {

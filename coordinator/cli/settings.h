@@ -5,6 +5,8 @@
 #include "base/options.h"
 #include "coordinator/engine/engine.h"
 
+enum { MAX_FLAGS = 64 };
+
 struct settings {
     const char *model; /* NULL for the demo */
     const char *host, *api_key, *origins, *key_file, *operand;
@@ -24,6 +26,12 @@ struct command_line {
 
 /* Ends the program after printing help or an error, if the command line asks for either. */
 struct settings settings_parse(const struct command_line *command, int argc, char **argv);
+
+/* Returns the table of the shared flags, for their names and kinds alone. */
+const struct option_spec *settings_flags(void);
+
+/* Both lists end with an entry that has no name. `flags` may be NULL. */
+void append_flags(struct option_spec table[MAX_FLAGS], const struct option_spec *flags);
 
 /* Checks the flags that only a server uses. */
 struct status settings_check_http(const struct settings *settings);

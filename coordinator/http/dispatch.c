@@ -124,7 +124,7 @@ static void start_post(struct dispatcher *dispatcher, const struct route *route,
     }
 }
 
-static const struct route *find_route(const char *path) {
+const struct route *find_route(const char *path) {
     for (size_t i = 0; i < sizeof ROUTES / sizeof(const struct route *); i++)
         if (strncmp(ROUTES[i]->path, path, strlen(ROUTES[i]->path) + !ROUTES[i]->is_prefix) == 0)
             return ROUTES[i];

@@ -14,6 +14,9 @@ struct dispatcher {
     struct background *medium_bodies, *large_bodies, *new_images;
 };
 
+/* Returns NULL if no route answers this path. */
+const struct route *find_route(const char *path);
+
 /* evhttp calls this. `context` is the dispatcher. */
 void dispatch_request(struct evhttp_request *request, void *context);
 

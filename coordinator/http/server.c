@@ -110,6 +110,11 @@ bool http_is_busy(const struct http_server *server) {
     return connections_are_busy(server->dispatcher.connections);
 }
 
+const char *http_route_path(const char *path) {
+    const struct route *route = find_route(path);
+    return route != NULL ? route->path : NULL;
+}
+
 void http_close(struct http_server *server) {
     background_free(server->dispatcher.medium_bodies);
     background_free(server->dispatcher.large_bodies);

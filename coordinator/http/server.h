@@ -16,6 +16,9 @@ void http_serve(struct http_server *server, const struct model *model, struct en
 /* Whether any request that has arrived has yet to be sent the whole of its reply. */
 bool http_is_busy(const struct http_server *server);
 
+/* Returns the path of the route that answers `path`, which may be only its start, or else NULL. */
+const char *http_route_path(const char *path);
+
 /* The engine must have been stopped. */
 void http_close(struct http_server *server);
 
