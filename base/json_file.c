@@ -34,6 +34,15 @@ static void skip_byte_order_mark(FILE *file) {
         rewind(file);
 }
 
+/* A clone without Git LFS has a few such lines in the place of a large file, as tokenizer.json is.
+ */
+static bool is_lfs_pointer(FILE *file) {
+    static const char START[] = "version https://git-lfs";
+    char start[sizeof START];
+    rewind(file);
+    return fgets(start, sizeof start, file) != NULL && strcmp(start, START) == 0;
+}
+
 struct status json_file_read(const char *dir, const char *name, json_t **object) {
     *object = NULL;
     char path[PATH_MAX];
@@ -44,8 +53,12 @@ struct status json_file_read(const char *dir, const char *name, json_t **object)
     skip_byte_order_mark(file);
     json_error_t error;
     json_t *value = json_loadf(file, JSON_ALLOW_NUL, &error);
+    bool is_pointer = value == NULL && is_lfs_pointer(file);
     fclose(file);
 
+    if (is_pointer)
+        return status_error(STATUS_INVALID, "%s is a Git LFS pointer: download the file itself",
+                            path);
     if (value == NULL)
         return status_error(STATUS_INVALID, "%s: malformed JSON at line %d: %s", path, error.line,
                             error.text);

@@ -171,6 +171,7 @@ def test_a_file_that_cannot_be_written_is_not_left_behind(install, tmp_path, wor
     ("name", "changes", "flags", "cause"),
     [
         ("tokenizer.json", None, {}, "tokenizer.json: No such file"),
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
         ("tokenizer.json", [setting(normalizer={"type": "NFC"})], {}, "normalizer"),
         ("tokenizer.json", [setting(version="3.0")], {}, "format version 3.0"),
         ("tokenizer.json", [to_format_2, setting(piece_normalizer={})], {}, "piece_normalizer"),
@@ -184,6 +185,8 @@ def test_a_file_that_cannot_be_written_is_not_left_behind(install, tmp_path, wor
 def test_plan_refuses_what_serve_would(install, model, name, changes, flags, cause):
     if changes is None:
         (model / name).unlink()
+    elif isinstance(changes, str):
+        (model / name).write_text(changes)
     else:
         edit(model / name, *changes)
     words = [*SMALL, *flag_words(model=model, **flags)]

@@ -22,6 +22,7 @@ JOURNAL = """\
 2026-01-02T03:04:06+0000 spark1 systemd[1]: lockstep-worker.service: Failed with result 'exit-code'.
 2026-01-02T03:04:07+0000 spark1 lockstep-worker[8]: spark1:8:9 [0] ib.cc:1 NCCL WARN no port is up
 2026-01-02T03:04:08+0000 spark1 lockstep-worker[8]: worker/main.c:1: broken invariant: x > 0
+2026-01-02T03:04:09+00:00 spark1 lockstep-worker[9]: /opt/bin/lockstep-worker: error while loading
 """
 
 
@@ -204,7 +205,7 @@ def test_a_gpu_that_may_be_in_use_is_not_opened(node, name, content, reason):
 def test_each_missing_part_says_why(node):
     node.add_tool("nvidia-smi", "kill -SEGV $$")
     report = node.report(model=node.root / "absent", log=node.root / "absent.log", port="80x")
-    assert "nvidia-smi: it was killed by signal 11" in report["System"]
+    assert "nvidia-smi was killed by signal 11" in report["System"]
     assert "No settings file is used" in report["Settings"]
     assert "--port 80x names no port" in report["Server"]
     assert "absent.log: No such file" in report["Log"]
@@ -213,7 +214,7 @@ def test_each_missing_part_says_why(node):
     pasted = f"{PRIVATE}{'a' * 32}"
     report = node.report(listen="tcp://127.0.0.1:0", key=pasted)
     assert "cannot read [withheld]" in report["Doctor"]
-    assert "journalctl: it cannot be run" in report["Log"]
+    assert "cannot run journalctl" in report["Log"]
 
     report = node.report(model=node.root / "absent")
     assert re.search(r"failure +model .*absent", report["Doctor"]) and "absent" in report["Plan"]

@@ -17,8 +17,10 @@ static struct status read_stop_tokens(const json_t *object, struct model *model)
         const json_t *entry = json_is_array(value) ? json_array_get(value, i) : value;
         json_int_t id = json_is_integer(entry) ? json_integer_value(entry) : -1;
         if (id < 0 || id >= model->shape.vocabulary)
-            return status_error(STATUS_INVALID, "eos_token_id must hold token ids below %d",
-                                model->shape.vocabulary);
+            return status_error(
+                STATUS_INVALID,
+                "eos_token_id must hold whole numbers below %d, without quotes or a decimal point",
+                model->shape.vocabulary);
         model->stop_tokens[i] = (int32_t)id;
         model->stop_token_count = (int32_t)i + 1;
     }

@@ -81,7 +81,7 @@ static struct command_result examine_node_alone(const struct report_config *conf
     /* No flag can override this variable with nothing. The plan needs it back. */
     char *listen = copy_text(flag_value("listen", ""));
     unsetenv("LOCKSTEP_LISTEN");
-    struct command_result result = run_command(words.items, CHECK_LIMIT_S);
+    struct command_result result = run_command("doctor", words.items, CHECK_LIMIT_S);
     INVARIANT(setenv("LOCKSTEP_LISTEN", listen, true) == 0);
     free(listen);
     return result;
@@ -95,7 +95,7 @@ static struct command_result examine_whole_group(const struct report_config *con
     snprintf(wait, sizeof wait, "--wait=%g", config->wait_s);
     if (flag_value("listen", NULL) != NULL)
         append(&words, (const char *[]){wait, NULL});
-    return run_command(words.items, config->wait_s + CHECK_LIMIT_S);
+    return run_command("doctor", words.items, config->wait_s + CHECK_LIMIT_S);
 }
 
 void print_doctor(const struct report_config *config, const struct node_state *node,
@@ -134,5 +134,5 @@ void print_plan(const struct report_config *config, const struct node_state *nod
                 "Memory is in use, so this plan assumes all %.1f GiB. A real start has less.\n\n",
                 node->memory_gib);
     }
-    print_command(words.items, CHECK_LIMIT_S, out);
+    print_command("plan", words.items, CHECK_LIMIT_S, out);
 }

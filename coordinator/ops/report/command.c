@@ -27,21 +27,21 @@ static int start(const char *const *words, int output, int errors, pid_t *pid) {
 }
 
 /* A command that is killed is not awaited, since one that hangs in a driver never ends. */
-static struct status await(pid_t pid, double limit_s) {
+static struct status await(const char *name, pid_t pid, double limit_s) {
     int64_t deadline_ms = monotonic_ms() + (int64_t)(1000 * limit_s);
     int result = 0;
     while (waitpid(pid, &result, WNOHANG) == 0) {
         if (monotonic_ms() > deadline_ms) {
             kill(pid, SIGKILL);
-            return status_error(STATUS_ABORTED, "it did not finish within %g s", limit_s);
+            return status_error(STATUS_ABORTED, "%s did not finish within %g s", name, limit_s);
         }
         usleep(POLL_US);
     }
     if (WIFSIGNALED(result))
-        return status_error(STATUS_ABORTED, "it was killed by signal %d (%s)", WTERMSIG(result),
-                            strsignal(WTERMSIG(result)));
+        return status_error(STATUS_ABORTED, "%s was killed by signal %d (%s)", name,
+                            WTERMSIG(result), strsignal(WTERMSIG(result)));
     if (WEXITSTATUS(result) != 0)
-        return status_error(STATUS_ABORTED, "it exited with code %d", WEXITSTATUS(result));
+        return status_error(STATUS_ABORTED, "%s exited with code %d", name, WEXITSTATUS(result));
     return status_ok();
 }
 
@@ -54,17 +54,16 @@ static char *take_text(int descriptor) {
     return text;
 }
 
-struct command_result run_command(const char *const *words, double limit_s) {
+struct command_result run_command(const char *name, const char *const *words, double limit_s) {
     /* These files are in memory, so a full disk loses nothing. */
     int output = memfd_create("output", MFD_CLOEXEC), errors = memfd_create("errors", MFD_CLOEXEC);
     INVARIANT(output >= 0 && errors >= 0);
     pid_t pid;
     int error = start(words, output, errors, &pid);
-    struct status ending = error != 0
-                               ? status_error(STATUS_IO, "it cannot be run: %s", strerror(error))
-                               : await(pid, limit_s);
-    return (struct command_result){take_text(output), take_text(errors),
-                                   status_within(ending, "%s", words[0])};
+    struct status ending =
+        error != 0 ? status_error(STATUS_IO, "cannot run %s: %s", words[0], strerror(error))
+                   : await(name, pid, limit_s);
+    return (struct command_result){take_text(output), take_text(errors), ending};
 }
 
 void command_result_free(struct command_result *result) {
@@ -72,8 +71,8 @@ void command_result_free(struct command_result *result) {
     free(result->errors);
 }
 
-void print_command(const char *const *words, double limit_s, FILE *out) {
-    struct command_result result = run_command(words, limit_s);
+void print_command(const char *name, const char *const *words, double limit_s, FILE *out) {
+    struct command_result result = run_command(name, words, limit_s);
     fprintf(out, "%s%s", result.output, result.errors);
     if (failed(result.ending) && result.output[0] == '\0')
         print_gap(out, result.ending);

@@ -14,11 +14,11 @@ struct command_result {
     struct status ending;  /* This is a failure unless the command ran and exited with 0. */
 };
 
-/* `words` ends with NULL. The program is looked for on PATH. */
-struct command_result run_command(const char *const *words, double limit_s);
+/* `words` ends with NULL. The program is looked for on PATH. A failure calls the command `name`. */
+struct command_result run_command(const char *name, const char *const *words, double limit_s);
 void command_result_free(struct command_result *result);
 
 /* Prints all that the command wrote, and how it failed if it did. */
-void print_command(const char *const *words, double limit_s, FILE *out);
+void print_command(const char *name, const char *const *words, double limit_s, FILE *out);
 
 #endif

@@ -98,7 +98,7 @@ static void print_services(FILE *out) {
                                        "lockstep-worker.service",
                                        NULL};
     fputs("\nServices:\n", out);
-    print_command(SHOW, TOOL_LIMIT_S, out);
+    print_command("systemctl", SHOW, TOOL_LIMIT_S, out);
 }
 
 void print_node(const char *root, const struct node_state *state, FILE *out) {
@@ -117,7 +117,7 @@ void print_node(const char *root, const struct node_state *state, FILE *out) {
     print_lines(root, "/proc/meminfo", "^(Mem[A-Za-z]*|Cached|Swap(Total|Free)):", out);
     fputs("\nDriver and GPU:\n", out);
     print_lines(root, DRIVER_FILE, "^NVRM", out);
-    print_command(QUERY_GPUS, TOOL_LIMIT_S, out);
+    print_command("nvidia-smi", QUERY_GPUS, TOOL_LIMIT_S, out);
     fprintf(out, "\nRunning here: %d of lockstep, and %d of lockstep-worker\n", state->coordinators,
             state->workers);
     if (state->has_services)

@@ -11,7 +11,8 @@
 #define TIME "(\\[?([A-Z][a-z]{2} +)?[0-9][-0-9TZ:.,+ ]*[0-9Z]\\]? )?"
 #define PREFIX "^" TIME "([^ ]+ [^ ]+\\[[0-9]+\\]: " TIME ")?"
 
-static const char KNOWN_LINE[] = PREFIX "(lockstep(-worker)?: "
+/* The dynamic loader names a program by its path, and systemd by its unit. */
+static const char KNOWN_LINE[] = PREFIX "((/[^ ]*/)?lockstep(-[a-z]+)?(\\.service)?: "
                                         "|[a-z_/0-9]+\\.[chu]+:[0-9]+: broken invariant: "
                                         "|[^ ]+:[0-9]+:[0-9]+ \\[[0-9]+\\] ([^ ]+ )?NCCL [A-Z]+ "
                                         "|[^ ]+ systemd\\[[0-9]+\\]: )";
@@ -78,7 +79,7 @@ static void print_journal(const struct sieve *sieve, const char *unit, FILE *out
     snprintf(lines, sizeof lines, "--lines=%d", sieve->config->lines);
     const char *words[] = {"journalctl", "--no-pager", "--quiet", "--output=short-iso",
                            lines,        "--unit",     unit,      NULL};
-    struct command_result result = run_command(words, TOOL_LIMIT_S);
+    struct command_result result = run_command("journalctl", words, TOOL_LIMIT_S);
     fprintf(out, "\nThe journal of %s:\n%s", unit, result.errors);
     if (result.output[0] != '\0')
         print_end(sieve, result.output, out);
@@ -94,7 +95,7 @@ static void print_kernel_log(FILE *out) {
     static const char *const WORDS[] = {"journalctl",         "--no-pager", "--quiet",
                                         "--output=short-iso", "--dmesg",    "--priority=warning",
                                         "--lines=500",        NULL};
-    struct command_result result = run_command(WORDS, TOOL_LIMIT_S);
+    struct command_result result = run_command("journalctl", WORDS, TOOL_LIMIT_S);
     fputs("\nThe kernel's warnings about the GPU, the links and memory, if there are any:\n", out);
     print_matching_lines("NVRM|mlx5|Out of memory", result.output, out);
     if (failed(result.ending))

@@ -32,7 +32,8 @@ static void print_build(const struct report_config *config, FILE *out) {
     const char *programs[] = {config->program, config->worker_program};
     for (size_t i = 0; i < sizeof programs / sizeof *programs; i++) {
         fprintf(out, "%s: ", programs[i]);
-        print_command((const char *[]){programs[i], "--version", NULL}, TOOL_LIMIT_S, out);
+        print_command("the program", (const char *[]){programs[i], "--version", NULL}, TOOL_LIMIT_S,
+                      out);
     }
 }
 

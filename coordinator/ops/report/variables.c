@@ -6,6 +6,8 @@
 #include "base/trim.h"
 #include "coordinator/ops/report/text.h"
 
+#define LIBRARY_VARIABLES "^(NCCL|CUDA)_|^HF_(HOME|HUB_CACHE)$"
+
 /* These are flags of the worker and of `doctor` that `serve` does not have. */
 static const char *const OTHER_FLAGS[] = {"coordinator",  "gpu",        "system-root",
                                           "allow-faults", "kernels",    "wait",
@@ -90,12 +92,12 @@ static bool is_harmless(const struct variables *variables, const char *name) {
     for (const char *const *flag = OTHER_FLAGS; *flag != NULL; flag++)
         if (strcmp(option_variable(*flag).text, name) == 0)
             return true;
-    return matches("^(NCCL|CUDA)_|^HF_(HOME|HUB_CACHE)$", name);
+    return matches(LIBRARY_VARIABLES, name);
 }
 
 static bool is_relevant(const struct variable *variable) {
     return variable->origin != FROM_ENVIRONMENT ||
-           (variable->name != NULL && matches("^(LOCKSTEP|NCCL|CUDA|HF)_", variable->name));
+           (variable->name != NULL && matches("^LOCKSTEP_|" LIBRARY_VARIABLES, variable->name));
 }
 
 static void print_origin(const struct variables *variables, enum origin origin, FILE *out) {

@@ -69,9 +69,10 @@ static struct status read_vocabulary(struct vocabulary *vocabulary, json_t *voca
     json_object_foreach(vocab, spelling, value) {
         json_int_t id = json_integer_value(value);
         if (!json_is_integer(value) || id < 0 || id >= count)
-            return status_error(STATUS_INVALID,
-                                "model.vocab: ids must run from 0 to %lld, unlike that of \"%s\"",
-                                count - 1, spelling);
+            return status_error(
+                STATUS_INVALID,
+                "model.vocab: ids must be whole numbers from 0 to %lld, unlike that of \"%s\"",
+                count - 1, spelling);
         TRY(read_token(vocabulary, spelling, (int32_t)id));
     }
     return status_ok();
