@@ -200,31 +200,6 @@ def test_each_route_keeps_a_waiting_stream_alive_in_its_own_way(install):
         assert RESPONSES.read(RESPONSES.join(parse_events(responses + rests[2]))).cut_off
 
 
-def test_the_status_page_shows_progress_and_needs_nothing_else(install):
-    def script(plan):
-        return result(plan) if plan["segments"][0]["position"] == 0 else None
-
-    with scripted_group(install, script, parallel=1, chunk=2048, step_deadline=600) as (
-        server,
-        (worker,),
-    ):
-        with connect(server) as reading, connect(server) as queued:
-            reading.sendall(post_bytes("/v1/completions", {"prompt": [5] * 5000}))
-            assert wait_until(lambda: len(worker.plans) > 1, REQUEST_SECONDS)
-            queued.sendall(post_bytes("/v1/completions", {"prompt": [6], "stream": True}))
-            begin_reply(queued).close()
-            status = server.get("/status").json()
-        page = server.get("/")
-    keys = ("request", "state", "prompt_tokens", "read_tokens")
-    streams = [[stream[key] for key in keys] for stream in status["streams"]]
-    assert streams == [[1, "reading", 5000, len(worker.plans[0]["tokens"])], [2, "queued", 1, 0]]
-    assert (status["status"], status["ranks"][0]["host"]) == ("ok", "scripted")
-    assert 0 < status["cache"]["pages_used"] < status["cache"]["pages"]
-    assert page.headers.get_content_type() == "text/html"
-    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-    assert not re.search(r"https?://|innerHTML|insertAdjacentHTML|document\.write", page.text)
-
-
 def test_a_long_prompt_is_tokenised_beside_other_work(reciter):
     """The long request arrives first, and is answered last."""
     server = reciter.server

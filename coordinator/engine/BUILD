@@ -1,6 +1,11 @@
+load("//tools/bazel:tests.bzl", "small_tests")
+
 cc_library(
     name = "engine",
-    srcs = glob(["*.c"]) + ["state.h"],
+    srcs = glob(
+        ["*.c"],
+        exclude = ["*_test.c"],
+    ) + ["state.h"],
     hdrs = glob(
         ["*.h"],
         exclude = ["state.h"],
@@ -27,3 +32,5 @@ cc_library(
         "//proto/model:shape",
     ],
 )
+
+small_tests(deps = [":engine"])

@@ -13,6 +13,7 @@ enum { GRAMMAR_PATIENCE_MS = SILENCE_MS / 4 };
 
 static void send_step(struct engine *engine, const struct step_plan *plan) {
     engine->step_began_ms = monotonic_ms();
+    throughput_begin_step(&engine->throughput, engine->step_began_ms);
     membership_step(engine->group.membership, plan, engine->step_began_ms);
     group_act(&engine->group);
 }
@@ -111,19 +112,35 @@ static void take_ready(struct engine *engine) {
     step_soon(engine);
 }
 
+/* Returns the tokens that the step has prefilled and generated. */
+static struct token_counts commit_step(struct engine *engine, const struct step_result *result) {
+    uint64_t prefilled = scheduler_counters(engine->scheduler).prefill_tokens;
+    uint64_t generated = engine->counters.generated_tokens;
+    scheduler_commit(engine->scheduler, result);
+    deliver_events(engine);
+    return (struct token_counts){
+        .prefill = (double)(scheduler_counters(engine->scheduler).prefill_tokens - prefilled),
+        .decode = (double)(engine->counters.generated_tokens - generated)};
+}
+
 static void take_result(struct engine *engine, const struct step_result *result) {
+    struct token_counts tokens = {0};
     if (engine->tuner.racing) {
         tuner_note_trial(&engine->tuner, result->elapsed_us);
         begin_serving(engine);
     } else {
-        scheduler_commit(engine->scheduler, result);
-        deliver_events(engine);
+        tokens = commit_step(engine, result);
     }
+    int64_t now_ms = monotonic_ms();
+    throughput_end_step(&engine->throughput, tokens, now_ms);
+    if (engine->group.membership->phase == GROUP_STEPPING) /* The next one was sent ahead. */
+        throughput_begin_step(&engine->throughput, now_ms);
     step_soon(engine);
 }
 
 /* The expert race is part of the start, so a failure during it is not recovered from. */
 static void take_failure(struct engine *engine, struct membership *group) {
+    throughput_drop_step(&engine->throughput);
     if (engine->scheduler == NULL) {
         membership_end(group);
         abort_sequences(engine);
@@ -172,6 +189,7 @@ struct status engine_open(struct event_base *loop, const struct model *model,
                               listener,
                               .group = {.handle = on_action, .owner = engine},
                               .next_step = evtimer_new(loop, on_next_step, engine),
+                              .throughput.origin_ms = monotonic_ms(),
                               .context = group.membership.assignment.context};
     INVARIANT(engine->next_step != NULL);
     struct status status = group_open(&engine->group, loop, &group);
@@ -237,6 +255,8 @@ struct engine_report engine_report(const struct engine *engine) {
                                    .recoveries = engine->recoveries,
                                    .hosts = &engine->hosts,
                                    .lacks_tower = engine->lacks_tower,
+                                   .held = count_held_sequences(engine),
+                                   .throughput = &engine->throughput,
                                    .counters = engine->counters,
                                    .disk = report_disks(engine)};
     if (engine->scheduler != NULL) {

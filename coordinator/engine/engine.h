@@ -6,6 +6,7 @@
 #include "coordinator/engine/config.h"
 #include "coordinator/engine/histogram.h"
 #include "coordinator/engine/request.h"
+#include "coordinator/engine/throughput.h"
 #include "coordinator/scheduler/scheduler.h"
 
 /* Every function but `failed` may be NULL. */
@@ -37,6 +38,7 @@ struct recovery {
 struct engine_counters {
     struct scheduler_counters steps;
     uint64_t prompt_tokens, generated_tokens, refused, recoveries;
+    uint64_t failures; /* sequences that ended with an error, other than their grammar's */
     struct histogram first_token, token_gap;
 };
 
@@ -44,6 +46,7 @@ struct engine_counters {
 struct disk_report {
     struct disk_counts counts;
     struct disk_levels levels;
+    uint64_t limit_bytes;
     bool is_settled; /* The workers have every label, and the disks every entry. */
 };
 
@@ -60,6 +63,8 @@ struct engine_report {
     const struct host_list *hosts; /* of the last group that was whole; empty before the first */
     bool lacks_tower; /* The group has loaded no vision tower. Until it is ready, this is false. */
     struct scheduler_load load;
+    int32_t held; /* These queued or preempted sequences wait for a group. */
+    const struct throughput *throughput;
     struct engine_counters counters;
     struct disk_report disk;
 };

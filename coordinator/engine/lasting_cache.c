@@ -66,6 +66,8 @@ struct disk_report report_disks(const struct engine *engine) {
         report.levels.pending += own->pending;
         report.levels.disks += own->disks;
     }
+    report.limit_bytes =
+        report.levels.disks * engine->group.membership->config.assignment.disk_bytes;
     bool under_way = has_orders_under_way(engine);
     report.levels.pending += report.levels.disks > 0 && under_way;
     report.is_settled = report.levels.pending == 0 && !under_way;

@@ -23,6 +23,7 @@ struct open_sequence {
     uint64_t number;
     struct sequence *sequence; /* in the scheduler; NULL until there is one */
     struct event *hold;        /* ends the wait for a group */
+    int64_t hold_ends_ms;      /* This is 0 unless the sequence is held. */
     struct reply_text text;
     struct token_value biases[MAX_BIASES];
     int32_t max_tokens, tokens_left;
@@ -104,6 +105,7 @@ static void note_progress(struct open_sequence *open, int32_t position) {
 }
 
 static void fail_reply(struct open_sequence *open, struct status cause) {
+    open->engine->counters.failures++;
     end_reply(open, (struct reply_event){.kind = REPLY_ERROR, .cause = &cause});
 }
 
@@ -273,6 +275,7 @@ static void on_hold_end(evutil_socket_t descriptor, short what, void *context) {
 
 static void begin_hold(struct open_sequence *open) {
     int64_t hold_us = (int64_t)(1e6 * open->engine->config.hold_s);
+    open->hold_ends_ms = monotonic_ms() + hold_us / 1000;
     event_add(open->hold, &(struct timeval){hold_us / 1000000, hold_us % 1000000});
 }
 
@@ -338,6 +341,14 @@ void hold_sequences(struct engine *engine) {
         begin_hold(open);
 }
 
+int32_t count_held_sequences(const struct engine *engine) {
+    int32_t count = 0;
+    for (const struct open_sequence *open = LIST_FIRST(&engine->sequences); open != NULL;
+         open = LIST_NEXT(open, link))
+        count += open->hold_ends_ms != 0;
+    return count;
+}
+
 /* The context may have turned out smaller than it was when the sequence came. */
 static void schedule_early(struct open_sequence *open) {
     int32_t max_tokens = 0;
@@ -356,6 +367,7 @@ void release_sequences(struct engine *engine) {
     for (struct open_sequence *open = LIST_FIRST(&engine->sequences); open != NULL;
          open = LIST_NEXT(open, link)) {
         event_del(open->hold);
+        open->hold_ends_ms = 0;
         if (open->sequence == NULL)
             newest_first[count++] = open;
     }
@@ -395,6 +407,8 @@ static struct sequence_report report_of(const struct open_sequence *open) {
     if (open->sequence != NULL)
         report = sequence_report(open->sequence);
     report.number = open->number;
+    if (open->hold_ends_ms != 0)
+        report.hold_left_ms = MAX(open->hold_ends_ms - monotonic_ms(), 1);
     return report;
 }
 

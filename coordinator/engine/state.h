@@ -46,6 +46,7 @@ struct engine {
     struct event *next_step;
     LIST_HEAD(, open_sequence) sequences;
     struct engine_counters counters;
+    struct throughput throughput;
     struct recovery recoveries[REMEMBERED_RECOVERIES];
     struct lasting_cache lasting;
     struct pixel_feed feed;
@@ -84,6 +85,8 @@ void abort_sequences(struct engine *engine);
 
 /* The group will not be ready soon. Each open sequence waits for up to `hold_s` from now. */
 void hold_sequences(struct engine *engine);
+
+int32_t count_held_sequences(const struct engine *engine);
 
 /* The group is ready. Ends every hold, and gives a new scheduler the sequences that came early. */
 void release_sequences(struct engine *engine);

@@ -219,6 +219,16 @@ static struct memory_demand demand_of_members(const struct membership *group) {
     return demand;
 }
 
+bool membership_rank_memory(const struct membership *group, int32_t rank,
+                            struct rank_memory *memory) {
+    if (group->phase != GROUP_LOADING && group->phase != GROUP_IDLE &&
+        group->phase != GROUP_STEPPING)
+        return false;
+    struct memory_demand demand = demand_of_members(group);
+    *memory = planned_rank_memory(&demand, &group->memory, rank);
+    return true;
+}
+
 /* The plan as it was is preferred, then one that keeps the recovery points, then any. */
 static struct status plan_epoch(struct membership *group, int32_t *keepers) {
     struct memory_demand demand = demand_of_members(group);

@@ -150,6 +150,7 @@ static void take_result(struct membership *group, int32_t rank, const struct ste
 
     status = check_agreement(oldest_flight(&group->flights)->results, group->count, &rank);
     if (failed(status)) {
+        group->disagreements++;
         distrust_rdma(group, result);
         if (rank == NO_DISSENTER)
             break_up(group, status);

@@ -106,6 +106,7 @@ struct membership {
     int32_t planned_ranks; /* that the memory was planned for */
     struct flights flights;
     uint64_t gathers[TRANSPORT_KINDS]; /* of the steps that have landed, in every epoch */
+    uint64_t disagreements;            /* steps whose results differed between ranks */
     struct status cause;               /* of the failure, until the group is ready again */
 
     bool was_ready, unavailable;
@@ -185,6 +186,10 @@ void membership_inject(struct membership *group, int32_t rank, struct fault faul
 
 /* Releases remote workers, and ignores all later events. */
 void membership_end(struct membership *group);
+
+/* Returns false if the group is still forming, so that its memory has yet to be planned. */
+bool membership_rank_memory(const struct membership *group, int32_t rank,
+                            struct rank_memory *memory);
 
 /* Whether some two ranks use one GPU. */
 bool membership_shares_device(const struct membership *group);

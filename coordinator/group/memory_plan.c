@@ -27,6 +27,12 @@ static int32_t pages_that_fit(const struct memory_use *use) {
     return (int32_t)MIN((use->available_bytes - fixed_bytes) / use->page_bytes, MAX_PAGES);
 }
 
+static uint64_t planned_state_bytes(const struct offer *offer, int32_t slots,
+                                    const struct memory_plan *plan) {
+    return offer->slot_bytes * (uint64_t)(slots + plan->snapshots) +
+           offer->point_bytes * (uint64_t)plan->points;
+}
+
 static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
                                 const struct memory_plan *plan) {
     uint64_t held_bytes = 0;
@@ -39,8 +45,7 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
         use.ranks++;
         use.weight_bytes += planned_weight_bytes(offer, plan);
         use.scratch_bytes += offer->scratch_bytes;
-        use.state_bytes += offer->slot_bytes * (uint64_t)(demand->slots + plan->snapshots) +
-                           offer->point_bytes * (uint64_t)plan->points;
+        use.state_bytes += planned_state_bytes(offer, demand->slots, plan);
         use.point_bytes += offer->point_bytes;
         held_bytes += offer->held_bytes;
         use.slot_bytes += offer->slot_bytes;
@@ -203,6 +208,19 @@ struct status replan_memory(struct memory_demand demand, int32_t *kept_points,
         return status_ok();
     *kept_points = NO_KEPT_POINTS;
     return plan_memory(&demand, plan);
+}
+
+struct rank_memory planned_rank_memory(const struct memory_demand *demand,
+                                       const struct memory_plan *plan, int32_t rank) {
+    const struct offer *offer = demand->offers[rank];
+    struct memory_use shared = use_of(demand, rank, plan);
+    uint64_t taken_bytes = shared.weight_bytes + shared.scratch_bytes + shared.state_bytes +
+                           shared.page_bytes * (uint64_t)plan->pages;
+    return (struct rank_memory){.weight_bytes = planned_weight_bytes(offer, plan),
+                                .scratch_bytes = offer->scratch_bytes,
+                                .kv_cache_bytes = offer->page_bytes * (uint64_t)plan->pages,
+                                .state_bytes = planned_state_bytes(offer, demand->slots, plan),
+                                .spare_bytes = shared.available_bytes - taken_bytes};
 }
 
 struct layout_report describe_attention_layout(const struct memory_demand *demand,

@@ -54,6 +54,17 @@ bool fits_without_tower(struct memory_demand demand);
 /* Returns the pages that would fit with no snapshots or recovery points. */
 int32_t most_pages_that_fit(const struct memory_demand *demand);
 
+/* What a plan takes on one rank. */
+struct rank_memory {
+    uint64_t weight_bytes, scratch_bytes;
+    uint64_t kv_cache_bytes; /* the pages */
+    uint64_t state_bytes;    /* slots, snapshots and recovery points */
+    uint64_t spare_bytes;    /* This is left of the rank's memory, which other ranks may share. */
+};
+
+struct rank_memory planned_rank_memory(const struct memory_demand *demand,
+                                       const struct memory_plan *plan, int32_t rank);
+
 struct layout_report {
     uint64_t whole_bytes; /* the most that whole matrices add to a rank */
     char text[192];

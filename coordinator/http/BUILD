@@ -12,6 +12,7 @@ cc_library(
         "metrics.c",
         "model_routes.c",
         "origins.c",
+        "page_route.c",
         "request_routes.c",
         "route.h",
         "server.c",
@@ -43,7 +44,8 @@ cc_library(
 
 genrule(
     name = "status_page",
-    srcs = ["status_page.html"],
+    srcs = glob(["status_page/*"]),
     outs = ["status_page.inc"],
-    cmd = "od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' > $@",
+    cmd = "awk -f $(location status_page/join.awk) $(location status_page/page.html) > $@.html && " +
+          "od -An -v -tu1 $@.html | sed 's/[0-9][0-9]*/&,/g' > $@",
 )

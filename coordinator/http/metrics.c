@@ -68,6 +68,8 @@ static void put_requests(struct buffer *out, const struct engine_counters *count
                          const struct scheduler_load *load) {
     put_metric(out, "prompt_tokens_total", "counter", "Tokens in admitted prompts.",
                counters->prompt_tokens);
+    put_metric(out, "prefill_tokens_total", "counter", "Tokens that prefill has computed.",
+               counters->steps.prefill_tokens);
     put_metric(out, "generated_tokens_total", "counter", "Tokens generated.",
                counters->generated_tokens);
     put_metric(out, "recoveries_total", "counter", "Times that the group had to form again.",
@@ -82,6 +84,8 @@ static void put_requests(struct buffer *out, const struct engine_counters *count
     put_metric(out, "requests_paused", "gauge", "Requests that wait to go on.", load->preempted);
     put_metric(out, "requests_refused_total", "counter", "Requests that met a full queue.",
                counters->refused);
+    put_metric(out, "requests_failed_total", "counter",
+               "Requests that the server could not finish.", counters->failures);
     put_metric(out, "pauses_total", "counter", "Requests paused because pages ran out.",
                counters->steps.preemptions);
     put_histogram(out, "first_token_seconds", "From admission to the first token.",
@@ -126,10 +130,27 @@ static void put_disk(struct buffer *out, const struct disk_report *disk, uint64_
     put_labelled(out, "disk_cache_rejected_total", "cause", "slow", disk->counts.slow_reads);
 }
 
-static void put_server(struct buffer *out, const struct api *api, const struct membership *group) {
+static void put_group(struct buffer *out, const struct engine_report *report) {
+    const struct membership *group = report->group;
+    put_metric(out, "ready", "gauge", "1 while /health says ok, else 0.",
+               report->state == ENGINE_READY);
+    put_metric(out, "requests_held", "gauge", "Requests that wait for the group to be ready.",
+               report->held);
     put_metric(out, "ranks", "gauge", "Ranks in the group now.", group->count);
     put_metric(out, "ranks_wanted", "gauge", "Ranks in a whole group.",
                group->config.assignment.ranks);
+    uint64_t on_tcp = 0;
+    for (int32_t rank = 0; rank < group->count; rank++)
+        on_tcp += group->members[rank].ready.fell_back;
+    put_metric(out, "ranks_on_tcp", "gauge", "Ranks whose NCCL has fallen back from RDMA to TCP.",
+               on_tcp);
+    put_metric(out, "disagreements_total", "counter", "Steps whose results differed between ranks.",
+               group->disagreements);
+}
+
+static void put_server(struct buffer *out, const struct api *api) {
+    put_metric(out, "start_time_seconds", "gauge", "When the coordinator started, in Unix time.",
+               (uint64_t)api->started_s);
     put_metric(out, "held_bytes", "gauge",
                "Bytes that requests, replies and images being decoded hold.",
                connections_held_bytes(api->connections));
@@ -142,7 +163,8 @@ static void answer_metrics(const struct api *api, struct exchange *exchange, voi
     struct engine_report report = engine_report(api->engine);
     struct buffer body = {0};
     put_steps(&body, &report.counters.steps, report.group);
-    put_server(&body, api, report.group);
+    put_group(&body, &report);
+    put_server(&body, api);
     put_requests(&body, &report.counters, &report.load);
     put_cache(&body, &report.load, report.counters.steps.cached_tokens);
     put_disk(&body, &report.disk, report.counters.steps.fetched_tokens);

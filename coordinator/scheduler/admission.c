@@ -85,6 +85,7 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence) {
     sequence->slot = NO_SLOT;
     sequence->length = sequence->state_position = sequence->saved = 0;
     sequence->page_count = sequence->pages_told = 0;
+    sequence->prefill_left_us = 0;
     sequence->decoding = sequence->unsound = false;
     sequence->stale_in_flight = sequence->mtp_state_lost = false;
 }

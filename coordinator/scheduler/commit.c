@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "coordinator/scheduler/admission.h"
 #include "coordinator/scheduler/caching.h"
+#include "coordinator/scheduler/forecast.h"
 
 static void append(struct sequence *sequence, int32_t token) {
     if (sequence->count == sequence->capacity) {
@@ -107,6 +108,7 @@ static void commit_prefill(struct scheduler *scheduler, struct sequence *sequenc
                            const struct segment *segment, const struct step_result *result,
                            struct segment_result outcome) {
     int32_t end = sequence->length + segment->rows;
+    scheduler->counters.prefill_tokens += (uint64_t)segment->rows;
     scheduler->counters.replayed_tokens +=
         (uint64_t)MAX(MIN(end, sequence->furthest) - sequence->length, 0);
     sequence->length = end;
@@ -175,6 +177,8 @@ void scheduler_commit(struct scheduler *scheduler, const struct step_result *res
     for (int32_t i = 0; i < step->plan.segment_count; i++)
         commit_segment(scheduler, step->sequences[i], &step->plan.segments[i], &reader);
     learn_price(scheduler, step, result);
+    if (step->prefill_work > 0)
+        forecast_prefills(scheduler, step->prefill_work, (int64_t)result->elapsed_us);
     scheduler->counters.graph_recordings += (uint64_t)result->recordings;
     scheduler->committed++;
 }

@@ -162,6 +162,7 @@ void scheduler_resume(struct scheduler *scheduler, const struct scheduler_config
     scheduler->config = *config;
     scheduler->mtp_prices = (struct decode_prices){0};
     scheduler->pacer = (struct pacer){.budget_us = config->budget_us};
+    scheduler->prefill_pace = (struct prefill_pace){0};
     reset_vision(scheduler);
     scheduler->donor = scheduler->cache.count > 0 ? inheritance.donor : NO_DONOR;
     scheduler->next_to_send = 0;
@@ -211,13 +212,15 @@ struct sequence_report sequence_report(const struct sequence *sequence) {
     enum sequence_state state = sequence->length < prompt ? SEQUENCE_PREFILLING : SEQUENCE_DECODING;
     if (sequence->slot == NO_SLOT)
         state = sequence->text != NULL ? SEQUENCE_PREEMPTED : SEQUENCE_QUEUED;
-    return (struct sequence_report){.number = sequence->number,
-                                    .state = state,
-                                    .prompt_tokens = prompt,
-                                    .prefilled_tokens = MIN(sequence->length, prompt),
-                                    .cached_tokens = sequence->cached,
-                                    .generated_tokens = generated_count(sequence),
-                                    .computed_tokens = sequence->length};
+    return (struct sequence_report){
+        .number = sequence->number,
+        .state = state,
+        .prompt_tokens = prompt,
+        .prefilled_tokens = MIN(sequence->length, prompt),
+        .cached_tokens = sequence->cached,
+        .generated_tokens = generated_count(sequence),
+        .computed_tokens = sequence->length,
+        .prefill_left_us = state == SEQUENCE_PREFILLING ? sequence->prefill_left_us : 0};
 }
 
 const struct matcher *sequence_matcher(const struct sequence *sequence) {

@@ -87,6 +87,7 @@ struct scheduler_counters {
     uint64_t tower_steps, tower_images; /* that ran some of the tower, and that it finished */
     uint64_t forbidden_tokens; /* that a grammar did not allow, so that their rows were run again */
     uint64_t fetched_tokens;   /* that a disk had beyond what memory had */
+    uint64_t prefill_tokens;   /* rows that prefill has computed, the replayed ones included */
     uint64_t replayed_tokens;  /* rows that were computed a second time */
 };
 
@@ -98,6 +99,8 @@ struct sequence_report {
     enum sequence_state state;
     int32_t prompt_tokens, prefilled_tokens, cached_tokens, generated_tokens;
     int32_t computed_tokens; /* of the prompt and the reply, that are in its slot now */
+    int64_t prefill_left_us; /* until the prompt has been read, or 0 if there is no forecast */
+    int64_t hold_left_ms;    /* The engine sets this while the sequence waits for a group. */
 };
 
 struct scheduler;

@@ -5,6 +5,7 @@
  *   planning.c    fills the next step
  *   vision.c      plans the vision tower's work, and places its embeddings
  *   commit.c      turns a step's result into events
+ *   forecast.c    says when each prompt will have been read
  *   admission.c   gives sequences their slots, and preempts them
  *   fetching.c    brings entries from the ranks' disks into the prefix cache
  *   caching.c     gives them pages, and moves their state into and out of the prefix cache */
@@ -58,6 +59,7 @@ struct sequence {
     bool mtp_state_lost;    /* The workers cannot draft from the MTP layer in the next step. */
     bool unsound;           /* The slot's contents are lost or not finite, and must not be saved. */
     bool decoding;          /* Prefill is over: only the last sampled token has no row yet. */
+    int64_t prefill_left_us; /* by the latest forecast; 0 before the first */
 };
 
 TAILQ_HEAD(sequence_list, sequence);
@@ -106,6 +108,11 @@ struct fetch_state {
     struct fetch order;
 };
 
+/* These are sums over the latest steps with prefill rows, in which older steps weigh less. */
+struct prefill_pace {
+    double work, elapsed_us;
+};
+
 struct scheduler {
     struct scheduler_config config; /* whose prices are kept up to date */
     /* These are the prices of steps that run the MTP layer too. N-gram drafts cost only their rows.
@@ -127,6 +134,7 @@ struct scheduler {
     int32_t forgotten[MAX_POINTS]; /* These two hold the last orders. */
     struct point_label labels[MAX_POINTS];
     struct pacer pacer;
+    struct prefill_pace prefill_pace;
     struct vision_state vision;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;   /* steps so far */

@@ -72,6 +72,7 @@ class ScriptedWorker:
         self.canvases: list[bytearray] = []
         self._endpoint, self._hello, self._script, self._offer = endpoint, hello, script, offer
         self.loads = True  # or else it never says that it is ready
+        self.progress: Message = {}  # which it then sends instead
         self.ready: Message = {}
         self._lengths: dict[int, int] = {}
         self._leaving = threading.Event()
@@ -113,8 +114,8 @@ class ScriptedWorker:
                 if "assign" in message and not epoch:
                     offer = self._offer(message["assign"]) if callable(self._offer) else self._offer
                     epoch, reply = message["epoch"], {"offer": offer}
-                elif "start" in message and self.loads:
-                    reply = {"ready": self.ready}
+                elif "start" in message:
+                    reply = {"ready": self.ready} if self.loads else {"progress": self.progress}
                 elif "release" in message:
                     epoch, owed, beat_at = 0, [], 0.0
                 elif "pixels" in message:
