@@ -108,6 +108,7 @@ check_bazel_tests() {
 check_c_tests() {
     need_build_tools
     need_packages libcmocka-dev
+    need_promtool
     need_system_python
     need_python_environment &
     local python_install=$!

@@ -211,6 +211,29 @@ need_buildifier() {
         die "could not install $BUILDIFIER; put buildifier on PATH and run this again"
 }
 
+# Installing the package that has promtool would start a Prometheus server, so it is only unpacked.
+# Debian 12 has the program in `prometheus`, and later releases in `promtool`.
+unpack_promtool() {
+    local folder=$CACHE/promtool package
+    local packages='?or(?exact-name(prometheus),?exact-name(promtool))'
+    [[ ! -x $folder/bin/promtool ]] || return 0
+    say "unpacking promtool into $folder"
+    apt_get update || say "apt-get update failed; trying the lists that are there"
+    rm -rf "$folder" && mkdir -p "$folder/download" && cd "$folder/download" &&
+        apt-get -qq -o APT::Sandbox::User=root download "$packages" >&2 || return
+    for package in *.deb; do
+        dpkg-deb --extract "$package" . || return
+    done
+    install -D -t ../bin usr/bin/promtool && rm -rf "$folder/download"
+}
+
+# Afterwards promtool is on PATH, unless this is not Debian or Ubuntu.
+need_promtool() {
+    ! have promtool && have apt-get || return 0
+    with_lock apt unpack_promtool || die "could not unpack promtool; put it on PATH and run this again"
+    PATH+=:$CACHE/promtool/bin
+}
+
 need_system_python() {
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv ca-certificates
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
