@@ -89,11 +89,13 @@ static void print_lines(const char *root, const char *name, const char *pattern,
 }
 
 static void print_services(FILE *out) {
+    static const char PROPERTIES[] =
+        "--property=Id,UnitFileState,ActiveState,SubState,Result,NRestarts,ExecMainStatus,"
+        "DropInPaths";
     static const char *const SHOW[] = {"systemctl",
                                        "show",
                                        "--no-pager",
-                                       "--property=Id,UnitFileState,ActiveState,SubState,Result,"
-                                       "NRestarts,ExecMainStatus,DropInPaths",
+                                       PROPERTIES,
                                        "lockstep-coordinator.service",
                                        "lockstep-worker.service",
                                        NULL};
