@@ -15,7 +15,20 @@ static const char *value_name(const struct precision_flag *flag, int64_t value) 
     return "unknown";
 }
 
-static struct status check_precision(const struct precision *precision, const struct hello *hello) {
+/* Some GPUs multiply 8-bit activations natively and others by an emulation, which adds in another
+ * order. In a mixed group, an output's bits would depend on the rank that computed it. */
+static struct status check_same_gpu(const struct hello *member, const struct hello *hello) {
+    if (member != NULL && member->device == hello->device &&
+        strcmp(member->device_name, hello->device_name) != 0)
+        return status_error(STATUS_UNSUPPORTED,
+                            "the worker's GPU is %s and that on %s is %s; 8-bit activations need "
+                            "one type of GPU, so use --activations bf16",
+                            hello->device_name, member->host, member->device_name);
+    return status_ok();
+}
+
+static struct status check_precision(const struct precision *precision, const struct hello *member,
+                                     const struct hello *hello) {
     for (int32_t i = 0; i < PRECISION_SETTINGS; i++) {
         const struct precision_flag *flag = &PRECISION_FLAGS[i];
         int64_t named = (int64_t)hello->named_precision[i] - 1;
@@ -26,7 +39,7 @@ static struct status check_precision(const struct precision *precision, const st
                                 flag->name, value_name(flag, named),
                                 value_name(flag, precision->settings[i]));
     }
-    return status_ok();
+    return precision->activations == ACTIVATIONS_8BIT ? check_same_gpu(member, hello) : status_ok();
 }
 
 struct status check_trait(enum trait trait, const struct compatibility_rules *rules,
@@ -43,7 +56,7 @@ struct status check_trait(enum trait trait, const struct compatibility_rules *ru
                             " and the coordinator's %016" PRIx64 "; give them the same --model",
                             hello->shape_fingerprint, rules->shape_fingerprint);
     if (trait == TRAIT_PRECISION)
-        return check_precision(&rules->precision, hello);
+        return check_precision(&rules->precision, member, hello);
     if (member == NULL)
         return status_ok();
     if (trait == TRAIT_TENSORS && hello->tensors_fingerprint != member->tensors_fingerprint)
