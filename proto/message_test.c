@@ -192,13 +192,14 @@ TEST(a_result_keeps_its_bits) {
                                     {6, 0, 0, 7},
                                     2,
                                     11,
-                                    12}},
+                                    12,
+                                    true}},
                    out;
     assert_ok(pass(&in, &out));
     assert_true(out.result.step == 2 && out.result.digest == UINT64_MAX);
     assert_true(out.result.elapsed_us == 4 && out.result.count == 3);
     assert_true(out.result.recordings == 2 && out.result.bulk_gathers == 11 &&
-                out.result.oneshot_gathers == 12);
+                out.result.oneshot_gathers == 12 && out.result.overlapped);
     assert_memory_equal(out.result.sent, in.result.sent, sizeof in.result.sent);
     assert_memory_equal(out.result.received, in.result.received, sizeof in.result.received);
     assert_memory_equal(out.result.tokens, picks, sizeof picks);

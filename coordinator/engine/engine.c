@@ -205,6 +205,10 @@ void engine_inject(struct engine *engine, int32_t rank, struct fault fault) {
     group_act(&engine->group);
 }
 
+void engine_force_layout(struct engine *engine, struct forced_layout layout) {
+    scheduler_force_layout(engine->scheduler, layout);
+}
+
 void engine_clear_cache(struct engine *engine) {
     scheduler_clear_cache(engine->scheduler);
     step_soon(engine);

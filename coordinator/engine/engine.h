@@ -116,6 +116,9 @@ int32_t engine_sequences(const struct engine *engine, struct sequence_report *re
 /* See membership_inject(). */
 void engine_inject(struct engine *engine, int32_t rank, struct fault fault);
 
+/* See scheduler_force_layout(). The engine must have been ready. */
+void engine_force_layout(struct engine *engine, struct forced_layout layout);
+
 /* Evicts the prefix cache of an engine that is ready from memory, but not from the disks. */
 void engine_clear_cache(struct engine *engine);
 

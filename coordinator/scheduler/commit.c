@@ -180,5 +180,6 @@ void scheduler_commit(struct scheduler *scheduler, const struct step_result *res
     if (step->prefill_work > 0)
         forecast_prefills(scheduler, step->prefill_work, (int64_t)result->elapsed_us);
     scheduler->counters.graph_recordings += (uint64_t)result->recordings;
+    scheduler->counters.overlapped_steps += result->overlapped;
     scheduler->committed++;
 }

@@ -195,11 +195,19 @@ struct budget {
     double work;
 };
 
+/* Returns the position at which a forced layout ends the sequence's next segment. */
+static int32_t forced_stop(const struct forced_layout *forced, const struct sequence *sequence) {
+    if (forced->rows == 0)
+        return sequence->count;
+    return sequence->length < forced->from ? forced->from : sequence->length + forced->rows;
+}
+
 /* Adds to `*rows` what fits of the sequence, and takes that out of the budget. */
 static void allot(const struct scheduler *scheduler, const struct sequence *sequence,
                   struct budget *budget, int32_t least, int32_t *rows) {
     int32_t position = sequence->length + *rows;
     int32_t stop = MIN(prefill_stop(scheduler, sequence), embedded_length(scheduler, sequence));
+    stop = MIN(stop, forced_stop(&scheduler->forced, sequence));
     int32_t wanted = MIN(stop - position, budget->rows);
     double cost = (double)row_cost(scheduler->config.step_costs, position + wanted / 2);
     int32_t taken = (int32_t)MIN(wanted, MAX(budget->work / cost, least));
@@ -280,6 +288,11 @@ static bool is_sequence_parallel(const struct scheduler_config *config,
            plan->token_count >= config->sequence_parallel_from;
 }
 
+/* A rank that attends for the rows that it owns also indexes just those, so nothing is split. */
+static bool owners_index(const struct scheduler_config *config, const struct step_plan *plan) {
+    return plan->sequence_parallel && config->whole_attention;
+}
+
 static void choose_split(const struct scheduler_config *config, struct planned_step *step) {
     struct step_plan *plan = &step->plan;
     int32_t furthest_decode = -1, furthest_prefill = -1;
@@ -290,14 +303,40 @@ static void choose_split(const struct scheduler_config *config, struct planned_s
         else
             furthest_prefill = MAX(furthest_prefill, length + plan->segments[i].rows - 1);
     }
-    /* A rank that attends for the rows that it owns also indexes just those. */
-    if (config->ranks == 1 || (plan->sequence_parallel && config->whole_attention))
+    if (config->ranks == 1 || owners_index(config, plan))
         return;
     if (reaches(furthest_prefill, config->split_rows_from))
         split_rows(plan, config->index_costs, config->ranks);
     else if (reaches(furthest_decode, config->split_pools_from) &&
              plan->token_count <= MAX_POOL_SPLIT_ROWS)
         plan->index_split = INDEX_SPLIT_POOLS;
+}
+
+static bool is_forced(const struct scheduler *scheduler, const struct step_plan *plan) {
+    return scheduler->forced.rows > 0 && scheduler->config.ranks > 1 && plan->segment_count == 1 &&
+           plan->segments[0].position >= scheduler->forced.from;
+}
+
+/* Decides how the ranks divide the step's rows and its indexer. */
+static void choose_layout(const struct scheduler *scheduler, struct planned_step *step) {
+    const struct scheduler_config *config = &scheduler->config;
+    struct step_plan *plan = &step->plan;
+    if (!is_forced(scheduler, plan)) {
+        plan->sequence_parallel = is_sequence_parallel(config, plan);
+        choose_split(config, step);
+        return;
+    }
+    plan->sequence_parallel = scheduler->forced.sequence_parallel;
+    if (owners_index(config, plan))
+        return;
+    plan->index_split = scheduler->forced.index_split;
+    if (plan->index_split == INDEX_SPLIT_ROWS)
+        split_rows(plan, config->index_costs, config->ranks);
+}
+
+void scheduler_force_layout(struct scheduler *scheduler, struct forced_layout layout) {
+    INVARIANT(layout.index_split != INDEX_SPLIT_POOLS || layout.rows <= MAX_POOL_SPLIT_ROWS);
+    scheduler->forced = layout;
 }
 
 /* N-gram drafts are offered only now and then, so the MTP drafts give the width to expect. */
@@ -409,8 +448,7 @@ const struct step_plan *scheduler_plan(struct scheduler *scheduler) {
         (in_flight > 0 || !has_urgent_cache_op(scheduler)))
         return NULL;
 
-    plan->sequence_parallel = is_sequence_parallel(&scheduler->config, plan);
-    choose_split(&scheduler->config, step);
+    choose_layout(scheduler, step);
     plan->expert_form = choose_form(&scheduler->config, plan);
     plan->cache_op_count = scheduler->cache_op_count;
     memcpy(plan->cache_ops, scheduler->cache_ops,

@@ -38,6 +38,15 @@ struct scheduler_config {
     const struct disk_catalog *catalog;
 };
 
+/* A forced layout overrides the config's thresholds, so that `lockstep eval` can try each kind of
+ * step. It is meant for one prompt at a time, and holds from that prompt's position `from` on. */
+struct forced_layout {
+    int32_t from;
+    int32_t rows; /* A step has at most this many. With 0, nothing is forced. */
+    bool sequence_parallel;
+    enum index_split index_split; /* A split by pools allows only MAX_POOL_SPLIT_ROWS. */
+};
+
 enum sequence_event_kind {
     SEQUENCE_PROGRESS, /* Prefill has reached `position`, and more of the prompt remains. */
     SEQUENCE_SCORE,    /* The prompt's token at `position`, from 1 on, has `logprob`. */
@@ -79,7 +88,7 @@ struct scheduler_load {
 };
 
 struct scheduler_counters {
-    uint64_t index_steps[INDEX_SPLITS], sequence_parallel_steps;
+    uint64_t index_steps[INDEX_SPLITS], sequence_parallel_steps, overlapped_steps;
     uint64_t steps_ahead; /* that were planned before the last one's result */
     uint64_t graph_recordings;
     uint64_t drafts_kept, drafts_rejected, ngram_drafts;
@@ -128,6 +137,9 @@ void scheduler_release(struct scheduler *scheduler, struct sequence *sequence);
 /* Returns the next step, unnumbered and borrowed until it is committed. Returns NULL if there is
  * nothing to do, or if that depends on a step in flight. */
 const struct step_plan *scheduler_plan(struct scheduler *scheduler);
+
+/* The layout holds for the steps that are planned from now on, in this group and in later ones. */
+void scheduler_force_layout(struct scheduler *scheduler, struct forced_layout layout);
 
 /* Gives the next cache orders, borrowed until the next call of the scheduler, or returns false. The
  * caller sends them all after each scheduler_plan(), and ahead of any plan that it returned. */

@@ -135,6 +135,7 @@ struct scheduler {
     struct point_label labels[MAX_POINTS];
     struct pacer pacer;
     struct prefill_pace prefill_pace;
+    struct forced_layout forced;
     struct vision_state vision;
     struct planned_step steps[STEPS_IN_FLIGHT];
     uint64_t planned, committed;   /* steps so far */

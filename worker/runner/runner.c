@@ -273,5 +273,6 @@ struct status runner_collect(struct runner *runner, struct step_result *result) 
     TRY(await_device(runner->transport, runner->device));
     TRY(step_settle(&runner->builder, &runner->step, result));
     result->recordings = runner->recordings;
+    result->overlapped = runner->step.microbatches > 1;
     return status_ok();
 }
