@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/status.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, EXIT_SIGNAL_BASE = 128 };
 
 /* Logs a command's outcome if it is a failure, and returns the exit code. */
 static inline int exit_code_for(struct status outcome) {
@@ -30,6 +30,7 @@ int chat_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
 int report_command(int argc, char **argv);
+int eval_command(int argc, char **argv);
 int chaos_command(int argc, char **argv);
 int cache_command(int argc, char **argv);
 int keygen_command(int argc, char **argv);

@@ -9,7 +9,7 @@
 #include "coordinator/cli/image_file.h"
 #include "coordinator/text/chat/chat_format.h"
 
-enum { UNSET = -1, EXIT_SIGNAL_BASE = 128 };
+enum { UNSET = -1 };
 
 static const char *const EFFORTS[] = {[EFFORT_MAX] = "max",
                                       [EFFORT_HIGH] = "high",

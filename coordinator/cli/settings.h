@@ -13,7 +13,7 @@ struct settings {
     int32_t port;
     double vision_eps; /* or 0 for the config's */
     struct engine_config engine;
-    double hold_s; /* Only serve and chaos pass this on to their engines. */
+    double hold_s; /* A command passes this on to its engine if it can wait for a group. */
 };
 
 struct command_line {
