@@ -9,7 +9,6 @@ cc_library(
         "kinds.h",
         "local_address.c",
         "nccl/gather_race.c",
-        "nccl/gather_race.h",
         "nccl/nccl_log.c",
         "nccl/nccl_settings.c",
         "small_gathers.c",
@@ -23,6 +22,7 @@ cc_library(
         "fabric.h",
         "gather_trial.h",
         "local_address.h",
+        "nccl/gather_race.h",
         "nccl/nccl_log.h",
         "nccl/nccl_settings.h",
         "small_gathers.h",
@@ -45,6 +45,16 @@ cc_test(
     name = "nccl_settings_test",
     size = "small",
     srcs = ["nccl/nccl_settings_test.c"],
+    deps = [
+        ":transport",
+        "//base:testing",
+    ],
+)
+
+cc_test(
+    name = "first_gathers_test",
+    size = "small",
+    srcs = ["first_gathers_test.c"],
     deps = [
         ":transport",
         "//base:testing",

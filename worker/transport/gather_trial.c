@@ -72,17 +72,29 @@ static uint64_t first_word(int32_t round, int32_t gather, int32_t rank) {
 
 static const uint64_t WORD_STEP = 0x9E3779B97F4A7C15;
 
+static void fill_shard(uint64_t *words, size_t bytes, uint64_t word, uint64_t wrong_bits) {
+    for (size_t i = 0; i < bytes / sizeof *words; i++, word += WORD_STEP)
+        words[i] = word ^ wrong_bits;
+}
+
+static struct status compare_shard(const uint64_t *words, size_t bytes, uint64_t word,
+                                   int32_t sender) {
+    for (size_t i = 0; i < bytes / sizeof *words; i++, word += WORD_STEP)
+        if (words[i] != word)
+            return status_error(STATUS_IO,
+                                "rank %d's shard of %zu bytes arrived damaged at byte %zu", sender,
+                                bytes, i * sizeof *words);
+    return status_ok();
+}
+
 /* Where another rank's shard is to land, every bit begins wrong. */
 static void fill_round(const struct run *run, int32_t round, uint64_t *words) {
     const struct transport *transport = run->trial->transport;
     for (int32_t gather = 0; gather < run->count; gather++) {
-        size_t count = run->shapes[gather].stride_bytes / sizeof *words;
-        for (int32_t rank = 0; rank < transport->ranks; rank++, words += count) {
-            uint64_t word = first_word(round, gather, rank);
-            uint64_t wrong_bits = rank == transport->rank ? 0 : UINT64_MAX;
-            for (size_t i = 0; i < count; i++, word += WORD_STEP)
-                words[i] = word ^ wrong_bits;
-        }
+        size_t bytes = run->shapes[gather].stride_bytes;
+        for (int32_t rank = 0; rank < transport->ranks; rank++, words += bytes / sizeof *words)
+            fill_shard(words, bytes, first_word(round, gather, rank),
+                       rank == transport->rank ? 0 : UINT64_MAX);
     }
 }
 
@@ -90,12 +102,8 @@ static struct status compare_round(const struct run *run, int32_t round, const u
     for (int32_t gather = 0; gather < run->count; gather++) {
         const struct gather_shape *shape = &run->shapes[gather];
         for (int32_t rank = 0; rank < run->trial->transport->ranks; rank++) {
-            uint64_t word = first_word(round, gather, rank);
-            for (size_t i = 0; i < shape->shard_bytes[rank] / sizeof *words; i++, word += WORD_STEP)
-                if (words[i] != word)
-                    return status_error(STATUS_IO,
-                                        "rank %d's shard of %zu bytes arrived damaged at byte %zu",
-                                        rank, shape->shard_bytes[rank], i * sizeof *words);
+            TRY(compare_shard(words, shape->shard_bytes[rank], first_word(round, gather, rank),
+                              rank));
             words += shape->stride_bytes / sizeof *words;
         }
     }
@@ -126,6 +134,34 @@ struct status check_gather_rounds(const struct gather_trial *trial,
     for (int32_t round = 0; round < rounds && !failed(status); round++)
         status = check_round(&run, round, words, bytes);
     release_graph(&run);
+    free(words);
+    return status;
+}
+
+struct status check_all_to_all(const struct gather_trial *trial, const struct gather_shape *shape) {
+    struct transport *transport = trial->transport;
+    struct device *device = trial->device;
+    int32_t me = transport->rank;
+    size_t bytes = 2 * bytes_of(trial, shape), stride = shape->stride_bytes / sizeof(uint64_t);
+    size_t own_bytes = shape->shard_bytes[me];
+    INVARIANT(bytes <= trial->buffer_bytes);
+    uint64_t *words = allocate(bytes, 1), *arrivals = words + transport->ranks * stride;
+    for (int32_t peer = 0; peer < transport->ranks; peer++) {
+        fill_shard(words + peer * own_bytes / sizeof *words, own_bytes, first_word(0, peer, me), 0);
+        fill_shard(arrivals + peer * stride, shape->stride_bytes, first_word(0, me, peer),
+                   UINT64_MAX);
+    }
+    device->ops->upload(device, trial->buffer, words, bytes);
+    struct status status =
+        transport->all_to_all(transport, trial->buffer, shape->stride_bytes, shape->shard_bytes);
+    if (!failed(status))
+        status = await_device(transport, device);
+    if (!failed(status))
+        device->ops->download(device, words, trial->buffer, bytes);
+    for (int32_t peer = 0; peer < transport->ranks && !failed(status); peer++)
+        if (peer != me)
+            status = compare_shard(arrivals + peer * stride, shape->shard_bytes[peer],
+                                   first_word(0, me, peer), peer);
     free(words);
     return status;
 }

@@ -24,10 +24,19 @@ static inline struct gather_shape even_shape(size_t bytes) {
     return (struct gather_shape){bytes, {bytes, bytes, bytes, bytes}};
 }
 
+/* `bytes` is a multiple of 32. */
+static inline struct gather_shape uneven_shape(size_t bytes) {
+    return (struct gather_shape){bytes, {bytes, bytes - 16, bytes / 2, bytes}};
+}
+
 /* In each round, gathers these shapes one straight after another, with new data, and compares
  * every byte. Rounds after the first replay a graph. All the shapes must fit the buffer at once. */
 struct status check_gather_rounds(const struct gather_trial *trial,
                                   const struct gather_shape *shapes, int32_t count, int32_t rounds);
+
+/* Makes one all-to-all by the trial's transport, and compares every byte. The buffer must hold two
+ * strides for each rank. */
+struct status check_all_to_all(const struct gather_trial *trial, const struct gather_shape *shape);
 
 /* A sample replays a graph of `gathers` this many times. */
 struct timing_effort {

@@ -196,13 +196,32 @@ static struct status choose(struct joined_transport *self) {
     return status_ok();
 }
 
+/* NCCL connects its ring, and apart from that its sends and receives, at their first use, so bad
+ * cabling would otherwise show only after the load. It also moves large shards by another protocol
+ * than small ones. */
+static struct status check_bulk(const struct joined_transport *self) {
+    const struct gather_trial *trial = &self->bulk_trial;
+    const char *name = self->found.bulk_name;
+    struct gather_shape large = uneven_shape(TRIAL_BUFFER_BYTES / MAX_RANKS);
+    struct gather_shape half = uneven_shape(large.stride_bytes / 2);
+    TRY(status_within(check_data(trial, 1), "the first gathers by %s", name));
+    TRY(status_within(check_gather_rounds(trial, &large, 1, 1), "the first large gather by %s",
+                      name));
+    if (self->settings.assignment->sequence_parallel)
+        TRY(status_within(check_all_to_all(trial, &half),
+                          "the first all-to-all by %s, which --sequence-parallel-from never does "
+                          "without",
+                          name));
+    /* Only the receiver sees damage, so the others wait here until it has passed too. */
+    return agree(trial, status_ok());
+}
+
 static struct status connect_both(struct transport *transport, const struct start *start) {
     struct joined_transport *self = joined(transport);
     struct gather_trial *trial = &self->bulk_trial;
     TRY(trial->transport->connect(trial->transport, start));
     TRY(trial->device->ops->allocate(trial->device, trial->buffer_bytes, (void **)&trial->buffer));
-    /* NCCL connects at its first use, so bad cabling would else show only after the load. */
-    TRY(status_within(check_data(trial, 1), "the first gathers by %s", self->found.bulk_name));
+    TRY(check_bulk(self));
     return choose(self);
 }
 

@@ -6,6 +6,8 @@
 
 enum { METHODS = 2, SAMPLES = 2 };
 
+static const char *const METHOD_NAMES[] = {[GATHER_RING] = "ring", [GATHER_DIRECT] = "direct"};
+
 static size_t raced_bytes(int32_t size) {
     return (size_t)2048 << 4 * size;
 }
@@ -23,7 +25,7 @@ static void log_choices(const struct gather_choices *choices, double us[RACED_SI
         bool direct = choices->by_size[size] == GATHER_DIRECT;
         length +=
             snprintf(line + length, sizeof line - length, "%s %zu KiB %s (%.3g ms against %.3g)",
-                     size ? "," : "", raced_bytes(size) >> 10, direct ? "direct" : "ring",
+                     size ? "," : "", raced_bytes(size) >> 10, METHOD_NAMES[direct],
                      1e-3 * us[size][direct], 1e-3 * us[size][!direct]);
     }
     log_line("gathers by the size of a shard:%s", line);
@@ -35,8 +37,11 @@ struct status race_gathers(struct gather_trial trial, collective_function *const
     for (int32_t size = 0; size < RACED_SIZES; size++) {
         /* Small gathers go in runs, which outlast the wait for the device. */
         struct timing_effort effort = {size < RACED_SIZES / 2 ? 8 : 1, 1, SAMPLES};
+        struct gather_shape shape = uneven_shape(raced_bytes(size));
         for (int32_t method = 0; method < METHODS; method++) {
             trial.gather = gathers[method];
+            TRY(status_within(check_gather_rounds(&trial, &shape, 1, 1),
+                              "the first gathers as --gather %s makes them", METHOD_NAMES[method]));
             TRY(time_gather(&trial, raced_bytes(size), effort, &us[size][method]));
         }
     }

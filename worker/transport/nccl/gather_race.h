@@ -1,5 +1,5 @@
-/* Times the ring against the direct gather at several sizes. The ranks exchange their times and go
- * by the slowest, so they all choose alike. */
+/* Checks the data of the ring and of the direct gather at several sizes, and times one against the
+ * other. The ranks exchange their times and go by the slowest, so they all choose alike. */
 #ifndef WORKER_TRANSPORT_NCCL_GATHER_RACE_H
 #define WORKER_TRANSPORT_NCCL_GATHER_RACE_H
 

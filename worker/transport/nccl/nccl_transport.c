@@ -19,7 +19,7 @@
     X(GetLastError) X(AllGather) X(Send) X(Recv) X(GroupStart) X(GroupEnd)
 // clang-format on
 
-enum { WATCH_US = 20 * 1000, TRIAL_BYTES = 64 << 10 };
+enum { WATCH_US = 20 * 1000 };
 
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 static struct { NCCL_FUNCTIONS(DECLARE) } nccl;
@@ -30,7 +30,7 @@ struct nccl_transport {
     pthread_mutex_t lock; /* held during calls on the communicator, which the watcher takes away */
     ncclComm_t communicator;
     pthread_t watcher;
-    bool watched, tries_all_to_all;
+    bool watched;
     atomic_bool abandoned;
     enum gather_method method;
     struct gather_choices choices;
@@ -155,14 +155,15 @@ static void *watch(void *transport) {
     return NULL;
 }
 
-/* NCCL connects sends and receives at their first use, and apart from its ring. That should fail,
- * if it will, at the start and not in the middle of a prompt. */
-static struct status try_all_to_all(struct nccl_transport *self) {
-    size_t shard_bytes[MAX_RANKS];
-    for (int32_t rank = 0; rank < MAX_RANKS; rank++)
-        shard_bytes[rank] = TRIAL_BYTES;
-    TRY(self->base.all_to_all(&self->base, self->trial_buffer, TRIAL_BYTES, shard_bytes));
-    return await_device(&self->base, self->device);
+static struct status race(struct nccl_transport *self) {
+    struct device *device = self->device;
+    TRY(device->ops->allocate(device, RACE_BUFFER_BYTES, &self->trial_buffer));
+    TRY(race_gathers(
+        (struct gather_trial){&self->base, NULL, device, self->trial_buffer, RACE_BUFFER_BYTES},
+        GATHERS, &self->choices));
+    device->ops->release(device, self->trial_buffer);
+    self->trial_buffer = NULL;
+    return status_ok();
 }
 
 static struct status join_group(struct transport *transport, const struct start *start) {
@@ -178,20 +179,7 @@ static struct status join_group(struct transport *transport, const struct start 
     self->watched = pthread_create(&self->watcher, NULL, watch, self) == 0;
     INVARIANT(self->watched);
     TRY(settle(self, result, "to form the group"));
-    struct device *device = self->device;
-    TRY(device->ops->allocate(
-        device, self->method == GATHER_RACE ? RACE_BUFFER_BYTES : 2 * MAX_RANKS * TRIAL_BYTES,
-        &self->trial_buffer));
-    if (self->tries_all_to_all)
-        TRY(status_within(try_all_to_all(self),
-                          "an all-to-all, which --sequence-parallel-from never does without"));
-    if (self->method == GATHER_RACE)
-        TRY(race_gathers(
-            (struct gather_trial){transport, NULL, device, self->trial_buffer, RACE_BUFFER_BYTES},
-            GATHERS, &self->choices));
-    device->ops->release(device, self->trial_buffer);
-    self->trial_buffer = NULL;
-    return status_ok();
+    return self->method == GATHER_RACE ? race(self) : status_ok();
 }
 
 static void abandon_gathers(struct transport *transport) {
@@ -238,7 +226,6 @@ struct status nccl_transport_open(const struct transport_settings *settings,
     self->base.is_remote = true;
     self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     self->device = settings->device;
-    self->tries_all_to_all = settings->assignment->sequence_parallel;
     if (self->base.rank != 0)
         return status_ok();
     ncclUniqueId id;
