@@ -30,12 +30,15 @@ enum {
     STEPS_IN_FLIGHT = 2, /* A plan may be sent before the last one's result has come. */
     HEARTBEAT_MS = 250,
     SILENCE_MS = 4000,
+    /* A host may stand still while it reclaims page cache for a rank's memory. */
+    RECLAIM_SILENCE_MS = 120 * 1000,
 };
 
 WIRE_MESSAGE(Empty, struct message);
 
 WIRE_MESSAGE(Heartbeat, struct message);
 WIRE_MEMBER(gathers, 1, uint64);
+WIRE_MEMBER(silence_ms, 2, int32, RANGE(0, RECLAIM_SILENCE_MS));
 
 enum message_kind {
     MESSAGE_HELLO WIRE_BODY(2, Hello, hello),
@@ -76,7 +79,11 @@ struct message {
         struct cache_news news;
         struct holdings_part holdings;
         struct pixels pixels;
-        uint64_t gathers;    /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
+        struct {
+            uint64_t gathers; /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
+            /* The coordinator's may allow a longer silence than SILENCE_MS, until its next. */
+            int32_t silence_ms;
+        };
         struct status cause; /* REFUSE and FAILURE give their reason. */
     };
 };

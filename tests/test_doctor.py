@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.completions import generate
+from tests.support.made_up_node import POOLS_BY_DEFAULT, write_files, write_memory
 from tests.support.scripted import (
     ScriptedWorker,
     control_endpoint,
@@ -96,8 +97,11 @@ def copy(install, tmp_path):
     return shutil.copytree(install / "share/lockstep/demo", tmp_path / "copy")
 
 
-def test_a_sound_group_passes_every_check(install, device):
-    outcome = doctor(install, tp=2, device=device, kernels="quick", small_gathers="shm", json=True)
+def test_a_sound_group_passes_every_check(install, device, tmp_path):
+    node = {"LOCKSTEP_SYSTEM_ROOT": str(write_memory(tmp_path))}
+    outcome = doctor(
+        install, node, tp=2, device=device, kernels="quick", small_gathers="shm", json=True
+    )
     report = json.loads(outcome.stdout)
     assert (outcome.returncode, report["failures"], report["warnings"]) == (0, 0, 0), outcome.stdout
     first, second = report["nodes"]
@@ -226,7 +230,9 @@ def test_serve_warns_of_a_rank_that_fell_back_to_tcp(install):
             server.wait_for_log(r"WARNING: rank 0 \(scripted\) gathers over TCP")
 
 
-def write_port(root, name, address=None, state="4: ACTIVE", rate=200, mtu=9000, verbs=True):
+def write_port(
+    root, name, address=None, state="4: ACTIVE", rate=200, mtu=9000, verbs=True, cable=None
+):
     """A RoCE device as sysfs shows it. `address` is the last two bytes of 192.168.0.0."""
     device = f"sys/class/infiniband/{name}"
     files = {
@@ -237,6 +243,8 @@ def write_port(root, name, address=None, state="4: ACTIVE", rate=200, mtu=9000, 
         f"{device}/device/infiniband_verbs/uverbs{name}/dev": "231:192",
         f"sys/class/net/en{name}/mtu": mtu,
     }
+    if cable:
+        files[f"sys/class/net/en{name}/phys_port_name"] = cable
     if verbs:
         files[f"dev/infiniband/uverbs{name}"] = ""
     if address:
@@ -244,9 +252,7 @@ def write_port(root, name, address=None, state="4: ACTIVE", rate=200, mtu=9000, 
         files[f"{device}/ports/1/gids/3"] = gid
         files[f"{device}/ports/1/gid_attrs/types/3"] = "RoCE v2"
         files[f"{device}/ports/1/gid_attrs/ndevs/3"] = f"en{name}"
-    for path, text in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_text(f"{text}\n")
+    write_files(root, files)
 
 
 def test_rdma_ports_are_checked_alone_and_against_each_other(install, tmp_path):
@@ -269,3 +275,43 @@ def test_rdma_ports_are_checked_alone_and_against_each_other(install, tmp_path):
     (clash,) = (line for node in nodes for line in lines(node, "failure"))
     assert "has the address 192.168.100.1 too" in clash
     assert report["failures"] == 1
+
+
+def test_a_sparks_memory_settings_are_checked(install, tmp_path):
+    _, (ailing,) = examine(
+        install,
+        [{"system_root": write_memory(tmp_path / "a", 1024, 940604, POOLS_BY_DEFAULT)}],
+    )
+    assert_lines(
+        ailing,
+        "warning",
+        "pools: .*`options nvidia NVreg_EnableSystemMemoryPools=0` in /etc/modprobe.d/",
+        r"kho: CmaFree \(918.6 MiB\) is above CmaTotal .* nvidia-spark-grub-kho",
+        "reclaim: .* MemFree is only 1.0 MiB.*drop_caches",
+    )
+    roots = write_memory(tmp_path / "b"), write_memory(tmp_path / "c", pools=None)
+    report, _ = examine(install, [{"system_root": root} for root in roots])
+    assert (report["failures"], report["warnings"]) == (0, 0)
+
+
+# Each node gives the subnet of its port 0 and of its port 1.
+@pytest.mark.parametrize(
+    ("subnets", "advice"),
+    [
+        ([(1, None), (1, None)], []),
+        ([(1, None), (None, 1)], ["both nodes by the same port"]),
+        ([(1, 3), (2, 1), (3, 2)], []),
+        ([(1, 3), (1, 2), (3, 2)], ["port 0 of each node to port 1 of the next"] * 2),
+        ([(1, 2), (1, 2), (1, 2)], []),
+    ],
+    ids=["pair", "crossed pair", "triangle", "twisted triangle", "switch"],
+)
+def test_cables_are_compared_with_nvidias_layouts(install, tmp_path, subnets, advice):
+    roots = [tmp_path / str(node) for node in range(len(subnets))]
+    for node, ports in enumerate(subnets):
+        for port, subnet in enumerate(ports):
+            if subnet:
+                write_port(roots[node], f"f{port}", (subnet, node + 1), cable=f"p{port}")
+    _, nodes = examine(install, [{"system_root": root} for root in roots], small_gathers="nccl")
+    warned = {"findings": [one for node in nodes for one in node["findings"]]}
+    assert_lines(warned, "warning", *(f"cable: its port p. leads to .*{text}" for text in advice))

@@ -48,12 +48,13 @@ static struct hello introduce_process(void) {
 }
 
 static struct hello introduce(const struct settings *settings, const struct worker *worker,
-                              const struct checkpoint *checkpoint) {
+                              const struct node *node) {
+    const struct checkpoint *checkpoint = node->checkpoint;
     struct hello hello = introduce_process();
     hello.device = worker->device.kind;
     hello.shape_fingerprint = shape_fingerprint(&worker->shape);
     hello.tensors_fingerprint = checkpoint_fingerprint(checkpoint);
-    hello.build_fingerprint = build_fingerprint();
+    hello.build_fingerprint = node->build_fingerprint;
     hello.copy_id =
         XXH64(settings->model, strlen(settings->model), XXH64(hello.host, strlen(hello.host), 0));
     hello.copy_stamp = checkpoint_stamp(checkpoint);
@@ -86,7 +87,7 @@ static struct status serve(struct worker *worker, const struct node *node) {
 /* Closes the device. */
 static struct status connect_and_serve(const struct settings *settings, struct worker *worker,
                                        const struct node *node) {
-    struct hello hello = introduce(settings, worker, node->checkpoint);
+    struct hello hello = introduce(settings, worker, node);
     struct status status =
         control_open(&worker->control, settings->coordinator, &settings->key, &hello);
     if (!failed(status)) {
@@ -113,8 +114,9 @@ static void give_up(const struct settings *settings, struct status cause) {
 static void run(const struct settings *settings) {
     struct model_folder folder;
     struct checkpoint_source source = {0};
-    struct node node = {.root = settings->system_root, .checkpoint = &source.checkpoint};
+    struct node node = {.build_fingerprint = build_fingerprint(), .checkpoint = &source.checkpoint};
     struct worker worker = {.coordinator = settings->coordinator,
+                            .system_root = settings->system_root,
                             .source = &source.source,
                             .allows_faults = settings->allow_faults};
     struct status status = model_folder_find(settings->model, &folder);
@@ -158,7 +160,7 @@ int main(int argc, char **argv) {
         {"cache-dir", OPTION_TEXT, &settings.cache_dir, "DIR",
          .help = "keep cached prefixes on this node's disk too (default: nowhere)"},
         {"system-root", OPTION_TEXT, &settings.system_root, "DIR",
-         .help = "where to look for sys/ and dev/, which describe the links (default: /)"},
+         .help = "where to look for sys/, dev/ and proc/, which describe the node (default: /)"},
         {"allow-faults", OPTION_SWITCH, &settings.allow_faults,
          .help = "let `lockstep chaos` kill, freeze and corrupt this worker"},
         {"no-banner", OPTION_SWITCH, &no_banner,

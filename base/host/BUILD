@@ -6,12 +6,14 @@ cc_library(
         "free_memory.c",
         "memory.c",
         "supervisor.c",
+        "user_cache.c",
     ],
     hdrs = [
         "device_kind.h",
         "free_memory.h",
         "memory.h",
         "supervisor.h",
+        "user_cache.h",
     ],
     deps = ["//base"],
 )

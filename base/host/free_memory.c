@@ -63,6 +63,25 @@ struct status host_free_bytes(uint64_t *bytes) {
     return status_ok();
 }
 
+static uint64_t meminfo_bytes(const char *meminfo, const char *label) {
+    uint64_t kib = 0;
+    return read_figure(meminfo, label, &kib) ? kib * 1024 : 0;
+}
+
+struct memory_state memory_state_read(const char *root) {
+    char meminfo[PATH_MAX], parameters[PATH_MAX];
+    snprintf(meminfo, sizeof meminfo, "%s/proc/meminfo", root);
+    snprintf(parameters, sizeof parameters, "%s/proc/driver/nvidia/params", root);
+    /* The driver prints this mask of page sizes in decimal. Older releases have no such line. */
+    uint64_t pooled_sizes = 0;
+    read_figure(parameters, "EnableSystemMemoryPools:", &pooled_sizes);
+    return (struct memory_state){.unused_bytes = meminfo_bytes(meminfo, "MemFree:"),
+                                 .cma_total_bytes = meminfo_bytes(meminfo, "CmaTotal:"),
+                                 .cma_free_bytes = meminfo_bytes(meminfo, "CmaFree:"),
+                                 .has_gpu_driver = access(parameters, F_OK) == 0,
+                                 .driver_keeps_memory = pooled_sizes != 0};
+}
+
 void host_memory_id(char id[NAME_BYTES]) {
     /* Boxed machines often have the same host name. */
     memset(id, 0, NAME_BYTES);

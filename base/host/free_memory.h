@@ -14,6 +14,19 @@ struct status host_free_bytes(uint64_t *bytes);
  * of those above it, in the hierarchy that is mounted at `root`. With no limit it is UINT64_MAX. */
 uint64_t control_group_headroom(const char *root, const char *group);
 
+/* These facts matter where a GPU takes its memory from the host's. What cannot be read is 0. */
+struct memory_state {
+    uint64_t unused_bytes; /* This is MemFree, which leaves the page cache out. */
+    uint64_t cma_total_bytes, cma_free_bytes;
+    bool has_gpu_driver;
+    /* From release 590 on, NVIDIA's driver keeps freed pages in pools, which MemAvailable leaves
+     * out. */
+    bool driver_keeps_memory;
+};
+
+/* `root` is put before /proc. */
+struct memory_state memory_state_read(const char *root);
+
 /* Processes that share the host's memory get the same id. */
 void host_memory_id(char id[NAME_BYTES]);
 

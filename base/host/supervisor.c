@@ -1,9 +1,12 @@
 #include "base/host/supervisor.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -18,6 +21,7 @@ static struct manager {
     struct sockaddr_un address;
     socklen_t address_bytes; /* This is 0 without a manager. */
     int64_t watchdog_us;     /* This is 0 without a watchdog. */
+    int64_t added_us;        /* The manager has been asked for this much more. */
     int64_t next_feed_us;
 } manager;
 
@@ -74,4 +78,14 @@ void supervisor_feed(void) {
     int64_t now_us = monotonic_us();
     if (now_us >= manager.next_feed_us && report("WATCHDOG=1") > 0)
         manager.next_feed_us = now_us + manager.watchdog_us / FEEDS_A_PERIOD;
+}
+
+void supervisor_allow_halt(int64_t halt_ms) {
+    int64_t added_us = MAX(1000 * halt_ms - manager.watchdog_us, 0);
+    if (manager.watchdog_us <= 0 || added_us == manager.added_us)
+        return;
+    char state[48];
+    snprintf(state, sizeof state, "WATCHDOG_USEC=%" PRId64, manager.watchdog_us + added_us);
+    if (report(state) > 0)
+        manager.added_us = added_us;
 }

@@ -3,6 +3,8 @@
 #ifndef BASE_HOST_SUPERVISOR_H
 #define BASE_HOST_SUPERVISOR_H
 
+#include <stdint.h>
+
 /* Call this before starting a thread or a child, because it takes the manager's variables out of
  * the environment, so that only this process reports. */
 void supervisor_open(void);
@@ -15,5 +17,9 @@ void supervisor_ready(void);
 void supervisor_feed(void);
 
 enum { SUPERVISOR_FEED_MS = 250 };
+
+/* Has the watchdog bear a halt of this length, until the next call. It never bears less than the
+ * manager gave it. Calls must not overlap, and one that changes nothing costs nothing. */
+void supervisor_allow_halt(int64_t halt_ms);
 
 #endif

@@ -47,6 +47,18 @@ static void feeds_once_a_quarter_period(void **state) {
     assert_string_equal(next_report(state), "");
 }
 
+static void lengthens_the_watchdog_for_a_halt_and_restores_it(void **state) {
+    setenv("WATCHDOG_USEC", "30000000", 1);
+    supervisor_open();
+    supervisor_allow_halt(4000);
+    supervisor_allow_halt(120000);
+    supervisor_allow_halt(120000);
+    supervisor_allow_halt(4000);
+    assert_string_equal(next_report(state), "WATCHDOG_USEC=120000000");
+    assert_string_equal(next_report(state), "WATCHDOG_USEC=30000000");
+    assert_string_equal(next_report(state), "");
+}
+
 static void leaves_children_no_variables(void **state) {
     (void)state;
     setenv("WATCHDOG_USEC", "1000", 1);
@@ -81,6 +93,7 @@ int main(void) {
 #define WITH_MANAGER(test) cmocka_unit_test_setup_teardown(test, start_manager, stop_manager)
     const struct CMUnitTest tests[] = {
         WITH_MANAGER(feeds_once_a_quarter_period),
+        WITH_MANAGER(lengthens_the_watchdog_for_a_halt_and_restores_it),
         WITH_MANAGER(leaves_children_no_variables),
         WITH_MANAGER(ignores_the_watchdog_of_another_process),
         WITH_MANAGER(outlasts_a_full_queue),

@@ -9,6 +9,7 @@
 
 static const char *const GATHERS[] = {"ring", "direct", "race", "auto", NULL};
 static const char *const ATTENTION_LAYOUTS[] = {"auto", "whole", "sliced", NULL};
+static const char *const KERNEL_CHECKS[] = {"auto", "on", "off", NULL};
 static const char *const NEVER[] = {"never", NULL};
 static const char *const EXPERT_FORMS[] = {"race", "streamed", "tiled", NULL};
 _Static_assert(SPLIT_NEVER == -1, "an integer flag's first word is stored as -1");
@@ -112,6 +113,10 @@ static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engi
         {"recovery-interval", OPTION_INTEGER, &engine->recovery_interval, "TOKENS",
          "the most that a request reads again after a failure, but for a chunk (default: 8192)",
          2 * DELTA_CHUNK, MAX_CONTEXT, NULL},
+        {"check-kernels", OPTION_CHOICE, &engine->check_kernels, NULL,
+         "whether a new build must pass the kernels' cases before it loads (default: auto, on "
+         "GPUs)",
+         .choices = KERNEL_CHECKS},
         {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
          "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
         {0},

@@ -90,6 +90,7 @@ struct status engine_group_config(const struct model *model, const struct engine
         .context_is_firm = config->context != CONTEXT_AUTOMATIC,
         .tower_is_optional = config->vision == VISION_AUTOMATIC,
         .attention_layout = attention_layout_for(config),
+        .check_kernels = (enum check_kernels)config->check_kernels,
         .step_deadline_ms = (int64_t)(1000 * config->step_deadline_s),
         .rejoin_wait_ms = (int64_t)(1000 * config->rejoin_wait_s),
     };

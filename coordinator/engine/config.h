@@ -38,6 +38,7 @@ struct engine_config {
     int32_t attention_layout;       /* enum attention_layout */
     int32_t gather;                 /* enum gather_method */
     int32_t small_gathers;          /* enum small_gathers_choice */
+    int32_t check_kernels;          /* enum check_kernels */
     struct precision precision;
     int32_t recovery_interval;
     double hold_s; /* how long a sequence waits for a group that is loading or short of ranks */

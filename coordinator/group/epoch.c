@@ -55,6 +55,11 @@ void broadcast(struct membership *group, struct message message) {
         deliver(group, rank, message);
 }
 
+void broadcast_heartbeat(struct membership *group) {
+    broadcast(group,
+              (struct message){MESSAGE_HEARTBEAT, .silence_ms = membership_silence_ms(group)});
+}
+
 void gather_workers(struct membership *group) {
     int64_t wait_ms = group->config.assignment.remote ? NO_DEADLINE : STALL_MS;
     group->epoch++;

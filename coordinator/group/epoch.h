@@ -21,6 +21,7 @@ bool count_answer(struct membership *group, int32_t rank);
 /* These send to members. A rank that turns out to be unreachable ends the epoch. */
 void deliver(struct membership *group, int32_t rank, struct message message);
 void broadcast(struct membership *group, struct message message);
+void broadcast_heartbeat(struct membership *group);
 
 /* Opens the next epoch. */
 void gather_workers(struct membership *group);

@@ -58,12 +58,24 @@ static void order_members(struct membership *group) {
     }
 }
 
+/* Of the ranks that share a device, the first checks it. The others wait for that one in their
+ * first gathers. */
+static bool checks_kernels(const struct membership *group, int32_t rank) {
+    const struct hello *hello = &group->members[rank].hello;
+    for (int32_t earlier = 0; earlier < rank; earlier++)
+        if (strcmp(group->members[earlier].hello.memory_id, hello->memory_id) == 0)
+            return false;
+    return group->config.check_kernels == CHECK_KERNELS_ON ||
+           (group->config.check_kernels == CHECK_KERNELS_ON_GPUS && hello->device == DEVICE_CUDA);
+}
+
 /* Only the first group is timed, so that a recovery does not wait for it. */
 void send_assignment(struct membership *group, int32_t rank) {
     struct message message = {.kind = MESSAGE_ASSIGN, .assignment = group->config.assignment};
     message.assignment.rank = rank;
     message.assignment.ranks = group->count;
     message.assignment.shares_device = membership_shares_device(group);
+    message.assignment.checks_kernels = checks_kernels(group, rank);
     message.assignment.times_splits &= !group->was_ready;
     deliver(group, rank, message);
 }
@@ -129,7 +141,7 @@ void consider_worker(struct membership *group, const struct peer_id *peer,
                                      group->was_ready ? &group->founder : member, hello);
     if (!failed(status) && !probed && group->was_ready && group->count == ranks &&
         group->phase != GROUP_GATHERING) {
-        broadcast(group, (struct message){.kind = MESSAGE_HEARTBEAT});
+        broadcast_heartbeat(group);
         struct action *again = add_action(group, ACTION_RECONSIDER);
         again->peer = *peer;
         again->message.hello = *hello;
@@ -272,14 +284,38 @@ void membership_start(struct membership *group, int32_t *moves, int32_t move_cou
         if (group->fault_ranks >> rank & 1)
             deliver(group, rank, (struct message){MESSAGE_FAULT, .fault = group->faults[rank]});
     }
+    /* The workers must hear of the longer silence before any of them allocates. */
+    if (group->may_stall)
+        broadcast_heartbeat(group);
     broadcast(group, (struct message){MESSAGE_START, .start = start});
+}
+
+/* A load with an injected fault keeps the short silence, by which that fault is to be noticed. */
+static void foresee_stalls(struct membership *group) {
+    struct memory_demand demand = demand_of_members(group);
+    group->may_stall = false;
+    for (int32_t rank = 0; rank < group->count; rank++) {
+        struct reclaim_report reclaim = describe_reclaim(&demand, &group->memory, rank);
+        group->may_stall |= reclaim.is_needed && group->fault_ranks == 0;
+        if (reclaim.warning[0] != '\0')
+            group_note(group, "warning: on %s, %s", demand.hellos[rank]->host, reclaim.warning);
+    }
+}
+
+static void note_lowered_context(struct membership *group) {
+    int32_t context = group->config.assignment.context;
+    if (group->memory.context >= context)
+        return;
+    struct memory_demand demand = demand_of_members(group);
+    group_note(group, "the context is lowered from %d tokens to the %d that fit in memory%s",
+               context, group->memory.context, driver_pools_advice(&demand, &group->memory));
 }
 
 void take_offer(struct membership *group, int32_t rank, const struct offer *offer) {
     group->members[rank].offer = *offer;
     if (!count_answer(group, rank))
         return;
-    int32_t keepers, context = group->config.assignment.context;
+    int32_t keepers;
     struct status status = plan_epoch(group, &keepers);
     if (failed(status) && !group->was_ready && offer->has_vision &&
         drop_optional_tower(&group->config)) {
@@ -300,9 +336,8 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
         return;
     }
     set_keepers(group, keepers);
-    if (group->memory.context < context)
-        group_note(group, "the context is lowered from %d tokens to the %d that fit in memory",
-                   context, group->memory.context);
+    note_lowered_context(group);
+    foresee_stalls(group);
     uint64_t weight_bytes = 0;
     for (const struct member *member = group->members; member < group->members + group->count;
          member++)
@@ -318,7 +353,24 @@ void take_offer(struct membership *group, int32_t rank, const struct offer *offe
         membership_start(group, NULL, 0);
 }
 
+/* The first report that names no case means that all have passed. */
+static void take_kernel_progress(struct membership *group, int32_t rank, struct progress progress) {
+    struct member *member = &group->members[rank];
+    if (member->progress.kernel_case[0] == '\0')
+        group_note(group, "rank %d (%s) is checking this build's kernels on its %s", rank,
+                   member->hello.host, member->hello.device_name);
+    else if (progress.kernel_case[0] == '\0')
+        group_note(group, "rank %d's kernels agree with their references", rank);
+    member->progress = progress;
+    group->deadline_ms = group->now_ms + STALL_MS;
+    group->progress_noted_ms = group->now_ms;
+}
+
 void take_progress(struct membership *group, int32_t rank, struct progress progress) {
+    if (progress.kernel_case[0] != '\0' || group->members[rank].progress.kernel_case[0] != '\0') {
+        take_kernel_progress(group, rank, progress);
+        return;
+    }
     if (progress.done_bytes > group->members[rank].progress.done_bytes)
         group->deadline_ms = group->now_ms + STALL_MS;
     group->members[rank].progress = progress;
@@ -360,6 +412,9 @@ void take_ready(struct membership *group, int32_t rank, const struct ready *read
     group->was_ready = true;
     group->unavailable = group->growing = false;
     group->cause = status_ok();
+    /* A rank that has just come out of a stall gets the short silence afresh. */
+    for (int32_t other = 0; other < group->count && group->may_stall; other++)
+        group->members[other].heard_ms = group->now_ms;
     enter_phase(group, GROUP_IDLE, NO_DEADLINE);
     add_action(group, ACTION_READY);
 }

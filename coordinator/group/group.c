@@ -3,12 +3,14 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "base/host/supervisor.h"
 #include "base/log.h"
 
 enum { LEAST_HELLO_WAIT_MS = 10000 };
 
 void group_act(struct group *group) {
     struct local_workers *workers = &group->channel.workers;
+    supervisor_allow_halt(membership_silence_ms(group->membership));
     for (const struct action *action;
          (action = membership_next_action(group->membership)) != NULL;) {
         if (action->kind == ACTION_SEND) {

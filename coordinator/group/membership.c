@@ -30,9 +30,11 @@ static void set_time(struct membership *group, int64_t now_ms) {
 static struct status blame(struct membership *group, int32_t rank, struct status cause) {
     for (int32_t other = 0; other < group->count; other++)
         group->members[other].blamed = other == rank;
-    const struct hello *hello = &group->members[rank].hello;
-    return status_error(cause.code, "rank %d (%s, pid %d) %s", rank, hello->host, hello->pid,
-                        cause.message);
+    const struct member *member = &group->members[rank];
+    const char *test = member->complained ? "" : member->progress.kernel_case;
+    return status_error(cause.code, "rank %d (%s, pid %d) %s%s%s", rank, member->hello.host,
+                        member->hello.pid, cause.message,
+                        test[0] != '\0' ? " during the kernel case " : "", test);
 }
 
 /* A rank that has said why it is leaving is believed over the bare fact that it left. */
@@ -295,7 +297,7 @@ void membership_exited(struct membership *group, int32_t pid, const char *how) {
 }
 
 static bool is_silent(const struct membership *group, const struct member *member) {
-    return group->now_ms - member->heard_ms > SILENCE_MS;
+    return group->now_ms - member->heard_ms > membership_silence_ms(group);
 }
 
 static void drop_the_silent(struct membership *group) {
@@ -316,6 +318,10 @@ static struct status overdue(struct membership *group) {
     if (group->phase == GROUP_GATHERING)
         return status_error(STATUS_ABORTED, "only %d of %d workers started within %.0f s",
                             group->count, group->config.assignment.ranks, seconds);
+    /* The other ranks only wait for one that is stuck in a case. */
+    for (int32_t rank = 0; rank < group->count; rank++)
+        if (group->members[rank].progress.kernel_case[0] != '\0')
+            return blame(group, rank, status_error(STATUS_ABORTED, "stalled"));
     uint64_t fewest = UINT64_MAX;
     for (int32_t rank = 0; rank < group->count; rank++)
         if (!group->members[rank].answered)
@@ -341,10 +347,11 @@ static void keep_in_touch(struct membership *group) {
     for (int32_t rank = 0; rank < group->count && group->phase != GROUP_ENDED; rank++)
         if (is_silent(group, &group->members[rank]))
             miss(group, rank,
-                 status_error(STATUS_ABORTED, "has been silent for %d s", SILENCE_MS / 1000));
+                 status_error(STATUS_ABORTED, "has been silent for %d s",
+                              membership_silence_ms(group) / 1000));
     if (group->now_ms - group->heartbeat_ms >= HEARTBEAT_MS) {
         group->heartbeat_ms = group->now_ms;
-        broadcast(group, (struct message){.kind = MESSAGE_HEARTBEAT});
+        broadcast_heartbeat(group);
     }
 }
 

@@ -26,10 +26,14 @@ enum {
     NO_RANK = -1,
 };
 
+/* The automatic choice leaves out CPUs, whose kernels are the reference. */
+enum check_kernels { CHECK_KERNELS_ON_GPUS, CHECK_KERNELS_ON, CHECK_KERNELS_OFF };
+
 struct membership_config {
     const struct model_shape *shape;
     struct compatibility_rules compatibility;
-    struct assignment assignment; /* but for `rank` and `shares_device` */
+    struct assignment assignment; /* but for what send_assignment() sets */
+    enum check_kernels check_kernels;
     bool context_is_firm;
     bool
         tower_is_optional; /* The vision tower is left out if the first group has no room for it. */
@@ -110,7 +114,8 @@ struct membership {
     struct status cause;               /* of the failure, until the group is ready again */
 
     bool was_ready, unavailable;
-    bool growing; /* The group was broken up for a worker that came back, not for a failure. */
+    bool growing;   /* The group was broken up for a worker that came back, not for a failure. */
+    bool may_stall; /* A host must reclaim page cache for this epoch's load. */
     struct hello founder; /* of the first group, which later workers must match */
     struct served_copies copies;
     int32_t awaited_ranks; /* with which gathering ends at once */
@@ -190,6 +195,11 @@ void membership_end(struct membership *group);
 /* Returns false if the group is still forming, so that its memory has yet to be planned. */
 bool membership_rank_memory(const struct membership *group, int32_t rank,
                             struct rank_memory *memory);
+
+/* Returns how long a rank, or the coordinator, may now be silent before it counts as lost. */
+static inline int32_t membership_silence_ms(const struct membership *group) {
+    return group->phase == GROUP_LOADING && group->may_stall ? RECLAIM_SILENCE_MS : SILENCE_MS;
+}
 
 /* Whether some two ranks use one GPU. */
 bool membership_shares_device(const struct membership *group);

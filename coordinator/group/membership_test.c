@@ -26,16 +26,22 @@ static struct bench {
     int64_t now_ms;
     struct message last[WORKERS]; /* heartbeats apart */
     int32_t heartbeats[WORKERS];
+    int32_t silence_ms[WORKERS]; /* that the last heartbeat allowed */
     bool unreachable[WORKERS];
     int32_t readies, steps, failures;
 } bench;
+
+static void take_heartbeat(int32_t worker, const struct message *heartbeat) {
+    bench.heartbeats[worker]++;
+    bench.silence_ms[worker] = heartbeat->silence_ms;
+}
 
 static void send_to_worker(const struct action *send) {
     int32_t worker = send->peer.bytes[0] - 1;
     if (bench.unreachable[worker])
         membership_unreachable(group, send, status_error(STATUS_IO, "closed"));
     else if (send->message.kind == MESSAGE_HEARTBEAT)
-        bench.heartbeats[worker]++;
+        take_heartbeat(worker, &send->message);
     else
         bench.last[worker] = send->message;
 }
@@ -113,7 +119,8 @@ static void pass_time(int64_t duration_ms, uint32_t alive) {
     }
 }
 
-static void begin_loading(void) {
+/* The plan takes 8 bytes a rank. Workers 0 and 1 share a memory. */
+static void begin_loading_with(uint64_t unused_bytes) {
     create(true);
     for (int32_t worker = RANKS - 1; worker >= 0; worker--)
         say_hello(worker);
@@ -122,10 +129,15 @@ static void begin_loading(void) {
         assert_int_equal(bench.last[worker].kind, MESSAGE_ASSIGN);
         assert_int_equal(bench.last[worker].assignment.rank, worker);
         assert_true(bench.last[worker].assignment.shares_device);
-        say(worker,
-            (struct message){.kind = MESSAGE_OFFER,
-                             .offer = {1, 1, 1, 1, 1000, .address = {1, {(uint8_t)worker}}}});
+        assert_int_equal(bench.last[worker].assignment.checks_kernels, worker != 1);
+        say(worker, (struct message){.kind = MESSAGE_OFFER,
+                                     .offer = {1, 1, 1, 1, 1000, .address = {1, {(uint8_t)worker}},
+                                               .unused_bytes = unused_bytes}});
     }
+}
+
+static void begin_loading(void) {
+    begin_loading_with(0);
 }
 
 static void begin_step(void) {
@@ -271,12 +283,50 @@ TEST(a_ranks_own_account_outranks_its_exit) {
 TEST(loading_may_take_long_but_may_not_stall) {
     begin_loading();
     for (uint64_t done = 1; done < 4; done++) {
-        say(0, (struct message){.kind = MESSAGE_PROGRESS, .progress = {done, 9}});
+        say(0, (struct message){.kind = MESSAGE_PROGRESS, .progress = {done, 9, ""}});
         pass_time(STALL_MS, EVERYONE);
     }
     assert_int_equal(bench.failures, 0);
     pass_time(TICK_MS, EVERYONE);
     assert_failure("stalled while loading");
+}
+
+TEST(a_host_that_must_reclaim_memory_may_stand_still_during_the_load_alone) {
+    begin_loading_with(15);
+    assert_int_equal(bench.silence_ms[2], RECLAIM_SILENCE_MS);
+    pass_time(RECLAIM_SILENCE_MS - SILENCE_MS, 4);
+    say(0, (struct message){.kind = MESSAGE_READY});
+    pass_time(SILENCE_MS + TICK_MS, 6);
+    say(1, (struct message){.kind = MESSAGE_READY});
+    say(2, (struct message){.kind = MESSAGE_READY});
+    pass_time(SILENCE_MS, 6);
+    assert_true(bench.readies == 1 && bench.failures == 0);
+    assert_int_equal(bench.silence_ms[2], SILENCE_MS);
+    pass_time(TICK_MS, 6);
+    assert_failure("rank 0 (h, pid 100) has been silent for 4 s");
+}
+
+TEST(a_stall_has_an_end) {
+    begin_loading_with(15);
+    pass_time(RECLAIM_SILENCE_MS + TICK_MS, 6);
+    assert_failure("rank 0 (h, pid 100) has been silent for 120 s");
+}
+
+TEST(a_load_into_free_memory_keeps_the_short_silence) {
+    begin_loading_with(16);
+    pass_time(SILENCE_MS + TICK_MS, 6);
+    assert_failure("rank 0 (h, pid 100) has been silent for 4 s");
+}
+
+TEST(each_kernel_case_is_progress_and_one_that_hangs_is_named) {
+    begin_loading();
+    say(2, (struct message){MESSAGE_PROGRESS, .progress = {.kernel_case = "first"}});
+    pass_time(STALL_MS, EVERYONE);
+    say(2, (struct message){MESSAGE_PROGRESS, .progress = {.kernel_case = "second"}});
+    pass_time(STALL_MS, EVERYONE);
+    assert_int_equal(bench.failures, 0);
+    pass_time(TICK_MS, EVERYONE);
+    assert_failure("rank 2 (h, pid 102) stalled during the kernel case second");
 }
 
 TEST(a_seat_that_was_left_goes_to_the_next_worker) {
@@ -369,6 +419,12 @@ int main(void) {
         cmocka_unit_test_teardown(a_dead_rank_is_blamed_and_not_its_witness, destroy),
         cmocka_unit_test_teardown(a_ranks_own_account_outranks_its_exit, destroy),
         cmocka_unit_test_teardown(loading_may_take_long_but_may_not_stall, destroy),
+        cmocka_unit_test_teardown(
+            a_host_that_must_reclaim_memory_may_stand_still_during_the_load_alone, destroy),
+        cmocka_unit_test_teardown(a_stall_has_an_end, destroy),
+        cmocka_unit_test_teardown(a_load_into_free_memory_keeps_the_short_silence, destroy),
+        cmocka_unit_test_teardown(each_kernel_case_is_progress_and_one_that_hangs_is_named,
+                                  destroy),
         cmocka_unit_test_teardown(a_seat_that_was_left_goes_to_the_next_worker, destroy),
         cmocka_unit_test_teardown(newcomers_do_not_form_a_group_without_a_survivor, destroy),
         cmocka_unit_test_teardown(a_full_group_takes_a_newcomer_only_in_place_of_a_dead_rank,

@@ -15,7 +15,7 @@ struct memory_use {
     const char *host;
     int32_t first_rank, ranks, spare_pages;
     uint64_t weight_bytes, scratch_bytes, state_bytes, slot_bytes, point_bytes, page_bytes,
-        available_bytes;
+        held_bytes, available_bytes;
 };
 
 static int32_t pages_that_fit(const struct memory_use *use) {
@@ -35,7 +35,6 @@ static uint64_t planned_state_bytes(const struct offer *offer, int32_t slots,
 
 static struct memory_use use_of(const struct memory_demand *demand, int32_t rank,
                                 const struct memory_plan *plan) {
-    uint64_t held_bytes = 0;
     struct memory_use use = {
         .host = demand->hellos[rank]->host, .first_rank = rank, .available_bytes = UINT64_MAX};
     for (int32_t other = 0; other < demand->ranks; other++) {
@@ -47,14 +46,21 @@ static struct memory_use use_of(const struct memory_demand *demand, int32_t rank
         use.scratch_bytes += offer->scratch_bytes;
         use.state_bytes += planned_state_bytes(offer, demand->slots, plan);
         use.point_bytes += offer->point_bytes;
-        held_bytes += offer->held_bytes;
+        use.held_bytes += offer->held_bytes;
         use.slot_bytes += offer->slot_bytes;
         use.page_bytes += offer->page_bytes;
         use.available_bytes = MIN(use.available_bytes, offer->available_bytes);
     }
-    use.available_bytes += MIN(held_bytes, UINT64_MAX - use.available_bytes);
+    use.available_bytes += MIN(use.held_bytes, UINT64_MAX - use.available_bytes);
     use.spare_pages = pages_that_fit(&use);
     return use;
+}
+
+static const char *pools_advice(const struct offer *offer) {
+    return offer->driver_keeps_memory
+               ? "; NVIDIA's driver may be keeping freed memory: set "
+                 "NVreg_EnableSystemMemoryPools=0, as `lockstep doctor` explains"
+               : "";
 }
 
 static struct status shortage(const struct memory_demand *demand, const struct memory_use *use,
@@ -74,11 +80,11 @@ static struct status shortage(const struct memory_demand *demand, const struct m
                  spell_size(offer->vision_bytes).text);
     return status_error(STATUS_EXHAUSTED,
                         "on %s, %s %s of weights, %s of scratch, %s of sequence state and %s of "
-                        "cache, and %s is available; %s%s",
+                        "cache, and %s is available; %s%s%s",
                         use->host, who, spell_size(use->weight_bytes).text,
                         spell_size(use->scratch_bytes).text, spell_size(use->state_bytes).text,
                         spell_size(cache_bytes).text, spell_size(use->available_bytes).text, remedy,
-                        tower);
+                        tower, pools_advice(offer));
 }
 
 static uint64_t how_many(uint64_t bytes, uint64_t each_bytes, int32_t most) {
@@ -221,6 +227,32 @@ struct rank_memory planned_rank_memory(const struct memory_demand *demand,
                                 .kv_cache_bytes = offer->page_bytes * (uint64_t)plan->pages,
                                 .state_bytes = planned_state_bytes(offer, demand->slots, plan),
                                 .spare_bytes = shared.available_bytes - taken_bytes};
+}
+
+const char *driver_pools_advice(const struct memory_demand *demand,
+                                const struct memory_plan *plan) {
+    return pools_advice(demand->offers[tightest_use(demand, plan).first_rank]);
+}
+
+struct reclaim_report describe_reclaim(const struct memory_demand *demand,
+                                       const struct memory_plan *plan, int32_t rank) {
+    struct reclaim_report report = {0};
+    for (int32_t earlier = 0; earlier < rank; earlier++)
+        if (strcmp(demand->hellos[earlier]->memory_id, demand->hellos[rank]->memory_id) == 0)
+            return report;
+    struct memory_use use = use_of(demand, rank, plan);
+    uint64_t unused_bytes = demand->offers[rank]->unused_bytes;
+    uint64_t bytes = use.weight_bytes + use.scratch_bytes + use.state_bytes +
+                     use.page_bytes * (uint64_t)plan->pages;
+    bytes -= MIN(use.held_bytes, bytes);
+    report.is_needed = unused_bytes > 0 && unused_bytes < bytes;
+    if (report.is_needed && bytes - unused_bytes > bytes / 4)
+        snprintf(report.warning, sizeof report.warning,
+                 "%s is to be allocated and MemFree is only %s, so the host may stall or freeze "
+                 "while it reclaims its page cache; before a start, run "
+                 "`sync; echo 3 | sudo tee /proc/sys/vm/drop_caches`",
+                 spell_size(bytes).text, spell_size(unused_bytes).text);
+    return report;
 }
 
 struct layout_report describe_attention_layout(const struct memory_demand *demand,

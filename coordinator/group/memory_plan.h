@@ -65,6 +65,20 @@ struct rank_memory {
 struct rank_memory planned_rank_memory(const struct memory_demand *demand,
                                        const struct memory_plan *plan, int32_t rank);
 
+/* Returns words to end a sentence with if the GPU's driver keeps freed memory on the plan's
+ * tightest node, and otherwise an empty string. */
+const char *driver_pools_advice(const struct memory_demand *demand, const struct memory_plan *plan);
+
+/* A GB10's host has been seen to freeze while it reclaims page cache for a large allocation. */
+struct reclaim_report {
+    bool is_needed;
+    char warning[320]; /* This is empty unless over a quarter of what is to be taken is needed. */
+};
+
+/* Of ranks that share a memory, only the first gets a report. */
+struct reclaim_report describe_reclaim(const struct memory_demand *demand,
+                                       const struct memory_plan *plan, int32_t rank);
+
 struct layout_report {
     uint64_t whole_bytes; /* the most that whole matrices add to a rank */
     char text[192];

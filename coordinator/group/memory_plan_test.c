@@ -132,6 +132,30 @@ TEST(a_named_attention_layout_is_obeyed) {
     assert_false(plan.whole_attention);
 }
 
+TEST(a_shortage_mentions_the_drivers_pools_only_on_a_node_that_has_them) {
+    struct memory_demand demand = two_ranks(&SECOND, 5 * GIB);
+    offers[1].available_bytes = GIB;
+    offers[0].driver_keeps_memory = true;
+    assert_null(strstr(plan_memory(&demand, &plan).message, "driver"));
+    offers[1].driver_keeps_memory = offers[1].has_vision = true;
+    assert_fails_with(plan_memory(&demand, &plan),
+                      "NVreg_EnableSystemMemoryPools=0, as `lockstep doctor` explains");
+}
+
+TEST(only_memory_that_is_not_held_yet_has_to_be_reclaimed) {
+    struct memory_demand demand = two_ranks(&FIRST, 20 * GIB);
+    plan = (struct memory_plan){.pages = 1024};
+    offers[0].unused_bytes = offers[1].unused_bytes = 7 * GIB;
+    assert_non_null(strstr(describe_reclaim(&demand, &plan, 0).warning,
+                           "10.0 GiB is to be allocated and MemFree is only 7.0 GiB"));
+    assert_false(describe_reclaim(&demand, &plan, 1).is_needed);
+    offers[1].held_bytes = 2 * GIB;
+    struct reclaim_report little = describe_reclaim(&demand, &plan, 0);
+    assert_true(little.is_needed && little.warning[0] == '\0');
+    offers[1].held_bytes = 3 * GIB;
+    assert_false(describe_reclaim(&demand, &plan, 0).is_needed);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_memory_sets_the_pages),
@@ -142,6 +166,8 @@ int main(void) {
         cmocka_unit_test(pages_that_cost_nothing_stay_within_the_limit),
         cmocka_unit_test(only_spare_pages_pay_for_whole_attention),
         cmocka_unit_test(a_named_attention_layout_is_obeyed),
+        cmocka_unit_test(a_shortage_mentions_the_drivers_pools_only_on_a_node_that_has_them),
+        cmocka_unit_test(only_memory_that_is_not_held_yet_has_to_be_reclaimed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,6 +15,7 @@ cc_library(
     ],
     deps = [
         "//base",
+        "//base/host",
         "//proto:message",
         "//proto/model:shape",
     ],

@@ -29,9 +29,13 @@ void fail_case(const char *file, int line, const char *format, ...) {
     longjmp(way_out, 1);
 }
 
-void skip(void) {
-    outcome = status_error(STATUS_UNSUPPORTED, "it is too large for a quick run");
+void abandon_case(struct status cause) {
+    outcome = cause;
     longjmp(way_out, 1);
+}
+
+void skip(void) {
+    abandon_case(status_error(STATUS_UNSUPPORTED, "it is too large for a quick run"));
 }
 
 static struct status attempt(const struct kernel_case *test, struct rig *rig) {

@@ -1,4 +1,5 @@
-/* The kernels' test cases. `kernels_test` runs them, and so does a worker for `lockstep doctor`. */
+/* The kernels' test cases. `kernels_test` runs them, and so does a worker, for `lockstep doctor`
+ * and at a build's first start. */
 #ifndef KERNELS_TESTING_CASES_H
 #define KERNELS_TESTING_CASES_H
 
@@ -25,7 +26,8 @@ static inline bool kernel_case_suits(const struct kernel_case *test, enum device
 }
 
 /* `thorough` adds the large sizes, on a GPU. STATUS_UNSUPPORTED means that the case has only such
- * sizes, and was left out. One case runs at a time. */
+ * sizes, and was left out. STATUS_EXHAUSTED means that it lacked memory, and STATUS_INVALID that it
+ * disagreed. One case runs at a time. */
 struct status run_kernel_case(const struct kernel_case *test, const struct device *device,
                               bool thorough);
 

@@ -14,6 +14,9 @@
 __attribute__((noreturn, format(printf, 3, 4))) void fail_case(const char *file, int line,
                                                                const char *format, ...);
 
+/* Ends a case that cannot be run, which says nothing about its kernels. */
+__attribute__((noreturn)) void abandon_case(struct status cause);
+
 /* Ends a case that has only large sizes. */
 __attribute__((noreturn)) void skip(void);
 
@@ -46,6 +49,8 @@ static inline void expect_equal(const char *file, int line, const char *name, in
 /* A failure that holds `text`, or with NULL a success. */
 static inline void expect_status(const char *file, int line, struct status status,
                                  const char *text) {
+    if (text == NULL && status.code == STATUS_EXHAUSTED)
+        abandon_case(status);
     if (text == NULL && failed(status))
         fail_case(file, line, "%s", status.message);
     if (text != NULL && (!failed(status) || strstr(status.message, text) == NULL))

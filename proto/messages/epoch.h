@@ -118,6 +118,8 @@ struct assignment {
     /* These say whether TASK_EXAMINE reads the whole checkpoint, and which kernels it checks. */
     bool hashes_files WIRE(24, bool);
     enum kernel_checks kernels WIRE(25, int32, RANGE(KERNELS_NONE, KERNELS_ALL));
+    /* Before it loads, the rank is to make sure that the quick kernel cases pass on its device. */
+    bool checks_kernels WIRE(110, bool);
     uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
     /* Each run of `lockstep chaos` has a number, and a cache that is apart from all others. */
     uint64_t campaign WIRE(43, fixed64);
@@ -160,6 +162,10 @@ struct offer {
      * `weight_bytes` and `scratch_bytes` together. */
     bool has_vision WIRE(60, bool);
     uint64_t vision_bytes WIRE(61, uint64, RANGE(0, MAX_OFFER_BYTES));
+    /* A rank that shares the host's memory with a GPU's driver gives these, as in `struct
+     * memory_state`. Other ranks give zeros. */
+    uint64_t unused_bytes WIRE(110, uint64);
+    bool driver_keeps_memory WIRE(111, bool);
 };
 
 WIRE_MESSAGE(Start, struct start);
@@ -186,6 +192,8 @@ WIRE_MESSAGE(Progress, struct progress);
 struct progress {
     uint64_t done_bytes WIRE(1, uint64);
     uint64_t total_bytes WIRE(2, uint64);
+    /* This case is about to run, and is to blame if the worker then hangs or dies. */
+    char kernel_case[NAME_BYTES] WIRE(110, string);
 };
 
 /* One layer's indexer took these times for some rows, unsplit, with `near_pools` and with

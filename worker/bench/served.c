@@ -101,15 +101,17 @@ static struct status serve_once(struct worker *worker) {
     assign.assignment.times_splits = false;
     served.absent.transport.aborted = control_epoch_over(worker->control);
     if (!failed(status))
-        status = serve_epoch(worker, &assign.assignment, &served.absent.transport);
+        status = serve_epoch(worker, &assign.assignment, &served.absent.transport, NULL);
     control_close(worker->control);
     return status.code == STATUS_ABORTED ? status_ok() : status;
 }
 
 void serve_as_rank(struct bench *bench, const char *coordinator, const char *model) {
     struct worker *worker = &served.worker;
-    *worker = (struct worker){
-        .coordinator = coordinator, .device = bench->gpu, .source = synthetic_source()};
+    *worker = (struct worker){.coordinator = coordinator,
+                              .system_root = "",
+                              .device = bench->gpu,
+                              .source = synthetic_source()};
     struct device *gpu = &worker->device;
     must(shape_read(model, &worker->shape));
     served.absent = absent_ranks(&bench->settings, gpu, RANKS);

@@ -4,8 +4,14 @@ cc_library(
         ["*.c"],
         exclude = ["*_test.c"],
     ),
-    hdrs = ["checks.h"],
-    linkopts = ["-lxxhash"],
+    hdrs = [
+        "checks.h",
+        "kernel_verdict.h",
+    ],
+    linkopts = [
+        "-ljansson",
+        "-lxxhash",
+    ],
     visibility = ["//worker/session:__pkg__"],
     deps = [
         "//base/host",
@@ -19,6 +25,17 @@ cc_test(
     name = "checks_test",
     size = "small",
     srcs = ["checks_test.c"],
+    deps = [
+        ":doctor",
+        "//base:testing",
+        "//worker/transport:made_up_node",
+    ],
+)
+
+cc_test(
+    name = "kernel_verdict_test",
+    size = "small",
+    srcs = ["kernel_verdict_test.c"],
     deps = [
         ":doctor",
         "//base:testing",

@@ -1,6 +1,7 @@
 /* The failures that a sound machine without a GPU cannot show to tests/test_doctor.py. */
 #include "worker/doctor/checks.h"
 #include "worker/transport/small_gathers.h"
+#include "worker/transport/testing/made_up_node.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,12 +110,95 @@ TEST(a_triangle_needs_a_recent_nccl) {
     assert_heard("warn settings: NCCL_IB_GID_INDEX");
 }
 
+TEST(a_ring_of_four_is_warned_of_each_setting_that_would_break_it) {
+    static const char *const BAD[][2] = {{"NCCL_CUMEM_ENABLE", "0"},
+                                         {"NCCL_RUNTIME_CONNECT", "0"},
+                                         {"NCCL_ALGO", "Tree"},
+                                         {"NCCL_IB_SUBNET_AWARE_ROUTING", "0"},
+                                         {"NCCL_IB_MERGE_NICS", "1"}};
+    struct nccl_site ring = made_up_spark(2, 4), switched = made_up_spark(1, 4);
+    ring.version = NCCL_WITH_SUBNET_ROUTING;
+    ring.is_ring = switched.is_ring = true;
+    for (size_t i = 0; i < COUNT_OF(BAD); i++) {
+        forget(NULL);
+        check_routing(&REPORTER, &ring);
+        setenv(BAD[i][0], BAD[i][1], 1);
+        check_routing(&REPORTER, &switched);
+        assert_string_equal(heard, "");
+        check_routing(&REPORTER, &ring);
+        assert_heard(BAD[i][0]);
+        assert_heard("a ring of four without a switch needs");
+        unsetenv(BAD[i][0]);
+    }
+    forget(NULL);
+    struct nccl_settings derived;
+    nccl_settings_derive(&ring, &derived);
+    for (int32_t i = 0; i < derived.count; i++)
+        setenv(derived.items[i].name, derived.items[i].value, 1);
+    check_routing(&REPORTER, &ring);
+    assert_string_equal(heard, "");
+    for (int32_t i = 0; i < derived.count; i++)
+        unsetenv(derived.items[i].name);
+}
+
+/* A netmask comes from this machine's own interfaces, among which loopback has a /8. */
+TEST(netmasks_that_differ_are_a_warning) {
+    struct nccl_site site = made_up_spark(2, 3);
+    site.version = NCCL_WITH_SUBNET_ROUTING;
+    check_routing(&REPORTER, &site);
+    assert_string_equal(heard, "");
+    made_up_file("::ffff:127.0.0.1", "sys/class/infiniband/rocep1s0f1/ports/1/gids/5");
+    fabric_read(made_up_root("two_cables"), &site.fabric);
+    check_routing(&REPORTER, &site);
+    assert_heard("warn settings: the RDMA ports' netmasks differ");
+}
+
+TEST(an_nccl_in_a_home_folder_is_found) {
+    static struct nccl_library library = {.version = 22809, .path = "/usr/lib/libnccl.so.2"};
+    const char *root = made_up_root("playbook");
+    check_nccl(&REPORTER, root, &library, 2);
+    made_up_file("", "home/user/nccl/build/lib/libnccl.so.2.28.9");
+    check_nccl(&REPORTER, root, &library, 2);
+    assert_string_equal(heard, "");
+    made_up_file("", "home/user/nccl/build/lib/libnccl.so.2.30.7");
+    check_nccl(&REPORTER, root, &library, 2);
+    assert_heard("/home/user/nccl/build/lib/libnccl.so.2.30.7 is newer");
+
+    forget(NULL);
+    library = (struct nccl_library){.version = 23007, .path = "/home/user/nccl/libnccl.so.2"};
+    check_nccl(&REPORTER, root, &library, 2);
+    assert_heard("warn nccl: /home/user/nccl/libnccl.so.2 is in a home folder");
+
+    forget(NULL);
+    library = (struct nccl_library){.found = status_error(STATUS_UNSUPPORTED, "no such file")};
+    check_nccl(&REPORTER, made_up_root("closed_homes"), &library, 2);
+    assert_heard("FAIL nccl: several GPU ranks need NCCL: no such file. If it was built in a home");
+}
+
+TEST(kexec_handover_fails_a_group_that_needs_rdma) {
+    const char *root = made_up_root("handover");
+    made_up_file("CmaTotal:         131072 kB\nCmaFree:          131072 kB", "proc/meminfo");
+    struct memory_state memory = memory_state_read(root);
+    check_kexec_handover(&REPORTER, &memory, true);
+    assert_string_equal(heard, "");
+    made_up_file("CmaTotal:              0 kB\nCmaFree:          940604 kB", "proc/meminfo");
+    memory = memory_state_read(root);
+    check_kexec_handover(&REPORTER, &memory, true);
+    assert_heard("FAIL kho: CmaFree (918.6 MiB) is above CmaTotal");
+}
+
 int main(void) {
+    setenv("NCCL_CONF_FILE", "/dev/null", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_wrong_kernel_is_named, forget),
         cmocka_unit_test_setup(a_gather_that_loses_a_part_fails, forget),
         cmocka_unit_test_setup(gpus_on_several_nodes_need_a_usable_port, forget),
         cmocka_unit_test_setup(a_triangle_needs_a_recent_nccl, forget),
+        cmocka_unit_test_setup(a_ring_of_four_is_warned_of_each_setting_that_would_break_it,
+                               forget),
+        cmocka_unit_test_setup(netmasks_that_differ_are_a_warning, forget),
+        cmocka_unit_test_setup(an_nccl_in_a_home_folder_is_found, forget),
+        cmocka_unit_test_setup(kexec_handover_fails_a_group_that_needs_rdma, forget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

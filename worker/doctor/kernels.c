@@ -1,5 +1,7 @@
+#include <malloc.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "kernels/testing/cases.h"
 #include "worker/doctor/checks.h"
 
@@ -20,16 +22,26 @@ static void report_pass(const struct reporter *reporter, const char *name) {
     report_fact(reporter, "kernels", subject, "passed");
 }
 
+static struct status announce(const struct reporter *reporter, const struct kernel_case *test) {
+    struct progress progress = {0};
+    snprintf(progress.kernel_case, sizeof progress.kernel_case, "%s", test->name);
+    return reporter->progress(reporter->context, progress);
+}
+
 static struct status run_cases(const struct reporter *reporter, struct device *device,
                                bool thorough, struct score *score) {
     for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
         if (!kernel_case_suits(test, device->kind))
             continue;
-        TRY(reporter->progress(reporter->context, (struct progress){0}));
+        TRY(announce(reporter, test));
         struct status status = run_kernel_case(test, device, thorough);
         if (!failed(status)) {
             score->passed++;
             report_pass(reporter, test->name);
+        } else if (status.code == STATUS_EXHAUSTED) {
+            score->failed++;
+            report(reporter, GRADE_FAILURE, "kernels", "%s could not run: %.300s; free some memory",
+                   test->name, status.message);
         } else if (status.code != STATUS_UNSUPPORTED) {
             score->failed++;
             report(reporter, GRADE_FAILURE, "kernels",
@@ -50,4 +62,58 @@ struct status check_kernels(const struct reporter *reporter, struct device *devi
                        "all %d cases agree with their references on the %s", score.passed,
                        device->name);
     return status_ok();
+}
+
+/* Only a disagreement gives STATUS_INVALID. */
+static struct status pass_quick_cases(const struct reporter *reporter, struct device *device) {
+    for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
+        if (!kernel_case_suits(test, device->kind))
+            continue;
+        TRY(announce(reporter, test));
+        struct status status = run_kernel_case(test, device, false);
+        if (status.code != STATUS_UNSUPPORTED)
+            TRY(status_within(status, "the kernel case %s %s", test->name,
+                              status.code == STATUS_INVALID ? "disagrees" : "could not run"));
+    }
+    return status_ok();
+}
+
+static struct status refusal(const struct verdict_key *key, const char *failure) {
+    return status_error(STATUS_INVALID,
+                        "this build may compute wrongly on the %.40s: %.280s; `lockstep doctor` "
+                        "runs every case; report its lines as a bug",
+                        key->device, failure);
+}
+
+static struct status recalled_refusal(const struct verdict_key *key,
+                                      const struct kernel_verdict *verdict) {
+    return status_error(STATUS_INVALID,
+                        "this build may compute wrongly on the %.40s: at an earlier start, %.160s; "
+                        "to check again, delete %.200s",
+                        key->device, verdict->failure, verdict->path);
+}
+
+struct status require_sound_kernels(const struct reporter *reporter, struct device *device,
+                                    const struct verdict_key *key) {
+    struct kernel_verdict verdict = verdict_recall(key);
+    if (verdict.kind != VERDICT_UNKNOWN)
+        return verdict.kind == VERDICT_PASSED ? status_ok() : recalled_refusal(key, &verdict);
+    struct status status = pass_quick_cases(reporter, device);
+    /* The memory plan has no room for what the cases leave in the heap. */
+    malloc_trim(0);
+    if (failed(status) && status.code != STATUS_INVALID)
+        return status;
+    struct status saved = verdict_remember(key, failed(status) ? status.message : NULL);
+    if (failed(saved))
+        log_line("the kernels' verdict is not remembered, so the next start checks again: %s",
+                 saved.message);
+    if (failed(status))
+        return refusal(key, status.message);
+    return reporter->progress(reporter->context, (struct progress){0});
+}
+
+void check_kernel_verdict(const struct reporter *reporter, const struct verdict_key *key) {
+    struct kernel_verdict verdict = verdict_recall(key);
+    if (verdict.kind == VERDICT_FAILED)
+        report(reporter, GRADE_FAILURE, "verdict", "%s", recalled_refusal(key, &verdict).message);
 }

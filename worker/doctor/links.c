@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/resource.h>
 
 #include "base/host/memory.h"
@@ -27,6 +28,8 @@ static void report_address(const struct reporter *reporter, const struct rdma_po
     snprintf(subnet, sizeof subnet, "%s/%d", dotted(port->address & mask).text, port->prefix_bits);
     report_fact(reporter, "address", subnet, "%s", dotted(port->address).text);
     report_fact(reporter, "mtu", subnet, "%d", port->mtu);
+    if (port->cable[0] != '\0')
+        report_fact(reporter, "cable", subnet, "%s", port->cable);
 }
 
 static void check_port(const struct reporter *reporter, const struct rdma_port *port,
@@ -98,13 +101,46 @@ static void check_verbs(const struct reporter *reporter) {
                spell_size(locked.rlim_cur).text);
 }
 
-void check_nccl_site(const struct reporter *reporter, const struct nccl_site *site) {
-    check_verbs(reporter);
-    if (fabric_cables(&site->fabric) > 1 && site->ranks > 2 && site->version > 0 &&
-        site->version < NCCL_WITH_SUBNET_ROUTING)
+/* With any other value, NCCL connects nodes that are opposite in a ring, or takes the wrong cable.
+ * Either of the first two at 0 makes it connect its trees at the start, whatever NCCL_ALGO says. */
+static const struct ring_need {
+    const char *name, *value;
+} RING_NEEDS[] = {{"NCCL_CUMEM_ENABLE", "1"},
+                  {"NCCL_RUNTIME_CONNECT", "1"},
+                  {"NCCL_ALGO", "Ring"},
+                  {"NCCL_IB_SUBNET_AWARE_ROUTING", "1"},
+                  {"NCCL_IB_MERGE_NICS", "0"}};
+
+static void check_ring_needs(const struct reporter *reporter) {
+    for (size_t i = 0; i < sizeof RING_NEEDS / sizeof *RING_NEEDS; i++) {
+        const char *given = nccl_variable(RING_NEEDS[i].name);
+        if (given && given[0] != '\0' && strcasecmp(given, RING_NEEDS[i].value) != 0)
+            report(reporter, GRADE_WARNING, "settings",
+                   "%s=%.100s is set, and a ring of four without a switch needs %s; unset it, in "
+                   "the environment or nccl.conf",
+                   RING_NEEDS[i].name, given, RING_NEEDS[i].value);
+    }
+}
+
+void check_routing(const struct reporter *reporter, const struct nccl_site *site) {
+    if (fabric_cables(&site->fabric) < 2 || site->ranks < 3)
+        return;
+    if (site->version > 0 && site->version < NCCL_WITH_SUBNET_ROUTING)
         report(reporter, GRADE_WARNING, "nccl",
                "this node has two cables, and this NCCL cannot tell which leads to which node; "
                "unless both go to a switch, install 2.30.7 or later");
+    if (fabric_prefix_bits(&site->fabric) == MIXED_PREFIXES &&
+        !nccl_variable("NCCL_IB_SUBNET_PREFIX_LEN"))
+        report(reporter, GRADE_WARNING, "settings",
+               "the RDMA ports' netmasks differ, so NCCL takes each for a /24 and may choose the "
+               "wrong cable; give them all the same length");
+    if (site->is_ring)
+        check_ring_needs(reporter);
+}
+
+void check_nccl_site(const struct reporter *reporter, const struct nccl_site *site) {
+    check_verbs(reporter);
+    check_routing(reporter, site);
     struct nccl_settings settings;
     nccl_settings_derive(site, &settings);
     for (const struct nccl_setting *setting = settings.items;

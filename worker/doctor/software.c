@@ -1,14 +1,20 @@
 #include <dlfcn.h>
+#include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "worker/doctor/checks.h"
 
 enum { OLDEST_TRIED_NCCL = 22803 };
 
+void read_driver_release(const char *root, char release[NAME_BYTES]) {
+    if (!read_line(release, NAME_BYTES, "%s/sys/module/nvidia/version", root))
+        snprintf(release, NAME_BYTES, "an unknown release");
+}
+
 static void check_driver(const struct reporter *reporter, const char *root) {
-    char release[64];
-    if (!read_line(release, sizeof release, "%s/sys/module/nvidia/version", root))
-        snprintf(release, sizeof release, "an unknown release");
+    char release[NAME_BYTES];
+    read_driver_release(root, release);
     int cuda = 0;
     int (*get_version)(int *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDriverGetVersion");
     if (get_version)
@@ -18,12 +24,48 @@ static void check_driver(const struct reporter *reporter, const char *root) {
     report_fact(reporter, "driver", "the driver", "%s", release);
 }
 
-static void check_nccl(const struct reporter *reporter, int32_t ranks) {
-    int32_t code = 0;
-    struct status status = nccl_version(&code);
-    if (failed(status)) {
+static const char HOME_REMEDY[] = "copy its libnccl.so* to /opt/nccl on every node, and add "
+                                  "LD_LIBRARY_PATH=/opt/nccl to the settings";
+
+/* Reads a name that ends like libnccl.so.2.30.7. */
+static int32_t version_in_name(const char *path) {
+    char *end = NULL;
+    long minor = strtol(strrchr(path, '/') + strlen("/libnccl.so.2."), &end, 10);
+    long patch = *end == '.' ? strtol(end + 1, NULL, 10) : 0;
+    return 20000 + 100 * (int32_t)(minor % 100) + (int32_t)(patch % 100);
+}
+
+/* NVIDIA's playbook builds NCCL in ~/nccl, which only that user's own shell puts on the path. */
+static void check_home_builds(const struct reporter *reporter, const char *root,
+                              const struct nccl_library *library) {
+    if (strncmp(library->path, "/home/", strlen("/home/")) == 0 ||
+        strncmp(library->path, "/root/", strlen("/root/")) == 0)
+        report(reporter, GRADE_WARNING, "nccl",
+               "%.300s is in a home folder, where the services will not find it; %s", library->path,
+               HOME_REMEDY);
+    char pattern[PATH_MAX];
+    glob_t found;
+    snprintf(pattern, sizeof pattern, "%s/home/*/nccl/build/lib/libnccl.so.2.*", root);
+    if (glob(pattern, 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (version_in_name(found.gl_pathv[i]) > library->version)
+            report(reporter, GRADE_WARNING, "nccl",
+                   "%.300s is newer than any NCCL that this worker finds; to use it, %s",
+                   found.gl_pathv[i], HOME_REMEDY);
+    globfree(&found);
+}
+
+void check_nccl(const struct reporter *reporter, const char *root,
+                const struct nccl_library *library, int32_t ranks) {
+    int32_t code = library->version;
+    check_home_builds(reporter, root, library);
+    if (failed(library->found)) {
+        /* The services' user cannot look into most home folders, so this line has the remedy too.
+         */
         report(reporter, ranks > 1 ? GRADE_FAILURE : GRADE_WARNING, "nccl",
-               "several GPU ranks need NCCL: %s", status.message);
+               "several GPU ranks need NCCL: %.280s. If it was built in a home folder, %s",
+               library->found.message, HOME_REMEDY);
         return;
     }
     char version[48];
@@ -54,5 +96,6 @@ void check_software(const struct reporter *reporter, const char *root, const str
            device->multiprocessors, device->memory_id[0] == '\0' ? "the host's" : "its own");
     report_fact(reporter, "device", "the GPU", "%s", device->name);
     check_driver(reporter, root);
-    check_nccl(reporter, ranks);
+    struct nccl_library nccl = nccl_library_find();
+    check_nccl(reporter, root, &nccl, ranks);
 }

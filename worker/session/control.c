@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <unistd.h>
 #include <zmq.h>
 
@@ -24,7 +25,8 @@ struct control {
     struct cluster_key key;
     int32_t failed_handshakes;
     struct hello hello;
-    int32_t ranks; /* of the epoch's assignment */
+    int32_t ranks;      /* of the epoch's assignment */
+    int32_t silence_ms; /* The coordinator may be silent for this long. */
     bool joining;
     uint64_t epoch; /* 0 outside one */
     int64_t heard_ms, spoke_ms, ended_ms, cut_until_ms;
@@ -45,6 +47,12 @@ static void end_epoch(struct control *control, struct status why) {
     atomic_store(&control->over, true);
 }
 
+/* The same halt of a host that would silence the coordinator may starve this worker's watchdog. */
+static void allow_silence(struct control *control, int32_t silence_ms) {
+    control->silence_ms = MAX(silence_ms, SILENCE_MS);
+    supervisor_allow_halt(control->silence_ms);
+}
+
 /* Returns whether the message is for the caller. */
 static bool heed(struct control *control, const struct message *message) {
     if (monotonic_ms() < control->cut_until_ms ||
@@ -60,6 +68,8 @@ static bool heed(struct control *control, const struct message *message) {
     if (control->epoch == 0 || message->epoch != control->epoch)
         return false;
     control->heard_ms = monotonic_ms();
+    if (message->kind == MESSAGE_HEARTBEAT)
+        allow_silence(control, message->silence_ms);
     if (message->kind == MESSAGE_FAULT && message->fault.phase == PHASE_AT_ONCE &&
         control->hello.allows_faults)
         raise(SIGKILL);
@@ -103,9 +113,9 @@ static void tend(struct control *control) {
     if (failed(welcome) && control->joining)
         end_epoch(control, welcome);
     int64_t now_ms = monotonic_ms();
-    if (control->epoch != 0 && now_ms - control->heard_ms > SILENCE_MS)
+    if (control->epoch != 0 && now_ms - control->heard_ms > control->silence_ms)
         end_epoch(control, status_error(STATUS_ABORTED, "the coordinator has been silent for %d ms",
-                                        SILENCE_MS));
+                                        control->silence_ms));
     if (now_ms - control->spoke_ms < HEARTBEAT_MS || now_ms < control->cut_until_ms ||
         (control->epoch == 0 && !control->joining))
         return;
@@ -236,6 +246,7 @@ struct status control_join(struct control *control, const struct assignment *hel
         control->epoch = 0;
         control->joining = true;
         control->spoke_ms = 0;
+        allow_silence(control, SILENCE_MS);
         control->hello.last_rank = held ? held->rank : 0;
         control->hello.last_ranks = held ? held->ranks : 0;
         atomic_store(&control->gathers, 0);

@@ -19,6 +19,7 @@ struct epoch {
     struct quantising_source source;
     struct runner *runner;
     struct transport *transport;
+    const struct preflight *preflight;
     struct faults faults;
     int64_t reported_ms;
     uint64_t steps, gathers;
@@ -122,6 +123,7 @@ static struct status make_offer(struct epoch *epoch, const struct assignment *as
                       assignment));
     struct offer offer;
     TRY(offer_make(epoch->runner, worker->kept, &offer));
+    offer_describe_host(worker->system_root, &worker->device, &offer);
     lasting_cache_offer(&worker->lasting, epoch->runner, &offer);
     offer.address = epoch->transport->address;
     return send(epoch, (struct message){MESSAGE_OFFER, .offer = offer});
@@ -135,7 +137,8 @@ static struct status report_progress(void *context, uint64_t done_bytes) {
     epoch->reported_ms = monotonic_ms();
     return send(epoch,
                 (struct message){MESSAGE_PROGRESS,
-                                 .progress = {done_bytes, epoch->runner->costs.weight_bytes}});
+                                 .progress = {.done_bytes = done_bytes,
+                                              .total_bytes = epoch->runner->costs.weight_bytes}});
 }
 
 static struct status describe_gathers(const struct epoch *epoch, struct ready *ready) {
@@ -163,6 +166,8 @@ static struct status get_ready(struct epoch *epoch) {
     start.move_count = 0;
     message_free(&message);
     TRY(told);
+    if (epoch->preflight)
+        TRY(epoch->preflight->run(epoch->preflight->context));
     faults_meet(&epoch->faults, PHASE_LOAD);
     TRY(epoch->transport->connect(epoch->transport, &start));
     epoch->watched = *epoch->transport;
@@ -237,9 +242,10 @@ static void close_transport(struct epoch *epoch) {
 }
 
 struct status serve_epoch(struct worker *worker, const struct assignment *assignment,
-                          struct transport *transport) {
+                          struct transport *transport, const struct preflight *preflight) {
     struct epoch epoch = {.worker = worker,
                           .transport = transport,
+                          .preflight = preflight,
                           .faults = {.control = worker->control, .device = &worker->device},
                           .reported_ms = monotonic_ms()};
     struct status ending = run_epoch(&epoch, assignment);

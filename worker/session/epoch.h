@@ -8,6 +8,7 @@
 
 struct worker {
     const char *coordinator;
+    const char *system_root; /* This is put before /sys, /dev and /proc. */
     struct control *control;
     struct device device;
     struct model_shape shape;
@@ -15,12 +16,20 @@ struct worker {
     struct runner *kept; /* the last that was started; it takes no more steps */
     struct lasting_cache lasting;
     bool allows_faults;
+    bool has_sound_kernels; /* It has made sure of that, whether or not it could record it. */
+};
+
+/* An epoch runs this when every rank has made its offer, which the work therefore cannot disturb,
+ * and before it takes memory or joins the other ranks. */
+struct preflight {
+    struct status (*run)(void *context);
+    void *context;
 };
 
 /* Returns why the epoch ended: STATUS_ABORTED if it was not this worker's doing. Any other cause
  * has been sent to the coordinator. The epoch closes the transport. The memory stays with `kept`,
- * for the next epoch. */
+ * for the next epoch. `preflight` may be NULL. */
 struct status serve_epoch(struct worker *worker, const struct assignment *assignment,
-                          struct transport *transport);
+                          struct transport *transport, const struct preflight *preflight);
 
 #endif

@@ -45,6 +45,14 @@ struct status offer_make(const struct runner *runner, const struct runner *kept,
     return status_ok();
 }
 
+void offer_describe_host(const char *root, const struct device *device, struct offer *offer) {
+    struct memory_state memory = memory_state_read(root);
+    if (memory_kind_of(device) == MEMORY_GPU || !memory.has_gpu_driver)
+        return;
+    offer->unused_bytes = memory.unused_bytes;
+    offer->driver_keeps_memory = memory.driver_keeps_memory;
+}
+
 static void release_nothing(struct device *device, void *memory) {
     (void)device;
     INVARIANT(memory == NULL);

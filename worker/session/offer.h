@@ -11,6 +11,10 @@ enum memory_kind memory_kind_of(const struct device *device);
 struct status offer_make(const struct runner *runner, const struct runner *kept,
                          struct offer *offer);
 
+/* Adds what the coordinator should know of a host whose memory a GPU's driver draws on. `root` is
+ * put before /proc. */
+void offer_describe_host(const char *root, const struct device *device, struct offer *offer);
+
 /* A GB10 as far as runner_create() and offer_make() look. It cannot compute. */
 struct device sizing_gpu(void);
 

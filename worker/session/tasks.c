@@ -1,6 +1,9 @@
 #include "worker/session/tasks.h"
 
+#include <stdio.h>
+
 #include "base/clock.h"
+#include "base/log.h"
 #include "worker/doctor/checks.h"
 #include "worker/session/offer.h"
 #include "worker/transport/nccl/nccl_log.h"
@@ -28,7 +31,8 @@ static struct status send_progress(void *context, struct progress progress) {
     struct task_run *run = context;
     if (atomic_load(control_epoch_over(run->worker->control)))
         return status_error(STATUS_ABORTED, "the coordinator has gone");
-    if (monotonic_ms() - run->reported_ms < HEARTBEAT_MS)
+    /* Counts of bytes may be left out, but the coordinator must know which case is running. */
+    if (progress.total_bytes > 0 && monotonic_ms() - run->reported_ms < HEARTBEAT_MS)
         return status_ok();
     run->reported_ms = monotonic_ms();
     send(run, (struct message){MESSAGE_PROGRESS, .progress = progress});
@@ -38,8 +42,9 @@ static struct status send_progress(void *context, struct progress progress) {
 static struct nccl_site read_site(const struct task_run *run) {
     struct nccl_site site = {.ranks = run->assignment->ranks,
                              .unified_memory =
-                                 memory_kind_of(&run->worker->device) == MEMORY_UNIFIED};
-    nccl_site_read(run->node->root, run->worker->coordinator, &site);
+                                 memory_kind_of(&run->worker->device) == MEMORY_UNIFIED,
+                             .is_ring = is_ring_of_four(run->assignment)};
+    nccl_site_read(run->worker->system_root, run->worker->coordinator, &site);
     return site;
 }
 
@@ -67,7 +72,9 @@ static struct status offer_for(const struct task_run *run, struct device *device
     if (!failed(status))
         status = offer_make(runner, worker->kept, &offer);
     runner_destroy(runner);
-    return failed(status) ? status : send(run, (struct message){MESSAGE_OFFER, .offer = offer});
+    TRY(status);
+    offer_describe_host(worker->system_root, device, &offer);
+    return send(run, (struct message){MESSAGE_OFFER, .offer = offer});
 }
 
 static struct status size_up(const struct task_run *run) {
@@ -79,7 +86,7 @@ static struct status size_up(const struct task_run *run) {
 static void check_links(const struct task_run *run) {
     bool needed = expects_rdma(&run->worker->device, run->assignment);
     struct fabric fabric;
-    fabric_read(run->node->root, &fabric);
+    fabric_read(run->worker->system_root, &fabric);
     check_ports(&run->reporter, &fabric, needed);
     if (needed) {
         struct nccl_site site = read_site(run);
@@ -87,12 +94,31 @@ static void check_links(const struct task_run *run) {
     }
 }
 
+static void check_host(const struct task_run *run, const struct reporter *reporter) {
+    const struct device *device = &run->worker->device;
+    struct memory_state memory = memory_state_read(run->worker->system_root);
+    if (memory_kind_of(device) != MEMORY_GPU)
+        check_driver_pools(reporter, &memory);
+    check_kexec_handover(reporter, &memory, expects_rdma(device, run->assignment));
+}
+
+static struct verdict_key verdict_key_of(const struct task_run *run) {
+    const struct device *device = &run->worker->device;
+    struct verdict_key key = {.build = run->node->build_fingerprint};
+    snprintf(key.device, sizeof key.device, "%s", device->name);
+    if (device->kind == DEVICE_CUDA)
+        read_driver_release(run->worker->system_root, key.driver);
+    return key;
+}
+
 /* The kernels come last, since one that goes wrong may take the device with it. */
 static struct status examine(const struct task_run *run) {
     const struct reporter *reporter = &run->reporter;
     const struct assignment *assignment = run->assignment;
     struct device *device = &run->worker->device;
-    check_software(reporter, run->node->root, device, &run->node->no_gpu, assignment->ranks);
+    check_software(reporter, run->worker->system_root, device, &run->node->no_gpu,
+                   assignment->ranks);
+    check_host(run, reporter);
     check_links(run);
     struct status binding = offer_for(run, device);
     if (failed(binding))
@@ -101,6 +127,8 @@ static struct status examine(const struct task_run *run) {
     else
         report(reporter, GRADE_OK, "weights", "every tensor is there, in a known format and shape");
     TRY(check_files(reporter, run->node->checkpoint, assignment->hashes_files));
+    struct verdict_key key = verdict_key_of(run);
+    check_kernel_verdict(reporter, &key);
     if (assignment->kernels != KERNELS_NONE)
         TRY(check_kernels(reporter, device, assignment->kernels == KERNELS_ALL));
     return send(run, (struct message){.kind = MESSAGE_READY});
@@ -112,10 +140,11 @@ static struct status join_and_gather(const struct task_run *run, struct transpor
     struct message message;
     TRY(send(run, (struct message){MESSAGE_OFFER, .offer.address = transport->address}));
     TRY(control_receive(run->worker->control, &message));
+    struct status status = message.kind == MESSAGE_START
+                               ? transport->connect(transport, &message.start)
+                               : status_error(STATUS_INVALID, "a START was due");
     message_free(&message);
-    if (message.kind != MESSAGE_START)
-        return status_error(STATUS_INVALID, "a START was due");
-    TRY(transport->connect(transport, &message.start));
+    TRY(status);
     TRY(check_gathers(&run->reporter, transport, device, expects_rdma(device, run->assignment),
                       buffer));
     return send(run, (struct message){.kind = MESSAGE_READY});
@@ -138,7 +167,7 @@ static struct status open_transport(const struct task_run *run, struct transport
     return transport_open(&(struct transport_settings){&worker->device, run->assignment,
                                                        control_epoch_over(worker->control),
                                                        run->epoch, worker->coordinator,
-                                                       run->node->root},
+                                                       run->worker->system_root},
                           transport);
 }
 
@@ -154,11 +183,41 @@ static struct status try_gathers(const struct task_run *run) {
     return status;
 }
 
-static struct status serve(const struct task_run *run) {
+static void log_trouble(void *context, const struct finding *finding) {
+    (void)context;
+    if (finding->grade != GRADE_OK)
+        log_line("warning: %s", finding->text);
+}
+
+/* NCCL's own messages do not name these causes, so a worker's first epoch logs them. */
+static void warn_of_the_node(const struct task_run *run) {
+    const struct reporter log = {.take = log_trouble};
+    check_host(run, &log);
+    if (expects_rdma(&run->worker->device, run->assignment)) {
+        struct nccl_site site = read_site(run);
+        check_routing(&log, &site);
+    }
+}
+
+static struct status check_before_loading(void *context) {
+    struct task_run *run = context;
+    struct worker *worker = run->worker;
+    if (!run->assignment->checks_kernels || worker->has_sound_kernels)
+        return status_ok();
+    struct verdict_key key = verdict_key_of(run);
+    TRY(require_sound_kernels(&run->reporter, &worker->device, &key));
+    worker->has_sound_kernels = true;
+    return status_ok();
+}
+
+static struct status serve(struct task_run *run) {
+    if (run->worker->kept == NULL)
+        warn_of_the_node(run);
     struct transport *transport = NULL;
     struct status status = open_transport(run, &transport);
     if (!failed(status))
-        return serve_epoch(run->worker, run->assignment, transport);
+        return serve_epoch(run->worker, run->assignment, transport,
+                           &(struct preflight){check_before_loading, run});
     send(run, (struct message){MESSAGE_FAILURE, .cause = status});
     if (transport)
         transport->close(transport);

@@ -7,7 +7,7 @@
 
 /* What the worker knows of its node. */
 struct node {
-    const char *root; /* put before /sys and /dev */
+    uint64_t build_fingerprint;
     const struct checkpoint *checkpoint;
     struct status no_gpu; /* why `--device auto` came to the CPU, if it did */
 };

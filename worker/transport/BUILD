@@ -41,11 +41,24 @@ cc_library(
     ] + if_cuda(["@cuda//:runtime"]),
 )
 
+cc_library(
+    name = "made_up_node",
+    testonly = True,
+    srcs = ["testing/made_up_node.c"],
+    hdrs = ["testing/made_up_node.h"],
+    visibility = ["//worker/doctor:__pkg__"],
+    deps = [
+        ":transport",
+        "//base:testing",
+    ],
+)
+
 cc_test(
     name = "nccl_settings_test",
     size = "small",
     srcs = ["nccl/nccl_settings_test.c"],
     deps = [
+        ":made_up_node",
         ":transport",
         "//base:testing",
     ],

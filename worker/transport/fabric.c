@@ -109,3 +109,16 @@ int32_t fabric_cables(const struct fabric *fabric) {
     }
     return cables;
 }
+
+int32_t fabric_prefix_bits(const struct fabric *fabric) {
+    int32_t bits = 0;
+    for (const struct rdma_port *port = fabric->ports; port < fabric->ports + fabric->count;
+         port++) {
+        if (!port->is_roce || !port_is_usable(port))
+            continue;
+        if (bits != 0 && port->prefix_bits != bits)
+            return MIXED_PREFIXES;
+        bits = port->prefix_bits;
+    }
+    return bits;
+}

@@ -33,6 +33,11 @@ static inline bool port_is_usable(const struct rdma_port *port) {
 /* Counts the cables that have a usable port. Two mean a triangle or a ring. */
 int32_t fabric_cables(const struct fabric *fabric);
 
+/* Gives the length of the prefix that the usable RoCE ports' subnets all have. That is 0 without
+ * such a port. */
+enum { MIXED_PREFIXES = -1 };
+int32_t fabric_prefix_bits(const struct fabric *fabric);
+
 /* The first line of a small file, or nothing. */
 __attribute__((format(printf, 3, 4))) bool read_line(char *line, size_t capacity,
                                                      const char *path_format, ...);

@@ -7,8 +7,8 @@
 void *transport_allocate(const struct transport_settings *settings, size_t bytes) {
     struct transport *transport = allocate(1, bytes);
     transport->all_gather = all_gather_directly;
-    bool is_ring = settings->assignment->gather == GATHER_RING && settings->assignment->ranks == 4;
-    transport->all_to_all = is_ring ? all_to_all_by_relay : all_to_all_directly;
+    transport->all_to_all =
+        is_ring_of_four(settings->assignment) ? all_to_all_by_relay : all_to_all_directly;
     transport->aborted = settings->aborted;
     transport->rank = settings->assignment->rank;
     transport->ranks = settings->assignment->ranks;

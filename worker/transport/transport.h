@@ -68,6 +68,11 @@ struct transport_settings {
 struct status transport_open(const struct transport_settings *settings,
                              struct transport **transport);
 
+/* Whether the group is to do without a path between its opposite ranks. */
+static inline bool is_ring_of_four(const struct assignment *assignment) {
+    return assignment->gather == GATHER_RING && assignment->ranks == 4;
+}
+
 static inline struct status check_wanted(const struct transport *transport) {
     if (atomic_load(transport->aborted))
         return status_error(STATUS_ABORTED, "the group has ended");

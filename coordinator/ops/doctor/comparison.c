@@ -155,10 +155,59 @@ static void compare_pair(struct record *node, const struct record *other, bool n
                other->name);
 }
 
+/* A "cable" fact names the socket on the case by which the node is in a subnet. */
+static bool has_two_cables(const struct record *node) {
+    const char *first = NULL;
+    for (const struct finding *fact = node->findings; fact < node->findings + node->count; fact++) {
+        if (!is_fact(fact, "cable"))
+            continue;
+        if (first != NULL && strcmp(first, fact->value) != 0)
+            return true;
+        first = fact->value;
+    }
+    return false;
+}
+
+static int32_t nodes_in_subnet(const struct diagnosis *diagnosis, const char *subnet) {
+    int32_t count = 0;
+    for (int32_t i = 0; i < diagnosis->count; i++)
+        count += record_fact(&diagnosis->nodes[i], "cable", subnet) != NULL;
+    return count;
+}
+
+/* These are the layouts of NVIDIA's playbooks. A subnet with more than two nodes is a switch's, for
+ * which there is no rule. */
+static void compare_sockets(const struct diagnosis *diagnosis, struct record *node,
+                            const struct record *other) {
+    bool is_pair = diagnosis->count == 2 && !has_two_cables(node) && !has_two_cables(other);
+    bool is_ring = diagnosis->count > 2 && has_two_cables(node) && has_two_cables(other);
+    for (int32_t i = 0; i < node->count; i++) {
+        struct finding own = node->findings[i];
+        const char *theirs =
+            is_fact(&own, "cable") ? record_fact(other, "cable", own.subject) : NULL;
+        if (theirs == NULL || nodes_in_subnet(diagnosis, own.subject) > 2)
+            continue;
+        if (strcmp(own.value, theirs) == 0 ? is_ring : is_pair) {
+            report(&node->reporter, GRADE_WARNING, "cable",
+                   "its port %s leads to port %s of %s; if the gathers fail or are slow, cable %s, "
+                   "as NVIDIA does",
+                   own.value, theirs, other->name,
+                   is_pair ? "both nodes by the same port"
+                           : "port 0 of each node to port 1 of the next");
+            return;
+        }
+    }
+}
+
 void compare_addresses(struct diagnosis *diagnosis, bool ring) {
-    for (int32_t a = 1; a < diagnosis->count; a++)
-        for (int32_t b = 0; b < a; b++)
-            if (!share_a_machine(&diagnosis->nodes[a], &diagnosis->nodes[b]))
-                compare_pair(&diagnosis->nodes[a], &diagnosis->nodes[b],
-                             !ring || a - b == 1 || a - b == diagnosis->count - 1);
+    struct record *nodes = diagnosis->nodes;
+    for (int32_t a = 1; a < diagnosis->count; a++) {
+        for (int32_t b = 0; b < a; b++) {
+            if (share_a_machine(&nodes[a], &nodes[b]))
+                continue;
+            compare_pair(&nodes[a], &nodes[b],
+                         !ring || a - b == 1 || a - b == diagnosis->count - 1);
+            compare_sockets(diagnosis, &nodes[a], &nodes[b]);
+        }
+    }
 }

@@ -15,7 +15,7 @@ void compare_introductions(struct diagnosis *diagnosis, const struct compatibili
 void compare_facts(struct diagnosis *diagnosis);
 
 /* Checks that RoCE addresses join the nodes that gather with each other: all of them, or the
- * neighbours in a ring. */
+ * neighbours in a ring. Also checks which sockets their cables join. */
 void compare_addresses(struct diagnosis *diagnosis, bool ring);
 
 #endif

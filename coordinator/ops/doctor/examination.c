@@ -17,6 +17,7 @@ struct examination {
     struct diagnosis *diagnosis;
     struct panel panel;
     int64_t noted_ms[MAX_RANKS];
+    struct progress progress[MAX_RANKS];
 };
 
 /* The seats that take part in a task, by rank. */
@@ -33,6 +34,7 @@ static void on_found(void *context, int32_t seat, const struct finding *finding)
 static void on_advanced(void *context, int32_t seat, struct progress progress) {
     struct examination *exam = context;
     const char *name = exam->diagnosis->nodes[seat].name;
+    exam->progress[seat] = progress;
     if (monotonic_ms() - exam->noted_ms[seat] < PROGRESS_NOTE_MS)
         return;
     exam->noted_ms[seat] = monotonic_ms();
@@ -81,6 +83,7 @@ static void assign_team(struct examination *exam, const struct team *team, enum 
                                  ? KERNELS_NONE
                                  : (enum kernel_checks)exam->wanted->kernels;
         exam->noted_ms[team->seats[assignment.rank]] = monotonic_ms();
+        exam->progress[team->seats[assignment.rank]] = (struct progress){0};
         panel_assign(panel, team->seats[assignment.rank], assignment);
     }
 }
@@ -89,9 +92,21 @@ static void report_failures(const struct examination *exam, const struct team *t
                             const char *check, const char *remedy) {
     for (int32_t rank = 0; rank < team->count; rank++) {
         const struct status *outcome = &exam->panel.seats[team->seats[rank]].outcome;
+        const char *test = exam->progress[team->seats[rank]].kernel_case;
         if (failed(*outcome))
             report(&exam->diagnosis->nodes[team->seats[rank]].reporter, GRADE_FAILURE, check,
-                   "%.340s; %s", outcome->message, remedy);
+                   "%.340s%s%s; %s", outcome->message,
+                   test[0] != '\0' ? ", during the kernel case " : "", test, remedy);
+    }
+}
+
+static void check_reclaim(const struct examination *exam, const struct team *team,
+                          const struct memory_demand *demand, const struct memory_plan *plan) {
+    for (int32_t rank = 0; rank < team->count; rank++) {
+        struct reclaim_report reclaim = describe_reclaim(demand, plan, rank);
+        if (reclaim.warning[0] != '\0')
+            report(&exam->diagnosis->nodes[team->seats[rank]].reporter, GRADE_WARNING, "reclaim",
+                   "%s", reclaim.warning);
     }
 }
 
@@ -125,6 +140,8 @@ static void check_memory(const struct examination *exam, const struct team *team
         report_measure(reporter, GRADE_OK, "memory", plan.context,
                        "a context of %d tokens fits, with %d snapshots and %d recovery points",
                        plan.context, plan.snapshots, plan.points);
+    if (!failed(status))
+        check_reclaim(exam, team, &demand, &plan);
 }
 
 static void examine_nodes(struct examination *exam) {

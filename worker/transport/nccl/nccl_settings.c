@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
-#include <linux/limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,21 +14,26 @@
 static struct nccl_settings applied;
 static bool has_applied;
 
-struct status nccl_version(int32_t *version) {
-    void *library = dlopen("libnccl.so.2", RTLD_NOW);
-    int (*get_version)(int *) = library ? dlsym(library, "ncclGetVersion") : NULL;
-    if (!get_version)
-        return status_error(STATUS_UNSUPPORTED,
-                            "%s; install libnccl2, or put its folder in LD_LIBRARY_PATH",
-                            dlerror());
-    get_version(version);
-    return status_ok();
+struct nccl_library nccl_library_find(void) {
+    struct nccl_library library = {0};
+    void *handle = dlopen("libnccl.so.2", RTLD_NOW);
+    int (*get_version)(int *) = handle ? dlsym(handle, "ncclGetVersion") : NULL;
+    if (!get_version) {
+        library.found =
+            status_error(STATUS_UNSUPPORTED,
+                         "%s; install libnccl2, or put its folder in LD_LIBRARY_PATH", dlerror());
+        return library;
+    }
+    get_version(&library.version);
+    Dl_info origin;
+    if (dladdr(get_version, &origin) != 0)
+        snprintf(library.path, sizeof library.path, "%s", origin.dli_fname);
+    return library;
 }
 
 void nccl_site_read(const char *root, const char *coordinator, struct nccl_site *site) {
     fabric_read(root, &site->fabric);
-    if (failed(nccl_version(&site->version)))
-        site->version = 0;
+    site->version = nccl_library_find().version;
     char text[LOCAL_ADDRESS_BYTES];
     struct local_interface interface = {0};
     if (!failed(local_address_towards(coordinator, text)) && strncmp(text, "127.", 4) != 0)
@@ -105,6 +109,9 @@ void nccl_settings_derive(const struct nccl_site *site, struct nccl_settings *se
     list_ports(&site->fabric, ports, sizeof ports);
     if (site->interface[0] != '\0')
         snprintf(interface, sizeof interface, "=%s", site->interface);
+    char prefix[16] = "";
+    if (fabric_prefix_bits(&site->fabric) > 0)
+        snprintf(prefix, sizeof prefix, "%d", fabric_prefix_bits(&site->fabric));
     /* Each cable leads to one neighbour. That is still so when a triangle has lost a node. */
     bool meshed = fabric_cables(&site->fabric) > 1 &&
                   (site->ranks > 2 || site->version >= NCCL_WITH_SUBNET_ROUTING);
@@ -118,8 +125,14 @@ void nccl_settings_derive(const struct nccl_site *site, struct nccl_settings *se
     /* Each channel's buffers come out of the reserve. */
     choose(settings, "NCCL_MAX_NCHANNELS",
            site->unified_memory && !users_value("NCCL_MIN_NCHANNELS") ? "8" : "");
+    /* No gather uses GPU-initiated networking, whose set-up takes minutes when memory is short. */
+    choose(settings, "NCCL_GIN_ENABLE", site->unified_memory ? "0" : "");
     choose(settings, "NCCL_CROSS_NIC", meshed ? "1" : "");
     choose(settings, "NCCL_IB_SUBNET_AWARE_ROUTING", meshed ? "1" : "");
+    /* NCCL would take every subnet for a /24, and so confuse the cables of smaller ones. */
+    choose(settings, "NCCL_IB_SUBNET_PREFIX_LEN", meshed ? prefix : "");
+    /* A merged device could span two cables, which lead to different nodes. */
+    choose(settings, "NCCL_IB_MERGE_NICS", meshed ? "0" : "");
     /* The other algorithms join nodes that are opposite in a ring of four. */
     choose(settings, "NCCL_ALGO", meshed ? "Ring" : "");
 }

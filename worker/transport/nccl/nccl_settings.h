@@ -2,12 +2,14 @@
 #ifndef WORKER_TRANSPORT_NCCL_NCCL_SETTINGS_H
 #define WORKER_TRANSPORT_NCCL_NCCL_SETTINGS_H
 
+#include <linux/limits.h>
+
 #include "base/status.h"
 #include "worker/transport/fabric.h"
 
 enum {
-    NCCL_WITH_SUBNET_ROUTING = 23007, /* as nccl_version() gives it */
-    MAX_NCCL_SETTINGS = 8,
+    NCCL_WITH_SUBNET_ROUTING = 23007, /* as `struct nccl_library` has it */
+    MAX_NCCL_SETTINGS = 12,
 };
 
 struct nccl_site {
@@ -15,6 +17,7 @@ struct nccl_site {
     char interface[PORT_NAME_BYTES]; /* that leads to the coordinator; empty for loopback */
     int32_t ranks, version;
     bool unified_memory;
+    bool is_ring; /* The group is to do without a path between the opposite nodes of four. */
 };
 
 struct nccl_settings {
@@ -26,8 +29,14 @@ struct nccl_settings {
     int32_t count;
 };
 
-/* 2.28.9 is 22809. It loads the library, but does not start it. */
-struct status nccl_version(int32_t *version);
+struct nccl_library {
+    struct status found;
+    int32_t version; /* 2.28.9 is 22809, and none is 0. */
+    char path[PATH_MAX];
+};
+
+/* Loads the library, but does not start it. */
+struct nccl_library nccl_library_find(void);
 
 /* Fills in the fabric, the interface and the version, which is 0 without the library. */
 void nccl_site_read(const char *root, const char *coordinator, struct nccl_site *site);

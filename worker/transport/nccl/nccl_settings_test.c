@@ -5,61 +5,11 @@
 #include <linux/limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/testing.h"
 #include "worker/transport/local_address.h"
 #include "worker/transport/nccl/nccl_log.h"
-
-static char root[256];
-
-__attribute__((format(printf, 2, 3))) static void put(const char *text, const char *format, ...) {
-    char path[PATH_MAX];
-    int length = snprintf(path, sizeof path, "%s/", root);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path + length, sizeof path - length, format, arguments);
-    va_end(arguments);
-    for (char *slash = path; (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fprintf(file, "%s\n", text);
-    fclose(file);
-}
-
-static void put_gid(const char *device, int index, const char *gid, const char *type) {
-    put(gid, "sys/class/infiniband/%s/ports/1/gids/%d", device, index);
-    put(type, "sys/class/infiniband/%s/ports/1/gid_attrs/types/%d", device, index);
-    put(device, "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs/%d", device, index);
-}
-
-/* Its interface has its name. A `subnet` of 0 gives it only a link-local address. */
-static void put_device(const char *device, const char *cable, bool up, int subnet) {
-    char gid[64];
-    snprintf(gid, sizeof gid, "0000:0000:0000:0000:0000:ffff:c0a8:%02x01", subnet);
-    put(up ? "4: ACTIVE" : "1: DOWN", "sys/class/infiniband/%s/ports/1/state", device);
-    put("Ethernet", "sys/class/infiniband/%s/ports/1/link_layer", device);
-    put(cable, "sys/class/net/%s/phys_port_name", device);
-    put_gid(device, 1, "fe80:0000:0000:0000:4ebb:47ff:fe00:0001", "RoCE v2");
-    put_gid(device, 2, "0000:0000:0000:0000:0000:ffff:0a00:0001", "IB/RoCE v1");
-    if (subnet != 0)
-        put_gid(device, 5, gid, "RoCE v2");
-}
-
-static struct nccl_site spark(int32_t cables, int32_t ranks) {
-    snprintf(root, sizeof root, "%s/spark%d", getenv("TEST_TMPDIR"), cables);
-    put_device("rocep1s0f0", "p0", cables > 0, 100);
-    put_device("roceP2p1s0f0", "p0", cables > 0, 101);
-    put_device("rocep1s0f1", "p1", true, cables > 1 ? 102 : 0);
-    put_device("roceP2p1s0f1", "p1", cables > 1, 103);
-    struct nccl_site site = {
-        .interface = "enP7s7", .ranks = ranks, .version = 22809, .unified_memory = true};
-    fabric_read(root, &site.fabric);
-    return site;
-}
+#include "worker/transport/testing/made_up_node.h"
 
 /* The user's are marked with a star. */
 static const char *derived(struct nccl_site site) {
@@ -75,20 +25,21 @@ static const char *derived(struct nccl_site site) {
 }
 
 TEST(one_cable_is_two_devices) {
-    struct nccl_site site = spark(1, 2);
+    struct nccl_site site = made_up_spark(1, 2);
     assert_int_equal(site.fabric.count, 4);
     assert_int_equal(site.fabric.ports[0].address, 0xC0A86501);
     assert_string_equal(derived(site), "SOCKET_IFNAME==enP7s7 IB_HCA==roceP2p1s0f0:1,rocep1s0f0:1 "
-                                       "NET=IB MAX_NCHANNELS=8 *ALGO=Tree ");
-    assert_null(strstr(derived(spark(1, 4)), "CROSS_NIC"));
+                                       "NET=IB MAX_NCHANNELS=8 GIN_ENABLE=0 *ALGO=Tree ");
+    assert_null(strstr(derived(made_up_spark(1, 4)), "CROSS_NIC"));
 }
 
 TEST(two_cables_are_routed_by_subnet) {
-    struct nccl_site site = spark(2, 3);
+    struct nccl_site site = made_up_spark(2, 3);
     assert_string_equal(derived(site),
                         "SOCKET_IFNAME==enP7s7 "
                         "IB_HCA==roceP2p1s0f0:1,roceP2p1s0f1:1,rocep1s0f0:1,rocep1s0f1:1 NET=IB "
-                        "MAX_NCHANNELS=8 CROSS_NIC=1 IB_SUBNET_AWARE_ROUTING=1 *ALGO=Tree ");
+                        "MAX_NCHANNELS=8 GIN_ENABLE=0 CROSS_NIC=1 IB_SUBNET_AWARE_ROUTING=1 "
+                        "IB_SUBNET_PREFIX_LEN=24 IB_MERGE_NICS=0 *ALGO=Tree ");
     site.ranks = 2;
     assert_null(strstr(derived(site), "CROSS_NIC"));
     site.version = NCCL_WITH_SUBNET_ROUTING;
@@ -97,8 +48,19 @@ TEST(two_cables_are_routed_by_subnet) {
     assert_non_null(strstr(derived(site), " ALGO=Ring"));
 }
 
+TEST(the_prefix_is_the_netmasks_if_they_agree) {
+    struct nccl_site site = made_up_spark(2, 4);
+    for (int32_t i = 0; i < site.fabric.count; i++)
+        site.fabric.ports[i].prefix_bits = 30;
+    assert_non_null(strstr(derived(site), " IB_SUBNET_PREFIX_LEN=30 "));
+    site.fabric.ports[1].prefix_bits = 16;
+    assert_null(strstr(derived(site), "PREFIX_LEN"));
+    site.fabric.ports[1].is_active = false;
+    assert_non_null(strstr(derived(site), " IB_SUBNET_PREFIX_LEN=30 "));
+}
+
 TEST(without_a_usable_port_nccl_is_left_to_choose) {
-    struct nccl_site site = spark(0, 2);
+    struct nccl_site site = made_up_spark(0, 2);
     site.unified_memory = false;
     assert_string_equal(derived(site), "SOCKET_IFNAME==enP7s7 ");
     nccl_site_read("/nonexistent", "tcp://127.0.0.1:7000", &site);
@@ -116,12 +78,13 @@ TEST(the_users_settings_stand) {
     setenv("NCCL_SOCKET_IFNAME", "wlan0", 1);
     setenv("NCCL_MIN_NCHANNELS", "16", 1);
     setenv("NCCL_IB_DISABLE", "1", 1);
-    assert_string_equal(derived(spark(1, 2)), "*SOCKET_IFNAME=wlan0 *IB_DISABLE=1 ");
+    assert_string_equal(derived(made_up_spark(1, 2)),
+                        "*SOCKET_IFNAME=wlan0 *IB_DISABLE=1 GIN_ENABLE=0 ");
     unsetenv("NCCL_IB_DISABLE");
 }
 
 TEST(applied_settings_are_not_taken_for_the_users) {
-    struct nccl_site site = spark(1, 2);
+    struct nccl_site site = made_up_spark(1, 2);
     struct nccl_settings settings;
     nccl_settings_derive(&site, &settings);
     nccl_settings_apply(&settings);
@@ -170,13 +133,14 @@ TEST(the_log_says_what_nccl_chose) {
 int main(void) {
     char path[PATH_MAX];
     INVARIANT(getenv("TEST_TMPDIR") != NULL);
-    snprintf(root, sizeof root, "%s", getenv("TEST_TMPDIR"));
-    put("#NCCL_NET=Socket\nNCCL_ALGO=Tree", "nccl.conf");
+    const char *root = made_up_root("home");
+    made_up_file("#NCCL_NET=Socket\nNCCL_ALGO=Tree", "nccl.conf");
     snprintf(path, sizeof path, "%s/nccl.conf", root);
     setenv("NCCL_CONF_FILE", path, 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_cable_is_two_devices),
         cmocka_unit_test(two_cables_are_routed_by_subnet),
+        cmocka_unit_test(the_prefix_is_the_netmasks_if_they_agree),
         cmocka_unit_test(without_a_usable_port_nccl_is_left_to_choose),
         cmocka_unit_test(an_address_gives_its_interface),
         cmocka_unit_test(the_users_settings_stand),

@@ -58,7 +58,8 @@ struct status verbs_port_register(struct verbs_port *port, struct mailbox *mailb
     if (!port->region)
         return status_error(STATUS_IO,
                             "%s failed to register %zu MiB: %s; start the worker after `ulimit -l "
-                            "unlimited`, or with LimitMEMLOCK=infinity",
+                            "unlimited`, or with LimitMEMLOCK=infinity; `lockstep doctor` looks "
+                            "for other causes",
                             port->about.device, sizeof *mailbox >> 20, strerror(errno));
     /* After an error, the writes of data complete too. */
     port->completions =
