@@ -17,6 +17,7 @@ static const struct command {
     {"plan", "print the memory that a group would use", plan_command},
     {"doctor", "check the nodes and links of a group", doctor_command},
     {"report", "write one file for a bug report", report_command},
+    {"bench", "measure the speed of a group or a server", bench_command},
     {"eval", "measure a model's quality, and check its one answer", eval_command},
     {"chaos", "inject faults, and check that no reply changes", chaos_command},
     {"cache", "list or clear this machine's disk cache", cache_command},

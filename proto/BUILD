@@ -58,6 +58,7 @@ cc_library(
         "//base/host",
         "//proto/cache:keys",
         "//proto/model:limits",
+        "//proto/model:shape",
     ],
 )
 

@@ -59,6 +59,7 @@ enum message_kind {
     MESSAGE_CACHE_NEWS WIRE_BODY(41, CacheNews, news),
     MESSAGE_HOLDINGS WIRE_BODY(42, Holdings, holdings),
     MESSAGE_PIXELS WIRE_BODY(60, Pixels, pixels),
+    MESSAGE_PROFILE WIRE_BODY(110, Profile, profile),
 };
 
 struct message {
@@ -79,6 +80,7 @@ struct message {
         struct cache_news news;
         struct holdings_part holdings;
         struct pixels pixels;
+        struct step_profile profile;
         struct {
             uint64_t gathers; /* A worker's HEARTBEAT counts the gathers entered in this epoch. */
             /* The coordinator's may allow a longer silence than SILENCE_MS, until its next. */

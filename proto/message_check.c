@@ -18,6 +18,9 @@ static struct status check_assignment(const struct assignment *assignment) {
             return status_error(STATUS_INVALID, "the pixels' deviation is 0");
     TRY(check_range("embedding_rows", vision->embedding_rows, vision->image_tokens,
                     MAX_EMBEDDING_ROWS));
+    const struct model_shape *shape = &assignment->random_shape;
+    TRY(shape_check_granules(shape));
+    TRY(check_range("experts_per_token", shape->experts_per_token, 0, shape->experts));
     return check_range("rank", assignment->rank, 0, assignment->ranks - 1);
 }
 

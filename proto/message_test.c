@@ -44,7 +44,8 @@ static struct message good_plan(void) {
                                      true,
                                      2,
                                      masks,
-                                     .tower = {2, 3, 4, 5, 6}}};
+                                     .tower = {2, 3, 4, 5, 6},
+                                     .is_profiled = true}};
 }
 
 static struct status pass(const struct message *in, struct message *out) {
@@ -67,6 +68,7 @@ static const struct message FLAT[] = {
                .device_name = "b",
                .memory_id = "c",
                .allows_faults = true,
+               .lacks_checkpoint = true,
                .shape_fingerprint = 5,
                .tensors_fingerprint = UINT64_MAX,
                .build_fingerprint = 6,
@@ -100,6 +102,28 @@ static const struct message FLAT[] = {
                     .hashes_files = true,
                     .kernels = KERNELS_ALL,
                     .disk_bytes = 9,
+                    .random_shape = {128,
+                                     64,
+                                     2,
+                                     9,
+                                     3,
+                                     4,
+                                     256,
+                                     192,
+                                     384,
+                                     512,
+                                     640,
+                                     8,
+                                     5,
+                                     20,
+                                     0.5f,
+                                     0.25f,
+                                     -5,
+                                     10,
+                                     2.5f,
+                                     true,
+                                     {ATTENTION_KDA, ATTENTION_DSA},
+                                     {MLP_MOE, MLP_DENSE}},
                     .vision = {10, 11, 0.5f, {-1, 2, 3}, {4, 5, 6}}}},
     {MESSAGE_REFUSE, 0, .cause = {STATUS_UNSUPPORTED, "no"}},
     {MESSAGE_OFFER, 2,
@@ -138,6 +162,8 @@ static const struct message FLAT[] = {
     {MESSAGE_FAULT, 8, .fault = {FAULT_FLIP, PHASE_DECODE, 3}},
     {MESSAGE_FAILURE, 7, .cause = {STATUS_ABORTED, "why"}},
     {MESSAGE_FINDING, 9, .finding = {GRADE_WARNING, "a", "b", "c", "d", 1.5f}},
+    {MESSAGE_PROFILE, 2,
+     .profile = {7, true, 8, {[WORK_DENSE] = {1, 2, 0}, [WORK_ONESHOT_GATHER] = {3, 4, 5}}}},
 };
 
 TEST(flat_messages_round_trip) {
@@ -166,7 +192,7 @@ TEST(a_plan_round_trips) {
     assert_memory_equal(plan->tokens, tokens, sizeof tokens);
     assert_memory_equal(plan->pages, pages, sizeof pages);
     assert_int_equal(plan->index_split, INDEX_SPLIT_ROWS);
-    assert_true(plan->sequence_parallel);
+    assert_true(plan->sequence_parallel && plan->is_profiled);
     assert_memory_equal(&plan->tower, &in.plan.tower, sizeof plan->tower);
     assert_memory_equal(plan->row_bounds, in.plan.row_bounds, sizeof plan->row_bounds);
     message_free(&out);
@@ -255,6 +281,8 @@ TEST(fields_are_checked) {
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.rank = 3, "rank is 3");
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.vision.embedding_rows = 9, "rows is 9");
     ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.vision.deviation[2] = 0, "deviation is 0");
+    ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.random_shape.hidden = 100, "no multiple");
+    ASSERT_REFUSED(FLAT[MESSAGE_ASSIGN], in.assignment.random_shape.experts = 4, "per_token is 5");
     ASSERT_REFUSED(FLAT[MESSAGE_REFUSE], in.cause.code = STATUS_OK, "code");
     ASSERT_REFUSED(FLAT[MESSAGE_OFFER], in.offer.slot_bytes = UINT64_MAX, "slot_bytes");
     ASSERT_REFUSED(FLAT[MESSAGE_READY], in.ready.pools.far_us = NAN, "far_us");

@@ -47,18 +47,26 @@ static struct hello introduce_process(void) {
     return hello;
 }
 
+static void describe_checkpoint(const struct settings *settings, const struct worker *worker,
+                                const struct checkpoint *checkpoint, struct hello *hello) {
+    hello->shape_fingerprint = shape_fingerprint(&worker->shape);
+    hello->tensors_fingerprint = checkpoint_fingerprint(checkpoint);
+    hello->copy_id =
+        XXH64(settings->model, strlen(settings->model), XXH64(hello->host, strlen(hello->host), 0));
+    hello->copy_stamp = checkpoint_stamp(checkpoint);
+    snprintf(hello->newest_file, sizeof hello->newest_file, "%s",
+             checkpoint_newest_file(checkpoint));
+}
+
 static struct hello introduce(const struct settings *settings, const struct worker *worker,
                               const struct node *node) {
     const struct checkpoint *checkpoint = node->checkpoint;
     struct hello hello = introduce_process();
     hello.device = worker->device.kind;
-    hello.shape_fingerprint = shape_fingerprint(&worker->shape);
-    hello.tensors_fingerprint = checkpoint_fingerprint(checkpoint);
     hello.build_fingerprint = node->build_fingerprint;
-    hello.copy_id =
-        XXH64(settings->model, strlen(settings->model), XXH64(hello.host, strlen(hello.host), 0));
-    hello.copy_stamp = checkpoint_stamp(checkpoint);
-    snprintf(hello.newest_file, sizeof hello.newest_file, "%s", checkpoint_newest_file(checkpoint));
+    hello.lacks_checkpoint = worker->source == NULL;
+    if (!hello.lacks_checkpoint)
+        describe_checkpoint(settings, worker, checkpoint, &hello);
     hello.allows_faults = worker->allows_faults;
     for (enum precision_setting setting = 0; setting < PRECISION_SETTINGS; setting++)
         hello.named_precision[setting] = named_setting(&settings->precision, setting) + 1;
@@ -110,20 +118,25 @@ static void give_up(const struct settings *settings, struct status cause) {
     control_say_last_word(settings->coordinator, &settings->key, &hello);
 }
 
+static struct status open_checkpoint(const char *model, struct checkpoint_source *source,
+                                     struct worker *worker) {
+    struct model_folder folder;
+    TRY(model_folder_find(model, &folder));
+    TRY(shape_read(folder.dir, &worker->shape));
+    worker->source = &source->source;
+    return checkpoint_source_open(source, folder.dir, &worker->shape);
+}
+
 /* It ends only in a failure, which it logs. */
 static void run(const struct settings *settings) {
-    struct model_folder folder;
     struct checkpoint_source source = {0};
     struct node node = {.build_fingerprint = build_fingerprint(), .checkpoint = &source.checkpoint};
     struct worker worker = {.coordinator = settings->coordinator,
                             .system_root = settings->system_root,
-                            .source = &source.source,
                             .allows_faults = settings->allow_faults};
-    struct status status = model_folder_find(settings->model, &folder);
-    if (!failed(status))
-        status = shape_read(folder.dir, &worker.shape);
-    if (!failed(status))
-        status = checkpoint_source_open(&source, folder.dir, &worker.shape);
+    struct status status = status_ok();
+    if (settings->model != NULL)
+        status = open_checkpoint(settings->model, &source, &worker);
     if (!failed(status))
         status = open_device(settings, &worker.device, &node.no_gpu);
     if (failed(status))
@@ -175,7 +188,8 @@ int main(int argc, char **argv) {
     if (!failed(status) && operands.wants_help) {
         puts("usage: lockstep-worker --coordinator tcp://HOST:PORT --model DIR [FLAGS]\n\n"
              "A worker takes its precision from the coordinator. One that is given a precision "
-             "joins only\na group that has the same.\n");
+             "joins only\na group that has the same. Without --model it joins only\n"
+             "`lockstep bench --random-weights`.\n");
         options_print_help(options, stdout);
         return EXIT_SUCCESS;
     }
@@ -185,8 +199,8 @@ int main(int argc, char **argv) {
     }
     if (!failed(status) && operands.count > 0)
         status = status_error(STATUS_INVALID, "unexpected argument \"%s\"", operands.words[0]);
-    if (!failed(status) && (!settings.coordinator || !settings.model))
-        status = status_error(STATUS_INVALID, "--coordinator and --model are required");
+    if (!failed(status) && !settings.coordinator)
+        status = status_error(STATUS_INVALID, "--coordinator is required");
     if (!failed(status) && settings.cache_dir && settings.cache_dir[0] == '\0')
         status = status_error(STATUS_INVALID, "--cache-dir is empty; name a folder");
     if (!failed(status))

@@ -1,6 +1,7 @@
 cc_library(
     name = "cli",
     srcs = [
+        "bench.c",
         "cache.c",
         "chaos.c",
         "chat.c",
@@ -35,6 +36,7 @@ cc_library(
         "//base/host",
         "//coordinator/engine",
         "//coordinator/http",
+        "//coordinator/ops/bench",
         "//coordinator/ops/chaos",
         "//coordinator/ops/doctor",
         "//coordinator/ops/eval",

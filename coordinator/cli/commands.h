@@ -30,6 +30,7 @@ int chat_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
 int doctor_command(int argc, char **argv);
 int report_command(int argc, char **argv);
+int bench_command(int argc, char **argv);
 int eval_command(int argc, char **argv);
 int chaos_command(int argc, char **argv);
 int cache_command(int argc, char **argv);

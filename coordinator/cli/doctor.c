@@ -41,7 +41,7 @@ int doctor_command(int argc, char **argv) {
         {"json", OPTION_SWITCH, &json, .help = "print JSON"},
         {0},
     };
-    const struct command_line command = {USAGE, own_flags, .default_slots = 8};
+    const struct command_line command = {USAGE, own_flags, .default_slots = DEFAULT_SERVING_SLOTS};
     struct settings settings = settings_parse(&command, argc, argv);
 
     struct diagnosis diagnosis;

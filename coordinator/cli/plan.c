@@ -149,7 +149,7 @@ int plan_command(int argc, char **argv) {
                                                   "memory that `serve` would use with a node for "
                                                   "each rank, without loading any weights.",
                                          .own_flags = own_flags,
-                                         .default_slots = 8};
+                                         .default_slots = DEFAULT_SERVING_SLOTS};
     struct settings settings = settings_parse(&command, argc, argv);
     check_usage(settings_check_http(&settings));
 

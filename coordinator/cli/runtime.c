@@ -34,16 +34,28 @@ static struct event *catch_signal(struct runtime *runtime, int number) {
     return event;
 }
 
-struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime) {
+static struct status prepare_for_workers(const struct settings *settings, struct runtime *runtime) {
     *runtime = (struct runtime){.engine_config = settings->engine};
     runtime->engine_config.channel.command.program = runtime->worker_program;
     /* If a parent left this ignored, workers' exit codes would be lost. */
     signal(SIGCHLD, SIG_DFL);
     /* Local workers would take it up, but their channel has no key. */
     unsetenv("LOCKSTEP_KEY");
+    return installed_path("lockstep-worker", runtime->worker_program);
+}
+
+void runtime_open_loop(struct runtime *runtime) {
+    runtime->loop = event_base_new();
+    INVARIANT(runtime->loop != NULL);
+    runtime->interrupt = catch_signal(runtime, SIGINT);
+    runtime->terminate = catch_signal(runtime, SIGTERM);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+struct status runtime_open_bare(const struct settings *settings, struct runtime *runtime) {
+    TRY(prepare_for_workers(settings, runtime));
     char demo[PATH_MAX];
     TRY(installed_path("../share/lockstep/demo", demo));
-    TRY(installed_path("lockstep-worker", runtime->worker_program));
     TRY(model_open_shape(settings->model != NULL ? settings->model : demo, &runtime->model));
     if (settings->engine.vision != VISION_OFF)
         model_open_vision(&runtime->model, (float)settings->vision_eps);
@@ -67,12 +79,19 @@ struct status runtime_open(const struct settings *settings, struct runtime *runt
         runtime_close(runtime);
         return status;
     }
+    runtime_open_loop(runtime);
+    return status_ok();
+}
 
-    runtime->loop = event_base_new();
-    INVARIANT(runtime->loop != NULL);
-    runtime->interrupt = catch_signal(runtime, SIGINT);
-    runtime->terminate = catch_signal(runtime, SIGTERM);
-    signal(SIGPIPE, SIG_IGN);
+struct status runtime_open_random(const struct settings *settings, int32_t layers,
+                                  struct runtime *runtime) {
+    TRY(prepare_for_workers(settings, runtime));
+    TRY(model_open_random(settings->model, layers, &runtime->model));
+    /* Local workers are to open neither a checkpoint nor a disk cache. */
+    runtime->engine_config.channel.command.cache_dir = NULL;
+    unsetenv("LOCKSTEP_MODEL");
+    unsetenv("LOCKSTEP_CACHE_DIR");
+    runtime_open_loop(runtime);
     return status_ok();
 }
 

@@ -27,6 +27,13 @@ struct status runtime_open_bare(const struct settings *settings, struct runtime 
 /* Reads the rest of a bare runtime's model, with the refusals and warnings of runtime_open(). */
 struct status runtime_read_text(struct runtime *runtime);
 
+/* The same as runtime_open(), with a model from model_open_random(). */
+struct status runtime_open_random(const struct settings *settings, int32_t layers,
+                                  struct runtime *runtime);
+
+/* Gives a zeroed runtime only its loop and signals, for a command that has no model. */
+void runtime_open_loop(struct runtime *runtime);
+
 void runtime_close(struct runtime *runtime);
 
 #endif

@@ -80,7 +80,8 @@ static struct status serve(const struct settings *settings, struct service *serv
 
 int serve_command(int argc, char **argv) {
     static const struct command_line command = {
-        .usage = "Usage: lockstep serve [FLAGS]\n\nServes a model over HTTP.", .default_slots = 8};
+        .usage = "Usage: lockstep serve [FLAGS]\n\nServes a model over HTTP.",
+        .default_slots = DEFAULT_SERVING_SLOTS};
     struct settings settings = settings_parse(&command, argc, argv);
 
     check_usage(settings_check_http(&settings));

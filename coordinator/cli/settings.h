@@ -7,6 +7,8 @@
 
 enum { MAX_FLAGS = 64 };
 
+enum { DEFAULT_SERVING_SLOTS = 8 };
+
 struct settings {
     const char *model; /* NULL for the demo */
     const char *host, *api_key, *origins, *key_file, *operand;

@@ -25,7 +25,9 @@ void calibrate(struct engine *engine) {
     const struct membership *group = engine->group.membership;
     const struct assignment *assignment = &group->config.assignment;
     int32_t max_rows = MIN(assignment->max_rows, group->memory.context);
-    uint64_t key = 0;
+    /* A worker's HELLO describes its checkpoint, which random weights have nothing to do with. */
+    uint64_t key =
+        has_random_weights(assignment) ? shape_fingerprint(&assignment->random_shape) : 0;
     for (int32_t rank = 0; rank < group->count; rank++) {
         engine->timings[rank] = group->members[rank].ready;
         key = race_key(key, &group->members[rank].hello, assignment->precision, max_rows);

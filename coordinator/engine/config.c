@@ -100,5 +100,10 @@ struct status engine_group_config(const struct model *model, const struct engine
     group->channel.command.model_dir = model->dir;
     group->channel.command.precision = config->precision;
     group->channel.command.device = DEVICE_CHOICES[config->device];
+    if (model->has_random_weights) {
+        group->membership.assignment.random_shape = model->shape;
+        group->membership.compatibility.needs_no_checkpoint = true;
+        group->channel.command.model_dir = NULL;
+    }
     return status_ok();
 }

@@ -14,7 +14,9 @@ enum { GRAMMAR_PATIENCE_MS = SILENCE_MS / 4 };
 static void send_step(struct engine *engine, const struct step_plan *plan) {
     engine->step_began_ms = monotonic_ms();
     throughput_begin_step(&engine->throughput, engine->step_began_ms);
-    membership_step(engine->group.membership, plan, engine->step_began_ms);
+    struct step_plan sent = *plan;
+    sent.is_profiled = engine->profile_listener.notify != NULL;
+    membership_step(engine->group.membership, &sent, engine->step_began_ms);
     group_act(&engine->group);
 }
 
@@ -26,7 +28,8 @@ static void on_next_step(evutil_socket_t descriptor, short what, void *context) 
     struct membership *group = engine->group.membership;
     if (engine->tuner.racing && group->phase == GROUP_IDLE)
         send_step(engine, tuner_next_trial(&engine->tuner));
-    grammar_compiler_begin_step(engine->model->grammar_compiler, GRAMMAR_PATIENCE_MS);
+    if (engine->model->grammar_compiler != NULL)
+        grammar_compiler_begin_step(engine->model->grammar_compiler, GRAMMAR_PATIENCE_MS);
     if (engine->scheduler == NULL)
         return;
     send_wanted_pixels(engine);
@@ -172,6 +175,9 @@ static void on_action(void *owner, const struct action *action) {
         resize_pool(engine, group);
     else if (action->kind == ACTION_CACHE)
         take_cache_message(engine, action->rank, &action->message);
+    else if (action->kind == ACTION_PROFILE && engine->profile_listener.notify != NULL)
+        engine->profile_listener.notify(engine->profile_listener.context, action->rank,
+                                        &action->message.profile);
     else if (action->kind == ACTION_UNAVAILABLE)
         hold_sequences(engine);
     else if (action->kind == ACTION_STRUCK && engine->listener.struck != NULL)
@@ -207,6 +213,10 @@ void engine_inject(struct engine *engine, int32_t rank, struct fault fault) {
 
 void engine_force_layout(struct engine *engine, struct forced_layout layout) {
     scheduler_force_layout(engine->scheduler, layout);
+}
+
+void engine_profile(struct engine *engine, struct profile_listener listener) {
+    engine->profile_listener = listener;
 }
 
 void engine_clear_cache(struct engine *engine) {

@@ -119,6 +119,15 @@ void engine_inject(struct engine *engine, int32_t rank, struct fault fault);
 /* See scheduler_force_layout(). The engine must have been ready. */
 void engine_force_layout(struct engine *engine, struct forced_layout layout);
 
+struct profile_listener {
+    void (*notify)(void *context, int32_t rank, const struct step_profile *profile);
+    void *context;
+};
+
+/* Has every later step profiled, until this is called with no `notify`. Such steps are slow, and
+ * the scheduler learns their times as it does any others'. */
+void engine_profile(struct engine *engine, struct profile_listener listener);
+
 /* Evicts the prefix cache of an engine that is ready from memory, but not from the disks. */
 void engine_clear_cache(struct engine *engine);
 

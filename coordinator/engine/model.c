@@ -4,6 +4,7 @@
 #include "base/json_file.h"
 #include "coordinator/engine/request.h"
 #include "proto/model/model_folder.h"
+#include "proto/model/real_shape.h"
 
 static struct status read_stop_tokens(const json_t *object, struct model *model) {
     const json_t *value = json_object_get(object, "eos_token_id");
@@ -106,6 +107,28 @@ struct status model_open_shape(const char *given, struct model *model) {
     return status;
 }
 
+struct status model_open_random(const char *given, int32_t layers, struct model *model) {
+    if (given != NULL)
+        TRY(model_open_shape(given, model));
+    else
+        *model = (struct model){.name = duplicate(REAL_MODEL_NAME, sizeof REAL_MODEL_NAME, 1),
+                                .shape = real_shape(REAL_LAYERS, REAL_DENSE_LAYERS)};
+    int32_t all_layers = model->shape.layers;
+    if (layers > all_layers) {
+        model_close(model);
+        return status_error(STATUS_INVALID, "--layers %d is more than the model's %d", layers,
+                            all_layers);
+    }
+    model->shape.layers = layers > 0 ? layers : all_layers;
+    model->shape.vision = (struct vision_shape){0};
+    model->blindness = status_error(STATUS_UNSUPPORTED, "its weights are random");
+    model->has_random_weights = true;
+    /* These are the real model's defaults, so that sampling costs what it would there. */
+    model->temperature = 1;
+    model->top_p = 0.95;
+    return status_ok();
+}
+
 void model_open_vision(struct model *model, float norm_eps) {
     struct processor_config config;
     model->blindness = vision_read(model->dir, &(struct vision_shape){0});
@@ -124,7 +147,7 @@ void model_close(struct model *model) {
 }
 
 struct token model_token(const struct model *model, int32_t id) {
-    if (id >= tokenizer_count(model->tokenizer))
+    if (model->tokenizer == NULL || id >= tokenizer_count(model->tokenizer))
         return (struct token){.bytes = ""};
     return tokenizer_token(model->tokenizer, id);
 }

@@ -9,10 +9,11 @@
 #include "proto/model/shape.h"
 
 struct model {
-    char *dir;  /* absolute */
+    char *dir;  /* absolute; NULL if the model has no files */
     char *name; /* in the Hugging Face cache, or else the last part of `dir` */
     struct model_shape shape;
-    struct tokenizer *tokenizer;               /* NULL until model_read_text() */
+    bool has_random_weights;     /* The workers make them up, and the model has no tokenizer. */
+    struct tokenizer *tokenizer; /* NULL until model_read_text() */
     struct grammar_compiler *grammar_compiler; /* likewise; one thread alone may compile */
     /* The first `stop_token_count` are the checkpoint's own. The rest, up to `turn_end_count`, are
      * the markers that end a turn and that its list leaves out. */
@@ -30,13 +31,19 @@ struct status model_read_text(struct model *model);
 /* Reads only the stop tokens and defaults, for a folder without a tokenizer. */
 struct status model_read_defaults(struct model *model);
 
+/* Opens a model of which only the shape is real: that of `given`, or with NULL, GLM-5.3-Flash's.
+ * It has only the first `layers` layers, unless that is 0. After a failure there is nothing to
+ * close. */
+struct status model_open_random(const char *given, int32_t layers, struct model *model);
+
 /* Lets the model take images, unless its files describe no tower and processor that Lockstep has.
  * That is no failure, since text needs neither. `norm_eps` is as in `struct vision_settings`. */
 void model_open_vision(struct model *model, float norm_eps);
 
 void model_close(struct model *model);
 
-/* `id` is any below the vocabulary. The head's spare rows have no bytes. */
+/* `id` is any below the vocabulary. The head's spare rows have no bytes, and nor has any
+ * token of random weights. */
 struct token model_token(const struct model *model, int32_t id);
 
 /* Returns the id by which clients know a prompt's token. All images have the same one. */

@@ -38,6 +38,7 @@ struct engine {
     const struct model *model;
     struct engine_config config;
     struct engine_listener listener;
+    struct profile_listener profile_listener;
     struct group group;
     struct expert_tuner tuner;
     struct ready timings[MAX_RANKS]; /* of the first group, which was whole */

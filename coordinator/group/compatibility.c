@@ -50,6 +50,12 @@ struct status check_trait(enum trait trait, const struct compatibility_rules *ru
                             "the worker's device is %s and the group's is %s; give them the same "
                             "--device",
                             device_kind_name(hello->device), device_kind_name(device));
+    if ((trait == TRAIT_SHAPE || trait == TRAIT_TENSORS) && rules->needs_no_checkpoint)
+        return status_ok();
+    if (trait == TRAIT_SHAPE && hello->lacks_checkpoint)
+        return status_error(STATUS_INVALID,
+                            "the worker has no --model, and so can run only `lockstep bench "
+                            "--random-weights`; give it the checkpoint");
     if (trait == TRAIT_SHAPE && hello->shape_fingerprint != rules->shape_fingerprint)
         return status_error(STATUS_INVALID,
                             "the worker's model shape has fingerprint %016" PRIx64

@@ -9,6 +9,7 @@ struct compatibility_rules {
     bool any_device; /* else it must be `device` */
     enum device_kind device;
     struct precision precision;
+    bool needs_no_checkpoint; /* The weights are random, so what a worker has does not matter. */
 };
 
 /* Checks that a worker would compute the same bits as the group. `member` is one that has joined,

@@ -220,6 +220,10 @@ static void take_message(struct membership *group, int32_t rank, const struct me
         take_progress(group, rank, message->progress);
     } else if (kind == MESSAGE_READY && group->phase == GROUP_LOADING && awaited) {
         take_ready(group, rank, &message->ready);
+    } else if (kind == MESSAGE_PROFILE && group->flights.answered[rank] < group->flights.sent) {
+        struct action *profile = add_action(group, ACTION_PROFILE);
+        profile->rank = rank;
+        profile->message = *message;
     } else if (kind == MESSAGE_RESULT && group->flights.answered[rank] < group->flights.sent) {
         take_result(group, rank, &message->result);
     } else if (kind != MESSAGE_PROGRESS) {

@@ -55,6 +55,7 @@ enum action_kind {
     ACTION_UNAVAILABLE, /* The group will not be ready soon. */
     ACTION_STRUCK,      /* The injected `fault` has struck. */
     ACTION_CACHE,       /* `message` is what `rank` tells of its cache. */
+    ACTION_PROFILE,     /* `message` is the PROFILE of a step that `rank` has run. */
     ACTION_RECONSIDER,  /* The membership keeps this kind to itself; see consider_worker(). */
 };
 

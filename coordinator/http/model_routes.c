@@ -6,6 +6,7 @@
 #include "coordinator/http/route.h"
 #include "coordinator/text/chat/chat_format.h"
 #include "coordinator/text/json/json_text.h"
+#include "proto/model/real_shape.h"
 
 /* One entry has the fields of OpenAI's, of vLLM's and of Anthropic's. */
 static void put_model(struct buffer *out, const struct api *api, const char *name) {
@@ -15,8 +16,9 @@ static void put_model(struct buffer *out, const struct api *api, const char *nam
     put_json(out,
              "{'id':%s,'object':'model','created':%ld,'owned_by':'lockstep','root':%s,"
              "'max_model_len':%d,'type':'model','display_name':%s,'created_at':%s,"
-             "'lifecycle':'active','max_input_tokens':%d}",
-             name, api->started_s, api->model->dir, context, api->model->name, date, context);
+             "'lifecycle':'active','max_input_tokens':%d,'shape':%s}",
+             name, api->started_s, api->model->dir, context, api->model->name, date, context,
+             shape_is_real(&api->model->shape) ? REAL_MODEL_NAME : NULL);
 }
 
 static void answer_models(const struct api *api, struct exchange *exchange, void *prepared) {

@@ -1,4 +1,10 @@
 cc_library(
+    name = "html",
+    hdrs = ["html.h"],
+    visibility = ["//coordinator/ops:__subpackages__"],
+)
+
+cc_library(
     name = "panel",
     srcs = ["panel.c"],
     hdrs = ["panel.h"],

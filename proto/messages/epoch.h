@@ -10,6 +10,7 @@
 #include "base/host/device_kind.h"
 #include "base/status.h"
 #include "base/version.h"
+#include "proto/messages/bench.h"
 #include "proto/messages/tags.h"
 #include "proto/messages/vision.h"
 #include "proto/model/limits.h"
@@ -42,6 +43,7 @@ struct hello {
     /* Workers that draw on the same memory give the same id. */
     char memory_id[NAME_BYTES] WIRE(6, string);
     bool allows_faults WIRE(12, bool);
+    bool lacks_checkpoint WIRE(110, bool); /* It has no --model, so runs only random weights. */
     /* The fingerprints cover the model's shape, the tensors' headers with a sample of their bytes,
      * and the worker's program. */
     uint64_t shape_fingerprint WIRE(7, fixed64);
@@ -123,8 +125,14 @@ struct assignment {
     uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
     /* Each run of `lockstep chaos` has a number, and a cache that is apart from all others. */
     uint64_t campaign WIRE(43, fixed64);
+    /* If this has layers, the worker makes up weights of this shape and reads no checkpoint. */
+    struct model_shape random_shape WIRE(111, Shape);
     struct vision_settings vision WIRE(60, VisionSettings);
 };
+
+static inline bool has_random_weights(const struct assignment *assignment) {
+    return assignment->random_shape.layers > 0;
+}
 
 /* The other ranks reach a rank at its address, which may be empty. The coordinator only passes it
  * on. */

@@ -20,6 +20,7 @@ cc_library(
         "config_fields.h",
         "model_folder.c",
         "pack_check.c",
+        "real_shape.c",
         "shape.c",
         "vision_config.c",
         "vision_config.h",
@@ -27,6 +28,7 @@ cc_library(
     hdrs = [
         "model_folder.h",
         "pack_check.h",
+        "real_shape.h",
         "shape.h",
         "vision.h",
     ],

@@ -208,6 +208,24 @@ struct status vision_read(const char *model_dir, struct vision_shape *vision) {
     return status;
 }
 
+struct status shape_check_granules(const struct model_shape *shape) {
+    const struct {
+        const char *name;
+        int32_t size, granule;
+    } sizes[] = {{"hidden", shape->hidden, WIDTH_GRANULE},
+                 {"vocabulary", shape->vocabulary, VOCABULARY_GRANULE},
+                 {"q_rank", shape->q_rank, WIDTH_GRANULE},
+                 {"index_topk", shape->index_topk, TOPK_GRANULE},
+                 {"dense_width", shape->dense_width, WIDTH_GRANULE},
+                 {"expert_width", shape->expert_width, WIDTH_GRANULE},
+                 {"shared_width", shape->shared_width, WIDTH_GRANULE}};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        if (sizes[i].size % sizes[i].granule != 0)
+            return status_error(STATUS_INVALID, "%s is %d, which is no multiple of %d",
+                                sizes[i].name, sizes[i].size, sizes[i].granule);
+    return status_ok();
+}
+
 struct status shape_check_ranks(const struct model_shape *shape, int32_t ranks) {
     if (ranks < 1 || ranks > MAX_RANKS)
         return status_error(STATUS_UNSUPPORTED, "%d ranks: a group has 1 to %d", ranks, MAX_RANKS);

@@ -33,6 +33,9 @@ struct status shape_read(const char *model_dir, struct model_shape *shape);
  * none. This refuses it, by its field name. */
 struct status vision_read(const char *model_dir, struct vision_shape *vision);
 
+/* Checks a shape that came from no config.json, and whose sizes are each within their limits. */
+struct status shape_check_granules(const struct model_shape *shape);
+
 /* Every rank needs a head of each kind that the model uses. */
 struct status shape_check_ranks(const struct model_shape *shape, int32_t ranks);
 

@@ -2,8 +2,8 @@
 
 #include "base/alloc.h"
 #include "worker/bench/absent_ranks.h"
-#include "worker/bench/synthetic.h"
 #include "worker/weights/quantising_source.h"
+#include "worker/weights/random_source.h"
 
 static struct {
     struct rank_spec spec;
@@ -14,44 +14,9 @@ static struct {
     int32_t lengths[MAX_SLOTS];
 } kept;
 
-struct model_shape real_shape(int32_t layers, int32_t dense_layers) {
-    struct model_shape shape = {.hidden = 4096,
-                                .vocabulary = 154880,
-                                .layers = layers,
-                                .max_positions = 1 << 20,
-                                .kda_heads = 64,
-                                .dsa_heads = 64,
-                                .q_rank = 1536,
-                                .index_topk = 2048,
-                                .dense_width = 12288,
-                                .expert_width = 2048,
-                                .shared_width = 2048,
-                                .experts = 288,
-                                .experts_per_token = 8,
-                                .sinkhorn_rounds = 20,
-                                .norm_eps = 1e-5F,
-                                .hc_eps = 1e-6F,
-                                .gate_lower_bound = -5,
-                                .swiglu_limit = 10,
-                                .routed_scale = 2.5F,
-                                .normalise_routing = true,
-                                .vision = {.depth = 24,
-                                           .heads = 16,
-                                           .width = 1024,
-                                           .mlp_width = 4096,
-                                           .merger_width = 10240,
-                                           .output_width = 4096,
-                                           .norm_eps = 1e-5F,
-                                           .swiglu_limit = 10}};
-    for (int32_t i = 0; i < layers; i++) {
-        shape.attention[i] = i % 4 == 3 ? ATTENTION_DSA : ATTENTION_KDA;
-        shape.mlp[i] = i < dense_layers ? MLP_DENSE : MLP_MOE;
-    }
-    return shape;
-}
-
 static struct runner *create(struct rank_spec spec, int32_t layers) {
-    struct model_shape shape = real_shape(layers, spec.layers == REAL_LAYERS ? 3 : 1);
+    struct model_shape shape =
+        real_shape(layers, spec.layers == REAL_LAYERS ? REAL_DENSE_LAYERS : 1);
     struct assignment assignment = {
         .rank = spec.reads_prompts && shape.kda_heads % spec.ranks == 0 ? spec.ranks - 1 : 0,
         .ranks = spec.ranks,
@@ -107,7 +72,7 @@ struct runner *bench_rank(struct bench *bench, struct rank_spec spec) {
         drop_rank();
         kept.bench = bench;
         kept.absent = absent_ranks(&bench->settings, &bench->gpu, spec.ranks);
-        quantising_source_open(&kept.source, synthetic_source(), bench->settings.precision.dense);
+        quantising_source_open(&kept.source, random_source(), bench->settings.precision.dense);
         load_lender(spec);
     }
     kept.spec = spec;

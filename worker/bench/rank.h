@@ -3,13 +3,9 @@
 #ifndef WORKER_BENCH_RANK_H
 #define WORKER_BENCH_RANK_H
 
+#include "proto/model/real_shape.h"
 #include "worker/bench/bench.h"
 #include "worker/runner/runner.h"
-
-enum { REAL_LAYERS = 45 };
-
-/* Gives the real model's first `layers` layers, of which `dense_layers` have no experts. */
-struct model_shape real_shape(int32_t layers, int32_t dense_layers);
 
 struct rank_spec {
     int32_t ranks;

@@ -5,8 +5,8 @@
 
 #include "kernels/device/cuda/probe.h"
 #include "worker/bench/absent_ranks.h"
-#include "worker/bench/synthetic.h"
 #include "worker/session/epoch.h"
+#include "worker/weights/random_source.h"
 
 enum { RANKS = 4, MAX_REPLAYS = 4096, LEAST_REPLAYS = 20 };
 
@@ -111,7 +111,7 @@ void serve_as_rank(struct bench *bench, const char *coordinator, const char *mod
     *worker = (struct worker){.coordinator = coordinator,
                               .system_root = "",
                               .device = bench->gpu,
-                              .source = synthetic_source()};
+                              .source = random_source()};
     struct device *gpu = &worker->device;
     must(shape_read(model, &worker->shape));
     served.absent = absent_ranks(&bench->settings, gpu, RANKS);

@@ -1,13 +1,9 @@
-/* Random weights of any shape: NVFP4 routed experts, and bf16 elsewhere. Each block adds little to
- * the residual streams, so rows keep their own embeddings and spread over the experts. */
+/* Random experts in EXL3, which random_source() does not give. */
 #ifndef WORKER_BENCH_SYNTHETIC_H
 #define WORKER_BENCH_SYNTHETIC_H
 
 #include "worker/bench/bench.h"
 #include "worker/weights/loader.h"
-
-/* Lasts as long as the program. */
-struct weight_source *synthetic_source(void);
 
 /* The same shapes in the usual EXL3 pack's form, 4 bits and `mcg`. They last until the case ends.
  * Each down projection has its own input rotation. The gates and ups have one if `shared`, as the

@@ -2,8 +2,8 @@
 #include "base/alloc.h"
 #include "worker/bench/absent_ranks.h"
 #include "worker/bench/rank.h"
-#include "worker/bench/synthetic.h"
 #include "worker/bench/timing.h"
+#include "worker/weights/random_source.h"
 
 struct image_case {
     struct runner *runner;
@@ -51,7 +51,7 @@ static struct runner *create_rank(struct bench *bench, int32_t ranks, int32_t to
         .tokens = VOCABULARY,
         .vision = {tokens, tokens, .mean = {0.5F, 0.5F, 0.5F}, .deviation = {0.25F, 0.25F, 0.25F}}};
     struct runner *runner = NULL;
-    must(runner_create(&runner, &bench->gpu, synthetic_source(), &shape, &assignment));
+    must(runner_create(&runner, &bench->gpu, random_source(), &shape, &assignment));
     return runner;
 }
 

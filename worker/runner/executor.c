@@ -44,6 +44,13 @@ struct status execute_op(const struct executor *executor, enum op_kind kind,
     return check_wanted(transport);
 }
 
+static struct status execute_timed_op(const struct executor *executor, enum op_kind kind,
+                                      const union op_args *args) {
+    TRY(profiler_begin_launch(executor->profiler));
+    TRY(execute_op(executor, kind, args));
+    return profiler_end_launch(executor->profiler, kind, args);
+}
+
 /* A stream takes its events in turn. One that has been recorded again by the time that it is
  * awaited stands for a later launch of the same stream, which serves as well. */
 static int32_t event_of(const struct launch *launch) {
@@ -61,7 +68,8 @@ static struct status issue(const struct executor *executor, const struct schedul
             device->ops->await_event(device, event_of(&schedule->launches[launch->awaits[stream]]));
     if (launch->op->kind == OP_all_gather && executor->prefetches)
         prefetch_after(device, schedule->list, launch->op);
-    struct status status = execute_op(executor, launch->op->kind, &args);
+    struct status status = executor->profiler ? execute_timed_op(executor, launch->op->kind, &args)
+                                              : execute_op(executor, launch->op->kind, &args);
     if (schedule->is_concurrent)
         device->ops->record_event(device, event_of(launch));
     return status;

@@ -2,6 +2,7 @@
 #ifndef WORKER_RUNNER_EXECUTOR_H
 #define WORKER_RUNNER_EXECUTOR_H
 
+#include "worker/runner/profiler.h"
 #include "worker/runner/schedule.h"
 #include "worker/transport/transport.h"
 
@@ -9,7 +10,8 @@ struct executor {
     struct device *device;
     struct transport *transport;
     bool prefetches; /* During each gather, the next weights are brought into the device's cache. */
-    bool is_short_step; /* Its gathers may take the transport's quicker way. */
+    bool is_short_step;        /* Its gathers may take the transport's quicker way. */
+    struct profiler *profiler; /* This times every launch, unless it is NULL. */
 };
 
 /* Extends and issues a schedule that has been begun, and returns without waiting for the device.

@@ -212,9 +212,9 @@ struct status runner_execute(struct runner *runner, int32_t first_op) {
     op_list_place(&runner->list, &runner->scratch);
     schedule_begin(&runner->schedule, &runner->list, first_op);
     /* A decode step's time is that of reading its weights, so memory should not rest meanwhile. */
-    struct executor executor = {runner->device, runner->transport,
-                                runner->transport->is_remote && is_decode_step(&runner->step),
-                                is_decode_step(&runner->step)};
+    bool prefetches = runner->transport->is_remote && is_decode_step(&runner->step);
+    struct executor executor = {runner->device, runner->transport, prefetches && !runner->profiler,
+                                is_decode_step(&runner->step), runner->profiler};
     return execute(&executor, &runner->schedule);
 }
 
@@ -241,7 +241,7 @@ static struct status record_graph(struct runner *runner, void (*make)(struct pas
 static struct status issue_or_replay(struct runner *runner, void (*make)(struct pass *),
                                      struct pass_shape shape) {
     struct device *device = runner->device;
-    if (!device->ops->begin_graph || !has_graph_shape(&runner->step))
+    if (!device->ops->begin_graph || !has_graph_shape(&runner->step) || runner->profiler)
         return runner_issue_pass(runner, make);
     /* The first pass of a shape lets NCCL connect, which it should not do while recording. */
     struct pass_graph *entry = graphs_find(&runner->graphs, device, shape);

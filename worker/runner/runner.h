@@ -27,6 +27,8 @@ struct runner {
     struct schedule schedule;
     struct graphs graphs;
     int32_t recordings; /* The last step recorded this many graphs. */
+    /* While the owner sets this, passes are timed launch by launch, with no graph or prefetch. */
+    struct profiler *profiler;
 };
 
 /* Checks that every weight is there and works out `costs`, reading no weight and taking no device

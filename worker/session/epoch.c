@@ -10,6 +10,7 @@
 #include "worker/transport/nccl/nccl_log.h"
 #include "worker/transport/small_gathers.h"
 #include "worker/weights/quantising_source.h"
+#include "worker/weights/random_source.h"
 
 enum { PROGRESS_INTERVAL_MS = 250 };
 
@@ -114,13 +115,27 @@ static struct status expect(struct epoch *epoch, enum message_kind kind, struct 
     return status;
 }
 
+/* Neither weights nor a cache may pass between random weights and any others. */
+static void drop_other_model(struct worker *worker, const struct assignment *assignment) {
+    if (worker->kept == NULL ||
+        shape_fingerprint(&assignment->random_shape) ==
+            shape_fingerprint(&worker->kept->sharding.assignment.random_shape))
+        return;
+    lasting_cache_drop(&worker->lasting);
+    runner_destroy(worker->kept);
+    worker->kept = NULL;
+}
+
 static struct status make_offer(struct epoch *epoch, const struct assignment *assignment) {
     struct worker *worker = epoch->worker;
     if (assignment->precision.activations == ACTIVATIONS_8BIT)
         TRY(check_scaled_mmas(&worker->device));
-    quantising_source_open(&epoch->source, worker->source, assignment->precision.dense);
-    TRY(runner_create(&epoch->runner, &worker->device, &epoch->source.source, &worker->shape,
-                      assignment));
+    drop_other_model(worker, assignment);
+    bool is_random = has_random_weights(assignment);
+    quantising_source_open(&epoch->source, is_random ? random_source() : worker->source,
+                           assignment->precision.dense);
+    TRY(runner_create(&epoch->runner, &worker->device, &epoch->source.source,
+                      is_random ? &assignment->random_shape : &worker->shape, assignment));
     struct offer offer;
     TRY(offer_make(epoch->runner, worker->kept, &offer));
     offer_describe_host(worker->system_root, &worker->device, &offer);
@@ -195,6 +210,27 @@ static bool has_prefill(const struct step_plan *plan) {
     return plan->tower.pieces > 0;
 }
 
+static struct status compute_step(struct runner *runner, const struct step_plan *plan,
+                                  struct step_result *result) {
+    TRY(runner_prepare(runner, plan));
+    TRY(runner_issue(runner));
+    return runner_collect(runner, result);
+}
+
+static struct status profile_step(struct epoch *epoch, const struct step_plan *plan,
+                                  struct step_result *result) {
+    struct profiler profiler = {
+        &epoch->worker->device, epoch->transport,
+        .profile = {.rows = plan->token_count, .has_prefill = has_prefill(plan)}};
+    int64_t start_us = monotonic_us();
+    epoch->runner->profiler = &profiler;
+    struct status status = compute_step(epoch->runner, plan, result);
+    epoch->runner->profiler = NULL;
+    TRY(status);
+    profiler.profile.elapsed_us = monotonic_us() - start_us;
+    return send(epoch, (struct message){MESSAGE_PROFILE, .profile = profiler.profile});
+}
+
 static struct status run_step(struct epoch *epoch, const struct step_plan *plan) {
     uint64_t number = ++epoch->steps;
     if (plan->step != number)
@@ -206,9 +242,8 @@ static struct status run_step(struct epoch *epoch, const struct step_plan *plan)
     int64_t start_us = monotonic_us();
     uint64_t gathers = epoch->gathers, oneshot_gathers = small_gathers_count(epoch->transport);
     struct step_result result;
-    TRY(runner_prepare(epoch->runner, plan));
-    TRY(runner_issue(epoch->runner));
-    TRY(runner_collect(epoch->runner, &result));
+    TRY(plan->is_profiled ? profile_step(epoch, plan, &result)
+                          : compute_step(epoch->runner, plan, &result));
     result.step = number;
     result.oneshot_gathers = (int32_t)(small_gathers_count(epoch->transport) - oneshot_gathers);
     result.bulk_gathers = (int32_t)(epoch->gathers - gathers) - result.oneshot_gathers;

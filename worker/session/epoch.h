@@ -12,8 +12,8 @@ struct worker {
     struct control *control;
     struct device device;
     struct model_shape shape;
-    struct weight_source *source;
-    struct runner *kept; /* the last that was started; it takes no more steps */
+    struct weight_source *source; /* NULL if the worker has no checkpoint, and so no shape */
+    struct runner *kept;          /* the last that was started; it takes no more steps */
     struct lasting_cache lasting;
     bool allows_faults;
     bool has_sound_kernels; /* It has made sure of that, whether or not it could record it. */

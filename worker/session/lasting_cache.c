@@ -21,8 +21,10 @@ static uint64_t identity_of(const struct lasting_cache *lasting, const struct ru
     return layout_identity(&runner->cache, XXH64(facts, sizeof facts, seed));
 }
 
+/* What random weights computed gets no labels, so no later coordinator can adopt it. */
 static bool can_last(const struct lasting_cache *lasting, const struct assignment *assignment) {
-    return lasting->control != NULL && (assignment->remote || lasting->cache_dir != NULL);
+    return lasting->control != NULL && (assignment->remote || lasting->cache_dir != NULL) &&
+           !has_random_weights(assignment);
 }
 
 static struct status send_news(struct lasting_cache *lasting, bool is_due) {
@@ -128,10 +130,17 @@ void lasting_cache_detach(struct lasting_cache *lasting, const struct start *sta
     lasting->store = NULL;
 }
 
+void lasting_cache_drop(struct lasting_cache *lasting) {
+    lasting_cache_detach(lasting, &(struct start){0});
+    disk_tier_close(lasting->tier);
+    lasting->tier = NULL;
+}
+
 struct status lasting_cache_attach(struct lasting_cache *lasting, struct runner *runner) {
     const struct assignment *assignment = &runner->sharding.assignment;
     uint64_t identity = identity_of(lasting, runner);
-    bool wants_disk = lasting->cache_dir != NULL && assignment->disk_bytes > 0;
+    bool wants_disk =
+        lasting->cache_dir != NULL && assignment->disk_bytes > 0 && !has_random_weights(assignment);
     if (identity != lasting->identity || !wants_disk) {
         disk_tier_close(lasting->tier);
         lasting->tier = NULL;

@@ -42,6 +42,9 @@ struct status lasting_cache_tell(struct lasting_cache *lasting);
 /* Lets go of the last epoch's store, and must come before that changes. */
 void lasting_cache_detach(struct lasting_cache *lasting, const struct start *start);
 
+/* Lets go of the store and of the disk, for an epoch whose model is another. */
+void lasting_cache_drop(struct lasting_cache *lasting);
+
 /* Takes up the store of a runner that has its memory. The disk is scanned while weights load. */
 struct status lasting_cache_attach(struct lasting_cache *lasting, struct runner *runner);
 

@@ -232,6 +232,11 @@ struct status take_assignment(struct worker *worker, const struct node *node,
                            assign->epoch,
                            {send_finding, send_progress, &run},
                            monotonic_ms()};
+    bool needs_checkpoint =
+        run.assignment->task != TASK_GATHER &&
+        !(run.assignment->task == TASK_SERVE && has_random_weights(run.assignment));
+    if (needs_checkpoint && worker->source == NULL)
+        return conclude(&run, status_error(STATUS_INVALID, "it was started without --model"));
     switch (run.assignment->task) {
     case TASK_SIZE:
     case TASK_SIZE_CUDA:

@@ -11,12 +11,14 @@ cc_library(
     srcs = [
         "loader.c",
         "quantising_source.c",
+        "random_source.c",
         "vision_weights.c",
         "weights.c",
     ],
     hdrs = [
         "loader.h",
         "quantising_source.h",
+        "random_source.h",
         "vision_weights.h",
         "weights.h",
     ],

@@ -19,6 +19,7 @@ cc_library(
         ":scenario",
         "//base",
         "//coordinator/engine",
+        "//coordinator/ops:html",
         "//coordinator/text/json",
     ],
 )

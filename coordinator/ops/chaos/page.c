@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/version.h"
+#include "coordinator/ops/html.h"
 
 enum { MOST_TICKS = 10 };
 
@@ -27,28 +28,18 @@ static const char LEGEND[] =
     "</i> not yet noticed &emsp;<i class=recovering></i> recovering, until the next token. The "
     "axis is the time since each trial began.</p>\n";
 
-/* Names come from users and their hosts. */
-static void write_text(FILE *out, const char *text) {
-    for (; *text != '\0'; text++) {
-        if (*text == '<' || *text == '>' || *text == '&')
-            fprintf(out, "&#%d;", *text);
-        else
-            fputc(*text, out);
-    }
-}
-
 static void write_setting(FILE *out, const struct campaign_report *report) {
     char date[32];
     struct tm calendar;
     strftime(date, sizeof date, "%F %R UTC", gmtime_r(&report->date, &calendar));
     fputs("<dl><dt>model<dd>", out);
-    write_text(out, report->model);
+    write_html_text(out, report->model);
     fputs("\n<dt>hosts<dd>", out);
     for (int32_t rank = 0; rank < report->ranks; rank++) {
         fprintf(out, "%srank %d: ", rank > 0 ? "<br>" : "", rank);
-        write_text(out, report->workers[rank].host);
+        write_html_text(out, report->workers[rank].host);
         fputs(" (", out);
-        write_text(out, report->workers[rank].device_name);
+        write_html_text(out, report->workers[rank].device_name);
         fputs(")", out);
     }
     fprintf(out, "\n<dt>build<dd>%s, %016" PRIx64 "\n<dt>date<dd>%s\n", spell_version().text,
