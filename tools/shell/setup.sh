@@ -158,20 +158,26 @@ need_bazel() {
     fi
 }
 
-# install_llguidance MACHINE FOLDER takes the library and its licence out of its makers' wheel. pip
-# fetches that, because only pip reads pip's mirror and proxy settings.
-install_llguidance() {
-    local folder=$2 work=$2/download sha256 platform
-    [[ ! -f $folder/libllguidance.so ]] || return 0
-    read -r sha256 platform < <(pinned_release llguidance "$LLGUIDANCE_VERSION" "$1") ||
-        die "tools/shell/releases.txt lists no llguidance $LLGUIDANCE_VERSION for $1"
+# unpack_wheel NAME VERSION MACHINE FOLDER. pip fetches the wheel, because only pip reads pip's
+# mirror and proxy settings.
+unpack_wheel() {
+    local name=$1 version=$2 work=$4 sha256 platform
+    read -r sha256 platform < <(pinned_release "$name" "$version" "$3") ||
+        die "tools/shell/releases.txt lists no $name $version for $3"
     python3 -m pip --version &>/dev/null || need_packages python3-pip ca-certificates
-    say "downloading llguidance $LLGUIDANCE_VERSION into $folder"
+    say "downloading $name $version into ${work%/*}"
     rm -rf "$work" && mkdir -p "$work" &&
-        echo "llguidance==$LLGUIDANCE_VERSION --hash=sha256:$sha256" >"$work/pin.txt" &&
+        echo "$name==$version --hash=sha256:$sha256" >"$work/pin.txt" &&
         python3 -m pip download --quiet --no-deps --only-binary :all: --platform "$platform" \
             --python-version 3.11 --require-hashes --requirement "$work/pin.txt" --dest "$work" >&2 &&
-        python3 -m zipfile --extract "$work"/*.whl "$work" &&
+        python3 -m zipfile --extract "$work"/*.whl "$work"
+}
+
+# install_llguidance MACHINE FOLDER takes the library and its licence out of its makers' wheel.
+install_llguidance() {
+    local folder=$2 work=$2/download
+    [[ ! -f $folder/libllguidance.so ]] || return 0
+    unpack_wheel llguidance "$LLGUIDANCE_VERSION" "$1" "$work" &&
         mv "$work"/*.dist-info/licenses/LICENSE "$folder/LICENSE" &&
         mv "$work/llguidance/_lib.abi3.so" "$folder/libllguidance.so" && rm -rf "$work"
 }
