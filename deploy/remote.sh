@@ -3,6 +3,9 @@
 
 declare -A sudo_of=() password_of=()
 
+# The functions that one which runs on a host may call.
+REMOTE_HELPERS=(remote_die clean_text service_user nearest_existing unreadable_part file_signature describe_nccl)
+
 # One login a host serves all its commands.
 open_connections() {
     command -v ssh >/dev/null || die "there is no ssh on this machine"
@@ -54,7 +57,7 @@ quote() {
 # on_host HOST FUNCTION ARGUMENT... runs the function there as root. Its errors get the host's name.
 on_host() {
     local host=$1 script
-    script="set -euo pipefail; $(declare -f "$2"); \"\$@\""
+    script="set -euo pipefail; $(declare -f "${REMOTE_HELPERS[@]}" "$2"); \"\$@\""
     {
         {
             [[ ${sudo_of[$host]} != *-kS* ]] || printf '%s\n' "${password_of[$host]}"
@@ -64,18 +67,19 @@ on_host() {
     } 3>&1
 }
 
+remote_die() {
+    echo "$*" >&2
+    exit 1
+}
+
 # Prints the processor's name, then what tells this machine from another.
 remote_identity() {
-    [[ -d /run/systemd/system ]] || { echo "systemd is not running" >&2 && exit 1; }
+    [[ -d /run/systemd/system ]] || remote_die "systemd is not running"
     echo "$(uname -m) $(uname -n) $(</proc/sys/kernel/random/boot_id)"
 }
 
-remote_is_only_a_worker() {
-    systemctl is-enabled lockstep-worker &>/dev/null && ! systemctl is-enabled lockstep-coordinator &>/dev/null
-}
-
 remote_read() {
-    [[ ! -e $1 ]] || cat "$1"
+    [[ ! -e $1 ]] || clean_text "$1"
 }
 
 # Reads the key or nothing, a zero byte, the settings, a zero byte, and the package as a tar file.
@@ -106,11 +110,11 @@ remote_check() {
     return 1
 }
 
-# It takes the coordinator's place.
+# The doctor runs as the services' user, and leaves the coordinator stopped.
 remote_doctor() {
     systemctl stop lockstep-coordinator
-    systemd-run --quiet --pipe --wait --collect --uid=lockstep \
-        --property=EnvironmentFile=/etc/lockstep/lockstep.conf /opt/lockstep/bin/lockstep doctor
+    cd /
+    SUDO_USER=lockstep /opt/lockstep/bin/lockstep-run doctor
 }
 
 remote_reach() {

@@ -1,6 +1,17 @@
 # shellcheck shell=bash
 # Reads, checks and merges the services' settings. Sourced, not run.
 
+# Prints a text file without what editors add to it: a byte-order mark, carriage returns and spaces
+# at the ends of lines.
+clean_text() {
+    LC_ALL=C sed -E '1s/^\xEF\xBB\xBF//; s/[[:space:]]+$//' <"$1"
+}
+
+# systemd passes over a setting that follows the mark, so the units run this before their programs.
+remove_byte_order_mark() {
+    [[ $(od -An -N3 -tx1 "$1") != " ef bb bf" ]] || LC_ALL=C sed -i --follow-symlinks '1s/^...//' "$1"
+}
+
 # setting NAME prints the last value in the settings on standard input, without its quotes.
 setting() {
     sed -n "s/^[[:space:]]*$1=//p" | tail -n 1 | sed -E "s/[[:space:]]+$//; s/^\"(.*)\"$/\1/; s/^'(.*)'$/\1/"
@@ -9,41 +20,66 @@ setting() {
 # Prints a file's NAME=VALUE lines. systemd would pass over a malformed line, and the programs over
 # a misspelt name, so both are refused here.
 read_settings() {
-    local file=$1 bin=$2 known line name number=0
-    [[ -r $file && ! -d $file ]] || die "cannot read the settings file $file"
+    local file=$1 bin=$2 text known line name number=0
+    text=$(clean_text "$file" 2>/dev/null) || die "cannot read the settings file $file"
     known=$({ "$bin/lockstep" serve --help && "$bin/lockstep" doctor --help && "$bin/lockstep-worker" --help; } |
         sed -n 's/^  --\([a-z0-9-]*\).*/LOCKSTEP_\1/p' | tr a-z- A-Z_) ||
         die "the programs in $bin do not run on this machine"
-    while read -r line || [[ $line ]]; do
-        number=$((number + 1)) line=${line%$'\r'} name=${line%%=*}
+    while read -r line; do
+        number=$((number + 1)) name=${line%%=*}
         [[ $line && $line != [#\;]* ]] || continue
-        [[ $line =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || die "$file, line $number, is not NAME=VALUE"
+        [[ $line =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || die "$file, line $number, is not NAME=VALUE in UTF-8 text"
         [[ $name != LOCKSTEP_* ]] || grep -qxF "$name" <<<"$known" ||
             die "$file, line $number: $name is no flag of serve, doctor or lockstep-worker"
         printf '%s\n' "$line"
-    done <"$file"
+    done <<<"$text"
 }
 
-# Prints why the services could not load the model $1, or nothing. A model's name, unlike a path, is
-# left for the programs to find. It needs root, and calls no other function, as on_host requires.
+is_only_a_worker() {
+    systemctl is-enabled lockstep-worker &>/dev/null && ! systemctl is-enabled lockstep-coordinator &>/dev/null
+}
+
+# Until the first install has made the user lockstep, nobody stands in for it.
+service_user() {
+    id -un lockstep 2>/dev/null || echo nobody
+}
+
+# Prints the path $1, or else the nearest folder above it that exists.
+nearest_existing() {
+    local path=$1
+    while [[ ! -e $path ]]; do
+        path=$(dirname "$path")
+    done
+    echo "$path"
+}
+
+# Prints the first thing that the services need of the checkpoint in $1 and may not read, if any.
+unreadable_part() {
+    local user path
+    user=$(service_user) path=$(nearest_existing "$1")
+    runuser -u "$user" -- test -d "$path" -a -x "$path" </dev/null || { echo "$path" && return; }
+    [[ -d $1 ]] || return 0
+    while IFS= read -rd '' path; do
+        runuser -u "$user" -- test -r "$path" </dev/null || { echo "$path" && return; }
+    done < <(find -L "$1" -mindepth 1 -name '.*' -prune -o \
+        -type f \( -name '*.json' -o -name '*.safetensors' \) -print0)
+}
+
+# model_problem MODEL [WILL_BE_COPIED] prints why the services could not load MODEL, or nothing. A
+# model's name, unlike a path, is left for the programs to find. It needs root.
 model_problem() {
-    local user=lockstep file
-    if [[ $1 == .* ]]; then
-        echo "the model $1 is relative; give its whole path"
-    elif [[ $1 != /* || $1 == /opt/lockstep/share/lockstep/demo ]]; then
+    local model=$1 will_be_copied=${2:-} path
+    if [[ $model == .* ]]; then
+        echo "the model $model is relative; give its whole path"
+    elif [[ $model != /* || $model == /opt/lockstep/share/lockstep/demo ]]; then
         return 0
-    elif [[ ! -f $1/config.json ]]; then
-        echo "there is no checkpoint in $1; copy it there first"
-    elif [[ $(realpath "$1")/ =~ ^(/var)?/tmp/ ]]; then
-        echo "the services have a /tmp and /var/tmp of their own, so cannot see $1; move it"
+    elif [[ ! $will_be_copied && ! -f $model/config.json ]]; then
+        echo "there is no checkpoint in $model; copy it there first, as lockstep-deploy --copy does"
+    elif [[ $(realpath -m "$model")/ =~ ^(/var)?/tmp/ ]]; then
+        echo "the services have a /tmp and /var/tmp of their own, so cannot see $model; use another folder"
     else
-        id "$user" &>/dev/null || user=nobody
-        while IFS= read -rd '' file; do
-            runuser -u "$user" -- test -r "$file" </dev/null && continue
-            echo "the user lockstep cannot read $file; move it out of a home folder, or grant access"
-            break
-        done < <(find -L "$1" -mindepth 1 -name '.*' -prune -o \
-            -type f \( -name '*.json' -o -name '*.safetensors' \) -print0)
+        path=$(unreadable_part "$model")
+        [[ ! $path ]] || echo "the user lockstep cannot read $path; keep the model out of home folders, or grant access"
     fi
 }
 

@@ -63,3 +63,37 @@ def test_both_programs_report_ready_and_feed_the_watchdog(install: Path, tmp_pat
                     manager.settimeout(START_SECONDS)
                     reports = [manager.recv(64) for _ in range(5)]
                     assert sorted(reports) == [b"READY=1"] + [b"WATCHDOG=1"] * 4
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="the notices come from Debian packages")
+def test_each_library_that_the_package_carries_has_its_notice(install: Path):
+    share = install / "share/lockstep"
+    entry = r"^(\S.*)\n    holds: .+\n    notice: (.+)$"
+    notices = {
+        file: notice
+        for files, notice in re.findall(entry, (share / "NOTICE").read_text(), re.MULTILINE)
+        for file in files.split(", ")
+    }
+    files = (share / "files.txt").read_text().split()
+    libraries = {file for file in files if file.startswith("lib/")}
+    with_cuda_runtime = {
+        file
+        for file in files
+        if file.startswith("bin/") and b"cudaErrorNoDevice" in (install / file).read_bytes()
+    }
+    assert "lib/libllguidance.so" in libraries and set(notices) == libraries | with_cuda_runtime
+    for notice in notices.values():
+        text = (share / notice).read_text(errors="replace")
+        assert re.search("copyright|licen[cs]e", text, re.IGNORECASE)
+        for cited in re.findall(r"/usr/share/common-licenses/([\w.-]*\w)", text):
+            assert (share / "licenses/common" / cited).is_file(), notice
+    assert "Apache License" in (share / "LICENSE").read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_settings_are_read_as_editors_save_them(install: Path, tmp_path: Path, encoding: str):
+    lines = ["LOCKSTEP_MODEL=/models/für uns", "LOCKSTEP_TP=2"]
+    (tmp_path / "saved").write_bytes(" \t\r\n".join([*lines, "# the end"]).encode(encoding))
+    script = 'source "$0/share/lockstep/service_settings.sh"; read_settings "$1" "$0/bin"'
+    command = ["bash", "-euo", "pipefail", "-c", script, install, tmp_path / "saved"]
+    assert subprocess.check_output(command).decode() == "".join(f"{line}\n" for line in lines)

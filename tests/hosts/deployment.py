@@ -1,124 +1,36 @@
-"""lockstep-deploy, lockstep-install and the units, on test hosts. tests/on_hosts runs it.
+"""lockstep-deploy, lockstep-install and the units, on test hosts."""
 
-`laptop` deploys. spark1 is reached as a user whose sudo needs no password, spark2 as root, and
-spark3 as a user whose sudo asks for one.
-"""
-
-import contextlib
 import json
-import os
 import re
-import subprocess
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from tests.hosts.machines import HOST_KEY, Host, booted, switch
+from tests.hosts.cluster import (
+    COORDINATOR,
+    DEMO,
+    DEPLOY,
+    KEY,
+    NEW_TOKENS,
+    PASSWORD,
+    PROMPT,
+    RECOVERY_SECONDS,
+    SETTINGS,
+    SMALL,
+    UNITS,
+    WORKER,
+    show,
+)
+from tests.hosts.machines import HOST_KEY
 from tests.support.completions import generate
 from tests.support.conversations import answer, cached_of, history_after, random_tokens
-from tests.support.server import Server, wait_until
+from tests.support.server import wait_until
 
-SETTINGS, KEY = "/etc/lockstep/lockstep.conf", "/etc/lockstep/cluster.key"
-UNITS = WORKER, COORDINATOR = "lockstep-worker", "lockstep-coordinator"
-DEPLOY = "'a package/bin/lockstep-deploy'"
-PASSWORD = "it's a $ecret"
-PROMPT, NEW_TOKENS = list(range(100, 120)), 8
-SMALL = "LOCKSTEP_CONTEXT=256\nLOCKSTEP_CHUNK=64\nLOCKSTEP_PARALLEL=1\n"
 PUBLIC = SMALL + "LOCKSTEP_HOST=0.0.0.0\nLOCKSTEP_API_KEY=sesame\n"
-DEMO = "/opt/lockstep/share/lockstep/demo"
 CACHE = "/var/cache/lockstep"
 CHAOS_PAGE = Path(__file__).resolve().parents[2] / "docs/chaos.md"
 OUR_DEPLOY = "build/bin/lockstep-deploy", f"{DEPLOY} --wait 120"
-RECOVERY_SECONDS = 120
-# Everything that an install leaves.
-WIPE = f"""
-    systemctl disable --now {COORDINATOR} {WORKER} || true
-    rm -rf /opt/* /etc/lockstep /etc/systemd/system/lockstep-* /var/{{lib,cache}}/lockstep
-    systemctl daemon-reload; userdel lockstep || true
-"""
-
-
-@dataclass(frozen=True)
-class Site:
-    laptop: Host
-    sparks: list[Host]
-
-    def deploy(self, words: str, settings: str = SMALL) -> tuple[int, str]:
-        self.laptop.run("cat >settings", "ada", settings.encode())
-        result = self.laptop.attempt(f"{DEPLOY} --wait 120 --settings settings {words} 2>&1", "ada")
-        return result.returncode, result.stdout.decode()
-
-    def must_deploy(self, words: str, settings: str = SMALL) -> None:
-        code, log = self.deploy(words, settings)
-        assert code == 0, log
-
-    def pids(self) -> list[str]:
-        return [show(spark, unit, "MainPID") for spark in self.sparks[:2] for unit in UNITS]
-
-    def copy_package(self, spark: Host) -> None:
-        """Makes `/opt/a package` there."""
-        spark.run("tar -C /opt -x", stdin=self.laptop.attempt("tar -c 'a package'", "ada").stdout)
-
-    def get(self, path: str, flags: str = "") -> Any:
-        return json.loads(self.sparks[0].run(f"curl -sS {flags} http://127.0.0.1:8000{path}"))
-
-    def post_ok(self, path: str, body: object) -> Any:
-        return self.get(path, f"--fail -H 'x-api-key: sesame' -d '{json.dumps(body)}'")
-
-    def serving_hosts(self) -> list[str]:
-        result = self.sparks[0].attempt("curl -sf http://127.0.0.1:8000/health")
-        ranks = json.loads(result.stdout)["ranks"] if result.returncode == 0 else []
-        return sorted(rank["host"] for rank in ranks)
-
-
-def show(host: Host, unit: str, name: str) -> str:
-    return host.run(f"systemctl show -P {name} {unit}")
-
-
-def introduce(laptop: Host, spark: Host, user: str) -> None:
-    spark.run("useradd -mG sudo ada; chpasswd", stdin=f"ada:{PASSWORD}\n".encode())
-    public = laptop.run("cat .ssh/id_ed25519.pub", "ada")
-    spark.run("mkdir -p .ssh; cat >.ssh/authorized_keys", user, public.encode())
-    laptop.run(f"echo {spark.address} {spark.name} >>/etc/hosts")
-    known = f"{spark.name} {spark.run(f'cat {HOST_KEY}.pub')}"
-    laptop.run(f"echo '{known}' >>.ssh/known_hosts", "ada")
-    laptop.run(f"printf 'Host {spark.name}\nUser {user}\n' >>.ssh/config", "ada")
-
-
-@pytest.fixture(scope="module")
-def hosts(install: Path) -> Iterator[Site]:
-    image = Path(os.environ["LOCKSTEP_TEST_HOST_IMAGE"])
-    with contextlib.ExitStack() as stack:
-        beside = stack.enter_context(switch())
-        laptop, *sparks = (
-            stack.enter_context(booted(beside, image, name, number))
-            for number, name in enumerate(["laptop", "spark1", "spark2", "spark3", "spark4"], 1)
-        )
-        laptop.run("useradd -m ada")
-        laptop.run("ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519", "ada")
-        package = subprocess.check_output(["tar", "-C", install, "-c", "."])
-        laptop.run("mkdir 'a package'; tar -xC 'a package'", "ada", package)
-        for spark, user in zip(sparks, ["ada", "root", "ada", "root"], strict=True):
-            introduce(laptop, spark, user)
-        sparks[0].run("echo 'ada ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ada")
-        yield Site(laptop, sparks)
-
-
-@pytest.fixture
-def site(hosts: Site) -> Site:
-    for spark in hosts.sparks:
-        spark.run(WIPE)
-    return hosts
-
-
-@pytest.fixture(scope="module")
-def expected(install: Path) -> object:
-    with Server(install, device="cpu", context=256) as server:
-        return generate(server, PROMPT, NEW_TOKENS)
 
 
 def test_two_hosts_answer_as_one_rank_does(site, expected):
@@ -191,10 +103,10 @@ def test_an_upgrade_keeps_the_settings_the_key_and_the_users_files(site, expecte
 
 def test_growing_to_four_hosts_asks_for_a_password(site, expected):
     site.must_deploy("spark1 spark2", SMALL + "LOCKSTEP_API_KEY=sesame\n")
-    at_a_terminal = f'script -qec "{DEPLOY} --wait 120 spark1 spark2 spark3 spark4" /dev/null'
-    wrong = site.laptop.attempt(at_a_terminal, "ada", b"guess\n")
-    assert wrong.returncode == 1 and b"spark3: sudo refused that password" in wrong.stdout
-    site.laptop.run(at_a_terminal, "ada", f"{PASSWORD}\n".encode())
+    code, log = site.deploy_at_a_terminal("spark1 spark2 spark3 spark4", "guess")
+    assert code == 1 and "spark3: sudo refused that password" in log, log
+    code, log = site.deploy_at_a_terminal("spark1 spark2 spark3 spark4", PASSWORD)
+    assert code == 0, log
     assert site.serving_hosts() == ["spark1", "spark2", "spark3", "spark4"]
     assert generate(site, PROMPT, NEW_TOKENS) == expected
     inherited = site.sparks[3].run(f"cat {SETTINGS}")
@@ -280,12 +192,6 @@ def test_a_service_that_fails_is_named_with_its_log(site):
 
 
 def test_a_model_that_the_service_cannot_read_leaves_the_group_running(site):
-    def assert_refused(words, settings, error):
-        before = site.pids()
-        code, log = site.deploy(words, settings)
-        assert code == 1 and error in log and "installing" not in log, log
-        assert site.pids() == before
-
     site.must_deploy("spark1 spark2")
     first, second, _, new = site.sparks
     model, weights = "/opt/my model", "/opt/my model/model.safetensors"
@@ -293,16 +199,16 @@ def test_a_model_that_the_service_cannot_read_leaves_the_group_running(site):
         spark.run(f"cp -r {DEMO} '{model}'")
     second.run(f"chmod 600 '{weights}'")
     unreadable = f"the user lockstep cannot read {weights}"
-    assert_refused(f"--model '{model}' spark1 spark2", "", f"spark2: {unreadable}")
-    assert_refused("spark1 spark2", f"LOCKSTEP_MODEL={model}", f"spark2: {unreadable}")
+    site.must_refuse(f"--model '{model}' spark1 spark2", "", f"spark2: {unreadable}")
+    site.must_refuse("spark1 spark2", f"LOCKSTEP_MODEL={model}", f"spark2: {unreadable}")
     first.run(f"cp -r {DEMO} /var/tmp")
-    assert_refused("--model /var/tmp/demo spark1 spark2", "", "spark1: the services have a /tmp")
+    site.must_refuse("--model /var/tmp/demo spark1 spark2", "", "spark1: the services have a /tmp")
     second.run(f"chgrp lockstep '{weights}'; chmod 640 '{weights}'")
     site.must_deploy(f"--model '{model}' spark1 spark2")
 
     # A new host takes the first host's model, and has no user lockstep yet.
     new.run(f"mkdir -m 700 '{model}'; touch '{model}/config.json'")
-    assert_refused("spark1 spark2 spark4", "", f"spark4: the user lockstep cannot read {model}")
+    site.must_refuse("spark1 spark2 spark4", "", f"spark4: the user lockstep cannot read {model}")
 
 
 def test_a_host_that_cannot_reach_the_coordinator_is_named(site):
@@ -374,3 +280,40 @@ def test_the_installer_sets_the_owner_and_mode_of_files_made_by_hand(site):
     spark.run(f"chown ada: {KEY} {SETTINGS}; chmod 644 {KEY} {SETTINGS}")
     assert "already up to date" in spark.run(install)
     assert spark.run(modes).split() == ["640-root-lockstep"] * 3
+
+
+def test_the_installer_reads_files_as_windows_saves_them(site):
+    spark = site.sparks[0]
+    site.copy_package(spark)
+    key = spark.run("'/opt/a package/bin/lockstep' keygen /srv/key; cat /srv/key")
+    install = "'/opt/a package/bin/lockstep-install' --no-start --settings a --key b worker"
+
+    def installed(settings, key):
+        spark.run("rm -rf /etc/lockstep; cat >a", stdin=settings)
+        spark.run(f"cat >b; {install}", stdin=key)
+        return spark.run(f"cat -A {SETTINGS} {KEY}")
+
+    clean = SMALL, f"{key}\n"
+    saved = (text.replace("\n", " \t\r\n").encode("utf-8-sig") for text in clean)
+    assert installed(*saved) == installed(*(text.encode() for text in clean))
+
+
+def test_the_services_read_installed_files_that_windows_has_saved(site, expected):
+    def save_on_windows(spark):
+        # The first line must be a setting that matters, as the mark is joined to it.
+        spark.run(rf"sed -i '/^LOCKSTEP_KEY=/d; 1i LOCKSTEP_KEY={KEY}' {SETTINGS}")
+        spark.run(rf"sed -i 's/$/ \r/; 1s/^/\xEF\xBB\xBF/' {SETTINGS} {KEY}")
+
+    site.must_deploy("spark1 spark2")
+    first, second = site.sparks[:2]
+    key = first.run(f"cat {KEY}")
+    for spark, units in (first, f"{WORKER} {COORDINATOR}"), (second, WORKER):
+        save_on_windows(spark)
+        spark.run(f"systemctl restart {units}")
+    assert wait_until(lambda: len(site.serving_hosts()) == 2, RECOVERY_SECONDS)
+    assert generate(site, PROMPT, NEW_TOKENS) == expected
+    assert first.run(f"stat -c %a-%U-%G {SETTINGS}") == "640-root-lockstep"
+
+    first.run(rf"sed -i '1s/^/\xEF\xBB\xBF/' {SETTINGS}")
+    site.must_deploy("spark1 spark2 spark4", settings="")
+    assert [site.sparks[rank].run(f"cat {KEY}") for rank in (0, 1, 3)] == [key] * 3

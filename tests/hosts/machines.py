@@ -17,7 +17,7 @@ from tests.support.server import wait_until
 BOOT = Path(__file__).with_name("boot")
 ID_MAP = "0 2000000000 65536"
 COMMAND_SECONDS = 300
-PATH = "PATH=/usr/sbin:/usr/bin"
+PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin"
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key"
 
 
@@ -27,10 +27,15 @@ class Host:
     address: str
     init: int
 
+    def inside(self) -> list[str]:
+        """The words that run a program there, as root."""
+        # A run in the background would otherwise pass on that it ignores SIGINT.
+        afresh = ["env", "--ignore-environment", "--default-signal", PATH]
+        return ["nsenter", "--target", str(self.init), "--all", *afresh]
+
     def command(self, script: str, user: str = "root") -> list[str]:
-        inside = ["nsenter", "--target", str(self.init), "--all", "env", "-i", PATH]
         shell = ["setsid", "--wait", "runuser", "-u", user, "--", "bash", "-euo", "pipefail"]
-        return [*inside, *shell, "-c", f"cd; {script}"]
+        return [*self.inside(), *shell, "-c", f"cd; {script}"]
 
     def attempt(
         self, script: str, user: str = "root", stdin: bytes = b""
