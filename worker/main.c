@@ -118,17 +118,18 @@ static void give_up(const struct settings *settings, struct status cause) {
     control_say_last_word(settings->coordinator, &settings->key, &hello);
 }
 
-static struct status open_checkpoint(const char *model, struct checkpoint_source *source,
-                                     struct worker *worker) {
-    struct model_folder folder;
-    TRY(model_folder_find(model, &folder));
-    TRY(shape_read(folder.dir, &worker->shape));
+/* `folder` must outlive `source`. */
+static struct status open_checkpoint(const char *model, struct model_folder *folder,
+                                     struct checkpoint_source *source, struct worker *worker) {
+    TRY(model_folder_find(model, folder));
+    TRY(shape_read(folder->dir, &worker->shape));
     worker->source = &source->source;
-    return checkpoint_source_open(source, folder.dir, &worker->shape);
+    return checkpoint_source_open(source, folder->dir, &worker->shape);
 }
 
 /* It ends only in a failure, which it logs. */
 static void run(const struct settings *settings) {
+    struct model_folder folder;
     struct checkpoint_source source = {0};
     struct node node = {.build_fingerprint = build_fingerprint(), .checkpoint = &source.checkpoint};
     struct worker worker = {.coordinator = settings->coordinator,
@@ -136,7 +137,7 @@ static void run(const struct settings *settings) {
                             .allows_faults = settings->allow_faults};
     struct status status = status_ok();
     if (settings->model != NULL)
-        status = open_checkpoint(settings->model, &source, &worker);
+        status = open_checkpoint(settings->model, &folder, &source, &worker);
     if (!failed(status))
         status = open_device(settings, &worker.device, &node.no_gpu);
     if (failed(status))
