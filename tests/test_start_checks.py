@@ -126,13 +126,13 @@ def test_a_host_short_of_free_memory_is_warned_and_given_time(install, tmp_path)
         ):
             server.wait_for_log("warning: on .* MemFree is only 1.0 MiB")
             server.wait_until_healthy()
-            # The coordinator and the worker each lengthen their watchdog, and restore it.
+            # The coordinator and the worker each add 116 s to their watchdog, and restore it.
             periods = []
             while len(periods) < 4:
                 periods += re.findall(r"WATCHDOG_USEC=(\d+)000000", manager.recv(64).decode())
             rank.kill()
             assert "warning: NVIDIA's driver keeps freed memory" in rank.stderr.read()
-    assert sorted(periods) == ["120", "120", "30", "30"]
+    assert sorted(periods) == ["146", "146", "30", "30"]
 
 
 @pytest.mark.parametrize("pools", [0, POOLS_BY_DEFAULT])

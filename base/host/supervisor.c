@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -80,8 +79,8 @@ void supervisor_feed(void) {
         manager.next_feed_us = now_us + manager.watchdog_us / FEEDS_A_PERIOD;
 }
 
-void supervisor_allow_halt(int64_t halt_ms) {
-    int64_t added_us = MAX(1000 * halt_ms - manager.watchdog_us, 0);
+void supervisor_extend_watchdog(int64_t added_ms) {
+    int64_t added_us = 1000 * added_ms;
     if (manager.watchdog_us <= 0 || added_us == manager.added_us)
         return;
     char state[48];

@@ -18,8 +18,8 @@ void supervisor_feed(void);
 
 enum { SUPERVISOR_FEED_MS = 250 };
 
-/* Has the watchdog bear a halt of this length, until the next call. It never bears less than the
- * manager gave it. Calls must not overlap, and one that changes nothing costs nothing. */
-void supervisor_allow_halt(int64_t halt_ms);
+/* Makes the watchdog's period this much longer than the manager set it, until the next call. Calls
+ * must not overlap, and one that changes nothing costs nothing. */
+void supervisor_extend_watchdog(int64_t added_ms);
 
 #endif

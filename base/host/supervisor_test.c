@@ -50,10 +50,10 @@ static void feeds_once_a_quarter_period(void **state) {
 static void lengthens_the_watchdog_for_a_halt_and_restores_it(void **state) {
     setenv("WATCHDOG_USEC", "30000000", 1);
     supervisor_open();
-    supervisor_allow_halt(4000);
-    supervisor_allow_halt(120000);
-    supervisor_allow_halt(120000);
-    supervisor_allow_halt(4000);
+    supervisor_extend_watchdog(0);
+    supervisor_extend_watchdog(90000);
+    supervisor_extend_watchdog(90000);
+    supervisor_extend_watchdog(0);
     assert_string_equal(next_report(state), "WATCHDOG_USEC=120000000");
     assert_string_equal(next_report(state), "WATCHDOG_USEC=30000000");
     assert_string_equal(next_report(state), "");

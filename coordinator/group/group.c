@@ -10,7 +10,7 @@ enum { LEAST_HELLO_WAIT_MS = 10000 };
 
 void group_act(struct group *group) {
     struct local_workers *workers = &group->channel.workers;
-    supervisor_allow_halt(membership_silence_ms(group->membership));
+    supervisor_extend_watchdog(membership_silence_ms(group->membership) - SILENCE_MS);
     for (const struct action *action;
          (action = membership_next_action(group->membership)) != NULL;) {
         if (action->kind == ACTION_SEND) {

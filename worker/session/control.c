@@ -50,7 +50,7 @@ static void end_epoch(struct control *control, struct status why) {
 /* The same halt of a host that would silence the coordinator may starve this worker's watchdog. */
 static void allow_silence(struct control *control, int32_t silence_ms) {
     control->silence_ms = MAX(silence_ms, SILENCE_MS);
-    supervisor_allow_halt(control->silence_ms);
+    supervisor_extend_watchdog(control->silence_ms - SILENCE_MS);
 }
 
 /* Returns whether the message is for the caller. */
