@@ -386,5 +386,6 @@ def test_a_start_that_cannot_work_is_named(install, tmp_path):
 
 def test_help(install):
     assert "generate" in lockstep(install, "--help").stdout
-    assert "--split-rows-from" in lockstep(install, "serve", "--help").stdout
+    flags = lockstep(install, "serve", "--help").stdout
+    assert flags.index("--context") < flags.index("--precision") < flags.index("--split-rows-from")
     assert "--seed" in lockstep(install, "generate", "--help").stdout

@@ -25,24 +25,17 @@ void append_flags(struct option_spec table[MAX_FLAGS], const struct option_spec 
     table[count] = (struct option_spec){0};
 }
 
-static void append_serving_flags(struct option_spec table[MAX_FLAGS], struct settings *settings) {
+static void append_common_flags(struct option_spec table[MAX_FLAGS], struct settings *settings) {
     struct engine_config *engine = &settings->engine;
     const struct option_spec flags[] = {
         {"model", OPTION_TEXT, &settings->model, "DIR|NAME",
          .help = "a folder, or a name in the Hugging Face cache (default: the demo model)"},
-        {"vision", OPTION_CHOICE, &engine->vision, NULL,
-         "whether to load the vision tower, which images need (default: auto, if it fits)",
-         .choices = VISION_CHOICES},
-        {"vision-eps", OPTION_NUMBER, &settings->vision_eps, "EPSILON",
-         "of the tower's stream norms; vLLM has 1e-6 (default: the config's)", 1e-12, 1, NULL},
         {"tp", OPTION_INTEGER, &engine->ranks, "N", "ranks in the group (default: 1)", 1, MAX_RANKS,
          NULL},
-        {"device", OPTION_CHOICE, &engine->device, NULL,
-         "what the workers compute on (default: auto)", .choices = DEVICE_CHOICES},
-        {"listen", OPTION_TEXT, &engine->channel.listen, "tcp://HOST:PORT",
-         .help = "wait for workers here instead of starting them"},
-        {"key", OPTION_TEXT, &settings->key_file, "FILE",
-         .help = "the cluster's key, which --listen needs off loopback"},
+        {"context", OPTION_INTEGER, &engine->context, "TOKENS",
+         "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
+        {"parallel", OPTION_INTEGER, &engine->slots, "N",
+         "requests that run at once (default: 8; outside serve, 1)", 1, MAX_SLOTS, NULL},
         {"host", OPTION_TEXT, &settings->host, "HOST",
          .help = "serve's HTTP address (default: 127.0.0.1)"},
         {"port", OPTION_INTEGER, &settings->port, "PORT",
@@ -51,62 +44,46 @@ static void append_serving_flags(struct option_spec table[MAX_FLAGS], struct set
          .help = "what serve demands on every route but /health (default: nothing)"},
         {"allow-origin", OPTION_TEXT, &settings->origins, "ORIGIN,...",
          .help = "web pages that may call serve's API, or * for all (default: none)"},
-        {"hold", OPTION_NUMBER, &settings->hold_s, "SECONDS",
-         "how long serve's requests wait for a group that is loading or short of ranks "
-         "(default: 900)",
-         0, 1e6, NULL},
+        {"cache-dir", OPTION_TEXT, &engine->channel.command.cache_dir, "DIR",
+         .help = "where local workers keep cached prefixes on disk (default: nowhere)"},
+        {"cache-disk", OPTION_NUMBER, &engine->cache_disk_gib, "GIB",
+         "the most that a worker's disk cache takes; 0 turns it off (default: 64)", 0, 1e6, NULL},
+        {"device", OPTION_CHOICE, &engine->device, NULL,
+         "what the workers compute on (default: auto)", .choices = DEVICE_CHOICES},
+        {"listen", OPTION_TEXT, &engine->channel.listen, "tcp://HOST:PORT",
+         .help = "wait for workers here instead of starting them"},
+        {"key", OPTION_TEXT, &settings->key_file, "FILE",
+         .help = "the cluster's key, which --listen needs off loopback"},
+        {"vision", OPTION_CHOICE, &engine->vision, NULL,
+         "whether to load the vision tower, which images need (default: auto, if it fits)",
+         .choices = VISION_CHOICES},
         {0},
     };
     append_flags(table, flags);
 }
 
-static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engine_config *engine) {
+static void append_tuning_flags(struct option_spec table[MAX_FLAGS], struct settings *settings) {
+    struct engine_config *engine = &settings->engine;
     const struct option_spec flags[] = {
-        {"context", OPTION_INTEGER, &engine->context, "TOKENS",
-         "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
-        {"parallel", OPTION_INTEGER, &engine->slots, "N",
-         "requests that run at once (default: 8; outside serve, 1)", 1, MAX_SLOTS, NULL},
-        {"chunk", OPTION_INTEGER, &engine->chunk, "ROWS",
-         "the most rows in one step (default: 8192)", 1, MAX_STEP_ROWS, NULL},
         {"max-tokens", OPTION_INTEGER, &engine->max_tokens, "TOKENS",
          "the default limit of a reply (default: what the context leaves)", 1, INT32_MAX, NULL},
-        {"split-rows-from", OPTION_INTEGER, &engine->split_rows_from, "POSITION|never",
-         "where ranks start to share a prompt's indexer rows (default: measured)", 0, INT32_MAX,
-         NEVER},
-        {"split-pools-from", OPTION_INTEGER, &engine->split_pools_from, "POSITION|never",
-         "where ranks start to share a decode row's pools (default: measured)", 0, INT32_MAX,
-         NEVER},
-        {"overlap-from", OPTION_INTEGER, &engine->overlap_from, "ROWS|never",
-         "the shortest step that overlaps its gathers with its work (default: 4096)", 1,
-         MAX_STEP_ROWS, NEVER},
-        {"sequence-parallel-from", OPTION_INTEGER, &engine->sequence_parallel_from, "ROWS|never",
-         "the shortest step whose rows are divided among the ranks (default: 512)", 1,
-         MAX_STEP_ROWS, NEVER},
-        {"attention-layout", OPTION_CHOICE, &engine->attention_layout, NULL,
-         "how ranks hold attention matrices (default: auto, whole if there is room)",
-         .choices = ATTENTION_LAYOUTS},
-        {"gather", OPTION_CHOICE, &engine->gather, NULL,
-         "how GPU ranks exchange their parts (default: auto)", .choices = GATHERS},
-        {"small-gathers", OPTION_CHOICE, &engine->small_gathers, NULL,
-         "the transport of short steps (default: auto, which times RDMA against NCCL)",
-         .choices = SMALL_GATHERS_CHOICES},
         {"drafts", OPTION_INTEGER, &engine->drafts, "N",
          "the most drafts for a reply in one step; 0 turns them off (default: 7)", 0, MAX_DRAFTS,
          NULL},
         {"token-budget", OPTION_NUMBER, &engine->token_budget_ms, "MS",
          "the longest that a reply waits for a token during prefill (default: 250)", 1, 1e9, NULL},
+        {"chunk", OPTION_INTEGER, &engine->chunk, "ROWS",
+         "the most rows in one step (default: 8192)", 1, MAX_STEP_ROWS, NULL},
         {"snapshots", OPTION_INTEGER, &engine->snapshots, "N",
          "the most prefixes to cache; 0 turns the cache off (default: 4 a slot, at least 16)", 0,
          MAX_SNAPSHOTS, NULL},
         {"cache-tokens", OPTION_INTEGER, &engine->cache_tokens, "TOKENS",
          "the size of the pool of pages, if it fits (default: a context a slot)", 1,
          (double)MAX_PAGES * PAGE_TOKENS, NULL},
-        {"cache-dir", OPTION_TEXT, &engine->channel.command.cache_dir, "DIR",
-         .help = "where local workers keep cached prefixes on disk (default: nowhere)"},
-        {"cache-disk", OPTION_NUMBER, &engine->cache_disk_gib, "GIB",
-         "the most that a worker's disk cache takes; 0 turns it off (default: 64)", 0, 1e6, NULL},
-        {"expert-form", OPTION_CHOICE, &engine->expert_form, NULL,
-         "how decode steps run their experts (default: race)", .choices = EXPERT_FORMS},
+        {"hold", OPTION_NUMBER, &settings->hold_s, "SECONDS",
+         "how long serve's requests wait for a group that is loading or short of ranks "
+         "(default: 900)",
+         0, 1e6, NULL},
         {"rejoin-wait", OPTION_NUMBER, &engine->rejoin_wait_s, "SECONDS",
          "how long a lost rank is awaited before the others take its share (default: 60)", 0, 1e6,
          NULL},
@@ -119,27 +96,77 @@ static void append_engine_flags(struct option_spec table[MAX_FLAGS], struct engi
          .choices = KERNEL_CHECKS},
         {"step-deadline", OPTION_NUMBER, &engine->step_deadline_s, "SECONDS",
          "time for a step, on top of an allowance for its work (default: 60)", 0.001, 1e6, NULL},
+        {"gather", OPTION_CHOICE, &engine->gather, NULL,
+         "how GPU ranks exchange their parts (default: auto)", .choices = GATHERS},
+        {"small-gathers", OPTION_CHOICE, &engine->small_gathers, NULL,
+         "the transport of short steps (default: auto, which times RDMA against NCCL)",
+         .choices = SMALL_GATHERS_CHOICES},
+        {"sequence-parallel-from", OPTION_INTEGER, &engine->sequence_parallel_from, "ROWS|never",
+         "the shortest step whose rows are divided among the ranks (default: 512)", 1,
+         MAX_STEP_ROWS, NEVER},
+        {"attention-layout", OPTION_CHOICE, &engine->attention_layout, NULL,
+         "how ranks hold attention matrices (default: auto, whole if there is room)",
+         .choices = ATTENTION_LAYOUTS},
+        {"overlap-from", OPTION_INTEGER, &engine->overlap_from, "ROWS|never",
+         "the shortest step that overlaps its gathers with its work (default: 4096)", 1,
+         MAX_STEP_ROWS, NEVER},
+        {"split-rows-from", OPTION_INTEGER, &engine->split_rows_from, "POSITION|never",
+         "where ranks start to share a prompt's indexer rows (default: measured)", 0, INT32_MAX,
+         NEVER},
+        {"split-pools-from", OPTION_INTEGER, &engine->split_pools_from, "POSITION|never",
+         "where ranks start to share a decode row's pools (default: measured)", 0, INT32_MAX,
+         NEVER},
+        {"expert-form", OPTION_CHOICE, &engine->expert_form, NULL,
+         "how decode steps run their experts (default: race)", .choices = EXPERT_FORMS},
+        {"vision-eps", OPTION_NUMBER, &settings->vision_eps, "EPSILON",
+         "of the tower's stream norms; vLLM has 1e-6 (default: the config's)", 1e-12, 1, NULL},
         {0},
     };
     append_flags(table, flags);
 }
 
-static void list_flags(struct settings *settings, struct named_precision *precision,
-                       const struct option_spec *own, struct option_spec table[MAX_FLAGS]) {
-    struct option_spec precision_flags[PRECISION_OPTIONS + 1] = {0};
-    precision_options(precision, precision_flags);
+/* The help lists these apart, so that the few flags that people need come first. */
+struct flag_lists {
+    struct option_spec common[MAX_FLAGS], precision[PRECISION_OPTIONS + 1], tuning[MAX_FLAGS];
+};
+
+static struct flag_lists list_flags(struct settings *settings, struct named_precision *precision) {
+    struct flag_lists lists = {0};
+    append_common_flags(lists.common, settings);
+    precision_options(precision, lists.precision);
+    append_tuning_flags(lists.tuning, settings);
+    return lists;
+}
+
+static void join_flags(const struct option_spec *own, const struct flag_lists *lists,
+                       struct option_spec table[MAX_FLAGS]) {
     table[0] = (struct option_spec){0};
-    append_serving_flags(table, settings);
-    append_engine_flags(table, &settings->engine);
-    append_flags(table, precision_flags);
     append_flags(table, own);
+    append_flags(table, lists->common);
+    append_flags(table, lists->precision);
+    append_flags(table, lists->tuning);
+}
+
+static void print_help(const struct command_line *command, const struct flag_lists *lists) {
+    printf("%s\n\n", command->usage);
+    if (command->own_flags != NULL) {
+        options_print_help(command->own_flags, stdout);
+        printf("\nThe model and the group:\n");
+    }
+    options_print_help(lists->common, stdout);
+    printf("\nPrecision, which changes replies:\n");
+    options_print_help(lists->precision, stdout);
+    printf("\nTuning, which is seldom needed:\n");
+    options_print_help(lists->tuning, stdout);
+    printf("\nA flag --some-name can also be set as LOCKSTEP_SOME_NAME.\n");
 }
 
 const struct option_spec *settings_flags(void) {
     static struct settings unused_settings;
     static struct named_precision unused_precision;
     static struct option_spec table[MAX_FLAGS];
-    list_flags(&unused_settings, &unused_precision, NULL, table);
+    struct flag_lists lists = list_flags(&unused_settings, &unused_precision);
+    join_flags(NULL, &lists, table);
     return table;
 }
 
@@ -188,15 +215,14 @@ struct settings settings_parse(const struct command_line *command, int argc, cha
                                            .step_deadline_s = 60}};
     if (command->set_defaults != NULL)
         command->set_defaults(&settings.engine);
-    struct option_spec table[MAX_FLAGS];
     struct named_precision precision;
-    list_flags(&settings, &precision, command->own_flags, table);
+    struct flag_lists lists = list_flags(&settings, &precision);
+    struct option_spec table[MAX_FLAGS];
+    join_flags(command->own_flags, &lists, table);
     struct operands operands;
     check_usage(options_parse(table, argc, argv, &operands));
     if (operands.wants_help) {
-        printf("%s\n\n", command->usage);
-        options_print_help(table, stdout);
-        printf("\nA flag --some-name can also be set as LOCKSTEP_SOME_NAME.\n");
+        print_help(command, &lists);
         exit(EXIT_SUCCESS);
     }
     settings.engine.precision = precision_from(&precision);
