@@ -24,8 +24,7 @@ static void check_driver(const struct reporter *reporter, const char *root) {
     report_fact(reporter, "driver", "the driver", "%s", release);
 }
 
-static const char HOME_REMEDY[] = "copy its libnccl.so* to /opt/nccl on every node, and add "
-                                  "LD_LIBRARY_PATH=/opt/nccl to the settings";
+static const char HOME_REMEDY[] = "copy it to /opt/lockstep/lib/libnccl.so.2 on every node";
 
 /* Reads a name that ends like libnccl.so.2.30.7. */
 static int32_t version_in_name(const char *path) {
@@ -61,8 +60,7 @@ void check_nccl(const struct reporter *reporter, const char *root,
     int32_t code = library->version;
     check_home_builds(reporter, root, library);
     if (failed(library->found)) {
-        /* The services' user cannot look into most home folders, so this line has the remedy too.
-         */
+        /* The services' user cannot look into most home folders, so the remedy is here too. */
         report(reporter, ranks > 1 ? GRADE_FAILURE : GRADE_WARNING, "nccl",
                "several GPU ranks need NCCL: %.280s. If it was built in a home folder, %s",
                library->found.message, HOME_REMEDY);
