@@ -12,6 +12,16 @@ static void close_none(struct transport *transport) {
     (void)transport;
 }
 
+/* Three ranks' last microbatch ends in unused rows, which a rotation would bring to the front. The
+ * shards that hold such rows are uneven ranges of columns, whose copies may as well be alike. */
+static enum rotated_part part_to_rotate(const struct absent_ranks *self,
+                                        const size_t *shard_bytes) {
+    if (self->settings->precision.activations == ACTIVATIONS_8BIT)
+        return ROTATE_CODES_OF_RUNS;
+    bool is_even = shard_bytes[0] == shard_bytes[self->transport.ranks - 1];
+    return is_even ? ROTATE_SHARD : ROTATE_NOTHING;
+}
+
 /* Holds the link for the other ranks' shards and `relayed_bytes` more, and fills their places,
  * which begin at `arrivals`, from one of this rank's. */
 static struct status echo(struct transport *transport, const char *own, char *arrivals,
@@ -28,7 +38,7 @@ static struct status echo(struct transport *transport, const char *own, char *ar
     if (settings->link_latency_us + wire_us > 0)
         occupy_link(gpu, settings->link_latency_us + wire_us);
     echo_shard(gpu, own, stride_bytes, arrivals, stride_bytes, transport->ranks, transport->rank,
-               settings->precision.activations == ACTIVATIONS_8BIT);
+               part_to_rotate(self, shard_bytes));
     meter_note(work);
     return status_ok();
 }

@@ -118,7 +118,7 @@ struct echo {
     uint4 *to;
     size_t pieces, stride;
     int count, skipped;
-    bool keeps_runs;
+    rotated_part rotated;
 
     /* A run's scales stay where they are, behind its codes. */
     __device__ size_t place_in_run(size_t i, int copy) const {
@@ -133,8 +133,10 @@ struct echo {
         each_index(pieces, [&](size_t i) {
             uint4 piece = from[i];
             for (int copy = 0; copy < count; copy++) {
-                size_t at = pieces > ROTATION * MAX_RANKS ? i + ROTATION * (copy + 1) : i;
-                if (keeps_runs)
+                size_t at = i;
+                if (rotated == ROTATE_SHARD && pieces > ROTATION * MAX_RANKS)
+                    at = i + ROTATION * (copy + 1);
+                if (rotated == ROTATE_CODES_OF_RUNS)
                     at = place_in_run(i, copy);
                 if (copy != skipped)
                     to[copy * stride + (at < pieces ? at : at - pieces)] = piece;
@@ -165,10 +167,10 @@ double multiply_idly(device *gpu, void *sink) {
 }
 
 void echo_shard(device *gpu, const void *from, size_t bytes, void *to, size_t stride_bytes,
-                int32_t count, int32_t skipped, bool keeps_runs) {
+                int32_t count, int32_t skipped, rotated_part rotated) {
     launch_body(gpu, bytes / 16,
                 echo{static_cast<const uint4 *>(from), static_cast<uint4 *>(to), bytes / 16,
-                     stride_bytes / 16, count, skipped, keeps_runs});
+                     stride_bytes / 16, count, skipped, rotated});
 }
 
 void occupy_link(device *gpu, double us) {

@@ -18,11 +18,14 @@ C_LINKAGE void sweep(struct device *gpu, const void *memory, size_t bytes);
 /* Does nothing but MMAs, and returns their FLOPs. */
 C_LINKAGE double multiply_idly(struct device *gpu, void *sink);
 
-/* Copies `bytes` to each of `count` places, `stride_bytes` apart, but number `skipped`. Each copy
- * is rotated by its own distance, so that no two have the same rows. With `keeps_runs`, only the
- * codes of each quantised run are. */
+/* What is rotated in each copy of a shard, by that copy's own distance, so that no two copies have
+ * the same rows. */
+enum rotated_part { ROTATE_NOTHING, ROTATE_SHARD, ROTATE_CODES_OF_RUNS };
+
+/* Copies `bytes` to each of `count` places, `stride_bytes` apart, but number `skipped`. */
 C_LINKAGE void echo_shard(struct device *gpu, const void *from, size_t bytes, void *to,
-                          size_t stride_bytes, int32_t count, int32_t skipped, bool keeps_runs);
+                          size_t stride_bytes, int32_t count, int32_t skipped,
+                          enum rotated_part rotated);
 
 /* Holds four multiprocessors for this long, as NCCL's four channels would. */
 C_LINKAGE void occupy_link(struct device *gpu, double us);

@@ -61,7 +61,7 @@ static void issue_products(struct bench *bench, void *flops) {
 }
 
 static void issue_copy(struct bench *bench, void *memory) {
-    echo_shard(&bench->gpu, memory, 4L * SWEEP_BYTES, memory, 4L * SWEEP_BYTES, 2, 0, false);
+    echo_shard(&bench->gpu, memory, 4L * SWEEP_BYTES, memory, 4L * SWEEP_BYTES, 2, 0, ROTATE_SHARD);
 }
 
 void open_timing(struct bench *bench) {
