@@ -24,6 +24,11 @@ DIVISIONS = [
     {"tp": 3, "chunk": 50, "sequence_parallel_from": 50, "attention_layout": "sliced"},
     {"tp": 4, "chunk": 16, "sequence_parallel_from": 1, "expert_form": "tiled"},
 ]
+PRECISIONS = {
+    "balanced": {"precision": "balanced"},
+    "fast": {"precision": "fast"},
+    "4bit": {"dense": "nvfp4", "activations": "8bit"},
+}
 PROMPT, NEW_TOKENS = random_prompt(SHAPE, 72), 18
 SAMPLING = {"temperature": 2.0, "seed": 7}
 
@@ -34,12 +39,12 @@ def checkpoint(tmp_path_factory):
     return write_random_checkpoint(tmp_path_factory.mktemp("precision"), SHAPE, "nvfp4")
 
 
-@pytest.fixture(scope="module", params=["balanced", "fast"])
-def preset(request, install, device, checkpoint):
-    """Gives a way to serve the preset, and the reply of one rank without drafts."""
+@pytest.fixture(scope="module", params=PRECISIONS)
+def precision(request, install, device, checkpoint):
+    """Gives a way to serve the precision, and the reply of one rank without drafts."""
 
     def serve(**flags):
-        settings = {"model": checkpoint, "device": device, "precision": request.param}
+        settings = {"model": checkpoint, "device": device, **PRECISIONS[request.param]}
         return Server(install, **settings | FLAGS | flags)
 
     with serve(drafts=0) as server:
@@ -49,8 +54,8 @@ def preset(request, install, device, checkpoint):
 
 
 @pytest.mark.parametrize("flags", DIVISIONS, ids=lambda flags: f"tp{flags['tp']}")
-def test_ranks_layouts_drafts_and_cache_hits_change_nothing(preset, flags):
-    serve, expected = preset
+def test_ranks_layouts_drafts_and_cache_hits_change_nothing(precision, flags):
+    serve, expected = precision
     with serve(**flags) as server:
         for _ in range(2):
             assert generate(server, PROMPT, NEW_TOKENS, **SAMPLING) == expected
@@ -71,8 +76,8 @@ def test_every_matrix_may_have_quantised_inputs_of_its_own_kind(install, device,
     assert replies[0] == replies[1]
 
 
-def test_a_killed_rank_changes_nothing(preset):
-    serve, expected = preset
+def test_a_killed_rank_changes_nothing(precision):
+    serve, expected = precision
     with serve(tp=2, chunk=16, recovery_interval=32) as server:
         faults = {1: lambda: os.kill(server.worker_pids[0], signal.SIGKILL)}
         assert streamed_through(server, faults, PROMPT, NEW_TOKENS, **SAMPLING) == expected

@@ -11,11 +11,28 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.quantisers import RUN_BYTES, RUN_VALUES, mxfp8, nvfp4_terms
+from tests.support.quantisers import (
+    RUN_BYTES,
+    RUN_VALUES,
+    fp8_weights,
+    mxfp8,
+    nvfp4_global_scale,
+    nvfp4_terms,
+    nvfp4_weights,
+)
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES = [ROOT / "kernels/rowwise/quantise_cpu.c", ROOT / "kernels/device/small_floats.c"]
+SOURCES = [
+    "kernels/rowwise/quantise_cpu.c",
+    "kernels/device/small_floats.c",
+    "kernels/gemm/matrix.c",
+    "kernels/gemm/exl3/exl3_cpu.c",
+    "worker/weights/quantising_source.c",
+    "base/status.c",
+    "tests/support/dense_quantiser.c",
+]
 F32, MXFP8, NVFP4_PAIR = 0, 4, 5  # These are from enum dtype.
+DENSE_FP8, DENSE_NVFP4 = 1, 2  # These are from enum dense_format.
 
 
 class Arguments(ctypes.Structure):
@@ -26,14 +43,19 @@ class Arguments(ctypes.Structure):
 
 
 @pytest.fixture(scope="module")
-def quantise(tmp_path_factory):
-    """No route of the server shows these bytes, so the test calls the kernel itself."""
-    if not SOURCES[0].exists() or not shutil.which("gcc"):
+def library(tmp_path_factory):
+    """No route of the server shows these bytes, so the tests call the quantisers themselves."""
+    if not (ROOT / SOURCES[0]).exists() or not shutil.which("gcc"):
         pytest.skip("this needs the kernels' sources and a compiler")
-    library = tmp_path_factory.mktemp("quantise") / "quantise.so"
+    file = tmp_path_factory.mktemp("quantisers") / "quantisers.so"
     flags = ["-std=c17", "-D_GNU_SOURCE", "-O2", "-ffp-contract=off", "-shared", "-fPIC"]
-    subprocess.run(["gcc", *flags, "-I", ROOT, *SOURCES, "-o", library], check=True)
-    kernel = ctypes.CDLL(library).quantise_cpu
+    subprocess.run(["gcc", *flags, "-I.", *SOURCES, "-o", file], cwd=ROOT, check=True)
+    return ctypes.CDLL(file)
+
+
+@pytest.fixture(scope="module")
+def quantise(library):
+    kernel = library.quantise_cpu
 
     def call(rows, input_type, output_type):
         runs = rows.shape[1] // (RUN_VALUES if input_type == F32 else RUN_BYTES)
@@ -71,3 +93,20 @@ def test_two_nvfp4_terms_are_quantised_again_as_their_values_are(quantise):
     runs, values = nvfp4_terms(hostile_rows())
     again, stated = quantise(runs, NVFP4_PAIR, MXFP8), mxfp8(values)[0]
     assert torch.equal(again, stated)
+
+
+@pytest.mark.parametrize("dense", [DENSE_FP8, DENSE_NVFP4], ids=["fp8", "nvfp4"])
+@pytest.mark.parametrize("limit", [1e4, 8], ids=["outliers", "clipped"])
+def test_dense_gives_a_shard_the_stated_bytes(library, dense, limit):
+    """The largest weight lies outside the shard. Without outliers, fewer NVFP4 scales underflow."""
+    matrix, first_row = hostile_rows().clamp(-limit, limit), 8
+    matrix[0, 0] = 1.3125 * limit
+    shard = matrix[first_row:]
+    global_scale = nvfp4_global_scale(matrix) if dense == DENSE_NVFP4 else 1
+    stated, _ = nvfp4_weights(shard, global_scale) if dense == DENSE_NVFP4 else fp8_weights(shard)
+
+    actual = torch.full_like(stated, 0xFF)
+    weights, output = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (matrix, actual))
+    library.quantise_dense.restype = ctypes.c_float
+    assert library.quantise_dense(dense, weights, *matrix.shape, first_row, output) == global_scale
+    assert torch.equal(actual, stated)
