@@ -6,6 +6,8 @@ The input of every linear layer is quantised, the head's too, and the weights st
 """
 
 import argparse
+import math
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +18,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.quantisers import RUN_VALUES, as_mxfp8, as_nvfp4_pair, nvfp4_terms
 from tools.bench.markdown import table
-from tools.precision.changes import COLUMNS, change_cells
 
 Quantiser = Callable[[Tensor], Tensor]
 QUANTISERS: dict[str, Quantiser] = {
@@ -26,6 +27,7 @@ QUANTISERS: dict[str, Quantiser] = {
     "two NVFP4 terms": as_nvfp4_pair,
     "one NVFP4 term": lambda rows: nvfp4_terms(rows, terms=1)[1],
 }
+COLUMNS = ["NLL, nats a token", "its change", "mean change of a log-probability"]
 
 
 @torch.no_grad()
@@ -41,6 +43,17 @@ def token_logprobs(model: torch.nn.Module, ids: Tensor, quantiser: Quantiser) ->
     for hook in hooks:
         hook.remove()
     return list(logprobs.gather(1, ids[1:, None])[:, 0].tolist())
+
+
+def change_cells(logprobs: list[float], baseline: list[float]) -> list[str]:
+    """The change in NLL has its standard error, which takes the tokens to be independent."""
+    losses = [before - after for after, before in zip(logprobs, baseline, strict=True)]
+    error = statistics.stdev(losses) / math.sqrt(len(losses))
+    return [
+        f"{-statistics.mean(logprobs):.4f}",
+        f"{statistics.mean(losses):+.4f} ± {error:.4f}",
+        f"{statistics.mean(map(abs, losses)):.4f}",
+    ]
 
 
 def main() -> None:
