@@ -13,15 +13,17 @@
 static int output_error;
 
 void flush_output(void) {
-    if (fflush(stdout) != 0)
+    fflush(stdout);
+    if (ferror(stdout) && output_error == 0)
         output_error = errno;
 }
 
 static void check_output(void) {
+    errno = EIO; /* The cause of a failure that nobody noted is lost by now. */
     flush_output();
     if (!ferror(stdout))
         return;
-    log_line("cannot write to standard output: %s", strerror(output_error ? output_error : EIO));
+    log_line("cannot write to standard output: %s", strerror(output_error));
     _exit(EXIT_FAILURE);
 }
 

@@ -11,7 +11,8 @@
  * does not kill the program. */
 void guard_output(void);
 
-/* Flushes standard output, and keeps the cause of a failure for that message. */
+/* Flushes standard output, and keeps the cause of a failure for that message. Call this straight
+ * after printing, since a long text may have failed before it reached the stream's buffer. */
 void flush_output(void);
 
 /* Writes and closes `descriptor`, which was just opened for `path`, or is -1 with errno set. After

@@ -5,6 +5,7 @@ import html
 import http.server
 import json
 import re
+import resource
 import shutil
 import signal
 import socket
@@ -397,6 +398,30 @@ def test_a_full_disk_loses_no_other_form_of_the_report(install, server, tmp_path
     assert "standard output: No space left on device" in log
 
 
+def test_an_earlier_report_is_replaced_whole_or_not_at_all(install, tmp_path):
+    earlier, link = tmp_path / "earlier.json", tmp_path / "link.json"
+    earlier.write_text("{}")
+    earlier.chmod(0o600)
+    link.symlink_to(earlier)
+    flags = QUICK | {
+        "random_weights": True,
+        "listen": "tcp://127.0.0.1:0",
+        "json_file": link,
+        "drafts": 0,
+    }
+    with started(install, **flags) as process:
+        endpoint = await_log(process, r"waiting for 1 worker on (\S+)")[1]
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100, 100))
+        with ScriptedWorker(endpoint, {"protocol": PROTOCOL, "host": "a", "pid": 1}, result):
+            assert f"cannot write {link}: File too large" in ended(process, 1)[1]
+    assert earlier.read_text() == "{}"
+
+    bench_scripted_ranks(install, 1, json_file=link)
+    assert json.loads(earlier.read_text())["random_weights"]
+    assert earlier.stat().st_mode & 0o777 == 0o600
+    assert set(tmp_path.iterdir()) == {earlier, link}
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_run_and_spares_an_earlier_report(install, server, tmp_path, number):
     earlier = tmp_path / "earlier.json"
@@ -427,11 +452,17 @@ def test_a_server_that_is_not_ready_or_dies_is_named(install):
         assert url_of(server) in ended(process, 1)[1].splitlines()[-1]
 
 
-def test_an_address_without_a_lockstep_server_is_named(install):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        assert f"no server answers at {url}" in failure(install, 1, url=url)
+@pytest.fixture(scope="module")
+def unheard():
+    """An address of our own, at which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def test_an_address_without_a_lockstep_server_is_named(install, unheard):
+    url = f"http://{unheard}"
+    assert f"no server answers at {url}" in failure(install, 1, url=url)
 
     class Stranger(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -448,20 +479,24 @@ def test_an_address_without_a_lockstep_server_is_named(install):
     ("flags", "code", "complaint"),
     [
         ({"prompts": "512,"}, 2, "--prompts: '' is not a whole number"),
-        ({"prompts": "8k"}, 2, "--prompts: '8k' is not a whole number"),
+        ({"prompts": "8m"}, 2, "--prompts: '8m' is not a whole number"),
+        ({"prompts": "2k, 24", "context": 512}, 1, "--prompts 2048 is too long"),
+        ({"json_file": "/no/file", "html": "/no/file"}, 2, "name the same file"),
         ({"prompts": ",".join(map(str, range(1, 18)))}, 2, "at most 16 numbers"),
         ({"streams": "1,129"}, 2, "--streams: '129' is not a whole number from 1 to 128"),
         ({"parallel": 4}, 2, "--parallel 4 cannot run 8 streams"),
         ({"layers": 2}, 2, "--layers needs --random-weights"),
-        ({"url": "127.0.0.1:1"}, 2, "is not http://HOST:PORT"),
-        ({"url": "https://127.0.0.1:1"}, 2, "https is not supported"),
-        ({"url": "http://me:secret@127.0.0.1:1"}, 2, "--url: it may have no user or password"),
-        ({"url": "http://127.0.0.1:1", "tp": 2}, 2, "--tp"),
-        ({"url": "http://127.0.0.1:1", "random_weights": True}, 2, "--random-weights"),
-        ({"url": "http://127.0.0.1:1", "api_key": "a\nb"}, 2, "--api-key must be"),
+        ({"url": "ADDRESS"}, 2, "is not http://HOST:PORT"),
+        ({"url": "https://ADDRESS"}, 2, "https is not supported"),
+        ({"url": "http://me:secret@ADDRESS"}, 2, "--url: it may have no user or password"),
+        ({"url": "http://ADDRESS", "tp": 2}, 2, "--tp"),
+        ({"url": "http://ADDRESS", "random_weights": True}, 2, "--random-weights"),
+        ({"url": "http://ADDRESS", "api_key": "a\nb"}, 2, "--api-key must be"),
         ({"random_weights": True, "layers": 46}, 1, "--layers 46 is more than the model's 45"),
         ({"prompts": 512, "context": 512}, 1, "--prompts 512 is too long"),
     ],
 )
-def test_bad_flags_are_named(install, flags, code, complaint):
+def test_bad_flags_are_named(install, unheard, flags, code, complaint):
+    if "url" in flags:
+        flags = flags | {"url": flags["url"].replace("ADDRESS", unheard)}
     assert complaint in failure(install, code, **flags)

@@ -150,8 +150,8 @@ def assert_refused(install, cause, code=1, **flags):
         ({"text": "/"}, 1, "--text /: Is a directory"),
         ({"save": "run"}, 2, "need --text FILE"),
         ({"check_tokens": "none"}, 2, "nothing is left to do"),
-        ({"needle": "4k,,8k"}, 2, "--needle: '4k,,8k' is not a list of whole numbers from 256"),
-        ({"needle": 512, "needle_depths": "0.5"}, 2, "--needle-depths: '0.5' is not a list"),
+        ({"needle": "4k,,8k"}, 2, "--needle: '' is not a whole number from 256"),
+        ({"needle": 512, "needle_depths": "0.5"}, 2, "--needle-depths: '0.5' is not a whole"),
         ({"needle": "512,2k"}, 1, "--needle 2048 is past the context of 1024"),
     ],
 )
@@ -239,7 +239,7 @@ def test_a_run_of_another_subject_is_refused(install, story, saved, checkpoint, 
 def test_a_path_that_cannot_take_the_run_is_refused_first(install, story, tmp_path):
     assert_refused(install, "No such file", text=story, save=tmp_path / "missing/run")
     assert_refused(install, "not a regular file", text=story, save=tmp_path)
-    assert_refused(install, "it exists and is no saved run", text=story, save=story)
+    assert_refused(install, f"{story} exists and is no saved run", text=story, save=story)
     limited = ["prlimit", "--fsize=4096"]
     assert_refused(install, "File too large", under=limited, text=story, save=tmp_path / "run")
     assert story.read_text() == STORY
@@ -255,7 +255,7 @@ def test_a_disk_that_fills_keeps_the_earlier_run_and_the_report(install, story, 
 
     with scripted_eval(install, script, text=story, save=path, **UNCHECKED) as (run, _):
         run.finish(1)
-    assert f"--save {path}: File too large" in run.log
+    assert f"--save: cannot write {path}: File too large" in run.log
     assert run.report["finished"]
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == saved.read_bytes()
@@ -267,7 +267,7 @@ def test_a_report_that_cannot_be_written_fails(install, story):
         Path("/dev/full").open("w") as full,
         scripted_eval(install, scores_by_position, stdout=full, **flags) as (run, _),
     ):
-        assert "cannot write the report: No space left" in run.finish(1).log
+        assert "cannot write to standard output: No space left" in run.finish(1).log
 
 
 def test_an_interruption_keeps_what_was_finished(install, story, saved, tmp_path):

@@ -167,6 +167,14 @@ def test_a_file_that_cannot_be_written_is_not_left_behind(install, tmp_path, wor
     assert not (tmp_path / "file").exists()
 
 
+def test_a_campaign_that_cannot_start_spares_an_earlier_report(install, model, tmp_path):
+    earlier = tmp_path / "earlier.json"
+    earlier.write_text("{}")
+    (model / "model.safetensors").unlink()
+    assert run(install, "chaos", "--model", model, "--json", earlier).returncode == 1
+    assert earlier.read_text() == "{}"
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "flags", "cause"),
     [

@@ -3,9 +3,11 @@
 import http.server
 import json
 import re
+import resource
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -42,14 +44,16 @@ class Node:
     def add_tool(self, name, script):
         self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
-    def run(self, env=None, **flags):
+    def run(self, env=None, stdout=subprocess.PIPE, preexec_fn=None, **flags):
         flags = SMALL | {"system_root": self.root, "host": "127.0.0.1", "port": self.port} | flags
         variables = {"PATH": str(self.root / "bin"), "LOCKSTEP_KERNELS": "none"} | (env or {})
         return subprocess.run(
             [self.install / "bin/lockstep", "report", *flag_words(**flags)],
             env=clean_environment(**variables),
             cwd=self.root,
-            capture_output=True,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            preexec_fn=preexec_fn,
             text=True,
             timeout=REQUEST_SECONDS,
         )
@@ -95,7 +99,7 @@ def test_one_file_describes_an_idle_machine(install, node, device):
     flags, environment = report["Settings"].split("The environment:")
     assert "LOCKSTEP_TP=2" in flags and "LOCKSTEP_DRAFTS" not in flags
     assert "NCCL_DEBUG=WARN" in environment and "LOCKSTEP_DRAFTS=3" in environment
-    assert "Not available: no server answers there" in report["Server"]
+    assert "Not available: no server answers at that address" in report["Server"]
     assert JOURNAL in report["Log"] and "Xid 79" in report["Log"] and "usb" not in report["Log"]
     assert "it shows no entries" in report["Log"]
     assert report["Doctor"].count("The worker on") == 2 and "failure" not in report["Doctor"]
@@ -246,3 +250,16 @@ def test_a_report_that_cannot_be_saved_is_a_failure(node):
     for path, cause in (("/dev/full", "No space left"), (node.root / "no/file", "No such file")):
         outcome = node.run(output=path, tp=0)
         assert outcome.returncode == 1 and cause in outcome.stderr
+
+    log = node.write("long.log", "lockstep: a line that makes the report outgrow a buffer\n" * 300)
+    with Path("/dev/full").open("w") as full:
+        outcome = node.run(output="-", stdout=full, log=log, tp=0)
+    assert outcome.returncode == 1 and "No space left" in outcome.stderr
+
+    def allow_a_short_report():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+
+    earlier = node.write("earlier.txt", "earlier")
+    outcome = node.run(output=earlier, preexec_fn=allow_a_short_report, log=log, tp=0)
+    assert outcome.returncode == 1 and "File too large" in outcome.stderr
+    assert earlier.read_text() == "earlier"

@@ -1,9 +1,5 @@
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/output.h"
 #include "coordinator/cli/commands.h"
@@ -12,6 +8,7 @@
 #include "coordinator/ops/bench/measure.h"
 #include "coordinator/ops/bench/report.h"
 #include "coordinator/ops/bench/server_target.h"
+#include "coordinator/ops/draft_file.h"
 
 static const char USAGE[] =
     "Usage: lockstep bench [FLAGS]\n\n"
@@ -37,7 +34,7 @@ static void list_flags(struct bench_flags *flags, struct option_spec table[BENCH
         {"url", OPTION_TEXT, &flags->url, "http://HOST:PORT",
          .help = "measure this running server, with --api-key if it has one"},
         {"prompts", OPTION_TEXT, &flags->prompts, "N,...",
-         .help = "the prompts' lengths (default: 512,2048,8192,32768, as context and time allow)"},
+         .help = "the prompts' lengths (default: 512,2k,8k,32k, as context and time allow)"},
         {"streams", OPTION_TEXT, &flags->streams, "N,...",
          .help = "how many replies are generated at once (default: 1,4,8)"},
         {"reply-tokens", OPTION_INTEGER, &flags->agenda.reply_tokens, "TOKENS",
@@ -73,10 +70,11 @@ static struct status refuse_group_flags(int argc, char **argv) {
 static struct status read_flags(struct bench_flags *flags, struct settings *settings, int argc,
                                 char **argv) {
     struct agenda *agenda = &flags->agenda;
-    if (flags->prompts != NULL)
-        TRY(status_within(size_list_parse(flags->prompts, MAX_CONTEXT, &agenda->prompts),
-                          "--prompts"));
-    TRY(status_within(size_list_parse(flags->streams, MAX_STREAMS, &agenda->streams), "--streams"));
+    TRY(number_list_parse("--prompts", flags->prompts, 1, MAX_CONTEXT, &agenda->prompts));
+    TRY(number_list_parse("--streams", flags->streams, 1, MAX_STREAMS, &agenda->streams));
+    if (flags->json_file != NULL && flags->html != NULL &&
+        strcmp(flags->json_file, flags->html) == 0)
+        return status_error(STATUS_INVALID, "--json-file and --html name the same file");
     if (flags->url != NULL) {
         TRY(refuse_group_flags(argc, argv));
         TRY(settings_check_http(settings));
@@ -84,7 +82,7 @@ static struct status read_flags(struct bench_flags *flags, struct settings *sett
     }
     if (flags->layers > 0 && !flags->random_weights)
         return status_error(STATUS_INVALID, "--layers needs --random-weights");
-    int32_t streams = largest_size(&agenda->streams), *slots = &settings->engine.slots;
+    int32_t streams = largest_number(&agenda->streams), *slots = &settings->engine.slots;
     if (*slots == SLOTS_UNSET)
         *slots = MAX(streams, DEFAULT_SERVING_SLOTS);
     if (*slots < streams)
@@ -94,35 +92,15 @@ static struct status read_flags(struct bench_flags *flags, struct settings *sett
     return status_ok();
 }
 
-/* A bad path should not cost a whole benchmark, nor a failed benchmark an earlier one's file. */
-static struct status check_writable(const char *path) {
-    if (path == NULL)
-        return status_ok();
-    bool existed = access(path, F_OK) == 0;
-    int descriptor =
-        open(path, O_WRONLY | O_CLOEXEC | (existed ? 0 : O_CREAT | O_EXCL), DEFFILEMODE);
-    if (descriptor < 0)
-        return status_error(STATUS_IO, "cannot write %.400s: %s", path, strerror(errno));
-    close(descriptor);
-    if (!existed)
-        unlink(path);
-    return status_ok();
-}
-
 static struct status save(const char *path,
                           void (*write_report)(FILE *, const struct bench_results *),
                           const struct bench_results *results) {
     if (path == NULL)
         return status_ok();
-    char *text;
-    size_t length;
-    FILE *memory = open_memstream(&text, &length);
-    INVARIANT(memory != NULL);
-    write_report(memory, results);
-    INVARIANT(fclose(memory) == 0);
-    struct status status = write_whole_file(creat(path, DEFFILEMODE), path, text, length);
-    free(text);
-    return status;
+    struct draft_file draft;
+    TRY(draft_file_open(path, &draft));
+    write_report(draft.stream, results);
+    return draft_file_commit(&draft);
 }
 
 /* One form that cannot be written does not hold back the others. Returns the exit code. */
@@ -149,10 +127,9 @@ static struct status open_runtime(const struct bench_flags *flags, const struct 
 
 static struct status open_target(const struct bench_flags *flags, const struct settings *settings,
                                  struct runtime *runtime, struct bench_target **target) {
-    struct bench_loop loop = {runtime->loop, &runtime->signal};
+    struct command_loop loop = runtime_loop(runtime);
     if (flags->url != NULL)
-        return server_target_open(&(struct http_client){loop, flags->address, settings->api_key},
-                                  target);
+        return server_target_open(loop, &flags->address, settings->api_key, target);
     /* The context may yet be lowered, but what is too long already need not wait for the load. */
     int32_t context = settings->engine.context;
     TRY(agenda_check_prompts(&flags->agenda, context != CONTEXT_AUTOMATIC
@@ -190,9 +167,9 @@ int bench_command(int argc, char **argv) {
     check_usage(read_flags(&flags, &settings, argc, argv));
 
     struct runtime runtime;
-    struct status status = check_writable(flags.json_file);
+    struct status status = check_file_can_be_written(flags.json_file, SHORT_REPORT_BYTES);
     if (!failed(status))
-        status = check_writable(flags.html);
+        status = check_file_can_be_written(flags.html, SHORT_REPORT_BYTES);
     if (!failed(status))
         status = open_runtime(&flags, &settings, &runtime);
     if (failed(status))

@@ -1,14 +1,13 @@
 #include <errno.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
-#include "base/output.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/chaos/page.h"
 #include "coordinator/ops/chaos/report.h"
+#include "coordinator/ops/draft_file.h"
 
 static const char USAGE[] =
     "Usage: lockstep chaos [FLAGS]\n\n"
@@ -45,21 +44,10 @@ static struct status save(const char *path, void (*write)(FILE *, const struct c
                           const struct campaign_report *report) {
     if (path == NULL)
         return status_ok();
-    char *text;
-    size_t length;
-    FILE *memory = open_memstream(&text, &length);
-    INVARIANT(memory != NULL);
-    write(memory, report);
-    INVARIANT(fclose(memory) == 0);
-    struct status status = write_whole_file(creat(path, DEFFILEMODE), path, text, length);
-    free(text);
-    return status;
-}
-
-static struct status save_all(const struct chaos_flags *flags,
-                              const struct campaign_report *report) {
-    TRY(save(flags->json, write_json, report));
-    return save(flags->html, write_page, report);
+    struct draft_file draft;
+    TRY(draft_file_open(path, &draft));
+    write(draft.stream, report);
+    return draft_file_commit(&draft);
 }
 
 static void print_word(const char *word) {
@@ -118,12 +106,16 @@ static struct status run_campaign(const struct runtime *runtime, const struct ch
 
 static struct status run_and_report(const struct runtime *runtime, const struct chaos_flags *flags,
                                     struct campaign_report *report, int argc, char **argv) {
-    TRY(save_all(flags, report)); /* a bad path should not cost a whole campaign */
+    TRY(check_file_can_be_written(flags->json, SHORT_REPORT_BYTES));
+    TRY(check_file_can_be_written(flags->html, SHORT_REPORT_BYTES));
     TRY(run_campaign(runtime, flags, report));
-    write_table(stdout, report);
+    write_chaos_table(stdout, report);
     int32_t passed = report->count - print_failures(report, argc, argv);
     printf("%d of %d trials gave the same replies\n", passed, report->scenario.count);
-    TRY(save_all(flags, report));
+    if (report->count > 0) {
+        TRY(save(flags->json, write_chaos_json, report));
+        TRY(save(flags->html, write_chaos_page, report));
+    }
     if (passed < report->scenario.count)
         return status_error(STATUS_ABORTED, "the campaign failed");
     return status_ok();

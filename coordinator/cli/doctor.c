@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/output.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/doctor/examination.h"
@@ -55,6 +56,7 @@ int doctor_command(int argc, char **argv) {
         runtime_close(&runtime);
     }
     (json ? diagnosis_print_json : diagnosis_print)(&diagnosis, stdout);
+    flush_output();
     int exit_code = diagnosis_count(&diagnosis, GRADE_FAILURE) > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     diagnosis_close(&diagnosis);
     return exit_code;

@@ -1,8 +1,4 @@
-#include <ctype.h>
-#include <errno.h>
-#include <string.h>
-#include <unistd.h>
-
+#include "base/output.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/ops/eval/report.h"
@@ -21,29 +17,6 @@ static const char USAGE[] =
 static const char *const NONE[] = {"none", NULL};
 _Static_assert(CHECK_NONE == -1, "an integer flag's first word is stored as -1");
 
-/* Reads numbers between commas, each of which may end in k for 1,024. */
-static struct status parse_list(const char *flag, const char *text, int32_t least, int32_t most,
-                                struct number_list *list) {
-    for (const char *at = text; at != NULL;) {
-        char *end;
-        long value = strtol(at, &end, 10);
-        bool has_digits = end != at;
-        if (tolower((unsigned char)*end) == 'k' && value >= 0 && value <= most) {
-            value *= 1024;
-            end++;
-        }
-        if (!has_digits || (*end != ',' && *end != '\0') || value < least || value > most)
-            return status_error(STATUS_INVALID,
-                                "%s: '%.200s' is not a list of whole numbers from %d to %d", flag,
-                                text, least, most);
-        if (list->count == MAX_LISTED)
-            return status_error(STATUS_INVALID, "%s takes at most %d numbers", flag, MAX_LISTED);
-        list->items[list->count++] = (int32_t)value;
-        at = *end == ',' ? end + 1 : NULL;
-    }
-    return status_ok();
-}
-
 static struct status complete_options(struct eval_options *options, const char *lengths,
                                       const char *depths) {
     bool needs_text = options->save_path != NULL || options->compare_path != NULL ||
@@ -54,32 +27,29 @@ static struct status complete_options(struct eval_options *options, const char *
         return status_error(STATUS_INVALID, "--needle-depths needs --needle TOKENS,...");
     if (options->text_path == NULL && lengths == NULL && options->check_tokens == CHECK_NONE)
         return status_error(STATUS_INVALID, "nothing is left to do; give --text or --needle");
-    TRY(parse_list("--needle", lengths, LEAST_NEEDLE_LENGTH, MAX_CONTEXT,
-                   &options->needle_lengths));
-    return parse_list("--needle-depths", depths != NULL ? depths : "10,50,90", 0, 100,
-                      &options->needle_depths);
+    TRY(number_list_parse("--needle", lengths, LEAST_NEEDLE_LENGTH, MAX_CONTEXT,
+                          &options->needle_lengths));
+    return number_list_parse("--needle-depths", depths != NULL ? depths : "10,50,90", 0, 100,
+                             &options->needle_depths);
 }
 
-static struct status print_report(const struct evaluation *evaluation, bool as_json) {
+static void print_report(const struct evaluation *evaluation, bool as_json) {
     if (!evaluation->is_scored && evaluation->check.count == 0 && evaluation->needles_asked == 0)
-        return status_ok();
+        return;
     struct buffer report = {0};
     (as_json ? put_eval_json : put_eval_tables)(&report, evaluation);
-    struct status status = status_ok();
-    if (dprintf(STDOUT_FILENO, "%.*s", (int)report.length, report.bytes) < 0)
-        status = status_error(STATUS_IO, "cannot write the report: %s", strerror(errno));
+    fwrite(report.bytes, 1, report.length, stdout);
+    flush_output();
     buffer_free(&report);
-    return status;
 }
 
 /* What was finished is saved and printed however the run ends, and each failure is logged. */
 static int run_and_report(struct runtime *runtime, struct evaluation *evaluation, bool as_json) {
-    struct driver driver = {.loop = runtime->loop, .signal = &runtime->signal};
-    struct status outcome = evaluation_run(evaluation, &driver);
+    struct status outcome = evaluation_run(evaluation, runtime_loop(runtime));
     bool is_interrupted = failed(outcome) && runtime->signal != 0;
     int code = is_interrupted ? EXIT_SUCCESS : exit_code_for(outcome);
     code |= exit_code_for(evaluation_save(evaluation));
-    code |= exit_code_for(print_report(evaluation, as_json));
+    print_report(evaluation, as_json);
     code |= exit_code_for(layout_check_outcome(&evaluation->check, evaluation->model));
     return is_interrupted ? EXIT_SIGNAL_BASE + runtime->signal : code;
 }

@@ -11,6 +11,7 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/runtime.h"
 #include "coordinator/http/server.h"
+#include "coordinator/ops/draft_file.h"
 
 #define SERVICE_SETTINGS "/etc/lockstep/lockstep.conf"
 #define SERVICE_PROGRAMS "/opt/lockstep/bin/"
@@ -68,26 +69,43 @@ static void take_flags(const struct serve_values *values, struct variables *vari
     }
 }
 
+static bool is_standard_output(const char *path) {
+    return path != NULL && strcmp(path, "-") == 0;
+}
+
+static struct status replace_file(const char *path, const struct buffer *text) {
+    struct draft_file draft;
+    TRY(draft_file_open(path, &draft));
+    fwrite(text->bytes, 1, text->length, draft.stream);
+    return draft_file_commit(&draft);
+}
+
+/* Root must not write through a link that another user has left under a name that we chose. */
+static struct status create_file(const char *path, const struct buffer *text) {
+    return write_whole_file(open(path, O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE), path, text->bytes,
+                            text->length);
+}
+
 static struct status save(const char *given_path, const struct buffer *text) {
-    if (given_path != NULL && strcmp(given_path, "-") == 0) {
+    if (is_standard_output(given_path)) {
         fwrite(text->bytes, 1, text->length, stdout);
+        flush_output();
         return status_ok();
     }
     char dated[64];
-    struct tm calendar;
     strftime(dated, sizeof dated, "lockstep-report-%Y%m%d-%H%M%S.txt",
-             gmtime_r(&(time_t){time(NULL)}, &calendar));
-    const char *path = given_path != NULL ? given_path : dated;
-    /* Root must not write through a link that another user has left under a name that we chose. */
-    int mode = O_WRONLY | O_CREAT | (given_path != NULL ? O_TRUNC : O_EXCL);
-    TRY(write_whole_file(open(path, mode, DEFFILEMODE), path, text->bytes, text->length));
-    log_line("wrote %s; it names hosts, addresses and paths, so read it before you share it", path);
+             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    TRY(given_path != NULL ? replace_file(given_path, text) : create_file(dated, text));
+    log_line("wrote %s; it names hosts, addresses and paths, so read it before you share it",
+             given_path != NULL ? given_path : dated);
     return status_ok();
 }
 
 static struct status write_report(const struct report_flags *flags, struct variables *variables) {
     struct report_config config = flags->config;
     char program[PATH_MAX], worker_program[PATH_MAX], service_settings[PATH_MAX];
+    if (!is_standard_output(flags->output))
+        TRY(check_file_can_be_written(flags->output, SHORT_REPORT_BYTES));
     TRY(installed_path("lockstep", program));
     TRY(installed_path("lockstep-worker", worker_program));
     snprintf(service_settings, sizeof service_settings, "%s" SERVICE_SETTINGS, config.system_root);

@@ -5,6 +5,7 @@
 #include <linux/limits.h>
 
 #include "coordinator/cli/settings.h"
+#include "coordinator/ops/command_loop.h"
 
 struct runtime {
     struct model model;
@@ -33,6 +34,10 @@ struct status runtime_open_random(const struct settings *settings, int32_t layer
 
 /* Gives a zeroed runtime only its loop and signals, for a command that has no model. */
 void runtime_open_loop(struct runtime *runtime);
+
+static inline struct command_loop runtime_loop(const struct runtime *runtime) {
+    return (struct command_loop){runtime->loop, &runtime->signal};
+}
 
 void runtime_close(struct runtime *runtime);
 

@@ -64,24 +64,11 @@ struct status session_open(struct session *session, const struct settings *setti
     return status_ok();
 }
 
-static void on_ready(void *context) {
-    event_base_loopbreak(((struct session *)context)->runtime.loop);
-}
-
-static void on_failure(void *context, const struct status *cause) {
-    struct session *session = context;
-    session->failure = *cause;
-    event_base_loopbreak(session->runtime.loop);
-}
-
 struct status session_start(struct session *session) {
     struct runtime *runtime = &session->runtime;
-    if (session->engine == NULL) {
-        TRY(engine_open(runtime->loop, &runtime->model, &runtime->engine_config,
-                        (struct engine_listener){on_ready, on_failure, session, NULL},
-                        &session->engine));
-        event_base_dispatch(runtime->loop);
-    }
+    if (session->own.engine == NULL)
+        session->failure = own_engine_start(&session->own, runtime_loop(runtime), &runtime->model,
+                                            &runtime->engine_config);
     return runtime->signal != 0 ? status_error(STATUS_ABORTED, "interrupted") : session->failure;
 }
 
@@ -126,8 +113,8 @@ static void on_reply(void *context, const struct reply_event *event) {
         printer_write(&session->answer, event->text->bytes, event->text->length);
     }
     if (session->answer.error != 0) {
-        struct status cause = check_output(&session->answer);
-        on_failure(session, &cause);
+        session->failure = check_output(&session->answer);
+        event_base_loopbreak(session->runtime.loop);
     }
 }
 
@@ -167,7 +154,7 @@ static struct status run_turn(struct turn *turn) {
     TRY(session_start(session));
     turn->began_us = monotonic_us();
     struct status refusal;
-    if (engine_submit(session->engine, &turn->params, (struct reply_listener){on_reply, turn},
+    if (engine_submit(session->own.engine, &turn->params, (struct reply_listener){on_reply, turn},
                       &turn->sequence, &refusal) != VERDICT_ADMITTED)
         return refusal;
     while (turn->sequence != NULL && session->runtime.signal == 0 && !failed(session->failure))
@@ -248,8 +235,7 @@ struct status session_continue(struct session *session, const struct buffer *tex
 
 int session_close(struct session *session, struct status outcome) {
     int signal = session->runtime.signal;
-    if (session->engine != NULL)
-        engine_close(session->engine);
+    own_engine_close(&session->own);
     if (session->runtime.loop != NULL)
         runtime_close(&session->runtime);
     conversation_free(&session->conversation);

@@ -5,6 +5,7 @@
 
 #include "coordinator/cli/printer.h"
 #include "coordinator/cli/runtime.h"
+#include "coordinator/ops/own_engine.h"
 #include "coordinator/text/chat/reply_parser.h"
 
 enum { SESSION_FLAGS = 5 };
@@ -16,7 +17,7 @@ struct session {
     const char *system;
 
     struct runtime runtime;
-    struct engine *engine;
+    struct own_engine own;
     struct conversation conversation;
     struct printer reasoning, answer;
     struct status failure; /* of the engine or the output: no more replies can follow */

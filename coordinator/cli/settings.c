@@ -35,7 +35,8 @@ static void append_common_flags(struct option_spec table[MAX_FLAGS], struct sett
         {"context", OPTION_INTEGER, &engine->context, "TOKENS",
          "the longest prompt and reply (default: the model's, or what fits)", 1, MAX_CONTEXT, NULL},
         {"parallel", OPTION_INTEGER, &engine->slots, "N",
-         "requests that run at once (default: 8; outside serve, 1)", 1, MAX_SLOTS, NULL},
+         "requests that run at once (default: 8; in generate, chat and eval, 1)", 1, MAX_SLOTS,
+         NULL},
         {"host", OPTION_TEXT, &settings->host, "HOST",
          .help = "serve's HTTP address (default: 127.0.0.1)"},
         {"port", OPTION_INTEGER, &settings->port, "PORT",
@@ -81,7 +82,7 @@ static void append_tuning_flags(struct option_spec table[MAX_FLAGS], struct sett
          "the size of the pool of pages, if it fits (default: a context a slot)", 1,
          (double)MAX_PAGES * PAGE_TOKENS, NULL},
         {"hold", OPTION_NUMBER, &settings->hold_s, "SECONDS",
-         "how long serve's requests wait for a group that is loading or short of ranks "
+         "how long serve, eval and chaos wait for a group that is loading or short of ranks "
          "(default: 900)",
          0, 1e6, NULL},
         {"rejoin-wait", OPTION_NUMBER, &engine->rejoin_wait_s, "SECONDS",

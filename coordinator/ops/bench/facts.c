@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/version.h"
+#include "coordinator/ops/spelling.h"
 
 __attribute__((format(printf, 3, 4))) static void add_fact(struct facts *facts, const char *name,
                                                            const char *format, ...) {
@@ -14,11 +15,6 @@ __attribute__((format(printf, 3, 4))) static void add_fact(struct facts *facts, 
     va_start(arguments, format);
     vsnprintf(fact->text, sizeof fact->text, format, arguments);
     va_end(arguments);
-}
-
-static const char *precision_word(const struct bench_subject *subject,
-                                  enum precision_setting setting) {
-    return PRECISION_FLAGS[setting].words[subject->precision.settings[setting]];
 }
 
 void list_facts(const struct bench_results *results, struct facts *facts) {
@@ -34,9 +30,10 @@ void list_facts(const struct bench_results *results, struct facts *facts) {
                  subject->model, subject->layers, subject->layers > 1 ? "layers" : "layer",
                  subject->context);
         add_fact(facts, "flags", "--chunk %d --drafts %d --dense %s --kv-cache %s --activations %s",
-                 subject->chunk, subject->drafts, precision_word(subject, SETTING_DENSE),
-                 precision_word(subject, SETTING_KV_CACHE),
-                 precision_word(subject, SETTING_ACTIVATIONS));
+                 subject->chunk, subject->drafts,
+                 precision_word(&subject->precision, SETTING_DENSE),
+                 precision_word(&subject->precision, SETTING_KV_CACHE),
+                 precision_word(&subject->precision, SETTING_ACTIVATIONS));
     }
     for (int32_t rank = 0; rank < subject->ranks; rank++) {
         const struct rank_description *worker = &subject->workers[rank];
@@ -45,7 +42,6 @@ void list_facts(const struct bench_results *results, struct facts *facts) {
         add_fact(facts, name, "%s%s%s", worker->host, worker->device[0] != '\0' ? ", " : "",
                  worker->device);
     }
-    char date[32];
-    strftime(date, sizeof date, "%F %R UTC", gmtime_r(&results->date, &(struct tm){0}));
-    add_fact(facts, "measured", "%s by lockstep %s", date, spell_version().text);
+    add_fact(facts, "measured", "%s by lockstep %s",
+             spell_date(results->date, DATE_FOR_PEOPLE).text, spell_version().text);
 }

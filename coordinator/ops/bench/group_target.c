@@ -8,11 +8,12 @@
 
 struct group_target {
     struct bench_target base;
-    struct bench_loop loop;
+    struct command_loop loop;
     const struct model *model;
-    struct engine *engine;
-    bool is_done;          /* with the start, or with the burst that is under way */
-    struct status outcome; /* of the same */
+    struct own_engine own;
+
+    /* These are of the burst that is under way. */
+    struct completion end;
     struct burst *burst;
     int32_t open_streams;
 };
@@ -23,26 +24,6 @@ struct stream {
     struct sequence_params params;
     struct open_sequence *sequence; /* NULL once the reply has ended */
 };
-
-static void finish(struct group_target *self, struct status outcome) {
-    if (!self->is_done)
-        self->outcome = outcome;
-    self->is_done = true;
-    event_base_loopbreak(self->loop.base);
-}
-
-static struct status await_outcome(struct group_target *self) {
-    TRY(bench_loop_await(self->loop, &self->is_done));
-    return self->outcome;
-}
-
-static void on_ready(void *context) {
-    finish(context, status_ok());
-}
-
-static void on_failure(void *context, const struct status *cause) {
-    finish(context, *cause);
-}
 
 static struct status encode(struct bench_target *target, const char *text, enum text_form form,
                             struct token_list *tokens) {
@@ -69,9 +50,9 @@ static void on_reply(void *context, const struct reply_event *event) {
     stream->sequence = NULL;
     self->burst->cached_tokens += event->cached_tokens;
     if (event->kind == REPLY_ERROR)
-        finish(self, *event->cause);
+        complete(&self->end, *event->cause);
     else if (--self->open_streams == 0)
-        finish(self, status_ok());
+        complete(&self->end, status_ok());
 }
 
 static struct status submit(struct group_target *self, int32_t number, struct stream *stream) {
@@ -87,7 +68,7 @@ static struct status submit(struct group_target *self, int32_t number, struct st
                                          .ignore_eos = true}};
     struct status refusal;
     enum verdict verdict =
-        engine_submit(self->engine, &stream->params, (struct reply_listener){on_reply, stream},
+        engine_submit(self->own.engine, &stream->params, (struct reply_listener){on_reply, stream},
                       &stream->sequence, &refusal);
     return verdict == VERDICT_ADMITTED ? status_ok() : refusal;
 }
@@ -97,13 +78,13 @@ static struct status run(struct bench_target *target, struct burst *burst) {
     struct stream *streams = allocate(burst->streams, sizeof *streams);
     self->burst = burst;
     self->open_streams = burst->streams;
-    self->is_done = false;
+    self->end = (struct completion){.loop = self->loop};
     burst_note_sent(burst);
     struct status status = status_ok();
     for (int32_t i = 0; i < burst->streams && !failed(status); i++)
         status = submit(self, i, &streams[i]);
     if (!failed(status))
-        status = await_outcome(self);
+        status = await_completion(&self->end);
     for (int32_t i = 0; i < burst->streams; i++)
         if (streams[i].sequence != NULL)
             engine_cancel(streams[i].sequence);
@@ -133,7 +114,7 @@ static void on_profile(void *context, int32_t rank, const struct step_profile *p
 
 static struct status profile(struct bench_target *target, struct burst *burst,
                              struct profiled_steps profiles[STEP_KINDS]) {
-    struct engine *engine = ((struct group_target *)target)->engine;
+    struct engine *engine = ((struct group_target *)target)->own.engine;
     engine_profile(engine, (struct profile_listener){on_profile, profiles});
     struct status status = run(target, burst);
     engine_profile(engine, (struct profile_listener){0});
@@ -141,7 +122,7 @@ static struct status profile(struct bench_target *target, struct burst *burst,
 }
 
 static struct status read_counters(struct bench_target *target, struct target_counters *counters) {
-    struct engine_report report = engine_report(((struct group_target *)target)->engine);
+    struct engine_report report = engine_report(((struct group_target *)target)->own.engine);
     *counters = (struct target_counters){.steps = report.group->members[0].steps,
                                          .generated_tokens = report.counters.generated_tokens,
                                          .recoveries = report.counters.recoveries,
@@ -153,15 +134,14 @@ static struct status read_counters(struct bench_target *target, struct target_co
 
 static void close_group(struct bench_target *target) {
     struct group_target *self = (struct group_target *)target;
-    if (self->engine != NULL)
-        engine_close(self->engine);
+    own_engine_close(&self->own);
     free(self);
 }
 
 static void describe(const struct group_target *self, const struct engine_config *config,
                      struct bench_subject *subject) {
     const struct model *model = self->model;
-    struct engine_report report = engine_report(self->engine);
+    struct engine_report report = engine_report(self->own.engine);
     const struct membership *group = report.group;
     enum device_kind device = group->members[0].hello.device;
     *subject = (struct bench_subject){.has_real_shape = shape_is_real(&model->shape),
@@ -185,7 +165,7 @@ static void describe(const struct group_target *self, const struct engine_config
     }
 }
 
-struct status group_target_open(struct bench_loop loop, const struct model *model,
+struct status group_target_open(struct command_loop loop, const struct model *model,
                                 const struct engine_config *config, struct bench_target **target) {
     struct group_target *self = allocate(1, sizeof *self);
     *self = (struct group_target){.base = {.encode = model->tokenizer != NULL ? encode : NULL,
@@ -196,9 +176,7 @@ struct status group_target_open(struct bench_loop loop, const struct model *mode
                                   .loop = loop,
                                   .model = model};
     *target = &self->base;
-    struct engine_listener listener = {.ready = on_ready, .failed = on_failure, .context = self};
-    TRY(engine_open(loop.base, model, config, listener, &self->engine));
-    TRY(await_outcome(self));
+    TRY(own_engine_start(&self->own, loop, model, config));
     describe(self, config, &self->base.subject);
     return status_ok();
 }

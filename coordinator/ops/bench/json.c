@@ -4,6 +4,7 @@
 #include "coordinator/ops/bench/notes.h"
 #include "coordinator/ops/bench/projection.h"
 #include "coordinator/ops/bench/report.h"
+#include "coordinator/ops/spelling.h"
 #include "coordinator/text/json/json_text.h"
 
 enum { REPORT_FORMAT = 1 };
@@ -40,14 +41,13 @@ static void put_subject(struct buffer *out, const struct bench_subject *subject)
                  subject->server_version, subject->server_commit);
         return;
     }
-    const int32_t *chosen = subject->precision.settings;
     put_json(out,
              ",'server':null,'settings':{'layers':%d,'chunk':%d,'drafts':%d,'dense':%s,"
              "'kv_cache':%s,'activations':%s}",
              subject->layers, subject->chunk, subject->drafts,
-             PRECISION_FLAGS[SETTING_DENSE].words[chosen[SETTING_DENSE]],
-             PRECISION_FLAGS[SETTING_KV_CACHE].words[chosen[SETTING_KV_CACHE]],
-             PRECISION_FLAGS[SETTING_ACTIVATIONS].words[chosen[SETTING_ACTIVATIONS]]);
+             precision_word(&subject->precision, SETTING_DENSE),
+             precision_word(&subject->precision, SETTING_KV_CACHE),
+             precision_word(&subject->precision, SETTING_ACTIVATIONS));
 }
 
 static void put_rate(struct buffer *out, struct rate rate) {
@@ -153,11 +153,9 @@ static void put_notes(struct buffer *out, const struct bench_results *results) {
 }
 
 void write_bench_json(FILE *out, const struct bench_results *results) {
-    char date[32];
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&results->date, &(struct tm){0}));
     struct buffer text = {0};
     put_json(&text, "{'format':%d,'version':%s,'commit':%s,'date':%s", REPORT_FORMAT,
-             LOCKSTEP_VERSION, lockstep_commit(), date);
+             LOCKSTEP_VERSION, lockstep_commit(), spell_date(results->date, DATE_FOR_SCRIPTS).text);
     put_subject(&text, &results->subject);
     put_prefill(&text, results);
     put_decode(&text, results);

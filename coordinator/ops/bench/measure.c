@@ -13,7 +13,7 @@ enum {
     SHORT_REPLY_TOKENS = 16,      /* for warming up, and for the profile */
 };
 
-static const struct size_list DEFAULT_PROMPTS = {{512, 2048, 8192, 32768}, 4};
+static const struct number_list DEFAULT_PROMPTS = {{512, 2048, 8192, 32768}, 4};
 
 struct meter {
     struct bench_target *target;
@@ -113,29 +113,29 @@ static struct status measure_prompt(struct meter *meter, int32_t tokens) {
 }
 
 /* A context that holds no default length gets a prompt of half its size. */
-static struct size_list fitting_defaults(struct bench_results *results) {
+static struct number_list fitting_defaults(struct bench_results *results) {
     int32_t context = results->subject.context;
-    struct size_list lengths = DEFAULT_PROMPTS;
-    while (lengths.count > 0 && largest_size(&lengths) >= context)
-        results->omitted_from[OMITTED_FOR_CONTEXT] = lengths.sizes[--lengths.count];
-    return lengths.count > 0 ? lengths : (struct size_list){{context / 2}, 1};
+    struct number_list lengths = DEFAULT_PROMPTS;
+    while (lengths.count > 0 && largest_number(&lengths) >= context)
+        results->omitted_from[OMITTED_FOR_CONTEXT] = lengths.items[--lengths.count];
+    return lengths.count > 0 ? lengths : (struct number_list){{context / 2}, 1};
 }
 
 static struct status measure_prefill(struct meter *meter) {
     struct bench_results *results = meter->results;
     bool is_default = meter->agenda->prompts.count == 0;
-    struct size_list lengths = is_default ? fitting_defaults(results) : meter->agenda->prompts;
+    struct number_list lengths = is_default ? fitting_defaults(results) : meter->agenda->prompts;
     /* The first sequence-parallel step loads kernels and connects links. */
     log_line("warming up");
-    TRY(time_prompt(meter, MIN(largest_size(&lengths), DEFAULT_SEQUENCE_PARALLEL_ROWS),
+    TRY(time_prompt(meter, MIN(largest_number(&lengths), DEFAULT_SEQUENCE_PARALLEL_ROWS),
                     &(int64_t){0}));
     for (int32_t i = 0; i < lengths.count; i++) {
         if (is_default && i > 0 &&
-            lengths.sizes[i] / results->prefill[i - 1].rate.median > LONGEST_DEFAULT_PROMPT_S) {
-            results->omitted_from[OMITTED_FOR_TIME] = lengths.sizes[i];
+            lengths.items[i] / results->prefill[i - 1].rate.median > LONGEST_DEFAULT_PROMPT_S) {
+            results->omitted_from[OMITTED_FOR_TIME] = lengths.items[i];
             break;
         }
-        TRY(measure_prompt(meter, lengths.sizes[i]));
+        TRY(measure_prompt(meter, lengths.items[i]));
     }
     return status_ok();
 }
@@ -203,13 +203,13 @@ static struct status choose_reply_tokens(struct meter *meter) {
 
 /* The profile comes last, since the scheduler would judge later steps by its slow ones. */
 static struct status take_measurements(struct meter *meter) {
-    const struct size_list *streams = &meter->agenda->streams;
+    const struct number_list *streams = &meter->agenda->streams;
     TRY(agenda_check_prompts(meter->agenda, meter->results->subject.context));
-    TRY(prompts_make(meter->target, largest_size(streams), &meter->prompts));
+    TRY(prompts_make(meter->target, largest_number(streams), &meter->prompts));
     TRY(choose_reply_tokens(meter));
     TRY(measure_prefill(meter));
     for (int32_t i = 0; i < streams->count; i++)
-        TRY(measure_streams(meter, streams->sizes[i]));
+        TRY(measure_streams(meter, streams->items[i]));
     return meter->target->profile != NULL ? profile_steps(meter) : status_ok();
 }
 

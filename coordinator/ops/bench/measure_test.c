@@ -105,7 +105,7 @@ TEST(a_length_that_was_asked_for_is_measured_however_slow_or_else_refused) {
     struct bench_results results;
     assert_ok(measure(&fake.base, &agenda, &results));
     assert_int_equal(results.prefill_count, 2);
-    agenda.prompts.sizes[1] = 4096;
+    agenda.prompts.items[1] = 4096;
     assert_fails_with(measure(&fake.base, &agenda, &results), "--prompts 4096 is too long");
 }
 

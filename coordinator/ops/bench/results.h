@@ -5,12 +5,11 @@
 #include <linux/limits.h>
 #include <time.h>
 
+#include "coordinator/ops/number_list.h"
 #include "proto/transports.h"
 
-enum {
-    MAX_MEASUREMENTS = 16, /* of each kind */
-    MAX_STREAMS = 128,     /* One request to a server may have this many prompts. */
-};
+/* One request to a server may have this many prompts. */
+enum { MAX_STREAMS = 128 };
 
 struct rank_description {
     char host[NAME_BYTES];
@@ -70,8 +69,8 @@ enum omission { OMITTED_FOR_CONTEXT, OMITTED_FOR_TIME, OMISSIONS };
 struct bench_results {
     time_t date;
     struct bench_subject subject;
-    struct prefill_result prefill[MAX_MEASUREMENTS];
-    struct decode_result decode[MAX_MEASUREMENTS];
+    struct prefill_result prefill[MAX_LISTED];
+    struct decode_result decode[MAX_LISTED];
     int32_t prefill_count, decode_count;
     int32_t omitted_from[OMISSIONS]; /* the shortest length that was left out, or 0 */
     struct profiled_steps profiles[STEP_KINDS];

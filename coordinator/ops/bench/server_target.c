@@ -7,25 +7,49 @@
 #include "coordinator/text/json/json_text.h"
 #include "proto/model/real_shape.h"
 
+enum { PATIENCE_S = 60 }; /* A stream has a keep-alive every 10 s. */
+
 struct server_target {
     struct bench_target base;
     struct http_client client;
 };
 
-static const struct http_client *client_of(const struct bench_target *target) {
-    return &((const struct server_target *)target)->client;
+static struct status refusal_of(const struct http_client *client, const struct http_call *call) {
+    const char *url = client->address.url;
+    if (call->code == HTTP_UNAUTHORIZED && client->api_key == NULL)
+        return status_error(STATUS_IO, "the server at %s demands a key; give --api-key", url);
+    if (call->code == HTTP_UNAUTHORIZED)
+        return status_error(STATUS_IO, "the server at %s refuses this --api-key", url);
+    if (call->code == HTTP_NOTFOUND)
+        return status_error(STATUS_IO, "%s has no %s, so it is not a Lockstep server's address",
+                            url, call->path);
+    json_t *reply = json_loadb(call->reply.bytes, call->reply.length, 0, NULL);
+    const char *cause = "no cause was given";
+    json_unpack(reply, "{s:{s:s}}", "error", "message", &cause);
+    struct status refusal = status_error(call->code == HTTP_BADREQUEST ? STATUS_INVALID : STATUS_IO,
+                                         "the server at %s answered %s with %d: %s", url,
+                                         call->path, call->code, cause);
+    json_decref(reply);
+    return refusal;
+}
+
+/* Fails unless the status is 200: with STATUS_INVALID if it is 400, and else with STATUS_IO. */
+static struct status call_server(const struct bench_target *target, struct http_call *call) {
+    const struct http_client *client = &((const struct server_target *)target)->client;
+    TRY(http_client_call(client, call));
+    return call->code == HTTP_OK ? status_ok() : refusal_of(client, call);
 }
 
 static struct status foreign_reply(const struct bench_target *target, const char *path) {
     return status_error(STATUS_IO, "what %s gives for %s is not a Lockstep server's reply",
-                        client_of(target)->address.url, path);
+                        target->subject.url, path);
 }
 
 /* The caller owns `*reply`, which is NULL if the reply is not JSON. */
 static struct status fetch_json(const struct bench_target *target, const char *path,
                                 const struct buffer *body, json_t **reply) {
     struct http_call call = {.path = path, .body = body};
-    struct status status = http_client_call(client_of(target), &call);
+    struct status status = call_server(target, &call);
     *reply = json_loadb(call.reply.bytes, call.reply.length, 0, NULL);
     buffer_free(&call.reply);
     return status;
@@ -98,7 +122,7 @@ static struct status run(struct bench_target *target, struct burst *burst) {
     put_json(&body, "}");
     struct http_call call = {"/v1/completions", &body, take_event_line, .context = burst};
     burst_note_sent(burst);
-    struct status status = http_client_call(client_of(target), &call);
+    struct status status = call_server(target, &call);
     buffer_free(&call.reply);
     buffer_free(&body);
     return status;
@@ -128,7 +152,7 @@ static struct status take_metric_line(void *context, const char *line, size_t le
 static struct status read_counters(struct bench_target *target, struct target_counters *counters) {
     *counters = (struct target_counters){0};
     struct http_call call = {"/metrics", .take_line = take_metric_line, .context = counters};
-    struct status status = http_client_call(client_of(target), &call);
+    struct status status = call_server(target, &call);
     buffer_free(&call.reply);
     return status;
 }
@@ -179,14 +203,15 @@ static struct status describe(struct bench_target *target) {
     return status;
 }
 
-struct status server_target_open(const struct http_client *client, struct bench_target **target) {
+struct status server_target_open(struct command_loop loop, const struct server_address *address,
+                                 const char *api_key, struct bench_target **target) {
     struct server_target *self = allocate(1, sizeof *self);
     *self = (struct server_target){.base = {.encode = encode_as_it_can,
                                             .run = run,
                                             .read_counters = read_counters,
                                             .close = close_server,
-                                            .subject.url = client->address.url},
-                                   .client = *client};
+                                            .subject.url = address->url},
+                                   .client = {loop, *address, api_key, PATIENCE_S}};
     *target = &self->base;
     return describe(*target);
 }

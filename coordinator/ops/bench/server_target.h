@@ -2,9 +2,11 @@
 #ifndef COORDINATOR_OPS_BENCH_SERVER_TARGET_H
 #define COORDINATOR_OPS_BENCH_SERVER_TARGET_H
 
-#include "coordinator/ops/bench/http_client.h"
+#include "coordinator/ops/bench/target.h"
+#include "coordinator/ops/http_client.h"
 
 /* Fails unless the server is ready. Close the target whatever the outcome. */
-struct status server_target_open(const struct http_client *client, struct bench_target **target);
+struct status server_target_open(struct command_loop loop, const struct server_address *address,
+                                 const char *api_key, struct bench_target **target);
 
 #endif

@@ -3,23 +3,8 @@
 #ifndef COORDINATOR_OPS_BENCH_TARGET_H
 #define COORDINATOR_OPS_BENCH_TARGET_H
 
-#include <event2/event.h>
-
 #include "coordinator/ops/bench/burst.h"
 #include "coordinator/ops/bench/results.h"
-
-/* The loop's owner sets `*signal` and breaks the loop when a signal comes. */
-struct bench_loop {
-    struct event_base *base;
-    const int *signal;
-};
-
-/* Runs the loop until a callback has set `*done` and broken it. */
-static inline struct status bench_loop_await(struct bench_loop loop, const bool *done) {
-    while (!*done && *loop.signal == 0)
-        event_base_dispatch(loop.base);
-    return *loop.signal == 0 ? status_ok() : status_error(STATUS_ABORTED, "interrupted");
-}
 
 /* These count from the target's start, and include other clients' requests. */
 struct target_counters {

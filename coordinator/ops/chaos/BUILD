@@ -20,6 +20,7 @@ cc_library(
         "//base",
         "//coordinator/engine",
         "//coordinator/ops:html",
+        "//coordinator/ops:spelling",
         "//coordinator/text/json",
     ],
 )

@@ -5,6 +5,7 @@
 
 #include "base/version.h"
 #include "coordinator/ops/html.h"
+#include "coordinator/ops/spelling.h"
 
 enum { MOST_TICKS = 10 };
 
@@ -29,9 +30,6 @@ static const char LEGEND[] =
     "axis is the time since each trial began.</p>\n";
 
 static void write_setting(FILE *out, const struct campaign_report *report) {
-    char date[32];
-    struct tm calendar;
-    strftime(date, sizeof date, "%F %R UTC", gmtime_r(&report->date, &calendar));
     fputs("<dl><dt>model<dd>", out);
     write_html_text(out, report->model);
     fputs("\n<dt>hosts<dd>", out);
@@ -43,7 +41,7 @@ static void write_setting(FILE *out, const struct campaign_report *report) {
         fputs(")", out);
     }
     fprintf(out, "\n<dt>build<dd>%s, %016" PRIx64 "\n<dt>date<dd>%s\n", spell_version().text,
-            report->workers[0].build_fingerprint, date);
+            report->workers[0].build_fingerprint, spell_date(report->date, DATE_FOR_PEOPLE).text);
     fprintf(out, "<dt>requests<dd>%d at once, with replies of %d tokens to prompts of up to ",
             report->size.streams, report->size.reply_tokens);
     if (report->size.prompt_tokens > 0)
@@ -98,7 +96,7 @@ static void write_bar(FILE *out, const struct trial_outcome *outcome, struct axi
                 percent_of(axis, outcome->struck_ms - outcome->began_ms));
 }
 
-void write_page(FILE *out, const struct campaign_report *report) {
+void write_chaos_page(FILE *out, const struct campaign_report *report) {
     struct axis axis = axis_for(report);
     fputs(HEAD, out);
     write_setting(out, report);

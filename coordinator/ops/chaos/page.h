@@ -7,6 +7,6 @@
 
 /* Writes one page that needs no other file: what was tried, and a bar for each trial along a time
  * axis. */
-void write_page(FILE *out, const struct campaign_report *report);
+void write_chaos_page(FILE *out, const struct campaign_report *report);
 
 #endif

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/version.h"
+#include "coordinator/ops/spelling.h"
 #include "coordinator/text/json/json_text.h"
 
 /* Returns -1 if it did not happen. */
@@ -61,7 +62,7 @@ static void write_rows(FILE *out, const struct campaign_report *report, int32_t 
     }
 }
 
-void write_table(FILE *out, const struct campaign_report *report) {
+void write_chaos_table(FILE *out, const struct campaign_report *report) {
     fprintf(out, "rank  fault       trials  to notice  to resume  replayed  verdict\n");
     for (int32_t rank = 0; rank < MAX_RANKS; rank++)
         write_rows(out, report, rank);
@@ -76,13 +77,12 @@ static void write_duration(FILE *out, const char *name, int64_t duration_ms) {
 }
 
 static void write_setting(FILE *out, const struct campaign_report *report) {
-    char date[32], build[32];
-    struct tm calendar;
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&report->date, &calendar));
+    char build[32];
     snprintf(build, sizeof build, "%016" PRIx64, report->workers[0].build_fingerprint);
     struct buffer text = {0};
     put_json(&text, "'model': %s, 'version': %s, 'commit': %s, 'build': %s, 'date': %s, 'hosts': [",
-             report->model, LOCKSTEP_VERSION, lockstep_commit(), build, date);
+             report->model, LOCKSTEP_VERSION, lockstep_commit(), build,
+             spell_date(report->date, DATE_FOR_SCRIPTS).text);
     for (int32_t rank = 0; rank < report->ranks; rank++)
         put_json(&text, rank > 0 ? ", %s" : "%s", report->workers[rank].host);
     put_json(&text, "]");
@@ -90,7 +90,7 @@ static void write_setting(FILE *out, const struct campaign_report *report) {
     buffer_free(&text);
 }
 
-void write_json(FILE *out, const struct campaign_report *report) {
+void write_chaos_json(FILE *out, const struct campaign_report *report) {
     fputc('{', out);
     write_setting(out, report);
     fprintf(out, ", \"trials\": [");

@@ -7,8 +7,8 @@
 #include "coordinator/ops/chaos/campaign.h"
 
 /* Writes a row for each rank and fault, with the longest times. */
-void write_table(FILE *out, const struct campaign_report *report);
+void write_chaos_table(FILE *out, const struct campaign_report *report);
 
-void write_json(FILE *out, const struct campaign_report *report);
+void write_chaos_json(FILE *out, const struct campaign_report *report);
 
 #endif

@@ -7,49 +7,18 @@
 struct job {
     struct driver *driver;
     struct open_sequence *sequence; /* NULL once the reply has ended */
-    struct status outcome;
+    struct completion end;
     struct buffer *reply;
     struct token_score *scores;
-    int32_t first_scored,
-        position; /* of the prompt's token for `scores[0]`, and of the last score */
+    int32_t first_scored; /* The prompt's token at this position has `scores[0]`. */
+    int32_t position;     /* The last score was of the token at this position. */
     /* The counters are noted when the rows before position `counted_from` have run. */
     int32_t counted_from;
     struct scheduler_counters counters;
 };
 
-static void on_ready(void *context) {
-    struct driver *driver = context;
-    driver->is_ready = true;
-    event_base_loopbreak(driver->loop);
-}
-
-static void on_failure(void *context, const struct status *cause) {
-    struct driver *driver = context;
-    driver->failure = *cause;
-    event_base_loopbreak(driver->loop);
-}
-
-static struct status check_running(const struct driver *driver) {
-    return *driver->signal != 0 ? status_error(STATUS_ABORTED, "interrupted") : driver->failure;
-}
-
-struct status driver_open(struct driver *driver, const struct model *model,
-                          const struct engine_config *config) {
-    struct engine_listener listener = {.ready = on_ready, .failed = on_failure, .context = driver};
-    TRY(engine_open(driver->loop, model, config, listener, &driver->engine));
-    while (!driver->is_ready && !failed(check_running(driver)))
-        event_base_dispatch(driver->loop);
-    return check_running(driver);
-}
-
-void driver_close(struct driver *driver) {
-    if (driver->engine != NULL)
-        engine_close(driver->engine);
-    driver->engine = NULL;
-}
-
 static struct scheduler_counters counters_of(const struct driver *driver) {
-    return engine_report(driver->engine).counters.steps;
+    return engine_report(driver->own.engine).counters.steps;
 }
 
 static void take_score(struct job *job, const struct reply_event *event) {
@@ -71,23 +40,21 @@ static void on_reply(void *context, const struct reply_event *event) {
     } else {
         INVARIANT(event->cached_tokens == 0);
         job->sequence = NULL;
-        job->outcome = event->kind == REPLY_ERROR ? *event->cause : status_ok();
-        event_base_loopbreak(job->driver->loop);
+        complete(&job->end, event->kind == REPLY_ERROR ? *event->cause : status_ok());
     }
 }
 
 static struct status run_job(struct job *job, const struct sequence_params *params) {
     struct driver *driver = job->driver;
+    job->end = (struct completion){.loop = driver->loop};
     struct status refusal;
-    if (engine_submit(driver->engine, params, (struct reply_listener){on_reply, job},
+    if (engine_submit(driver->own.engine, params, (struct reply_listener){on_reply, job},
                       &job->sequence, &refusal) != VERDICT_ADMITTED)
         return refusal;
-    while (job->sequence != NULL && !failed(check_running(driver)))
-        event_base_dispatch(driver->loop);
-    if (job->sequence == NULL)
-        return job->outcome;
-    engine_cancel(job->sequence);
-    return check_running(driver);
+    struct status status = await_completion(&job->end);
+    if (job->sequence != NULL)
+        engine_cancel(job->sequence);
+    return status;
 }
 
 static struct step_counts steps_between(struct scheduler_counters before,
@@ -111,9 +78,9 @@ struct status driver_score_in_layout(struct driver *driver, const struct passage
                                      .score_prompt = true};
     struct job job = {driver, .scores = scores, .first_scored = lead_tokens(passage),
                       .counted_from = layout.from, .counters = counters_of(driver)};
-    engine_force_layout(driver->engine, layout);
+    engine_force_layout(driver->own.engine, layout);
     struct status status = run_job(&job, &params);
-    engine_force_layout(driver->engine, (struct forced_layout){0});
+    engine_force_layout(driver->own.engine, (struct forced_layout){0});
     INVARIANT(failed(status) || job.position == params.prompt.count - 1);
     *steps = steps_between(job.counters, counters_of(driver));
     free(params.prompt.ids);

@@ -1,31 +1,23 @@
-/* The driver runs an engine of its own, one sequence at a time and without the prefix cache. Each
- * call runs the event loop until it is done, or until a signal comes. No heartbeat goes out between
- * calls, so the caller does its slow work before the driver opens or after it has closed. */
+/* The driver runs the command's own engine, one sequence at a time and without the prefix cache.
+ * Each call runs the event loop until it is done, or until a signal comes. No heartbeat goes out
+ * between calls, so the caller does its slow work while no engine is open. */
 #ifndef COORDINATOR_OPS_EVAL_DRIVER_H
 #define COORDINATOR_OPS_EVAL_DRIVER_H
 
-#include "coordinator/engine/engine.h"
 #include "coordinator/ops/eval/passage.h"
 #include "coordinator/ops/eval/scores.h"
+#include "coordinator/ops/own_engine.h"
 
-/* The caller sets the first two fields, and zeroes the rest. */
+/* It starts with only its loop. */
 struct driver {
-    struct event_base *loop;
-    const int *signal; /* Whatever sets this to other than 0 also breaks the loop. */
-    struct engine *engine;
-    bool is_ready;
-    struct status failure; /* to start */
+    struct command_loop loop;
+    struct own_engine own;
 };
 
 /* This counts steps, and those of each kind among them. */
 struct step_counts {
     int64_t all, sequence_parallel, overlapped, split[INDEX_SPLITS];
 };
-
-/* Waits until the group is ready. The driver must be closed whatever the outcome. */
-struct status driver_open(struct driver *driver, const struct model *model,
-                          const struct engine_config *config);
-void driver_close(struct driver *driver);
 
 /* Reads one window of the passage, and fills in `window.count` scores. */
 struct status driver_score(struct driver *driver, const struct passage *passage,

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "coordinator/ops/spelling.h"
 
 /* Fitting the context. It is checked against the flags first, and again once the group has planned
  * its memory. */
@@ -74,8 +75,7 @@ static struct status prepare_text(struct evaluation *self, const struct buffer *
     if (options->compare_path != NULL)
         TRY(status_within(read_saved_run(self), "--compare %s", options->compare_path));
     if (options->save_path != NULL)
-        TRY(status_within(saved_run_try_path(options->save_path, count), "--save %s",
-                          options->save_path));
+        TRY(status_within(saved_run_try_path(options->save_path, count), "--save"));
     return status_ok();
 }
 
@@ -104,11 +104,6 @@ struct status evaluation_prepare(struct evaluation *evaluation, const struct buf
 }
 
 /* Running. */
-
-static const char *precision_word(const struct precision *precision,
-                                  enum precision_setting setting) {
-    return PRECISION_FLAGS[setting].words[precision->settings[setting]];
-}
 
 static void note_origin(struct evaluation *self, const struct membership *group) {
     struct run_origin *origin = &self->run.origin;
@@ -175,8 +170,8 @@ static struct status ask_needles(struct evaluation *self, struct driver *driver)
 }
 
 static struct status run_parts(struct evaluation *self, struct driver *driver) {
-    TRY(driver_open(driver, self->model, &self->config));
-    struct engine_report report = engine_report(driver->engine);
+    TRY(own_engine_start(&driver->own, driver->loop, self->model, &self->config));
+    struct engine_report report = engine_report(driver->own.engine);
     note_origin(self, report.group);
     TRY(check_context(self, report.context));
     if (self->options.text_path != NULL)
@@ -195,9 +190,10 @@ static void sum_up_scores(struct evaluation *self) {
     self->divergence = measure_divergence(self->saved.scores, self->run.scores, count);
 }
 
-struct status evaluation_run(struct evaluation *evaluation, struct driver *driver) {
-    struct status status = run_parts(evaluation, driver);
-    driver_close(driver);
+struct status evaluation_run(struct evaluation *evaluation, struct command_loop loop) {
+    struct driver driver = {.loop = loop};
+    struct status status = run_parts(evaluation, &driver);
+    own_engine_close(&driver.own);
     if (evaluation->is_scored)
         sum_up_scores(evaluation);
     evaluation->is_finished = !failed(status);
@@ -208,7 +204,7 @@ struct status evaluation_save(const struct evaluation *evaluation) {
     const char *path = evaluation->options.save_path;
     if (path == NULL || !evaluation->is_scored)
         return status_ok();
-    TRY(status_within(saved_run_write(path, &evaluation->run), "--save %s", path));
+    TRY(status_within(saved_run_write(path, &evaluation->run), "--save"));
     log_line("saved the run in %s", path);
     return status_ok();
 }

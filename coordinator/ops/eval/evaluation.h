@@ -6,12 +6,9 @@
 #include "coordinator/ops/eval/layout_check.h"
 #include "coordinator/ops/eval/needle.h"
 #include "coordinator/ops/eval/saved_run.h"
+#include "coordinator/ops/number_list.h"
 
-enum { MAX_LISTED = 16, WINDOW_AUTOMATIC = 0, CHECK_AUTOMATIC = 0, CHECK_NONE = -1 };
-
-struct number_list {
-    int32_t items[MAX_LISTED], count;
-};
+enum { WINDOW_AUTOMATIC = 0, CHECK_AUTOMATIC = 0, CHECK_NONE = -1 };
 
 /* A path that was not given is NULL. The last two come only with the first. */
 struct eval_options {
@@ -48,9 +45,8 @@ struct evaluation {
  * that of `text_path`, or empty. */
 struct status evaluation_prepare(struct evaluation *evaluation, const struct buffer *text);
 
-/* Opens the driver, runs every part, and closes it. What the parts find is no failure of this call.
- */
-struct status evaluation_run(struct evaluation *evaluation, struct driver *driver);
+/* Starts a group, runs every part, and ends it. What the parts find is no failure of this call. */
+struct status evaluation_run(struct evaluation *evaluation, struct command_loop loop);
 
 /* Saves the text's scores, if that was asked for and they are complete. */
 struct status evaluation_save(const struct evaluation *evaluation);

@@ -123,7 +123,7 @@ static struct status run_trial(struct driver *driver, const struct passage *pass
 
 struct status layout_check_run(struct driver *driver, const struct engine_config *config,
                                const struct token_score *expected, struct layout_check *check) {
-    bool whole_attention = engine_report(driver->engine).group->memory.whole_attention;
+    bool whole_attention = engine_report(driver->own.engine).group->memory.whole_attention;
     int32_t planned = 0;
     for (const struct layout_kind *kind = KINDS; kind < KINDS + MAX_LAYOUTS; kind++)
         if (is_possible(kind, config))

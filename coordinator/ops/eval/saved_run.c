@@ -1,14 +1,12 @@
 #include "coordinator/ops/eval/saved_run.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "coordinator/ops/draft_file.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -135,69 +133,39 @@ struct status saved_run_read(const char *path, struct scored_run *run) {
 
 /* Writing. */
 
-/* A run is written to a draft beside its target, and then renamed. */
-struct draft {
-    char target[PATH_MAX], path[PATH_MAX];
-    FILE *file;
-};
-
 /* A slip such as `--save` with the text's own name must not destroy the user's file. */
 static struct status check_replaceable(const char *path) {
     struct stat facts;
     if (stat(path, &facts) != 0)
-        return errno == ENOENT ? status_ok() : system_error();
+        return status_ok();
     if (!S_ISREG(facts.st_mode))
-        return status_error(STATUS_INVALID, "it is not a regular file");
-    FILE *file = fopen(path, "r+be");
+        return status_error(STATUS_INVALID, "%.400s is not a regular file", path);
+    FILE *file = fopen(path, "rbe");
     if (file == NULL)
-        return system_error();
+        return status_within(system_error(), "%s", path);
     char start[sizeof MAGIC];
     size_t got = fread(start, 1, sizeof start, file);
     fclose(file);
     if (facts.st_size > 0 && !has_magic(start, got))
-        return status_error(STATUS_INVALID, "it exists and is no saved run; choose another name");
+        return status_error(STATUS_INVALID,
+                            "%.400s exists and is no saved run; choose another name", path);
     return status_ok();
 }
 
-static struct status open_draft(const char *path, struct draft *draft) {
-    TRY(check_replaceable(path));
-    if (realpath(path, draft->target) == NULL) /* A link to an earlier run stays a link. */
-        snprintf(draft->target, sizeof draft->target, "%s", path);
-    if (snprintf(draft->path, PATH_MAX, "%s.%d.tmp", draft->target, getpid()) >= PATH_MAX)
-        return status_error(STATUS_INVALID, "the path is too long");
-    draft->file = fopen(draft->path, "wbe");
-    return draft->file != NULL ? status_ok() : system_error();
-}
-
 struct status saved_run_try_path(const char *path, int32_t scored_tokens) {
-    struct draft draft;
-    TRY(open_draft(path, &draft));
-    unlink(draft.path);
-    errno = posix_fallocate(fileno(draft.file), 0, file_bytes(scored_tokens));
-    struct status status = errno == 0 ? status_ok() : system_error();
-    fclose(draft.file);
-    return status_within(status, "cannot write its %lld bytes",
-                         (long long)file_bytes(scored_tokens));
-}
-
-static bool write_run(FILE *file, const struct scored_run *run) {
-    struct header header = {.version = FORMAT_VERSION, run->subject, run->origin};
-    memcpy(header.magic, MAGIC, sizeof MAGIC);
-    size_t count = (size_t)run->subject.scored_tokens;
-    uint64_t checksum = checksum_of(&header, run->scores);
-    return fwrite(&header, sizeof header, 1, file) == 1 &&
-           fwrite(run->scores, sizeof *run->scores, count, file) == count &&
-           fwrite(&checksum, sizeof checksum, 1, file) == 1 && fflush(file) == 0 &&
-           fsync(fileno(file)) == 0;
+    TRY(check_replaceable(path));
+    return check_file_can_be_written(path, file_bytes(scored_tokens));
 }
 
 struct status saved_run_write(const char *path, const struct scored_run *run) {
-    struct draft draft;
-    TRY(open_draft(path, &draft));
-    bool is_saved = write_run(draft.file, run) && rename(draft.path, draft.target) == 0;
-    struct status status = is_saved ? status_ok() : system_error();
-    fclose(draft.file);
-    if (!is_saved)
-        unlink(draft.path);
-    return status;
+    struct header header = {.version = FORMAT_VERSION, run->subject, run->origin};
+    memcpy(header.magic, MAGIC, sizeof MAGIC);
+    uint64_t checksum = checksum_of(&header, run->scores);
+    struct draft_file draft;
+    TRY(check_replaceable(path));
+    TRY(draft_file_open(path, &draft));
+    fwrite(&header, sizeof header, 1, draft.stream);
+    fwrite(run->scores, sizeof *run->scores, (size_t)run->subject.scored_tokens, draft.stream);
+    fwrite(&checksum, sizeof checksum, 1, draft.stream);
+    return draft_file_commit(&draft);
 }

@@ -20,8 +20,7 @@ struct divergence {
     double nll_change, nll_change_error; /* The error is the change's standard error. */
     double top1_agreement;               /* from 0 to 1 */
     double kl, largest_kl;               /* The second is one token's. */
-    double
-        kl_coverage; /* The saved run gave this probability to the tokens that are in both tops. */
+    double kl_coverage;       /* The saved run gave this probability to the tokens in both tops. */
     int32_t differing_tokens; /* This many scores differ in some bit. */
     int32_t first_difference; /* or NO_DIFFERENCE */
 };

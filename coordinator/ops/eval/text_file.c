@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/trim.h"
+#include "coordinator/ops/line_endings.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "coordinator/text/tokenizer/unicode.h"
 
@@ -23,16 +24,6 @@ static struct status read_bytes(const char *path, struct buffer *text) {
         return status_error(STATUS_EXHAUSTED, "it is over %d MiB; give a part of it",
                             MAX_TEXT_BYTES >> 20);
     return status;
-}
-
-static void unify_line_endings(struct buffer *text) {
-    size_t kept = 0;
-    for (size_t at = 0; at < text->length; at++) {
-        bool is_return = text->bytes[at] == '\r';
-        text->bytes[kept++] = is_return ? '\n' : text->bytes[at];
-        at += is_return && at + 1 < text->length && text->bytes[at + 1] == '\n';
-    }
-    text->length = kept;
 }
 
 static size_t line_number(const struct buffer *text, size_t offset) {

@@ -14,16 +14,15 @@ cc_library(
         "report.h",
         "variables.h",
     ],
-    linkopts = [
-        "-levent_core",
-        "-levent_extra",
-    ],
     visibility = ["//coordinator/cli:__pkg__"],
     deps = [
         "//base",
         "//base:json_file",
         "//base:options",
         "//base:trim",
+        "//coordinator/ops:http_client",
+        "//coordinator/ops:line_endings",
+        "//coordinator/ops:spelling",
         "//proto:link",
     ],
 )

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "base/log.h"
 #include "base/utf8.h"
@@ -13,6 +12,7 @@
 #include "coordinator/ops/report/recent_log.h"
 #include "coordinator/ops/report/secrets.h"
 #include "coordinator/ops/report/server_state.h"
+#include "coordinator/ops/spelling.h"
 
 enum { REPORT_FORMAT = 1 };
 
@@ -21,11 +21,8 @@ static void begin_section(const char *title, FILE *out) {
 }
 
 static void print_heading(FILE *out) {
-    char date[32];
-    struct tm calendar;
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){time(NULL)}, &calendar));
-    fprintf(out, "Lockstep report, format %d, made at %s by lockstep %s\n", REPORT_FORMAT, date,
-            spell_version().text);
+    fprintf(out, "Lockstep report, format %d, made at %s by lockstep %s\n", REPORT_FORMAT,
+            spell_date(time(NULL), DATE_FOR_SCRIPTS).text, spell_version().text);
 }
 
 static void print_build(const struct report_config *config, FILE *out) {

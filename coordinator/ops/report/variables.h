@@ -8,7 +8,7 @@
 
 #include "base/options.h"
 
-enum origin { FROM_FLAG, FROM_ENVIRONMENT, FROM_FILE, ORIGINS };
+enum origin { FROM_FLAG, FROM_ENVIRONMENT, FROM_FILE };
 
 struct variable {
     enum origin origin;

@@ -1,19 +1,11 @@
-#include "coordinator/ops/bench/http_client.h"
+#include "coordinator/ops/http_client.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
-#include <event2/http.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-
-enum {
-    HTTP_UNAUTHORIZED = 401,
-    SILENCE_S = 60, /* A stream has a keep-alive every 10 s. */
-    MAX_REPLY_BYTES = 1 << 30,
-};
+enum { MAX_REPLY_BYTES = 1 << 28 };
 
 static void drop_suffix(char *text, const char *suffix) {
     size_t length = strlen(text), dropped = strlen(suffix);
@@ -34,7 +26,6 @@ static struct status read_uri(const struct evhttp_uri *uri, struct server_addres
         evhttp_uri_get_query(uri) != NULL || strlen(address->url) >= URL_PART_BYTES)
         return status_error(STATUS_INVALID, "'%.300s' is not http://HOST:PORT", address->url);
     address->port = evhttp_uri_get_port(uri) >= 0 ? (uint16_t)evhttp_uri_get_port(uri) : 80;
-    snprintf(address->authority, URL_PART_BYTES, "%s:%d", host, address->port);
     snprintf(address->host, URL_PART_BYTES, "%s", host + (host[0] == '['));
     drop_suffix(address->host, "]");
     snprintf(address->prefix, URL_PART_BYTES, "%s", evhttp_uri_get_path(uri));
@@ -56,16 +47,24 @@ struct transfer {
     const struct http_client *client;
     struct http_call *call;
     struct evhttp_connection *connection;
-    int code; /* 0 until the reply's headers have come */
-    bool is_done;
-    struct status failure;
+    struct event *timer;
+    struct completion end;
 };
 
-static void end_transfer(struct transfer *transfer, struct status outcome) {
-    if (!transfer->is_done)
-        transfer->failure = outcome;
-    transfer->is_done = true;
-    event_base_loopbreak(transfer->client->loop.base);
+static void start_timer(const struct transfer *transfer) {
+    int64_t patience_us = (int64_t)(1e6 * transfer->client->patience_s);
+    struct timeval patience = {patience_us / 1000000, patience_us % 1000000};
+    INVARIANT(event_add(transfer->timer, &patience) == 0);
+}
+
+static void on_timeout(evutil_socket_t unused, short what, void *context) {
+    (void)unused, (void)what;
+    struct transfer *transfer = context;
+    const struct http_client *client = transfer->client;
+    transfer->call->timed_out = true;
+    complete(&transfer->end,
+             status_error(STATUS_IO, "no answer came from %s within %g s; the server may be stuck",
+                          client->address.url, client->patience_s));
 }
 
 static struct status take_lines(struct http_call *call) {
@@ -83,16 +82,17 @@ static struct status take_lines(struct http_call *call) {
 static void on_chunk(struct evhttp_request *request, void *context) {
     struct transfer *transfer = context;
     struct evbuffer *input = evhttp_request_get_input_buffer(request);
-    transfer->code = evhttp_request_get_response_code(request);
-    if (transfer->is_done || evbuffer_get_length(input) == 0)
+    transfer->call->code = evhttp_request_get_response_code(request);
+    if (transfer->end.is_done || evbuffer_get_length(input) == 0)
         return;
     buffer_append(&transfer->call->reply, (const char *)evbuffer_pullup(input, -1),
                   evbuffer_get_length(input));
-    if (transfer->code != HTTP_OK || transfer->call->take_line == NULL)
+    if (transfer->call->code != HTTP_OK || transfer->call->take_line == NULL)
         return;
+    start_timer(transfer);
     struct status status = take_lines(transfer->call);
     if (failed(status))
-        end_transfer(transfer, status);
+        complete(&transfer->end, status);
 }
 
 static struct status unanswered(const struct transfer *transfer) {
@@ -102,7 +102,7 @@ static struct status unanswered(const struct transfer *transfer) {
     if (dns_error != 0)
         return status_error(STATUS_IO, "cannot find the host %s: %s", address->host,
                             evutil_gai_strerror(dns_error));
-    if (transfer->code != 0)
+    if (transfer->call->code != 0)
         return status_error(STATUS_IO, "the server at %s hung up during its reply", address->url);
     return status_error(STATUS_IO,
                         "no server answers at %s; check that `lockstep serve` runs, and its --host "
@@ -113,23 +113,20 @@ static struct status unanswered(const struct transfer *transfer) {
 static void on_error(enum evhttp_request_error error, void *context) {
     struct transfer *transfer = context;
     const char *url = transfer->client->address.url;
-    if (error == EVREQ_HTTP_TIMEOUT)
-        end_transfer(transfer, status_error(STATUS_IO, "the server at %s has been silent for %d s",
-                                            url, SILENCE_S));
-    else if (error == EVREQ_HTTP_INVALID_HEADER)
-        end_transfer(transfer, status_error(STATUS_IO, "what answers at %s is not HTTP", url));
+    if (error == EVREQ_HTTP_INVALID_HEADER)
+        complete(&transfer->end, status_error(STATUS_IO, "what answers at %s is not HTTP", url));
     else
-        end_transfer(transfer, unanswered(transfer));
+        complete(&transfer->end, unanswered(transfer));
 }
 
 static void on_end(struct evhttp_request *request, void *context) {
     struct transfer *transfer = context;
     if (request == NULL || evhttp_request_get_response_code(request) == 0) {
-        end_transfer(transfer, unanswered(transfer));
+        complete(&transfer->end, unanswered(transfer));
         return;
     }
-    transfer->code = evhttp_request_get_response_code(request);
-    end_transfer(transfer, status_ok());
+    transfer->call->code = evhttp_request_get_response_code(request);
+    complete(&transfer->end, status_ok());
 }
 
 static void send_request(struct transfer *transfer) {
@@ -140,7 +137,11 @@ static void send_request(struct transfer *transfer) {
     evhttp_request_set_chunked_cb(request, on_chunk);
     evhttp_request_set_error_cb(request, on_error);
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    evhttp_add_header(headers, "Host", client->address.authority);
+    char authority[2 * URL_PART_BYTES];
+    snprintf(authority, sizeof authority,
+             strchr(client->address.host, ':') != NULL ? "[%s]:%d" : "%s:%d", client->address.host,
+             client->address.port);
+    evhttp_add_header(headers, "Host", authority);
     if (client->api_key != NULL)
         evhttp_add_header(headers, "x-api-key", client->api_key);
     if (body != NULL) {
@@ -151,42 +152,25 @@ static void send_request(struct transfer *transfer) {
     snprintf(path, sizeof path, "%s%s", client->address.prefix, transfer->call->path);
     if (evhttp_make_request(transfer->connection, request,
                             body != NULL ? EVHTTP_REQ_POST : EVHTTP_REQ_GET, path) != 0)
-        end_transfer(transfer, unanswered(transfer));
-}
-
-static struct status refusal_of(const struct transfer *transfer) {
-    const char *url = transfer->client->address.url;
-    const struct http_call *call = transfer->call;
-    if (transfer->code == HTTP_UNAUTHORIZED && transfer->client->api_key == NULL)
-        return status_error(STATUS_IO, "the server at %s demands a key; give --api-key", url);
-    if (transfer->code == HTTP_UNAUTHORIZED)
-        return status_error(STATUS_IO, "the server at %s refuses this --api-key", url);
-    if (transfer->code == HTTP_NOTFOUND)
-        return status_error(STATUS_IO, "%s has no %s, so it is not a Lockstep server's address",
-                            url, call->path);
-    json_t *reply = json_loadb(call->reply.bytes, call->reply.length, 0, NULL);
-    const char *cause = "no cause was given";
-    json_unpack(reply, "{s:{s:s}}", "error", "message", &cause);
-    struct status refusal = status_error(
-        transfer->code == HTTP_BADREQUEST ? STATUS_INVALID : STATUS_IO,
-        "the server at %s answered %s with %d: %s", url, call->path, transfer->code, cause);
-    json_decref(reply);
-    return refusal;
+        complete(&transfer->end, unanswered(transfer));
 }
 
 struct status http_client_call(const struct http_client *client, struct http_call *call) {
     struct transfer transfer = {client, call,
                                 .connection = evhttp_connection_base_new(client->loop.base, NULL,
                                                                          client->address.host,
-                                                                         client->address.port)};
-    INVARIANT(transfer.connection != NULL);
-    evhttp_connection_set_timeout(transfer.connection, SILENCE_S);
+                                                                         client->address.port),
+                                .end = {.loop = client->loop}};
+    transfer.timer = evtimer_new(client->loop.base, on_timeout, &transfer);
+    INVARIANT(transfer.connection != NULL && transfer.timer != NULL);
+    /* The library's own limit would not end a reply that trickles. */
+    evhttp_connection_set_timeout(transfer.connection, INT32_MAX);
     evhttp_connection_set_max_body_size(transfer.connection, MAX_REPLY_BYTES);
+    start_timer(&transfer);
     send_request(&transfer);
-    struct status awaited = bench_loop_await(client->loop, &transfer.is_done);
+    struct status status = await_completion(&transfer.end);
     /* Hanging up cancels a request that is still open. */
     evhttp_connection_free(transfer.connection);
-    TRY(awaited);
-    TRY(transfer.failure);
-    return transfer.code == HTTP_OK ? status_ok() : refusal_of(&transfer);
+    event_free(transfer.timer);
+    return status;
 }
