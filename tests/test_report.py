@@ -240,6 +240,22 @@ def test_a_stuck_server_and_another_program_are_told_apart(node):
         assert "another program" in node.report(port=other.server_port)["Server"]
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        f"LOCKSTEP_DRAFTS=2\rLOCKSTEP_PROXY={PRIVATE}\r",
+        f"LOCKSTEP_DRAFTS=2 LOCKSTEP_API_KEY={API_KEY} HF_TOKEN='hf_{PRIVATE}'\n",
+        f"LOCKSTEP_DRAFTS=2  # was --api-key {API_KEY}\n",
+    ],
+    ids=["returns", "one line", "comment"],
+)
+def test_a_secret_stays_out_however_its_line_was_written(node, settings):
+    node.write("etc/lockstep/lockstep.conf", settings)
+    log = node.write("serve.log", f"lockstep: ready\r{PRIVATE}\r")
+    report = node.report(log=log, tp=0)
+    assert "LOCKSTEP_DRAFTS=2" in report["Settings"] and "lockstep: ready\n" in report["Log"]
+
+
 def test_only_the_end_of_a_long_log_is_kept(node):
     log = node.write("long.log", "".join(f"lockstep: line {n}\r\n" for n in range(300_000)))
     kept = node.report(log=log, lines=2, tp=0)["Log"]

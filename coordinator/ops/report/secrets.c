@@ -1,5 +1,6 @@
 #include "coordinator/ops/report/secrets.h"
 
+#include <regex.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
@@ -12,6 +13,10 @@ enum { LEAST_SECRET_BYTES = 4 };
 
 /* LOCKSTEP_MAX_TOKENS and LOCKSTEP_TOKEN_BUDGET must not match. LOCKSTEP_SYSTEM is a prompt. */
 static const char SECRET_NAME[] = "(KEY|TOKEN)$|SECRET|PASSW|CREDENTIAL|^LOCKSTEP_SYSTEM$";
+
+/* Someone may write settings on one line as in a shell, or leave a key in a comment after a value.
+ * The second group is the secret. */
+static const char INNER_SECRET[] = "(KEY=|TOKEN=|--api-key[= ])[\"']?([^ \t\"']+)";
 
 /* All secrets are marked before any is struck, since one may overlap another. */
 struct marks {
@@ -40,13 +45,30 @@ static void mark_cluster_key(struct marks *marks, const char *setting) {
     }
 }
 
+static void mark_inner_secrets(struct marks *marks, const char *value) {
+    regex_t pattern;
+    INVARIANT(regcomp(&pattern, INNER_SECRET, REG_EXTENDED) == 0);
+    for (regmatch_t groups[3]; regexec(&pattern, value, 3, groups, 0) == 0;
+         value += groups[2].rm_eo) {
+        char *secret =
+            strndup(value + groups[2].rm_so, (size_t)(groups[2].rm_eo - groups[2].rm_so));
+        INVARIANT(secret != NULL);
+        mark(marks, secret);
+        free(secret);
+    }
+    regfree(&pattern);
+}
+
 void withhold_secrets(const struct variables *variables, struct buffer *text) {
     struct marks marks = {text, allocate(text->length, sizeof(bool))};
     for (int32_t i = 0; i < variables->count; i++) {
         const struct variable *variable = &variables->items[i];
-        if (variable->name != NULL && strcmp(variable->name, "LOCKSTEP_KEY") == 0)
+        if (variable->name == NULL)
+            continue;
+        mark_inner_secrets(&marks, variable->value);
+        if (strcmp(variable->name, "LOCKSTEP_KEY") == 0)
             mark_cluster_key(&marks, variable->value);
-        else if (variable->name != NULL && matches(SECRET_NAME, variable->name))
+        else if (matches(SECRET_NAME, variable->name))
             mark(&marks, variable->value);
     }
     struct buffer rest = {0};

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "coordinator/ops/line_endings.h"
 
 enum { KEPT_BYTES = 4 << 20 };
 
@@ -20,6 +21,7 @@ char *read_stream_end(FILE *stream) {
             is_cut = true;
         }
     }
+    unify_line_endings(&text);
     for (size_t i = 0; i < text.length; i++)
         if (text.bytes[i] == '\0')
             text.bytes[i] = ' ';

@@ -10,7 +10,7 @@
 #define WITHHELD "[withheld]"
 
 /* Reads to the end of the stream, and returns at least its last 4 MiB, from the start of a line.
- * NULs become spaces. The caller frees the text. */
+ * Line endings become LF, and NULs spaces. The caller frees the text. */
 char *read_stream_end(FILE *stream);
 
 /* Does the same for a file. After a failure there is nothing to free. */
