@@ -1,8 +1,12 @@
-"""The status page in Chromium, in each state of a real coordinator. tests/on_browser runs this."""
+"""The status page in each state of a real coordinator, and the benchmark's page, in Chromium.
+
+tests/on_browser runs this.
+"""
 
 import contextlib
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,7 +22,7 @@ from tests.support.scripted import (
     remote_worker,
     result,
 )
-from tests.support.server import Server
+from tests.support.server import Server, clean_environment, flag_words
 
 SCREENSHOTS = Path(__file__).parents[2] / "build/screenshots"
 ROUTE = "/v1/completions"
@@ -227,3 +231,13 @@ def test_stop_cancels_a_request(install, page):
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("#requests tbody")).to_have_text("None is open.")
         expect(page.locator("#failure")).to_be_empty()
+
+
+def test_the_page_of_a_benchmark_fits_each_screen(install, page, tmp_path):
+    model = shutil.copytree(install / "share/lockstep/demo", tmp_path / MARKUP)
+    work = {"prompts": "24,100", "streams": "1,2", "reply_tokens": 8, "runs": 1}
+    words = flag_words(model=model, device="cpu", tp=2, context=256, html=tmp_path / "page", **work)
+    subprocess.run([install / "bin/lockstep", "bench", *words], env=clean_environment(), check=True)
+    page.set_content((tmp_path / "page").read_text())
+    expect(page.locator("dd").first).to_contain_text(MARKUP)
+    photograph(page, "bench")

@@ -30,6 +30,8 @@ static const char HEAD[] =
     "td,th{padding:2px 0 2px 2em;text-align:right;white-space:nowrap;"
     "border-bottom:1px solid #e4e4e4;font-variant-numeric:tabular-nums}\n"
     "tr>:first-child{padding-left:0;text-align:left}\n"
+    "@media(max-width:36em){figure{grid-template-columns:100%;gap:0}"
+    "figure>span{text-align:left}figcaption{grid-column:1}}\n"
     "</style>\n<h1>lockstep bench</h1>\n";
 
 /* Computing has cool colours, and the links have warm ones. */
