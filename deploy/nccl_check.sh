@@ -39,9 +39,9 @@ remote_has_gpu() {
 }
 
 # A Spark shows each cable as two RoCE devices. $1 is the worker's --system-root.
-remote_has_one_cable() {
+remote_has_two_cables() {
     local ports
-    ports=$(cat "$1"/sys/class/infiniband/*/ports/*/state 2>/dev/null | grep -c ACTIVE) && ((ports <= 2))
+    ports=$(cat "$1"/sys/class/infiniband/*/ports/*/state 2>/dev/null | grep -c ACTIVE) && ((ports > 2))
 }
 
 # is_at_least VERSION OLDEST
@@ -58,9 +58,9 @@ uses_gpu() {
     esac
 }
 
-# oldest_nccl HOST SETTINGS RANKS. One cable reaches two or three other nodes only through a switch.
+# oldest_nccl HOST SETTINGS RANKS. With one cable or none, NCCL has no cable to choose.
 oldest_nccl() {
-    if (($3 > 2)) && ! on_host "$1" remote_has_one_cable "$(setting LOCKSTEP_SYSTEM_ROOT <<<"$2")" </dev/null; then
+    if (($3 > 2)) && on_host "$1" remote_has_two_cables "$(setting LOCKSTEP_SYSTEM_ROOT <<<"$2")" </dev/null; then
         echo "$OLDEST_NCCL_WITHOUT_A_SWITCH"
     else
         echo "$OLDEST_NCCL"

@@ -54,6 +54,14 @@ quote() {
     printf "'%s' " "${@//\'/\'\\\'\'}"
 }
 
+# Passes each line on as it comes, where awk would hold a long command's progress back until its end.
+label_lines() {
+    local line
+    while IFS= read -r line || [[ $line ]]; do
+        printf '%s: %s\n' "$1" "$line"
+    done
+}
+
 # on_host HOST FUNCTION ARGUMENT... runs the function there as root. Its errors get the host's name.
 on_host() {
     local host=$1 script
@@ -63,7 +71,7 @@ on_host() {
             [[ ${sudo_of[$host]} != *-kS* ]] || printf '%s\n' "${password_of[$host]}"
             cat
         } | "${SSH[@]}" "$host" "${sudo_of[$host]} $(quote bash -c "$script" bash "${@:2}")" 2>&1 >&3 |
-            host=$host awk '{ print ENVIRON["host"] ": " $0 }' >&2
+            label_lines "$host" >&2
     } 3>&1
 }
 

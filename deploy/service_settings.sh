@@ -25,6 +25,7 @@ read_settings() {
     known=$({ "$bin/lockstep" serve --help && "$bin/lockstep" doctor --help && "$bin/lockstep-worker" --help; } |
         sed -n 's/^  --\([a-z0-9-]*\).*/LOCKSTEP_\1/p' | tr a-z- A-Z_) ||
         die "the programs in $bin do not run on this machine"
+    known+=$'\nLOCKSTEP_LLGUIDANCE' # The coordinator reads this variable, which has no flag.
     while read -r line; do
         number=$((number + 1)) name=${line%%=*}
         [[ $line && $line != [#\;]* ]] || continue

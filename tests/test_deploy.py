@@ -1,6 +1,7 @@
 """The package and its units. tests/on_hosts runs them under systemd, on several hosts."""
 
 import re
+import select
 import shutil
 import socket
 import subprocess
@@ -92,8 +93,22 @@ def test_each_library_that_the_package_carries_has_its_notice(install: Path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_settings_are_read_as_editors_save_them(install: Path, tmp_path: Path, encoding: str):
-    lines = ["LOCKSTEP_MODEL=/models/für uns", "LOCKSTEP_TP=2"]
+    lines = ["LOCKSTEP_MODEL=/models/für uns", "LOCKSTEP_TP=2", "LOCKSTEP_LLGUIDANCE=/srv/own.so"]
     (tmp_path / "saved").write_bytes(" \t\r\n".join([*lines, "# the end"]).encode(encoding))
     script = 'source "$0/share/lockstep/service_settings.sh"; read_settings "$1" "$0/bin"'
     command = ["bash", "-euo", "pipefail", "-c", script, install, tmp_path / "saved"]
     assert subprocess.check_output(command).decode() == "".join(f"{line}\n" for line in lines)
+
+
+def test_a_hosts_progress_is_shown_while_its_command_runs(install: Path):
+    script = """
+        source "$0/share/lockstep/remote.sh"
+        in_place_of_ssh() { bash -c "$2"; }
+        SSH=(in_place_of_ssh) sudo_of[spark1]=''
+        work() { echo begun >&2; read -r; printf ended >&2; }
+        on_host spark1 work
+    """
+    command = ["bash", "-c", script, install]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert select.select([process.stderr], [], [], START_SECONDS)[0]
+        assert process.communicate(b"\n")[1] == b"spark1: begun\nspark1: ended\n"

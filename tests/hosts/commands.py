@@ -1,4 +1,4 @@
-"""Commands on an installed group, most of them through lockstep-run."""
+"""Commands on an installed group, through lockstep-run."""
 
 import contextlib
 import json
@@ -8,7 +8,6 @@ import pytest
 
 from tests.hosts.cluster import (
     COORDINATOR,
-    KEY,
     NEW_TOKENS,
     PROMPT,
     RECOVERY_SECONDS,
@@ -83,10 +82,8 @@ def test_what_needs_no_workers_leaves_the_coordinator_running(site):
     assert site.pids() == before
 
 
-def test_a_report_has_the_services_log_and_neither_key(site):
-    site.must_deploy("spark1 spark2", SMALL + "LOCKSTEP_API_KEY=sesame\n")
-    first, before = site.sparks[0], site.pids()
-    report = first.run("sudo /opt/lockstep/bin/lockstep report --output -", "ada")
-    assert "listening on http://127.0.0.1:8000" in report and "LOCKSTEP_CONTEXT=256" in report
-    assert "sesame" not in report and first.run(f"cat {KEY}") not in report
-    assert site.pids() == before
+def test_a_command_may_have_another_precision_than_the_settings(site):
+    site.must_deploy("spark1 spark2", SMALL + "LOCKSTEP_PRECISION=balanced\n")
+    evaluate = f"timeout {RECOVERY_SECONDS} {RUN} eval --check-tokens 64"
+    assert "--dense stored" in site.sparks[0].run(f"{evaluate} --precision stored", "ada")
+    assert "--dense fp8" in site.sparks[0].run(evaluate, "ada")

@@ -90,8 +90,9 @@ def test_three_hosts_need_a_newer_nccl_unless_they_have_a_switch(site, give_nccl
     give_nccl(sparks, "2.28.9")
     give_ports(sparks, 4)
     site.must_refuse(words, settings, "is 2.28.9, and 3 nodes without a switch need 2.30.7")
-    give_ports(sparks, 2)
-    assert_passes(site, words, settings)
+    for ports_on_a_switch in 2, 0:
+        give_ports(sparks, ports_on_a_switch)
+        assert_passes(site, words, settings)
     give_ports(sparks, 4)
     give_nccl(sparks, "2.30.7")
     assert_passes(site, words, settings)
