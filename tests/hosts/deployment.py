@@ -154,7 +154,7 @@ def test_chaos_runs_as_its_page_says_and_leaves_users_entries_alone(site):
     trials = "kill:1:decode,coordinator:decode,group:prefill,disk-damage,disk-full"
     smaller = f"--prompt-tokens 100 --streams 1 --reply-tokens 4 --chunk 64 --scenario {trials}"
     assert "5 of 5 trials gave the same" in site.sparks[0].run(f"{run} {smaller}", "ada")
-    report = json.loads(site.sparks[0].run("cat /var/lib/lockstep/chaos.json"))
+    report = json.loads(site.sparks[0].run("cat /home/ada/chaos.json"))
     assert sorted(report["hosts"]) == ["spark1", "spark2"]
     for spark in site.sparks[:2]:
         assert spark.run(f"find {CACHE}/chaos -type f") != ""
