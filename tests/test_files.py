@@ -167,12 +167,12 @@ def test_a_file_that_cannot_be_written_is_not_left_behind(install, tmp_path, wor
     assert not (tmp_path / "file").exists()
 
 
-def test_a_campaign_that_cannot_start_spares_an_earlier_report(install, model, tmp_path):
+def test_a_campaign_that_cannot_start_reports_no_trials(install, model, tmp_path):
     earlier = tmp_path / "earlier.json"
     earlier.write_text("{}")
     (model / "model.safetensors").unlink()
     assert run(install, "chaos", "--model", model, "--json", earlier).returncode == 1
-    assert earlier.read_text() == "{}"
+    assert json.loads(earlier.read_text())["trials"] == []
 
 
 @pytest.mark.parametrize(

@@ -108,17 +108,18 @@ static struct status run_and_report(const struct runtime *runtime, const struct 
                                     struct campaign_report *report, int argc, char **argv) {
     TRY(check_file_can_be_written(flags->json, SHORT_REPORT_BYTES));
     TRY(check_file_can_be_written(flags->html, SHORT_REPORT_BYTES));
-    TRY(run_campaign(runtime, flags, report));
-    write_chaos_table(stdout, report);
-    int32_t passed = report->count - print_failures(report, argc, argv);
-    printf("%d of %d trials gave the same replies\n", passed, report->scenario.count);
-    if (report->count > 0) {
-        TRY(save(flags->json, write_chaos_json, report));
-        TRY(save(flags->html, write_chaos_page, report));
+    struct status status = run_campaign(runtime, flags, report);
+    if (!failed(status)) {
+        write_chaos_table(stdout, report);
+        int32_t passed = report->count - print_failures(report, argc, argv);
+        printf("%d of %d trials gave the same replies\n", passed, report->scenario.count);
+        if (passed < report->scenario.count)
+            status = status_error(STATUS_ABORTED, "the campaign failed");
     }
-    if (passed < report->scenario.count)
-        return status_error(STATUS_ABORTED, "the campaign failed");
-    return status_ok();
+    /* Even with no trial, so that an earlier campaign's report does not pass for this one's. */
+    TRY(save(flags->json, write_chaos_json, report));
+    TRY(save(flags->html, write_chaos_page, report));
+    return status;
 }
 
 static struct status run(const struct settings *settings, const struct chaos_flags *flags,
