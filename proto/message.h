@@ -59,7 +59,7 @@ enum message_kind {
     MESSAGE_CACHE_NEWS WIRE_BODY(41, CacheNews, news),
     MESSAGE_HOLDINGS WIRE_BODY(42, Holdings, holdings),
     MESSAGE_PIXELS WIRE_BODY(60, Pixels, pixels),
-    MESSAGE_PROFILE WIRE_BODY(110, Profile, profile),
+    MESSAGE_PROFILE WIRE_BODY(16, Profile, profile),
 };
 
 struct message {

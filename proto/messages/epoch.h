@@ -43,7 +43,7 @@ struct hello {
     /* Workers that draw on the same memory give the same id. */
     char memory_id[NAME_BYTES] WIRE(6, string);
     bool allows_faults WIRE(12, bool);
-    bool lacks_checkpoint WIRE(110, bool); /* It has no --model, so runs only random weights. */
+    bool lacks_checkpoint WIRE(15, bool); /* It has no --model, so runs only random weights. */
     /* The fingerprints cover the model's shape, the tensors' headers with a sample of their bytes,
      * and the worker's program. */
     uint64_t shape_fingerprint WIRE(7, fixed64);
@@ -121,12 +121,12 @@ struct assignment {
     bool hashes_files WIRE(24, bool);
     enum kernel_checks kernels WIRE(25, int32, RANGE(KERNELS_NONE, KERNELS_ALL));
     /* Before it loads, the rank is to make sure that the quick kernel cases pass on its device. */
-    bool checks_kernels WIRE(110, bool);
+    bool checks_kernels WIRE(26, bool);
     uint64_t disk_bytes WIRE(40, uint64); /* A worker's disk cache may take this much. */
     /* Each run of `lockstep chaos` has a number, and a cache that is apart from all others. */
     uint64_t campaign WIRE(43, fixed64);
     /* If this has layers, the worker makes up weights of this shape and reads no checkpoint. */
-    struct model_shape random_shape WIRE(111, Shape);
+    struct model_shape random_shape WIRE(27, Shape);
     struct vision_settings vision WIRE(60, VisionSettings);
 };
 
@@ -172,8 +172,8 @@ struct offer {
     uint64_t vision_bytes WIRE(61, uint64, RANGE(0, MAX_OFFER_BYTES));
     /* A rank that shares the host's memory with a GPU's driver gives these, as in `struct
      * memory_state`. Other ranks give zeros. */
-    uint64_t unused_bytes WIRE(110, uint64);
-    bool driver_keeps_memory WIRE(111, bool);
+    uint64_t unused_bytes WIRE(12, uint64);
+    bool driver_keeps_memory WIRE(13, bool);
 };
 
 WIRE_MESSAGE(Start, struct start);
@@ -201,7 +201,7 @@ struct progress {
     uint64_t done_bytes WIRE(1, uint64);
     uint64_t total_bytes WIRE(2, uint64);
     /* This case is about to run, and is to blame if the worker then hangs or dies. */
-    char kernel_case[NAME_BYTES] WIRE(110, string);
+    char kernel_case[NAME_BYTES] WIRE(3, string);
 };
 
 /* One layer's indexer took these times for some rows, unsplit, with `near_pools` and with

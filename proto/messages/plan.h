@@ -139,7 +139,7 @@ struct step_plan {
     int32_t *embedding_rows WIRE(61, repeated int32, COUNT(embedding_row_count),
                                  RANGE(0, MAX_EMBEDDING_ROWS - 1), LABEL("an embedding's row"));
     /* Each rank times the step's launches one by one, and sends a PROFILE. No bit changes. */
-    bool is_profiled WIRE(110, bool);
+    bool is_profiled WIRE(10, bool);
 };
 
 #endif

@@ -41,7 +41,7 @@ struct step_result {
     /* The step made this many all-gathers and all-to-alls by each transport. */
     int32_t bulk_gathers WIRE(70, int32, RANGE(0, INT32_MAX));
     int32_t oneshot_gathers WIRE(71, int32, RANGE(0, INT32_MAX));
-    bool overlapped WIRE(20, bool); /* The step ran in several microbatches. */
+    bool overlapped WIRE(8, bool); /* The step ran in several microbatches. */
 };
 
 /* A reader walks a result segment by segment. It starts with only `.result` set. */
