@@ -272,7 +272,8 @@ static void close_transport(struct epoch *epoch) {
         transport->abandon(transport);
     /* What an abandoned step met is of no account. A broken device says so again. */
     (void)device_finish(device);
-    graphs_release(&epoch->runner->graphs, device);
+    if (epoch->runner != NULL)
+        graphs_release(&epoch->runner->graphs, device);
     transport->close(transport);
 }
 

@@ -2,6 +2,7 @@
  * the same ground, but this one also runs under the sanitizers. */
 #include "worker/session/epoch.h"
 
+#include <math.h>
 #include <zmq.h>
 
 #include "base/testing.h"
@@ -18,6 +19,7 @@ static struct {
     char endpoint[ENDPOINT_BYTES];
     uint64_t epoch;
     int32_t ranks;
+    struct precision precision;
     struct start start;
 } coordinator;
 
@@ -26,6 +28,7 @@ static void answer(const struct peer_id *peer, enum message_kind asked) {
     if (asked == MESSAGE_HELLO)
         reply = (struct message){MESSAGE_ASSIGN, coordinator.epoch,
                                  .assignment = {.ranks = coordinator.ranks,
+                                                .precision = coordinator.precision,
                                                 .small_gathers = SMALL_GATHERS_NCCL,
                                                 .max_rows = 4,
                                                 .slots = 1,
@@ -163,12 +166,30 @@ TEST(a_wrong_transport_or_a_failed_preflight_stops_the_epoch_before_a_weight_is_
     assert_int_equal(weight_reads, 0);
 }
 
+static void multiply_wrongly(struct device *device, struct mma_trial *trials, int32_t count) {
+    (void)device, (void)count;
+    trials->lanes->sums[0] = NAN;
+}
+
+TEST(a_gpu_whose_scaled_mmas_are_wrong_ends_the_epoch_before_it_has_a_runner) {
+    const struct device_ops *sound = worker.device.ops;
+    struct device_ops wrong = *sound;
+    wrong.run_mma_trials = multiply_wrongly;
+    worker.device.ops = &wrong;
+    coordinator.precision.activations = ACTIVATIONS_8BIT;
+    struct status ending = run_epoch((struct start){.pages = 1, .ranks = 1});
+    coordinator.precision.activations = ACTIVATIONS_BF16;
+    worker.device.ops = sound;
+    assert_fails_with(ending, "use --activations bf16");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_kept_runner_has_nothing_of_its_epoch_and_hands_its_weights_on),
         cmocka_unit_test(a_start_for_another_number_of_ranks_is_refused),
         cmocka_unit_test(
             a_wrong_transport_or_a_failed_preflight_stops_the_epoch_before_a_weight_is_read),
+        cmocka_unit_test(a_gpu_whose_scaled_mmas_are_wrong_ends_the_epoch_before_it_has_a_runner),
     };
     return cmocka_run_group_tests(tests, open_both, close_both);
 }
