@@ -71,9 +71,28 @@ TEST(a_disagreement_outranks_a_later_pass_until_it_is_deleted) {
     assert_ok(verdict_remember(&key, NULL));
     struct kernel_verdict verdict = verdict_recall(&key);
     assert_fails_with(start(), "at an earlier start, the kernel case attention_");
+    assert_null(strstr(start().message, "--check-kernels off"));
     assert_int_equal(cases_begun, 0);
     assert_int_equal(remove(verdict.path), 0);
     assert_ok(start());
+}
+
+TEST(a_kernel_that_only_8_bit_activations_use_has_a_way_round) {
+    assert_ok(
+        verdict_remember(&key, "the kernel case scaled_gemm_matches_the_reference disagrees"));
+    assert_fails_with(start(), "serve with --activations bf16 --check-kernels off");
+}
+
+static struct status report_a_stray_address(struct device *unused, bool *idle) {
+    (void)unused;
+    *idle = false;
+    return status_error(STATUS_IO, "an illegal memory access was encountered");
+}
+
+TEST(a_kernel_that_fails_the_gpu_is_remembered_as_a_disagreement) {
+    ops.poll = report_a_stray_address;
+    assert_fails_with(start(), "an illegal memory access");
+    assert_int_equal(verdict_recall(&key).kind, VERDICT_FAILED);
 }
 
 TEST(a_damaged_or_foreign_record_is_no_verdict) {
@@ -126,6 +145,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_NEW_BUILD(a_pass_holds_for_one_build_gpu_and_driver),
         WITH_NEW_BUILD(a_disagreement_outranks_a_later_pass_until_it_is_deleted),
+        WITH_NEW_BUILD(a_kernel_that_only_8_bit_activations_use_has_a_way_round),
+        WITH_NEW_BUILD(a_kernel_that_fails_the_gpu_is_remembered_as_a_disagreement),
         WITH_NEW_BUILD(a_damaged_or_foreign_record_is_no_verdict),
         WITH_NEW_BUILD(without_a_place_for_the_record_the_cases_run_each_time),
         WITH_NEW_BUILD(a_lack_of_memory_stops_the_start_but_is_no_verdict),

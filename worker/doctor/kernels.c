@@ -28,6 +28,14 @@ static struct status announce(const struct reporter *reporter, const struct kern
     return reporter->progress(reporter->context, progress);
 }
 
+/* Takes a case's name, or a failure that begins with it. Only these cases run other instructions on
+ * a GB10 than on the GPUs that the tests use, and no default precision needs them. */
+static const char *way_round(const char *failure) {
+    return strstr(failure, "scaled_") != NULL
+               ? "; if only scaled_ cases fail, serve with --activations bf16 --check-kernels off"
+               : "";
+}
+
 static struct status run_cases(const struct reporter *reporter, struct device *device,
                                bool thorough, struct score *score) {
     for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
@@ -45,8 +53,8 @@ static struct status run_cases(const struct reporter *reporter, struct device *d
         } else if (status.code != STATUS_UNSUPPORTED) {
             score->failed++;
             report(reporter, GRADE_FAILURE, "kernels",
-                   "%s: %.300s; do not serve on this %s, and report this line as a bug", test->name,
-                   status.message, device->name);
+                   "%s: %.250s; do not serve on this %.40s, and report this line as a bug%s",
+                   test->name, status.message, device->name, way_round(test->name));
             TRY(status_within(device_finish(device), "after %s", test->name));
         }
     }
@@ -80,17 +88,17 @@ static struct status pass_quick_cases(const struct reporter *reporter, struct de
 
 static struct status refusal(const struct verdict_key *key, const char *failure) {
     return status_error(STATUS_INVALID,
-                        "this build may compute wrongly on the %.40s: %.280s; `lockstep doctor` "
-                        "runs every case; report its lines as a bug",
-                        key->device, failure);
+                        "this build may compute wrongly on the %.40s: %.240s; `lockstep doctor` "
+                        "runs every case; report its lines as a bug%s",
+                        key->device, failure, way_round(failure));
 }
 
 static struct status recalled_refusal(const struct verdict_key *key,
                                       const struct kernel_verdict *verdict) {
     return status_error(STATUS_INVALID,
                         "this build may compute wrongly on the %.40s: at an earlier start, %.160s; "
-                        "to check again, delete %.200s",
-                        key->device, verdict->failure, verdict->path);
+                        "to check again, delete %.200s%s",
+                        key->device, verdict->failure, verdict->path, way_round(verdict->failure));
 }
 
 struct status require_sound_kernels(const struct reporter *reporter, struct device *device,
