@@ -76,6 +76,7 @@ static const struct message FLAT[] = {
                .last_rank = 1,
                .last_ranks = 2,
                .trouble = {STATUS_IO, "d"},
+               .kernel_refusal = {STATUS_INVALID, "g"},
                .copy_id = 7,
                .copy_stamp = 8,
                .newest_file = "e",

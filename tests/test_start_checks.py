@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from tests.support.completions import generate
-from tests.support.made_up_node import POOLS_BY_DEFAULT, write_memory
+from tests.support.made_up_node import POOLS_BY_DEFAULT, write_files, write_memory
 from tests.support.scripted import (
     ScriptedCoordinator,
     control_endpoint,
@@ -94,6 +94,28 @@ def test_a_wrong_kernel_stops_every_start_and_is_named(install, device, checked,
     if device == "cpu":
         with Server(broken, env=env, device=device, **SMALL):
             pass
+
+
+def test_a_returning_worker_whose_kernels_are_wrong_is_left_out(install, tmp_path):
+    """All ranks must run one build, so the disagreement is put into the second one's cache."""
+    broken = broken_install(install, tmp_path / "install", "kv_append_cpu", RETURN)
+    assert run(broken, "serve", tmp_path / "b", device="cpu", check_kernels="on").returncode == 1
+    (record,) = (tmp_path / "b/lockstep").iterdir()
+    passed = tmp_path / "a/lockstep" / record.name.replace("failed", "passed")
+    write_files(tmp_path, {passed: json.dumps(json.loads(record.read_text()) | {"failure": None})})
+
+    flags = {"listen": "tcp://127.0.0.1:0", "tp": 2, "check_kernels": "on", "rejoin_wait": 0}
+    sound, unsound = (["env", f"XDG_CACHE_HOME={tmp_path / name}"] for name in "ab")
+    with Server(broken, wait=False, **SMALL, **flags) as server:
+        endpoint = control_endpoint(server)
+        with remote_worker(broken, endpoint, under=sound):
+            with remote_worker(broken, endpoint, under=sound):
+                server.wait_until_healthy()
+            with remote_worker(broken, endpoint, under=unsound) as returning:
+                server.wait_for_log(f"refused a worker .* at an earlier start.* delete {record}")
+                assert returning.wait(REQUEST_SECONDS) == 1
+            server.wait_for_log("loading .* on 1 cpu rank")
+            server.wait_until_healthy()
 
 
 def test_a_kernel_that_crashes_is_named_and_leaves_no_verdict(install, device, checked, tmp_path):

@@ -81,6 +81,7 @@ static struct status serve(struct worker *worker, const struct node *node) {
     for (;;) {
         struct message assign;
         const struct runner *kept = worker->kept;
+        control_set_kernel_refusal(worker->control, recall_kernel_refusal(worker, node));
         TRY(control_join(worker->control,
                          kept && kept->has_weights ? &kept->sharding.assignment : NULL, &assign));
         struct status ending = take_assignment(worker, node, &assign);

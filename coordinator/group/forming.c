@@ -58,6 +58,11 @@ static void order_members(struct membership *group) {
     }
 }
 
+static bool is_to_be_checked(const struct membership *group, const struct hello *hello) {
+    return group->config.check_kernels == CHECK_KERNELS_ON ||
+           (group->config.check_kernels == CHECK_KERNELS_ON_GPUS && hello->device == DEVICE_CUDA);
+}
+
 /* Of the ranks that share a device, the first checks it. The others wait for that one in their
  * first gathers. */
 static bool checks_kernels(const struct membership *group, int32_t rank) {
@@ -65,8 +70,7 @@ static bool checks_kernels(const struct membership *group, int32_t rank) {
     for (int32_t earlier = 0; earlier < rank; earlier++)
         if (strcmp(group->members[earlier].hello.memory_id, hello->memory_id) == 0)
             return false;
-    return group->config.check_kernels == CHECK_KERNELS_ON ||
-           (group->config.check_kernels == CHECK_KERNELS_ON_GPUS && hello->device == DEVICE_CUDA);
+    return is_to_be_checked(group, hello);
 }
 
 /* Only the first group is timed, so that a recovery does not wait for it. */
@@ -139,6 +143,10 @@ void consider_worker(struct membership *group, const struct peer_id *peer,
     if (!failed(status))
         status = check_compatibility(&group->config.compatibility,
                                      group->was_ready ? &group->founder : member, hello);
+    /* Such a worker ends a first start. Later it would fail every new group, for as long as its
+     * service manager restarts it, and the others could never go on without it. */
+    if (!failed(status) && group->was_ready && is_to_be_checked(group, hello))
+        status = hello->kernel_refusal;
     if (!failed(status) && !probed && group->was_ready && group->count == ranks &&
         group->phase != GROUP_GATHERING) {
         broadcast_heartbeat(group);

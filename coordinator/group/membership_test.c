@@ -329,6 +329,23 @@ TEST(each_kernel_case_is_progress_and_one_that_hangs_is_named) {
     assert_failure("rank 2 (h, pid 102) stalled during the kernel case second");
 }
 
+TEST(a_worker_with_wrong_kernels_does_not_keep_the_others_from_recovering) {
+    struct message hello = {MESSAGE_HELLO,
+                            .hello = {PROTOCOL_VERSION, 103, DEVICE_CUDA, .host = "h",
+                                      .kernel_refusal = {STATUS_INVALID, "a case disagreed"}}};
+    begin_step();
+    exit_worker(2);
+    say_hello(0);
+    say_hello(1);
+    say(3, hello);
+    assert_int_equal(bench.last[3].kind, MESSAGE_REFUSE);
+    assert_fails_with(bench.last[3].cause, "a case disagreed");
+    assert_true(group->phase == GROUP_GATHERING && group->count == 2);
+    group->config.check_kernels = CHECK_KERNELS_OFF;
+    say(3, hello);
+    assert_int_equal(bench.last[3].kind, MESSAGE_ASSIGN);
+}
+
 TEST(a_seat_that_was_left_goes_to_the_next_worker) {
     create(true);
     say_hello(3);
@@ -425,6 +442,8 @@ int main(void) {
         cmocka_unit_test_teardown(a_load_into_free_memory_keeps_the_short_silence, destroy),
         cmocka_unit_test_teardown(each_kernel_case_is_progress_and_one_that_hangs_is_named,
                                   destroy),
+        cmocka_unit_test_teardown(
+            a_worker_with_wrong_kernels_does_not_keep_the_others_from_recovering, destroy),
         cmocka_unit_test_teardown(a_seat_that_was_left_goes_to_the_next_worker, destroy),
         cmocka_unit_test_teardown(newcomers_do_not_form_a_group_without_a_survivor, destroy),
         cmocka_unit_test_teardown(a_full_group_takes_a_newcomer_only_in_place_of_a_dead_rank,

@@ -56,6 +56,8 @@ struct hello {
     int32_t last_ranks WIRE(11, int32);
     /* A worker that cannot start says why here, and then sends nothing more. */
     struct status trouble WIRE(13, Cause);
+    /* If this is a failure, the worker would refuse to load in a group that checks kernels. */
+    struct status kernel_refusal WIRE(16, Cause);
     /* The first names this node's copy of the checkpoint, and the second changes if it is
      * rewritten.
      */

@@ -53,8 +53,8 @@ struct status check_kernels(const struct reporter *reporter, struct device *devi
 struct status require_sound_kernels(const struct reporter *reporter, struct device *device,
                                     const struct verdict_key *key);
 
-/* Reports a remembered disagreement, for which a start would be refused. */
-void check_kernel_verdict(const struct reporter *reporter, const struct verdict_key *key);
+/* Fails with a remembered disagreement, for which a start would be refused. It runs no case. */
+struct status check_kernel_verdict(const struct verdict_key *key);
 
 /* Every rank calls it, once connected. `*buffer` is device memory, to be released once the
  * transport is closed. */

@@ -120,8 +120,7 @@ struct status require_sound_kernels(const struct reporter *reporter, struct devi
     return reporter->progress(reporter->context, (struct progress){0});
 }
 
-void check_kernel_verdict(const struct reporter *reporter, const struct verdict_key *key) {
+struct status check_kernel_verdict(const struct verdict_key *key) {
     struct kernel_verdict verdict = verdict_recall(key);
-    if (verdict.kind == VERDICT_FAILED)
-        report(reporter, GRADE_FAILURE, "verdict", "%s", recalled_refusal(key, &verdict).message);
+    return verdict.kind == VERDICT_FAILED ? recalled_refusal(key, &verdict) : status_ok();
 }

@@ -238,6 +238,12 @@ struct status control_receive(struct control *control, struct message *message) 
     return status;
 }
 
+void control_set_kernel_refusal(struct control *control, struct status refusal) {
+    pthread_mutex_lock(&control->lock);
+    control->hello.kernel_refusal = refusal;
+    pthread_mutex_unlock(&control->lock);
+}
+
 struct status control_join(struct control *control, const struct assignment *held,
                            struct message *assign) {
     for (;;) {

@@ -18,6 +18,9 @@ void control_close(struct control *control);
 void control_say_last_word(const char *endpoint, const struct cluster_key *key,
                            const struct hello *hello);
 
+/* Sets the `kernel_refusal` of every later HELLO. */
+void control_set_kernel_refusal(struct control *control, struct status refusal);
+
 /* Leaves the last epoch, says HELLO until the coordinator answers, and gives its ASSIGN. A refusal
  * is a failure. `held` names the weights that the worker still has, or is NULL. */
 struct status control_join(struct control *control, const struct assignment *held,

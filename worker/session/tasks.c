@@ -102,13 +102,18 @@ static void check_host(const struct task_run *run, const struct reporter *report
     check_kexec_handover(reporter, &memory, expects_rdma(device, run->assignment));
 }
 
-static struct verdict_key verdict_key_of(const struct task_run *run) {
-    const struct device *device = &run->worker->device;
-    struct verdict_key key = {.build = run->node->build_fingerprint};
+static struct verdict_key verdict_key_of(const struct worker *worker, const struct node *node) {
+    const struct device *device = &worker->device;
+    struct verdict_key key = {.build = node->build_fingerprint};
     snprintf(key.device, sizeof key.device, "%s", device->name);
     if (device->kind == DEVICE_CUDA)
-        read_driver_release(run->worker->system_root, key.driver);
+        read_driver_release(worker->system_root, key.driver);
     return key;
+}
+
+struct status recall_kernel_refusal(const struct worker *worker, const struct node *node) {
+    struct verdict_key key = verdict_key_of(worker, node);
+    return check_kernel_verdict(&key);
 }
 
 /* The kernels come last, since one that goes wrong may take the device with it. */
@@ -127,8 +132,9 @@ static struct status examine(const struct task_run *run) {
     else
         report(reporter, GRADE_OK, "weights", "every tensor is there, in a known format and shape");
     TRY(check_files(reporter, run->node->checkpoint, assignment->hashes_files));
-    struct verdict_key key = verdict_key_of(run);
-    check_kernel_verdict(reporter, &key);
+    struct status refusal = recall_kernel_refusal(run->worker, run->node);
+    if (failed(refusal))
+        report(reporter, GRADE_FAILURE, "verdict", "%s", refusal.message);
     if (assignment->kernels != KERNELS_NONE)
         TRY(check_kernels(reporter, device, assignment->kernels == KERNELS_ALL));
     return send(run, (struct message){.kind = MESSAGE_READY});
@@ -204,7 +210,7 @@ static struct status check_before_loading(void *context) {
     struct worker *worker = run->worker;
     if (!run->assignment->checks_kernels || worker->has_sound_kernels)
         return status_ok();
-    struct verdict_key key = verdict_key_of(run);
+    struct verdict_key key = verdict_key_of(worker, run->node);
     TRY(require_sound_kernels(&run->reporter, &worker->device, &key));
     worker->has_sound_kernels = true;
     return status_ok();
