@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -29,9 +30,10 @@ def command(install, **flags):
 
 
 def doctor(install, env=None, **flags):
+    """The workers see no system files but those that `env` names: this host may earn warnings."""
     return subprocess.run(
         command(install, **flags),
-        env=clean_environment(**env or {}),
+        env=clean_environment(**{"LOCKSTEP_SYSTEM_ROOT": os.devnull} | (env or {})),
         capture_output=True,
         text=True,
         timeout=REQUEST_SECONDS,

@@ -124,6 +124,8 @@ def test_a_kernel_that_crashes_is_named_and_leaves_no_verdict(install, device, c
     assert outcome.returncode == 1
     assert re.search("rank 0 .* during the kernel case ", outcome.stderr), outcome.stderr
     assert not (tmp_path / "lockstep").exists()
+    doctor = run(broken, "doctor", tmp_path, device=device)
+    assert re.search("^FAIL .* worker .* during the kernel case ", doctor.stdout, re.M)
 
 
 def test_a_one_shot_gather_that_moves_nothing_stops_the_start(install, device, tmp_path):

@@ -53,6 +53,22 @@ TEST(a_wrong_kernel_is_named) {
     broken.close(&device);
 }
 
+static struct status allocate_nothing(struct device *device, size_t bytes, void **memory) {
+    (void)device, (void)bytes, (void)memory;
+    return status_error(STATUS_EXHAUSTED, "no memory");
+}
+
+TEST(a_case_that_lacks_memory_does_not_blame_its_kernel) {
+    struct device device;
+    device_open_cpu(&device);
+    struct device_ops full = *device.ops;
+    full.allocate = allocate_nothing;
+    device.ops = &full;
+    assert_fails_with(check_kernels(&REPORTER, &device, false), "stopped");
+    assert_heard("could not run: no memory; free some memory");
+    full.close(&device);
+}
+
 static struct status gather_nothing(struct transport *transport, void *buffer, size_t stride_bytes,
                                     const size_t *shard_bytes) {
     (void)transport, (void)buffer, (void)stride_bytes, (void)shard_bytes;
@@ -191,6 +207,7 @@ int main(void) {
     setenv("NCCL_CONF_FILE", "/dev/null", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_wrong_kernel_is_named, forget),
+        cmocka_unit_test_setup(a_case_that_lacks_memory_does_not_blame_its_kernel, forget),
         cmocka_unit_test_setup(a_gather_that_loses_a_part_fails, forget),
         cmocka_unit_test_setup(gpus_on_several_nodes_need_a_usable_port, forget),
         cmocka_unit_test_setup(a_triangle_needs_a_recent_nccl, forget),
