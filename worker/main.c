@@ -64,7 +64,7 @@ static struct hello introduce(const struct settings *settings, const struct work
     struct hello hello = introduce_process();
     hello.device = worker->device.kind;
     hello.build_fingerprint = node->build_fingerprint;
-    hello.lacks_checkpoint = worker->source == NULL;
+    hello.lacks_checkpoint = settings->model == NULL;
     if (!hello.lacks_checkpoint)
         describe_checkpoint(settings, worker, checkpoint, &hello);
     hello.allows_faults = worker->allows_faults;
