@@ -26,7 +26,9 @@ static struct status start(void) {
 
 static int open_new_build(void **state) {
     (void)state;
-    setenv("XDG_CACHE_HOME", getenv("TEST_TMPDIR"), 1);
+    const char *folder = getenv("TEST_TMPDIR");
+    INVARIANT(folder != NULL);
+    setenv("XDG_CACHE_HOME", folder, 1);
     key.build++;
     device_open_cpu(&device);
     ops = *device.ops;
