@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tokenizers import Tokenizer
 
 from tests.support.evaluation import (
@@ -106,8 +107,13 @@ def test_the_nll_is_that_of_transformers(install, device, checkpoint, tmp_path, 
     assert report["windows"] == len(prompts) == 2
     assert f"do not fit one window of {window}, so they are scored in 2" in run.log
     print(f"NLL {report['nll']:.7f}, and transformers' {-np.mean(expected):.7f}")
-    if device == "cpu":
-        assert abs(report["nll"] + np.mean(expected)) < FLOAT32_ERROR
+    limit = FLOAT32_ERROR
+    if device == "cuda":
+        # The mean must be nearer than transformers' own bfloat16 run is for an average token.
+        rounded = Oracle(checkpoint, torch.bfloat16, device)
+        rows = [row for prompt in prompts for row in rounded.token_logprobs(prompt)[has_prefix:]]
+        limit = np.mean(np.abs(np.subtract(rows, expected)))
+    assert abs(report["nll"] + np.mean(expected)) < limit
 
 
 @pytest.mark.parametrize(("mark", "ending"), [("\ufeff", "\r\n"), ("", "\r")])
