@@ -72,6 +72,11 @@ def test_one_rank_checks_a_shared_device_once_and_no_bit_changes(install, checke
     assert re.fullmatch(r"kernels-\w{16}-passed\.json", record.name)
     assert json.loads(record.read_text())["version"] == 1
 
+    with Server(
+        install, env={"XDG_CACHE_HOME": str(tmp_path)}, precision="fast", **SMALL, **checked
+    ):
+        assert record.with_name(f"scaled-{record.name}").exists()
+
 
 def test_a_wrong_kernel_stops_every_start_and_is_named(install, device, checked, tmp_path):
     broken = broken_install(install, tmp_path / "install", f"kv_append_{device}", RETURN)

@@ -45,8 +45,14 @@ void check_routing(const struct reporter *reporter, const struct nccl_site *site
 struct status check_files(const struct reporter *reporter, const struct checkpoint *checkpoint,
                           bool whole);
 
+struct case_choice {
+    bool is_thorough;
+    bool needs_scaled_cases; /* Without this, one of those that disagrees is only a warning. */
+};
+
 /* Runs the kernels' test cases on the device. Fails if it is stopped, or the device breaks. */
-struct status check_kernels(const struct reporter *reporter, struct device *device, bool thorough);
+struct status check_kernels(const struct reporter *reporter, struct device *device,
+                            struct case_choice choice);
 
 /* Succeeds if the quick cases have passed for this key: in an earlier start, or else now. It stops
  * at the first case that disagrees, and names it. The reporter only hears of progress. */

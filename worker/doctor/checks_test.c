@@ -36,7 +36,7 @@ static int forget(void **state) {
     return 0;
 }
 
-static void assemble_nothing(struct device *device, const struct assemble_args *args) {
+static void append_nothing(struct device *device, const struct kv_append_args *args) {
     (void)device, (void)args;
 }
 
@@ -44,12 +44,37 @@ TEST(a_wrong_kernel_is_named) {
     struct device device;
     device_open_cpu(&device);
     struct device_ops broken = *device.ops;
-    broken.assemble = assemble_nothing;
+    broken.kv_append = append_nothing;
     device.ops = &broken;
-    assert_fails_with(check_kernels(&REPORTER, &device, false), "stopped");
+    assert_fails_with(check_kernels(&REPORTER, &device, (struct case_choice){0}), "stopped");
     assert_heard("FAIL kernels: ");
-    assert_heard("shards");
+    assert_heard("kv_append");
+    assert_heard("do not serve");
     assert_heard("kernels/");
+    broken.close(&device);
+}
+
+static void (*sound_gemm)(struct device *, const struct gemm_args *);
+
+static void skip_scaled_gemms(struct device *device, const struct gemm_args *args) {
+    if (!args->problems[0].matrix->quantised_inputs)
+        sound_gemm(device, args);
+}
+
+TEST(a_wrong_scaled_gemm_fails_only_a_group_that_would_use_it) {
+    struct device device;
+    device_open_cpu(&device);
+    struct device_ops broken = *device.ops;
+    sound_gemm = broken.gemm;
+    broken.gemm = skip_scaled_gemms;
+    device.ops = &broken;
+    for (int32_t is_used = 0; is_used < 2; is_used++) {
+        forget(NULL);
+        struct case_choice choice = {.needs_scaled_cases = is_used};
+        assert_fails_with(check_kernels(&REPORTER, &device, choice), "stopped");
+        assert_heard(is_used ? "FAIL kernels: scaled_" : "warn kernels: scaled_");
+        assert_heard("do not use --activations 8bit");
+    }
     broken.close(&device);
 }
 
@@ -64,7 +89,7 @@ TEST(a_case_that_lacks_memory_does_not_blame_its_kernel) {
     struct device_ops full = *device.ops;
     full.allocate = allocate_nothing;
     device.ops = &full;
-    assert_fails_with(check_kernels(&REPORTER, &device, false), "stopped");
+    assert_fails_with(check_kernels(&REPORTER, &device, (struct case_choice){0}), "stopped");
     assert_heard("could not run: no memory; free some memory");
     full.close(&device);
 }
@@ -207,6 +232,7 @@ int main(void) {
     setenv("NCCL_CONF_FILE", "/dev/null", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_wrong_kernel_is_named, forget),
+        cmocka_unit_test_setup(a_wrong_scaled_gemm_fails_only_a_group_that_would_use_it, forget),
         cmocka_unit_test_setup(a_case_that_lacks_memory_does_not_blame_its_kernel, forget),
         cmocka_unit_test_setup(a_gather_that_loses_a_part_fails, forget),
         cmocka_unit_test_setup(gpus_on_several_nodes_need_a_usable_port, forget),

@@ -15,7 +15,8 @@ static void name_record(const struct verdict_key *key, enum verdict_kind kind,
                         char name[RECORD_NAME_BYTES]) {
     uint64_t hash = XXH64(key->device, strlen(key->device), key->build);
     hash = XXH64(key->driver, strlen(key->driver), hash);
-    snprintf(name, RECORD_NAME_BYTES, "kernels-%016" PRIx64 "-%s.json", hash,
+    snprintf(name, RECORD_NAME_BYTES, "%skernels-%016" PRIx64 "-%s.json",
+             key->cases == SCALED_CASES ? "scaled-" : "", hash,
              kind == VERDICT_PASSED ? "passed" : "failed");
 }
 

@@ -12,9 +12,14 @@
 #include "base/host/user_cache.h"
 
 /* A verdict holds for as long as all of these stay the same. */
+/* The `scaled_` cases run instructions that only 8-bit activations need. They have a verdict of
+ * their own, so that a GPU which fails them can still serve at another precision. */
+enum case_set { COMMON_CASES, SCALED_CASES };
+
 struct verdict_key {
     uint64_t build; /* This is the program's fingerprint. With 0, nothing is remembered. */
     char device[NAME_BYTES], driver[NAME_BYTES];
+    enum case_set cases;
 };
 
 enum verdict_kind { VERDICT_PASSED, VERDICT_FAILED, VERDICT_UNKNOWN };

@@ -73,16 +73,25 @@ TEST(a_disagreement_outranks_a_later_pass_until_it_is_deleted) {
     assert_ok(verdict_remember(&key, NULL));
     struct kernel_verdict verdict = verdict_recall(&key);
     assert_fails_with(start(), "at an earlier start, the kernel case attention_");
-    assert_null(strstr(start().message, "--check-kernels off"));
+    assert_null(strstr(start().message, "--activations"));
     assert_int_equal(cases_begun, 0);
     assert_int_equal(remove(verdict.path), 0);
     assert_ok(start());
 }
 
-TEST(a_kernel_that_only_8_bit_activations_use_has_a_way_round) {
-    assert_ok(
-        verdict_remember(&key, "the kernel case scaled_gemm_matches_the_reference disagrees"));
-    assert_fails_with(start(), "serve with --activations bf16 --check-kernels off");
+static void multiply_nothing(struct device *unused, const struct gemm_args *args) {
+    (void)unused, (void)args;
+}
+
+TEST(the_scaled_cases_have_a_verdict_of_their_own) {
+    assert_ok(verdict_remember(&key, NULL));
+    ops.gemm = multiply_nothing;
+    key.cases = SCALED_CASES;
+    assert_fails_with(start(), "the kernel case scaled_");
+    assert_fails_with(start(), "use --activations bf16");
+    assert_int_equal(cases_begun, 0);
+    key.cases = COMMON_CASES;
+    assert_ok(start());
 }
 
 static struct status report_a_stray_address(struct device *unused, bool *idle) {
@@ -147,7 +156,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_NEW_BUILD(a_pass_holds_for_one_build_gpu_and_driver),
         WITH_NEW_BUILD(a_disagreement_outranks_a_later_pass_until_it_is_deleted),
-        WITH_NEW_BUILD(a_kernel_that_only_8_bit_activations_use_has_a_way_round),
+        WITH_NEW_BUILD(the_scaled_cases_have_a_verdict_of_their_own),
         WITH_NEW_BUILD(a_kernel_that_fails_the_gpu_is_remembered_as_a_disagreement),
         WITH_NEW_BUILD(a_damaged_or_foreign_record_is_no_verdict),
         WITH_NEW_BUILD(without_a_place_for_the_record_the_cases_run_each_time),

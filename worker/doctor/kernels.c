@@ -28,21 +28,30 @@ static struct status announce(const struct reporter *reporter, const struct kern
     return reporter->progress(reporter->context, progress);
 }
 
-/* Takes a case's name, or a failure that begins with it. Only these cases run other instructions on
- * a GB10 than on the GPUs that the tests use, and no default precision needs them. */
-static const char *way_round(const char *failure) {
-    return strstr(failure, "scaled_") != NULL
-               ? "; if only scaled_ cases fail, serve with --activations bf16 --check-kernels off"
-               : "";
+static enum case_set set_of(const struct kernel_case *test) {
+    return strncmp(test->name, "scaled_", strlen("scaled_")) == 0 ? SCALED_CASES : COMMON_CASES;
+}
+
+static const char *way_round(enum case_set cases) {
+    return cases == SCALED_CASES ? "; until it is mended, use --activations bf16" : "";
+}
+
+static void report_disagreement(const struct reporter *reporter, const struct device *device,
+                                const struct kernel_case *test, const char *failure,
+                                struct case_choice choice) {
+    bool is_scaled = set_of(test) == SCALED_CASES;
+    report(reporter, is_scaled && !choice.needs_scaled_cases ? GRADE_WARNING : GRADE_FAILURE,
+           "kernels", "%s: %.250s; do not %s on this %.40s, and report this line as a bug",
+           test->name, failure, is_scaled ? "use --activations 8bit" : "serve", device->name);
 }
 
 static struct status run_cases(const struct reporter *reporter, struct device *device,
-                               bool thorough, struct score *score) {
+                               struct case_choice choice, struct score *score) {
     for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
         if (!kernel_case_suits(test, device->kind))
             continue;
         TRY(announce(reporter, test));
-        struct status status = run_kernel_case(test, device, thorough);
+        struct status status = run_kernel_case(test, device, choice.is_thorough);
         if (!failed(status)) {
             score->passed++;
             report_pass(reporter, test->name);
@@ -52,18 +61,17 @@ static struct status run_cases(const struct reporter *reporter, struct device *d
                    test->name, status.message);
         } else if (status.code != STATUS_UNSUPPORTED) {
             score->failed++;
-            report(reporter, GRADE_FAILURE, "kernels",
-                   "%s: %.250s; do not serve on this %.40s, and report this line as a bug%s",
-                   test->name, status.message, device->name, way_round(test->name));
+            report_disagreement(reporter, device, test, status.message, choice);
             TRY(status_within(device_finish(device), "after %s", test->name));
         }
     }
     return status_ok();
 }
 
-struct status check_kernels(const struct reporter *reporter, struct device *device, bool thorough) {
+struct status check_kernels(const struct reporter *reporter, struct device *device,
+                            struct case_choice choice) {
     struct score score = {0};
-    TRY(run_cases(reporter, device, thorough, &score));
+    TRY(run_cases(reporter, device, choice, &score));
     INVARIANT(score.passed + score.failed > 0);
     if (score.failed == 0)
         report_measure(reporter, GRADE_OK, "kernels", score.passed,
@@ -73,9 +81,10 @@ struct status check_kernels(const struct reporter *reporter, struct device *devi
 }
 
 /* Only a disagreement gives STATUS_INVALID. */
-static struct status pass_quick_cases(const struct reporter *reporter, struct device *device) {
+static struct status pass_quick_cases(const struct reporter *reporter, struct device *device,
+                                      enum case_set cases) {
     for (const struct kernel_case *test = kernel_cases(); test; test = test->next) {
-        if (!kernel_case_suits(test, device->kind))
+        if (!kernel_case_suits(test, device->kind) || set_of(test) != cases)
             continue;
         TRY(announce(reporter, test));
         struct status status = run_kernel_case(test, device, false);
@@ -90,7 +99,7 @@ static struct status refusal(const struct verdict_key *key, const char *failure)
     return status_error(STATUS_INVALID,
                         "this build may compute wrongly on the %.40s: %.240s; `lockstep doctor` "
                         "runs every case; report its lines as a bug%s",
-                        key->device, failure, way_round(failure));
+                        key->device, failure, way_round(key->cases));
 }
 
 static struct status recalled_refusal(const struct verdict_key *key,
@@ -98,7 +107,7 @@ static struct status recalled_refusal(const struct verdict_key *key,
     return status_error(STATUS_INVALID,
                         "this build may compute wrongly on the %.40s: at an earlier start, %.160s; "
                         "to check again, delete %.200s%s",
-                        key->device, verdict->failure, verdict->path, way_round(verdict->failure));
+                        key->device, verdict->failure, verdict->path, way_round(key->cases));
 }
 
 struct status require_sound_kernels(const struct reporter *reporter, struct device *device,
@@ -106,7 +115,7 @@ struct status require_sound_kernels(const struct reporter *reporter, struct devi
     struct kernel_verdict verdict = verdict_recall(key);
     if (verdict.kind != VERDICT_UNKNOWN)
         return verdict.kind == VERDICT_PASSED ? status_ok() : recalled_refusal(key, &verdict);
-    struct status status = pass_quick_cases(reporter, device);
+    struct status status = pass_quick_cases(reporter, device, key->cases);
     /* The memory plan has no room for what the cases leave in the heap. */
     malloc_trim(0);
     if (failed(status) && status.code != STATUS_INVALID)

@@ -16,7 +16,8 @@ struct worker {
     struct runner *kept;          /* the last that was started; it takes no more steps */
     struct lasting_cache lasting;
     bool allows_faults;
-    bool has_sound_kernels; /* It has made sure of that, whether or not it could record it. */
+    /* These kernel cases have passed, whether or not it could record that. */
+    bool has_passed_common_cases, has_passed_scaled_cases;
 };
 
 /* An epoch runs this when every rank has made its offer, which the work therefore cannot disturb,

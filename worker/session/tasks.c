@@ -102,17 +102,22 @@ static void check_host(const struct task_run *run, const struct reporter *report
     check_kexec_handover(reporter, &memory, expects_rdma(device, run->assignment));
 }
 
-static struct verdict_key verdict_key_of(const struct worker *worker, const struct node *node) {
+static struct verdict_key verdict_key_of(const struct worker *worker, const struct node *node,
+                                         enum case_set cases) {
     const struct device *device = &worker->device;
-    struct verdict_key key = {.build = node->build_fingerprint};
+    struct verdict_key key = {.build = node->build_fingerprint, .cases = cases};
     snprintf(key.device, sizeof key.device, "%s", device->name);
     if (device->kind == DEVICE_CUDA)
         read_driver_release(worker->system_root, key.driver);
     return key;
 }
 
+static bool needs_scaled_cases(const struct assignment *assignment) {
+    return assignment->precision.activations == ACTIVATIONS_8BIT;
+}
+
 struct status recall_kernel_refusal(const struct worker *worker, const struct node *node) {
-    struct verdict_key key = verdict_key_of(worker, node);
+    struct verdict_key key = verdict_key_of(worker, node, COMMON_CASES);
     return check_kernel_verdict(&key);
 }
 
@@ -133,10 +138,16 @@ static struct status examine(const struct task_run *run) {
         report(reporter, GRADE_OK, "weights", "every tensor is there, in a known format and shape");
     TRY(check_files(reporter, run->node->checkpoint, assignment->hashes_files));
     struct status refusal = recall_kernel_refusal(run->worker, run->node);
+    struct verdict_key scaled_key = verdict_key_of(run->worker, run->node, SCALED_CASES);
+    if (!failed(refusal) && needs_scaled_cases(assignment))
+        refusal = check_kernel_verdict(&scaled_key);
     if (failed(refusal))
         report(reporter, GRADE_FAILURE, "verdict", "%s", refusal.message);
     if (assignment->kernels != KERNELS_NONE)
-        TRY(check_kernels(reporter, device, assignment->kernels == KERNELS_ALL));
+        TRY(check_kernels(
+            reporter, device,
+            (struct case_choice){.is_thorough = assignment->kernels == KERNELS_ALL,
+                                 .needs_scaled_cases = needs_scaled_cases(assignment)}));
     return send(run, (struct message){.kind = MESSAGE_READY});
 }
 
@@ -205,14 +216,22 @@ static void warn_of_the_node(const struct task_run *run) {
     }
 }
 
+static struct status pass_once(const struct task_run *run, enum case_set cases, bool *has_passed) {
+    if (*has_passed)
+        return status_ok();
+    struct verdict_key key = verdict_key_of(run->worker, run->node, cases);
+    TRY(require_sound_kernels(&run->reporter, &run->worker->device, &key));
+    *has_passed = true;
+    return status_ok();
+}
+
 static struct status check_before_loading(void *context) {
     struct task_run *run = context;
-    struct worker *worker = run->worker;
-    if (!run->assignment->checks_kernels || worker->has_sound_kernels)
+    if (!run->assignment->checks_kernels)
         return status_ok();
-    struct verdict_key key = verdict_key_of(worker, run->node);
-    TRY(require_sound_kernels(&run->reporter, &worker->device, &key));
-    worker->has_sound_kernels = true;
+    TRY(pass_once(run, COMMON_CASES, &run->worker->has_passed_common_cases));
+    if (needs_scaled_cases(run->assignment))
+        TRY(pass_once(run, SCALED_CASES, &run->worker->has_passed_scaled_cases));
     return status_ok();
 }
 

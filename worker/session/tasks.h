@@ -12,7 +12,8 @@ struct node {
     struct status no_gpu; /* why `--device auto` came to the CPU, if it did */
 };
 
-/* Fails if a kernel case of this build disagreed on this type of device at an earlier start. */
+/* Fails if a common kernel case of this build disagreed on this type of device at an earlier start.
+ */
 struct status recall_kernel_refusal(const struct worker *worker, const struct node *node);
 
 /* Returns why the epoch ended, as serve_epoch() does. Only serving changes what the worker holds.
