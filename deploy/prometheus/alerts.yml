@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
           description: >-
-            Read `journalctl -u lockstep-coordinator` on that host. If the server is running, check
+            Read `sudo journalctl -u lockstep-coordinator` on that host. If the server is running, check
             its --host, and that Prometheus sends its API key.
 
       - alert: LockstepNotScraped
@@ -27,7 +27,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has restarted {{ $value }} times in 30 minutes."
-          description: The last lines before each start in `journalctl -u lockstep-coordinator` say why.
+          description: The last lines before each start in `sudo journalctl -u lockstep-coordinator` say why.
 
       - alert: LockstepLogLinesDropped
         expr: increase(lockstep_log_lines_dropped_total[15m]) > 0
@@ -46,7 +46,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not been able to run a request for 10 minutes."
           description: >-
-            /health gives the cause and any missing host. Read `journalctl -u lockstep-worker` there.
+            /health gives the cause and any missing host. Read `sudo journalctl -u lockstep-worker` there.
             A group that does not fit on fewer nodes, as on two Sparks, waits for the lost one.
 
       - alert: LockstepDegraded

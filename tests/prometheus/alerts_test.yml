@@ -21,7 +21,7 @@ tests:
             exp_annotations:
               summary: spark1 does not answer.
               description: >-
-                Read `journalctl -u lockstep-coordinator` on that host. If the server is running,
+                Read `sudo journalctl -u lockstep-coordinator` on that host. If the server is running,
                 check its --host, and that Prometheus sends its API key.
 
   - name: A job under another name is noticed
@@ -57,7 +57,7 @@ tests:
             exp_annotations:
               summary: spark1 has restarted 3 times in 30 minutes.
               description: >-
-                The last lines before each start in `journalctl -u lockstep-coordinator` say why.
+                The last lines before each start in `sudo journalctl -u lockstep-coordinator` say why.
 
   - name: Lines that were dropped long ago are forgotten
     interval: 1m
@@ -91,7 +91,7 @@ tests:
             exp_annotations:
               summary: spark1 has not been able to run a request for 10 minutes.
               description: >-
-                /health gives the cause and any missing host. Read `journalctl -u lockstep-worker`
+                /health gives the cause and any missing host. Read `sudo journalctl -u lockstep-worker`
                 there. A group that does not fit on fewer nodes, as on two Sparks, waits for the
                 lost one.
 
