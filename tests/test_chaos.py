@@ -6,6 +6,7 @@ import html
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -32,6 +33,16 @@ def chaos(install, env=None, **flags):
             yield process
         finally:
             process.kill()
+
+
+def test_an_interrupted_campaign_is_not_called_a_failure(install):
+    scenario = ",".join(["flip:0:gather"] * 100)
+    with chaos(install, device="cpu", tp=2, streams=1, scenario=scenario) as process:
+        next(line for line in process.stderr if ": trial" in line)
+        process.send_signal(signal.SIGINT)
+        log = process.stderr.read()
+        assert process.wait(REQUEST_SECONDS) == 1
+    assert re.search(r"the campaign ended after [1-9]\d? trials, none of which failed", log)
 
 
 def test_a_short_campaign_changes_nothing(install, device, tmp_path):

@@ -113,8 +113,11 @@ static struct status run_and_report(const struct runtime *runtime, const struct 
         write_chaos_table(stdout, report);
         int32_t passed = report->count - print_failures(report, argc, argv);
         printf("%d of %d trials gave the same replies\n", passed, report->scenario.count);
-        if (passed < report->scenario.count)
+        if (passed < report->count)
             status = status_error(STATUS_ABORTED, "the campaign failed");
+        else if (passed < report->scenario.count)
+            status = status_error(
+                STATUS_ABORTED, "the campaign ended after %d trials, none of which failed", passed);
     }
     /* Even with no trial, so that an earlier campaign's report does not pass for this one's. */
     TRY(save(flags->json, write_chaos_json, report));
