@@ -100,7 +100,8 @@ def test_pages_are_written_once_and_a_running_cache_can_be_listed_and_cleared(in
 
         (tmp_path / "notes").write_text("mine")
         assert run_cache(install, "clear", "--cache-dir", tmp_path).returncode == 0
-        assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+        # The worker may already have made its folder again.
+        assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["notes"]
         answer(server, history + [5] * 20, max_tokens=1)
         assert await_writes(server)["disk_cache_entries"] == 1
         assert len(pieces_with(tmp_path, PROMPT[:256])) == 1
