@@ -6,7 +6,10 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "runtime",
     srcs = glob(["libcudart_static.a"], allow_empty = True),
-    hdrs = glob(["include/*.h", "include/crt/*", "nccl/*.h"], allow_empty = True),
+    hdrs = glob(
+        ["include/*.h", "include/*.hpp", "include/crt/*", "include/nv/**", "nccl/*.h"],
+        allow_empty = True,
+    ),
     includes = ["include", "nccl"],
     linkopts = ["-ldl", "-lpthread", "-lrt", "-lstdc++"],
 )
