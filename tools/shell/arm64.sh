@@ -19,6 +19,10 @@ need_cross_compiler() {
     libraries=$(printf '%s\n' "${BUILD_PACKAGES[@]}" libcmocka-dev | grep '^lib' | paste -sd,)
     need_packages gcc-aarch64-linux-gnu g++-aarch64-linux-gnu qemu-user
     need_debian "$SYSROOT" --mode=chrootless --variant=extract --architectures=arm64 "--include=$libraries"
+    # A link with an absolute path would lead to this machine's own files.
+    find "$SYSROOT" -name '*.so' -lname '/*' -printf '%l %p\n' | while read -r target link; do
+        ln -sfr "$SYSROOT$target" "$link"
+    done
     write_wrapper "$CROSS_COMPILER" aarch64-linux-gnu-gcc "--sysroot=$SYSROOT"
 }
 
