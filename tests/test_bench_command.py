@@ -31,7 +31,7 @@ from tests.support.server import (
     REQUEST_SECONDS,
     Server,
     clean_environment,
-    flag_words,
+    running_command,
     session_pids,
 )
 from tools.checkpoint.config import model_config
@@ -44,20 +44,8 @@ HOSTILE_NAME = '<script>"a&b\x1b[2J'
 KEY = "sesame"
 
 
-@contextlib.contextmanager
-def started(install, env=None, stdout=subprocess.PIPE, **flags):
-    with subprocess.Popen(
-        [install / "bin/lockstep", "bench", *flag_words(**flags)],
-        env=clean_environment(**env or {}),
-        stdout=stdout,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def started(install, **flags):
+    return running_command(install, "bench", **flags)
 
 
 def await_log(process, pattern):

@@ -8,31 +8,18 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 
 import pytest
 
 from tests.support.scripted import remote_worker
-from tests.support.server import REQUEST_SECONDS, clean_environment, flag_words, session_pids
+from tests.support.server import REQUEST_SECONDS, running_command, session_pids
 
 QUICK = {"context": 256, "chunk": 32, "recovery_interval": 32, "expert_form": "streamed"}
 QUICK["sequence_parallel_from"] = 24
 
 
-@contextlib.contextmanager
-def chaos(install, env=None, **flags):
-    with subprocess.Popen(
-        [install / "bin/lockstep", "chaos", *flag_words(**QUICK | flags)],
-        env=clean_environment(**env or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def chaos(install, **flags):
+    return running_command(install, "chaos", **QUICK | flags)
 
 
 def test_an_interrupted_campaign_is_not_called_a_failure(install):

@@ -36,6 +36,23 @@ def clean_environment(**extra: str) -> dict[str, str]:
     return kept | extra
 
 
+@contextlib.contextmanager
+def running_command(install, command, env=None, stdout=subprocess.PIPE, **flags):
+    """Starts `lockstep COMMAND` in a session of its own, and kills it if it outlasts the block."""
+    with subprocess.Popen(
+        [install / "bin/lockstep", command, *flag_words(**flags)],
+        env=clean_environment(**env or {}),
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def _process_fields(pid: int | str) -> list[str]:
     """State, parent, group, session and so on; nothing once the process has ended."""
     try:
