@@ -13,7 +13,8 @@
 // clang-format off
 /* With few rows, speed comes from bytes in flight, so several small tiles share a multiprocessor. */
 using narrow_tiling = tiling<tile_shape{.block_m = NARROW_TILE_ROWS, .block_n = 64, .block_k = 128,
-    .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<1>, .producer_warps = 1, .resident = 4}>;
+    .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<1>, .producer_warps = 2, .resident = 4,
+    .has_weight_warp = true}>;
 using decode_tiling = tiling<tile_shape{.block_m = 32, .block_n = 64, .block_k = 128,
     .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<2, 4>, .producer_warps = 2, .resident = 1}>;
 /* A warp decodes all the weights that it multiplies, so with quantised ones it takes twice the rows

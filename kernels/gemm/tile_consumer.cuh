@@ -54,6 +54,7 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
     using base::job, base::sums, base::scales, base::write;
     using pipeline_type = tile_pipeline<Packing, Tiling>;
+    using stage_type = pipeline_type::stage;
     static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
     static constexpr int STEPS = pipeline_type::WHOLE_LAPS ? pipeline_type::STAGES : 1;
 
@@ -65,6 +66,8 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
         await_job_inputs(job);
         each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
             digest_tile_rows<Tiling>(job, tile, warp);
+            /* The compiler then knows that the warp is whole, and its main loop does not yield. */
+            __syncwarp();
             panel_place place = tile.panel_of(job, strip);
             int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
             int first = warp / Tiling::WARPS_N * octets * 8;
@@ -83,26 +86,34 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::WARPS_N * STRIPS;
 
-    template <int HEIGHT>
-    __device__ void consume(const uint8_t *weights, const uint4 *even, const uint4 *odd,
-                            bool gated) {
+    __device__ step_pair decode(const stage_type &stage, int own_strip, int pair,
+                                bool gated) const {
         constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
-#pragma unroll
+        return Packing::decode(stage.weights[strip / PANEL_STRIPS][pair / BLOCK_PAIRS],
+                               own_strip + (STRIPS < PANEL_STRIPS ? strip % PANEL_STRIPS : 0),
+                               pair % BLOCK_PAIRS, gated);
+    }
+
+    /* `place` is that of the lane's first piece. */
+    __device__ static uint4 inputs(const stage_type &stage, int place, int pair, int octet) {
+        const uint4 *first =
+            stage.inputs[0][0] + (pair % 2 ? place ^ pipeline_type::PAIR_GAP : place);
+        return first[(pair / 2 * Tiling::BLOCK_M + 8 * octet) * pipeline_type::LINE_PIECES];
+    }
+
+    template <int HEIGHT>
+    __device__ void consume(const stage_type &stage, int place, bool gated) {
+        /* Unrolled, the tallest loops would load the next pair so early that their sums spill. */
+        constexpr bool ROLLED = !IS_PLAIN<Packing> && HEIGHT * STRIPS >= 32;
+#pragma unroll(ROLLED ? 1 : pipeline_type::PAIRS)
         for (int pair = 0; pair < pipeline_type::PAIRS; pair++) {
-            /* Left alone, the compiler would load the next pair so early that the tallest sums
-             * spill. With four strips of FP8 to decode, it is this fence that makes them spill. */
-            if (HEIGHT > 8 && pair > 0 &&
-                (STRIPS < PANEL_STRIPS || Packing::BYTES != packed_fp8::BYTES))
-                __syncwarp();
             step_pair a[STRIPS];
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)
-                a[s] = Packing::decode(weights + pair / BLOCK_PAIRS * Packing::BYTES,
-                                       STRIPS < PANEL_STRIPS ? strip % PANEL_STRIPS + s : s,
-                                       pair % BLOCK_PAIRS, gated);
+                a[s] = decode(stage, s, pair, gated);
 #pragma unroll
             for (int o = 0; o < HEIGHT; o++) {
-                uint4 b = (pair % 2 ? odd : even)[(pair * Tiling::BLOCK_M + 8 * o) * 4];
+                uint4 b = inputs(stage, place, pair, o);
 #pragma unroll
                 for (int s = 0; s < STRIPS; s++)
                     mma(sums[s][o], a[s].first, b.x, b.y);
@@ -122,17 +133,15 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
                 return multiply<LOWER>(problem, first, count);
         }
         base::clear();
-        int even = 4 * first + lane_index(), odd = even ^ 4;
+        int place = pipeline_type::place_of(first + lane_g(), lane_t() * (Packing::K / PAIR_K));
 #pragma unroll 1
         for (int left = problem.k / Tiling::BLOCK_K; left > 0; left -= STEPS) {
             if constexpr (pipeline_type::WHOLE_LAPS)
                 cursor.slot = 0;
 #pragma unroll
             for (int step = 0; step < STEPS; step++, cursor.advance()) {
-                const auto &stage = pipeline.stages[cursor.slot];
                 pipeline.filled[cursor.slot].await(cursor.parity);
-                consume<HEIGHT>(stage.weights[strip / PANEL_STRIPS][0], stage.inputs[0][0] + even,
-                                stage.inputs[0][0] + odd, problem.gated);
+                consume<HEIGHT>(pipeline.stages[cursor.slot], place, problem.gated);
                 pipeline.emptied[cursor.slot].arrive();
             }
         }

@@ -74,8 +74,10 @@ struct sharded_rows {
 template <class Packing, class Tiling, class pipeline_type>
 class panel_producer {
   protected:
-    static constexpr int THREADS = WARP * Tiling::PRODUCER_WARPS,
+    /* This many threads fetch rows. */
+    static constexpr int THREADS = WARP * (Tiling::PRODUCER_WARPS - Tiling::HAS_WEIGHT_WARP),
                          ARRIVALS = THREADS + Tiling::PANELS;
+    static_assert(!Tiling::HAS_WEIGHT_WARP || Tiling::PANELS == 1);
 
     const packed_job &job;
     pipeline_type &pipeline = shared_as<pipeline_type>();
@@ -97,9 +99,13 @@ class panel_producer {
         return ahead;
     }
 
+    __device__ void await_free_stage() {
+        pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
+    }
+
     /* Waits until the cursor's stage is free, and fetches its weights. */
     __device__ void begin_stage() {
-        pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
+        await_free_stage();
         /* The consumers' last loads from the stage may still be queued. */
         fence_before_bulk();
         fetch_weights(cursor.slot);
@@ -146,6 +152,9 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
     __device__ void run() {
         if (job.late_tiles)
             await_job_inputs(job);
+        if (Tiling::HAS_WEIGHT_WARP && uniform_warp_index() == Tiling::CONSUMER_WARPS)
+            return each_tile<Tiling>(
+                job, [&](const tile_place &tile, bool first) { load_weights(tile, first); });
         if (job.input_shards.ranks)
             load_tiles<sharded_rows<COPIES, ROWS_AT_ONCE>>();
         else
@@ -155,15 +164,29 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
     }
 
   private:
+    __device__ int steps_of(const tile_place &tile) const {
+        return tile.panel_of(job, 0).problem.k / Tiling::BLOCK_K;
+    }
+
+    __device__ void load_weights(const tile_place &tile, bool early) {
+        int steps = steps_of(tile), ahead = base::begin_tile(tile, steps, early);
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, cursor.advance())
+            if (step >= ahead)
+                base::begin_stage();
+    }
+
     template <class Rows>
     __device__ void load(const tile_place &tile, bool early) {
-        constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
-        int steps = tile.panel_of(job, 0).problem.k / Tiling::BLOCK_K,
+        int steps = steps_of(tile), ahead = 0;
+        if constexpr (!Tiling::HAS_WEIGHT_WARP)
             ahead = base::begin_tile(tile, steps, early);
-        int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;
+        else if (early && !job.late_tiles)
+            await_job_inputs(job);
+        int piece = thread % ROW_PIECES,
+            row = (thread - WARP * Tiling::HAS_WEIGHT_WARP) / ROW_PIECES;
         Rows inputs(job, tile, row, 8 * piece);
-        int pair = piece / (4 * BLOCK_PAIRS) * BLOCK_PAIRS + piece % BLOCK_PAIRS;
-        int place = kept((pair * Tiling::BLOCK_M + (row ^ pair % 2)) * 4 + piece / BLOCK_PAIRS % 4);
+        int place = kept(pipeline_type::place_of(row, piece));
         int rows_left = kept(tile.rows.count - row);
 #pragma unroll 1
         for (int step = 0; step < steps;) {
@@ -173,12 +196,15 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
             for (int column = 0; column < LAP_K;
                  column += Tiling::BLOCK_K, step++, cursor.advance()) {
                 inputs.seek(job, column);
-                if (step >= ahead)
+                if constexpr (Tiling::HAS_WEIGHT_WARP)
+                    base::await_free_stage();
+                else if (step >= ahead)
                     base::begin_stage();
                 uint4 *to = pipeline.stages[cursor.slot].inputs[0][0] + place;
 #pragma unroll
                 for (int i = 0; i < COPIES; i++)
-                    copy_async_if(i * ROWS_AT_ONCE < rows_left, to + i * ROWS_AT_ONCE * 4,
+                    copy_async_if(i * ROWS_AT_ONCE < rows_left,
+                                  to + i * ROWS_AT_ONCE * pipeline_type::LINE_PIECES,
                                   inputs.at(i, column));
                 pipeline.filled[cursor.slot].arrive_after_copies();
             }

@@ -34,6 +34,9 @@ struct tile_shape {
     unsigned heights;
     int producer_warps;
     int resident; /* This many thread blocks should fit a multiprocessor. */
+    /* The first producer warp fetches the weights, and the others the rows. That suits low tiles,
+     * whose stages are multiplied faster than one warp can issue both. */
+    bool has_weight_warp;
 };
 
 /* A consumer warp multiplies WARP_STRIPS strips of 16 weight rows by up to OCTETS times 8 rows. */
@@ -46,6 +49,7 @@ struct tiling {
                          WARP_STRIPS = STRIPS / WARPS_N, OCTETS = BLOCK_M / WARPS_M / 8;
     static constexpr int CONSUMER_WARPS = WARPS_M * WARPS_N,
                          THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
+    static constexpr bool HAS_WEIGHT_WARP = SHAPE.has_weight_warp;
     /* The pipeline's stages may take this much. */
     static constexpr int SHARED_BYTES = RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static_assert(HEIGHTS >> OCTETS == 1);
@@ -59,10 +63,20 @@ constexpr int HEIGHTS = (... | (1 << OCTETS));
 template <class Packing, class Tiling>
 struct tile_pipeline {
     static constexpr int BLOCKS = Tiling::BLOCK_K / Packing::K, PAIRS = Tiling::BLOCK_K / PAIR_K;
+    /* A row's inputs lie in lines of up to two pairs, in pieces of 16 bytes. A lane's pieces for a
+     * line's two pairs are PAIR_GAP apart. */
+    static constexpr int LINE_PAIRS = PAIRS > 1 ? 2 : 1, LINE_PIECES = 4 * LINE_PAIRS,
+                         PAIR_GAP = Packing::K == PAIR_K ? 4 : 1;
+
+    /* A copy that scatters a line takes eight times as long in shared memory, so lines stay whole.
+     * Odd rows swap their two pairs, so that consumers read without a bank conflict. */
+    __device__ static int place_of(int row, int piece) {
+        return (piece / LINE_PIECES * Tiling::BLOCK_M + row) * LINE_PIECES +
+               (piece % LINE_PIECES ^ row % LINE_PAIRS * PAIR_GAP);
+    }
 
     struct alignas(128) stage {
-        /* Odd pairs swap each two rows, so that a row's pieces arrive without a bank conflict. */
-        uint4 inputs[PAIRS][Tiling::BLOCK_M][4];
+        uint4 inputs[PAIRS / LINE_PAIRS][Tiling::BLOCK_M][LINE_PIECES];
         uint8_t weights[Tiling::PANELS][BLOCKS][Packing::BYTES];
     };
     static constexpr int STAGES = Tiling::SHARED_BYTES / sizeof(stage);
