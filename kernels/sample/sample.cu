@@ -1,15 +1,18 @@
-/* Tiling: a thread block takes a row, by the method of sample_cpu.c. Further blocks digest the
- * logits meanwhile.
+/* Tiling: a cluster takes a row, by the method of sample_cpu.c. It has several blocks if the rows
+ * are few. Further blocks digest the logits meanwhile.
  *
- * Order of sums: a thread sums every THREADS-th group of four tokens in order, and the threads'
- * sums are added as a tree. */
+ * Order of sums: each of THREADS threads, however many blocks they are in, sums every THREADS-th
+ * group of four tokens in order. Their sums are added as a tree. */
+#include <cooperative_groups.h>
+
 #include "kernels/device/cuda/launch.cuh"
 #include "kernels/indexer/cutoff.cuh"
 #include "kernels/rowwise/pieces.cuh"
 
 namespace {
 
-constexpr int THREADS = 1024, WARPS = THREADS / WARP, DIGEST_BLOCKS_A_ROW = 4;
+constexpr int THREADS = 1024, WARPS = THREADS / WARP, MOST_BLOCKS_A_ROW = 4,
+              DIGEST_BLOCKS_A_ROW = 4;
 
 /* The noise spans less than this, so a token this far below the best cannot win. */
 constexpr float HOPELESS = -32;
@@ -19,32 +22,71 @@ struct sample_job : sample_args {
     uint64_t digest_key;
 };
 
+using cluster = cooperative_groups::cluster_group;
+
+__device__ int row_index() {
+    return blockIdx.x / cluster::num_blocks();
+}
+
+/* Some threads divide a row's groups of four tokens, and take every `threads`-th from their own
+ * number on. */
+struct row_share {
+    int thread, threads;
+};
+
+__device__ row_share share_in_block() {
+    return {int(threadIdx.x), THREADS};
+}
+
+/* Only the first `threads` of each block take part. */
+__device__ row_share share_in_cluster(int threads = THREADS) {
+    return {int(cluster::block_rank() * threads + threadIdx.x),
+            int(cluster::num_blocks() * threads)};
+}
+
+/* Joins the values of each block's first `threads`. The whole cluster calls this, and gets the
+ * result. */
+template <class T, class Join>
+__device__ T cluster_reduce(T value, Join join, int threads = THREADS) {
+    __shared__ T of_warp[MOST_BLOCKS_A_ROW * WARPS];
+    row_share share = share_in_cluster(threads);
+    value = warp_reduce(value, join);
+    cluster::sync();
+    if (int(threadIdx.x) < threads && lane_index() < int(cluster::num_blocks()))
+        *cluster::map_shared_rank(&of_warp[share.thread / WARP], lane_index()) = value;
+    cluster::sync();
+    value = of_warp[lane_index()];
+    for (int warp = WARP + lane_index(); warp < share.threads / WARP; warp += WARP)
+        value = join(value, of_warp[warp]);
+    return warp_reduce(value, join);
+}
+
 __device__ float logit_at(const gathered &logits, int token) {
     return *reinterpret_cast<const float *>(
-        gathered_at(&logits, blockIdx.x, token * sizeof(float)));
+        gathered_at(&logits, row_index(), token * sizeof(float)));
 }
 
 /* Calls visit(four logits, the first one's token) for the thread's share of the first `count`
- * tokens of the block's row. The last group may reach past them. */
+ * tokens of the row. The last group may reach past them. */
 template <class Visit>
-__device__ void each_group(const gathered &logits, int count, Visit visit) {
-    int first = 4 * threadIdx.x;
+__device__ void each_group(const gathered &logits, int count, row_share share, Visit visit) {
+    int first = 4 * share.thread;
 #pragma unroll 1
     for (int rank = 0; rank < logits.ranks; rank++) {
         int start = logits.bounds[rank] / sizeof(float),
             end = logits.bounds[rank + 1] / sizeof(float);
         auto *origin = static_cast<const float *>(logits.shards[rank]) +
-                       (ptrdiff_t(blockIdx.x) * (end - start) - start);
+                       (ptrdiff_t(row_index()) * (end - start) - start);
 #pragma unroll 4
-        for (end = min(end, count); first < end; first += 4 * THREADS)
+        for (end = min(end, count); first < end; first += 4 * share.threads)
             visit(*reinterpret_cast<const float4 *>(origin + first), first);
     }
 }
 
 /* Calls visit(logit, token) for the same share. */
 template <class Visit>
-__device__ void each_logit(const gathered &logits, int count, Visit visit) {
-    each_group(logits, count, [&](float4 group, int first) {
+__device__ void each_logit(const gathered &logits, int count, row_share share, Visit visit) {
+    each_group(logits, count, share, [&](float4 group, int first) {
         float values[4] = {group.x, group.y, group.z, group.w};
 #pragma unroll
         for (int i = 0; i < 4; i++)
@@ -53,7 +95,8 @@ __device__ void each_logit(const gathered &logits, int count, Visit visit) {
     });
 }
 
-/* Returns the least rank among the k best, or 0 if there are no more than k. */
+/* Returns the least rank among the k best, or 0 if there are no more than k. Each block
+ * finds it by itself. */
 __device__ uint64_t top_k_cutoff(const gathered &logits, int count, int k) {
     __shared__ histogram counts;
     __syncthreads();
@@ -62,7 +105,7 @@ __device__ uint64_t top_k_cutoff(const gathered &logits, int count, int k) {
     return find_cutoff<THREADS, uint64_t>(
                counts, k,
                [&](auto visit) {
-                   each_logit(logits, count,
+                   each_logit(logits, count, share_in_block(),
                               [&](float logit, int token) { visit(choice_rank(logit, token)); });
                })
         .least;
@@ -70,12 +113,14 @@ __device__ uint64_t top_k_cutoff(const gathered &logits, int count, int k) {
 
 __device__ float mass_above(const gathered &logits, int count, uint64_t least, float floor,
                             float top, float temperature) {
+    int threads = THREADS / cluster::num_blocks();
     float mass = 0;
-    each_logit(logits, count, [&](float logit, int token) {
-        if (logit > floor && choice_rank(logit, token) >= least)
-            mass += expf((logit - top) / temperature);
-    });
-    return block_reduce<THREADS>(mass);
+    if (int(threadIdx.x) < threads)
+        each_logit(logits, count, share_in_cluster(threads), [&](float logit, int token) {
+            if (logit > floor && choice_rank(logit, token) >= least)
+                mass += expf((logit - top) / temperature);
+        });
+    return cluster_reduce(mass, by_sum{}, threads);
 }
 
 __device__ int choose(const gathered &logits, int count, int greedy, const draw &d) {
@@ -90,12 +135,12 @@ __device__ int choose(const gathered &logits, int count, int greedy, const draw 
     uint64_t key = noise_key(&d);
     for (;;) {
         uint64_t best = 0;
-        each_logit(logits, count, [&](float logit, int token) {
+        each_logit(logits, count, share_in_cluster(), [&](float logit, int token) {
             float lead = (logit - top) / temperature;
             if (logit > floor && lead >= least_lead && choice_rank(logit, token) >= least)
                 best = max(best, choice_rank(lead + gumbel_noise(key, token), token));
         });
-        int winner = choice_index(block_reduce<THREADS>(best, by_max{}));
+        int winner = choice_index(cluster_reduce(best, by_max{}));
         floor = logit_at(logits, winner);
         if (floor == top || whole ||
             mass_above(logits, count, least, floor, top, temperature) < nucleus)
@@ -105,40 +150,42 @@ __device__ int choose(const gathered &logits, int count, int greedy, const draw 
 
 __device__ int choose_among(const gathered &logits, int count, const draw &d) {
     uint64_t best = 0;
-    each_logit(logits, count,
+    each_logit(logits, count, share_in_cluster(),
                [&](float logit, int token) { best = max(best, choice_rank(logit, token)); });
-    return choose(logits, count, choice_index(block_reduce<THREADS>(best, by_max{})), d);
+    return choose(logits, count, choice_index(cluster_reduce(best, by_max{})), d);
 }
 
 /* Every chat bans two tokens, and so comes this way. A load cannot pass a store that might alias
  * it, so a thread loads four tokens' inputs before it stores, and waits a quarter as often. */
 __device__ int choose_adjusted(const sample_job &job, const draw &d) {
-    float *adjusted = job.workspace + size_t(blockIdx.x) * job.vocabulary;
+    float *adjusted = job.workspace + size_t(row_index()) * job.vocabulary;
     const tally *tallies = job.tallies + size_t(d.slot) * job.vocabulary;
-    each_group(job.logits, job.vocabulary, [&](float4 group, int first) {
+    each_group(job.logits, job.vocabulary, share_in_cluster(), [&](float4 group, int first) {
         const tally *four = tallies + first;
         *reinterpret_cast<float4 *>(adjusted + first) =
             make_float4(adjusted_logit(group.x, &d, four[0]), adjusted_logit(group.y, &d, four[1]),
                         adjusted_logit(group.z, &d, four[2]), adjusted_logit(group.w, &d, four[3]));
     });
-    __syncthreads();
-    if (int(threadIdx.x) < d.drafts)
-        adjust_for_draft(&job, blockIdx.x, threadIdx.x);
-    __syncthreads();
+    cluster::sync();
+    if (int draft = cluster::thread_rank(); draft < d.drafts)
+        adjust_for_draft(&job, row_index(), draft);
+    cluster::sync();
     return choose_among(job.rewritten, job.candidates, d);
 }
 
-/* Inlined, this would cost every other row registers. */
-__device__ __noinline__ int choose_masked(const sample_job &job) {
-    const draw &d = job.draws[blockIdx.x];
+__device__ int choose_masked(const sample_job &job, const draw &d) {
     const uint32_t *mask = mask_of(&job, &d);
-    float *masked = job.workspace + size_t(blockIdx.x) * job.vocabulary;
-    __syncthreads();
-    each_logit(d.adjusted ? job.rewritten : job.logits, job.candidates,
-               [&](float logit, int token) {
-                   masked[token] = mask_allows(mask, token) ? logit : -INFINITY;
+    float *masked = job.workspace + size_t(row_index()) * job.vocabulary;
+    cluster::sync();
+    each_group(d.adjusted ? job.rewritten : job.logits, job.candidates, share_in_cluster(),
+               [&](float4 group, int first) {
+                   auto kept = [&](float logit, int i) {
+                       return mask_allows(mask, first + i) ? logit : -INFINITY;
+                   };
+                   *reinterpret_cast<float4 *>(masked + first) = make_float4(
+                       kept(group.x, 0), kept(group.y, 1), kept(group.z, 2), kept(group.w, 3));
                });
-    __syncthreads();
+    cluster::sync();
     return choose_among(job.rewritten, job.candidates, d);
 }
 
@@ -150,7 +197,7 @@ __device__ void list_alternatives(const gathered &logits, int count, int wanted,
     if (threadIdx.x == 0)
         found = 0;
     uint64_t least = top_k_cutoff(logits, count, wanted);
-    each_logit(logits, count, [&](float logit, int token) {
+    each_logit(logits, count, share_in_block(), [&](float logit, int token) {
         if (choice_rank(logit, token) >= least)
             ranks[atomicAdd(&found, 1)] = choice_rank(logit, token);
     });
@@ -166,45 +213,45 @@ __device__ void list_alternatives(const gathered &logits, int count, int wanted,
 __global__ __launch_bounds__(THREADS) void sample_rows(const __grid_constant__ sample_job args) {
     await_inputs();
     const gathered &logits = args.logits;
-    if (int spare = int(blockIdx.x) - args.rows; spare >= 0)
+    int row = row_index(), row_blocks = args.rows * cluster::num_blocks();
+    if (row >= args.rows)
         return digest_together(logits, args.digest_key, {0, args.rows},
-                               spare * WARPS + warp_index(), (gridDim.x - args.rows) * WARPS);
-    const draw d = args.draws[blockIdx.x];
-    token_value *alternatives = args.alternatives + size_t(blockIdx.x) * MAX_ALTERNATIVES;
-    if (int(threadIdx.x) < d.alternatives)
-        alternatives[threadIdx.x] = {};
+                               (blockIdx.x - row_blocks) * WARPS + warp_index(),
+                               (gridDim.x - row_blocks) * WARPS);
+    const draw &d = args.draws[row];
+    token_value *alternatives = args.alternatives + size_t(row) * MAX_ALTERNATIVES;
+    if (int place = cluster::thread_rank(); place < d.alternatives)
+        alternatives[place] = {};
     uint64_t best = 0;
     float top = -INFINITY;
-    bool finite = true;
-    each_logit(logits, args.vocabulary, [&](float logit, int token) {
-        finite &= isfinite(logit);
-        top = fmaxf(top, logit);
+    each_logit(logits, args.vocabulary, share_in_cluster(), [&](float logit, int token) {
+        top = isfinite(logit) ? fmaxf(top, logit) : INFINITY;
         if (token < args.candidates)
             best = max(best, choice_rank(logit, token));
     });
+    top = cluster_reduce(top, by_max{});
     int token = max(d.target, 0);
     float logprob = NAN;
-    if (__syncthreads_and(finite)) {
+    if (isfinite(top)) {
         if (d.target == TOKEN_SAMPLED && d.adjusted)
             token = choose_adjusted(args, d);
         else if (d.target == TOKEN_SAMPLED)
-            token = choose(logits, args.candidates,
-                           choice_index(block_reduce<THREADS>(best, by_max{})), d);
+            token =
+                choose(logits, args.candidates, choice_index(cluster_reduce(best, by_max{})), d);
         if (d.masked && !mask_allows(mask_of(&args, &d), token))
-            token = choose_masked(args);
+            token = choose_masked(args, d);
         if (args.logprobs) {
-            top = block_reduce<THREADS>(top, by_max{});
             float log_mass = logf(mass_above(logits, args.vocabulary, 0, -INFINITY, top, 1));
             logprob = logit_at(logits, token) - top - log_mass;
-            if (d.alternatives > 0)
+            if (d.alternatives > 0 && cluster::block_rank() == 0)
                 list_alternatives(logits, args.candidates, d.alternatives, top, log_mass,
                                   alternatives);
         }
     }
-    if (threadIdx.x == 0) {
-        args.tokens[blockIdx.x] = token;
+    if (cluster::thread_rank() == 0) {
+        args.tokens[row] = token;
         if (args.logprobs)
-            args.logprobs[blockIdx.x] = logprob;
+            args.logprobs[row] = logprob;
         if (args.row_tokens)
             args.row_tokens[d.row] = token;
     }
@@ -213,9 +260,14 @@ __global__ __launch_bounds__(THREADS) void sample_rows(const __grid_constant__ s
 } // namespace
 
 void sample_cuda(device *gpu, const sample_args *args) {
+    int blocks_a_row = MOST_BLOCKS_A_ROW;
+    while (blocks_a_row > 1 && 2 * blocks_a_row * args->rows > gpu->multiprocessors)
+        blocks_a_row /= 2;
     int digest_blocks =
         args->logits.digest ? min_i32(DIGEST_BLOCKS_A_ROW * args->rows, gpu->multiprocessors) : 0;
-    launch(gpu, sample_rows, args->rows + digest_blocks, THREADS,
+    launch(gpu, sample_rows, blocks_a_row * (args->rows + ceil_div(digest_blocks, blocks_a_row)),
+           THREADS,
            sample_job{*args, one_shard(args->workspace, args->vocabulary * sizeof(float)),
-                      digest_key(&args->logits)});
+                      digest_key(&args->logits)},
+           0, blocks_a_row);
 }

@@ -244,3 +244,33 @@ KERNEL_TEST(sample_gives_the_same_bits_from_any_shards, ON_BOTH) {
         assert_same_floats(cut.logprobs, whole.logprobs, ROWS);
     }
 }
+
+/* On a GPU, the fewer the rows, the more thread blocks share each. */
+KERNEL_TEST(sample_gives_a_row_the_same_bits_beside_any_number_of_others, ON_CUDA) {
+    enum { VOCABULARY = 40000, FEWEST_ROWS = 4, MOST_ROWS = 128 };
+    const float *logits = host_normals(rig, VOCABULARY, 3);
+    struct tally *tallies = host_zeros(rig, VOCABULARY, sizeof *tallies);
+    uint32_t *mask = host_zeros(rig, mask_words(VOCABULARY), sizeof *mask);
+    for (int32_t token = 0; token < VOCABULARY; token += 7) {
+        tallies[token].bias = -2;
+        mask[token / MASK_WORD_BITS] |= 1U << token % MASK_WORD_BITS;
+    }
+    struct draw draw = {.sampling = {.temperature = 2, .top_p = 0.6F, .top_k = 900},
+                        .target = TOKEN_SAMPLED,
+                        .alternatives = MAX_ALTERNATIVES,
+                        .adjusted = true,
+                        .masked = true};
+    struct sample_args args = {.tallies = put_bytes(rig, tallies, VOCABULARY * sizeof *tallies),
+                               .masks = put_bytes(rig, mask, mask_words(VOCABULARY) * sizeof *mask),
+                               .rows = FEWEST_ROWS,
+                               .vocabulary = VOCABULARY,
+                               .candidates = VOCABULARY - 5};
+    struct samples few = sampled(rig, logits, draw, args);
+    while ((args.rows *= 2) <= MOST_ROWS) {
+        struct samples many = sampled(rig, logits, draw, args);
+        assert_memory_equal(many.tokens, few.tokens, FEWEST_ROWS * sizeof *few.tokens);
+        assert_same_floats(many.logprobs, few.logprobs, FEWEST_ROWS);
+        assert_memory_equal(many.alternatives, few.alternatives,
+                            sizeof(struct token_value[FEWEST_ROWS][MAX_ALTERNATIVES]));
+    }
+}
