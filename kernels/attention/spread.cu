@@ -1,8 +1,8 @@
 /* These kernels serve so few rows that a thread block each would leave the GPU idle.
  *
  * Tiling: the first kernel scores every tile of 16 tokens side by side. In the second, a thread
- * block takes 16 of the latent's columns for eight heads, and each warp finds the shares of a
- * run of tiles.
+ * block takes 16 of the latent's columns for eight heads at a time, and each warp finds the shares
+ * of a run of tiles.
  *
  * Order of sums: the sums pass from warp to warp, so the order is that of shares.cuh. */
 #include "kernels/attention/shares.cuh"
@@ -129,7 +129,7 @@ class strip_mixer {
     struct storage {
         /* These are the 8 x 8 quarters of each tile, across first. */
         uint4 latents[MAX_TILES][4][8];
-        float2 run_levels[RUNS][4];
+        float2 run_levels[2][RUNS][4]; /* Successive octets alternate. */
         float handed_on[6][WARP];
         mbarrier turns[RUNS];
     };
@@ -143,25 +143,12 @@ class strip_mixer {
             shared.turns[warp].init(WARP);
         fetch_latents();
         await_inputs();
-        find_shares();
-        await_copies<0>();
-        __syncwarp();
-        if (tiles <= 0)
-            return;
-        uint4 latents[RUN_TILES];
-#pragma unroll
-        for (int i = 0; i < RUN_TILES; i++)
-            latents[i] = load_quarters<true>(
-                shared_address(shared.latents[first_tile + min(i, tiles - 1)][0] + lane_index()));
-        if (warp > 0) {
-            shared.turns[warp].await(0);
-            each_sum([](float &mine, float &handed) { mine = handed; });
+#pragma unroll 1
+        for (int octet = blockIdx.y, parity = 0; octet < seen.octets;
+             octet += gridDim.y, parity ^= 1) {
+            find_shares(octet, parity);
+            take_turn(octet, parity);
         }
-        mix(latents);
-        if ((first_tile + tiles) * TILE_TOKENS >= seen.tokens)
-            return write();
-        each_sum([](float &mine, float &handed) { handed = mine; });
-        shared.turns[warp + 1].arrive();
     }
 
   private:
@@ -171,7 +158,27 @@ class strip_mixer {
     const int tiles = min(ceil_div(seen.tokens, TILE_TOKENS) - first_tile, RUN_TILES);
     tile_shares shares[RUN_TILES];
     uint2 operands[RUN_TILES];
-    float factors[RUN_TILES][2], results[4] = {}, totals[2] = {};
+    float factors[RUN_TILES][2], results[4], totals[2];
+
+    __device__ void take_turn(int octet, int parity) {
+        await_copies<0>();
+        __syncwarp();
+        if (tiles <= 0)
+            return;
+        uint4 latents[RUN_TILES];
+#pragma unroll
+        for (int i = 0; i < RUN_TILES; i++)
+            latents[i] = load_quarters<true>(
+                shared_address(shared.latents[first_tile + min(i, tiles - 1)][0] + lane_index()));
+        if (warp > 0)
+            shared.turns[warp].await(parity);
+        each_sum([&](float &mine, float &handed) { mine = warp > 0 ? handed : 0; });
+        mix(latents);
+        if ((first_tile + tiles) * TILE_TOKENS >= seen.tokens)
+            return write(octet);
+        each_sum([](float &mine, float &handed) { handed = mine; });
+        shared.turns[warp + 1].arrive();
+    }
 
     __device__ void fetch_latents() {
         int pools[(RUN_TILES * QUARTERS + WARP - 1) / WARP];
@@ -201,8 +208,8 @@ class strip_mixer {
         }
     }
 
-    __device__ void find_shares() {
-        const scored_tile *scored = seen.scored(blockIdx.y) + first_tile;
+    __device__ void find_shares(int octet, int parity) {
+        const scored_tile *scored = seen.scored(octet) + first_tile;
         float2 asked[RUN_TILES], most = {-INFINITY, -INFINITY};
         float4 scores[RUN_TILES];
 #pragma unroll
@@ -215,10 +222,10 @@ class strip_mixer {
         for (int i = 0; i < RUN_TILES; i++)
             most = {fmaxf(most.x, asked[i].x), fmaxf(most.y, asked[i].y)};
         if (lane_g() == 0)
-            shared.run_levels[warp][lane_t()] = most;
+            shared.run_levels[parity][warp][lane_t()] = most;
         __syncthreads();
-        most =
-            lane_g() < warp ? shared.run_levels[lane_g()][lane_t()] : float2{-INFINITY, -INFINITY};
+        most = lane_g() < warp ? shared.run_levels[parity][lane_g()][lane_t()]
+                               : float2{-INFINITY, -INFINITY};
         float levels[2] = {across_g(most.x, by_max{}), across_g(most.y, by_max{})};
 #pragma unroll
         for (int i = 0; i < RUN_TILES; i++) {
@@ -247,9 +254,9 @@ class strip_mixer {
         }
     }
 
-    __device__ void write() const {
+    __device__ void write(int octet) const {
         float2 inverses = inverse_totals(totals);
-        uint32_t *to = head_pairs(seen.args, seen.row, blockIdx.y, blockIdx.x * STRIP);
+        uint32_t *to = head_pairs(seen.args, seen.row, octet, blockIdx.x * STRIP);
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             uint32_t pair = transpose_8x8(
@@ -272,7 +279,9 @@ template <latent_format FORMAT>
 void launch_spread(device *gpu, const attention_args &args, int tiles, int octets) {
     int rows = args.batch.rows;
     launch(gpu, score_tiles<FORMAT>, dim3(tiles, octets, rows), QUARTERS * WARP, args);
-    launch(gpu, mix_strips<FORMAT>, dim3(STRIPS, octets, rows), RUNS * WARP, args,
+    /* A second wave would fetch the latents again, and not under the kernel before. */
+    int side_by_side = min_i32(max_i32(gpu->multiprocessors / (STRIPS * rows), 1), octets);
+    launch(gpu, mix_strips<FORMAT>, dim3(STRIPS, side_by_side, rows), RUNS * WARP, args,
            sizeof(typename strip_mixer<FORMAT>::storage));
 }
 
