@@ -16,8 +16,9 @@ struct contest_job {
     uint64_t digest_key;
 };
 
-/* A warp holds ITEMS * 32 consecutive entries, item i of lane l being number 32 i + l. */
-template <int ITEMS>
+/* A warp holds ITEMS * 32 consecutive entries, item i of lane l being number 32 i + l. With
+ * GATHERED they are candidates in the shards of a gather, whose code would slow the others. */
+template <int ITEMS, bool GATHERED>
 struct entrants {
     uint32_t keys[ITEMS];
     int pools[ITEMS]; /* negative where there is no entry */
@@ -25,16 +26,16 @@ struct entrants {
     __device__ explicit entrants(const contest_job &job) {
         size_t row = blockIdx.x;
         int mine = warp_index() * ITEMS * WARP + lane_index();
-        if (job.candidates.ranks == 1) {
-            auto *whole = static_cast<const int2 *>(job.candidates.shards[0]) + row * job.stride;
-            take_candidates(job, mine, [&](int at) { return whole + at; });
-            return;
-        }
-        if (job.candidates.ranks > 1) {
+        if (GATHERED) {
             take_candidates(job, mine, [&](int at) {
                 return reinterpret_cast<const int2 *>(
                     gathered_at(&job.candidates, row, at * sizeof(candidate)));
             });
+            return;
+        }
+        if (!job.scores) {
+            auto *whole = static_cast<const int2 *>(job.candidates.shards[0]) + row * job.stride;
+            take_candidates(job, mine, [&](int at) { return whole + at; });
             return;
         }
         /* The scores are read up to the stride, so that they need not wait for the range. */
@@ -60,14 +61,14 @@ struct entrants {
     }
 };
 
-template <int THREADS, int ITEMS>
+template <int THREADS, int ITEMS, bool GATHERED>
 __global__
 __launch_bounds__(THREADS) void choose_in_registers(const __grid_constant__ contest_job job) {
     __shared__ histogram counts;
     clear<THREADS>(counts);
     __syncthreads();
     await_inputs();
-    const entrants<ITEMS> mine(job);
+    const entrants<ITEMS, GATHERED> mine(job);
     cutoff cut = find_cutoff<THREADS, uint32_t>(counts, job.k, [&](auto visit) {
 #pragma unroll
         for (int i = 0; i < ITEMS; i++)
@@ -106,18 +107,20 @@ __launch_bounds__(THREADS) void choose_in_registers(const __grid_constant__ cont
     int written = (earlier.total & 0xFFFF) + min(earlier.total >> 16, cut.equal);
     for (int at = written + threadIdx.x; at < job.k; at += THREADS)
         write_chosen(&job.out, origin + at, NO_POOL, 0);
-    digest_together(job.candidates, job.digest_key, {int(blockIdx.x), 1}, warp_index(),
-                    THREADS / WARP);
+    if (GATHERED)
+        digest_together(job.candidates, job.digest_key, {int(blockIdx.x), 1}, warp_index(),
+                        THREADS / WARP);
 }
 
+template <bool GATHERED = false>
 void launch_contests(device *gpu, const contest_job &job, int rows, int slices) {
     dim3 grid(rows, slices);
     if (job.slice_size <= 2048)
-        launch(gpu, choose_in_registers<512, 4>, grid, 512, job);
+        launch(gpu, choose_in_registers<512, 4, GATHERED>, grid, 512, job);
     else if (job.slice_size <= 8192)
-        launch(gpu, choose_in_registers<1024, 8>, grid, 1024, job);
+        launch(gpu, choose_in_registers<1024, 8, GATHERED>, grid, 1024, job);
     else
-        launch(gpu, choose_in_registers<1024, MAX_CANDIDATES / 1024>, grid, 1024, job);
+        launch(gpu, choose_in_registers<1024, MAX_CANDIDATES / 1024, GATHERED>, grid, 1024, job);
 }
 
 /* Returns the smallest slice whose choices one merge can take, or 0 if no size will do. */
@@ -131,14 +134,16 @@ int wide_slice_size(const select_args &args) {
 } // namespace
 
 void merge_cuda(device *gpu, const merge_args *args) {
-    launch_contests(gpu,
-                    {.out = args->chosen,
-                     .stride = merge_count(args),
-                     .slice_size = merge_count(args),
-                     .k = args->k,
-                     .candidates = args->candidates,
-                     .digest_key = digest_key(&args->candidates)},
-                    args->rows, 1);
+    contest_job job = {.out = args->chosen,
+                       .stride = merge_count(args),
+                       .slice_size = merge_count(args),
+                       .k = args->k,
+                       .candidates = args->candidates,
+                       .digest_key = digest_key(&args->candidates)};
+    if (args->candidates.ranks > 1 || args->candidates.digest)
+        launch_contests<true>(gpu, job, args->rows, 1);
+    else
+        launch_contests(gpu, job, args->rows, 1);
 }
 
 void select_cuda(device *gpu, const select_args *args) {
