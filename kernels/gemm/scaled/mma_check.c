@@ -7,13 +7,17 @@ enum { TRIALS = 64 };
  * is misplaced or misread moves it by a thousand times this tolerance. */
 static const float TOLERANCE = 1e-4F;
 
-/* No e4m3 code is a NaN. Half of the trials have scales near 1, and the others have small ones,
- * which for NVFP4 include zero and the subnormals. */
+/* The trials take these in turn. Small NVFP4 scales include zero and the subnormals, and large ones
+ * reach the largest. */
+enum scale_range { SCALES_NEAR_ONE, SCALES_SMALL, SCALES_LARGE, SCALE_RANGES };
+static const uint8_t LEAST_SCALES[SCALED_MMAS][SCALE_RANGES] = {
+    [MMA_MXFP8] = {0x76, 0x60, 0x84}, [MMA_NVFP4] = {0x30, 0x00, 0x6F}};
+
+/* No e4m3 code is a NaN. */
 static void fill_trial(struct mma_trial *trial, int32_t number) {
-    bool is_small = number / SCALED_MMAS % 2;
+    enum scale_range range = number / SCALED_MMAS % SCALE_RANGES;
     trial->kind = number % SCALED_MMAS;
-    uint32_t least_scales = trial->kind == MMA_MXFP8 ? (is_small ? 0x60606060 : 0x76767676)
-                                                     : (is_small ? 0 : 0x30303030);
+    uint32_t least_scales = LEAST_SCALES[trial->kind][range] * 0x01010101U;
     uint64_t draws = 0;
     for (struct mma_lane *lane = trial->lanes; lane < trial->lanes + MMA_LANES; lane++) {
         uint8_t codes[sizeof lane->a + sizeof lane->b];
@@ -27,7 +31,7 @@ static void fill_trial(struct mma_trial *trial, int32_t number) {
         lane->b_scales = least_scales + (counted_bits(number, draws++) & 0x0F0F0F0F);
         for (int i = 0; i < 4; i++)
             lane->sums[i] = lane->emulated_sums[i] =
-                is_small ? 0 : 100 * counted_normal(number, draws++);
+                range == SCALES_SMALL ? 0 : 100 * counted_normal(number, draws++);
     }
 }
 
