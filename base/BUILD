@@ -15,6 +15,7 @@ cc_library(
         "buffer.h",
         "clock.h",
         "commit_stamp.h",
+        "folders.h",
         "log.h",
         "slice.h",
         "status.h",
@@ -82,6 +83,7 @@ cc_library(
 cc_library(
     name = "trim",
     hdrs = ["trim.h"],
+    deps = [":base"],
 )
 
 cc_library(

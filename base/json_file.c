@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
+
 static bool join_path(const char *dir, const char *name, char path[PATH_MAX]) {
     return snprintf(path, PATH_MAX, "%s/%s", dir, name) < PATH_MAX;
 }
@@ -30,7 +32,7 @@ static struct status open_regular(const char *path, FILE **file) {
 static void skip_byte_order_mark(FILE *file) {
     char start[3];
     if (fread(start, 1, sizeof start, file) != sizeof start ||
-        memcmp(start, "\xEF\xBB\xBF", sizeof start) != 0)
+        memcmp(start, BYTE_ORDER_MARK, sizeof start) != 0)
         rewind(file);
 }
 

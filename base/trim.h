@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#include "base/utf8.h"
 
 /* Takes off what editors put around a value that is saved in a file: a byte-order mark, spaces and
  * line ends. The text is cut in place, and the result points into it. */

@@ -7,6 +7,8 @@
 
 #include "base/buffer.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* This state starts zeroed. */
 struct utf8_decoder {
     uint8_t held[4]; /* These bytes begin a character that is not yet whole. */

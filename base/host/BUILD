@@ -15,7 +15,10 @@ cc_library(
         "supervisor.h",
         "user_cache.h",
     ],
-    deps = ["//base"],
+    deps = [
+        "//base",
+        "//base:output",
+    ],
 )
 
 cc_test(

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/utf8.h"
 
 /* The key starts with a noncharacter, which Unicode sets aside for a program's own use. */
 #define BIG_INTEGER_KEY "\xEF\xB7\x90integer"
@@ -115,7 +116,7 @@ struct status json_parse(const char *text, size_t length, json_t **value) {
     *value = NULL;
     if (length == 0)
         return status_error(STATUS_INVALID, "expected JSON, but there is nothing");
-    const char *start = length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text;
+    const char *start = length >= 3 && memcmp(text, BYTE_ORDER_MARK, 3) == 0 ? text + 3 : text;
     struct rewrite rewrite = {.at = start, .end = text + length, .copied = start};
     struct status status = pass_text(&rewrite);
     if (!failed(status) && rewrite.out.length == 0) {

@@ -8,18 +8,13 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/folders.h"
 
 /* Returns the folder, or NO_FOLDER with errno set. */
 static int make_folder(const char *parent) {
     char *path;
     INVARIANT(asprintf(&path, "%s/" CACHE_FOLDER "/", parent) >= 0);
-    int error = 0;
-    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST && error == 0)
-            error = errno;
-        *slash = '/';
-    }
+    int error = make_parent_folders(path);
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 && error == 0)
         error = errno;
