@@ -288,11 +288,11 @@ void launch_spread(device *gpu, const attention_args &args, int tiles, int octet
 } // namespace
 
 bool attend_spread(device *gpu, const attention_args &args) {
-    /* A wave of strips takes about an eighth of what a thread block takes for a whole row. */
-    constexpr int MOST_WAVES = 6;
+    /* Mixing an octet takes about an eighth of what a thread block takes for a whole row. */
+    constexpr int MOST_OCTETS_IN_TURN = 6;
     int octets = ceil_div(args.heads, 8), rows = args.batch.rows, tiles = args.k / QUARTERS + 1;
     if (!args.workspace || tiles > MAX_TILES || octets * rows > MAX_OCTETS ||
-        octets * rows * STRIPS > MOST_WAVES * gpu->multiprocessors)
+        octets * rows * STRIPS > MOST_OCTETS_IN_TURN * gpu->multiprocessors)
         return false;
     if (args.latent_format == LATENTS_FP8)
         launch_spread<LATENTS_FP8>(gpu, args, tiles, octets);

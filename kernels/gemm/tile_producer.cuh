@@ -171,9 +171,12 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
     __device__ void load_weights(const tile_place &tile, bool early) {
         int steps = steps_of(tile), ahead = base::begin_tile(tile, steps, early);
 #pragma unroll 1
-        for (int step = 0; step < steps; step++, cursor.advance())
+        for (int step = 0; step < steps; step++, cursor.advance()) {
             if (step >= ahead)
                 base::begin_stage();
+            /* Only one lane arrives, and the others must not fall a phase behind it. */
+            __syncwarp();
+        }
     }
 
     template <class Rows>

@@ -63,8 +63,8 @@ constexpr int HEIGHTS = (... | (1 << OCTETS));
 template <class Packing, class Tiling>
 struct tile_pipeline {
     static constexpr int BLOCKS = Tiling::BLOCK_K / Packing::K, PAIRS = Tiling::BLOCK_K / PAIR_K;
-    /* A row's inputs lie in lines of up to two pairs, in pieces of 16 bytes. A lane's pieces for a
-     * line's two pairs are PAIR_GAP apart. */
+    /* A row's inputs lie in lines of up to two pairs of steps, in pieces of 16 bytes. A lane's
+     * pieces for a line's two pairs are PAIR_GAP apart. */
     static constexpr int LINE_PAIRS = PAIRS > 1 ? 2 : 1, LINE_PIECES = 4 * LINE_PAIRS,
                          PAIR_GAP = Packing::K == PAIR_K ? 4 : 1;
 

@@ -28,18 +28,18 @@ __device__ int row_index() {
     return blockIdx.x / cluster::num_blocks();
 }
 
-/* Some threads divide a row's groups of four tokens, and take every `threads`-th from their own
+/* A team's threads divide a row's groups of four tokens, and take every `threads`-th from their own
  * number on. */
-struct row_share {
+struct thread_team {
     int thread, threads;
 };
 
-__device__ row_share share_in_block() {
+__device__ thread_team block_team() {
     return {int(threadIdx.x), THREADS};
 }
 
 /* Only the first `threads` of each block take part. */
-__device__ row_share share_in_cluster(int threads = THREADS) {
+__device__ thread_team cluster_team(int threads = THREADS) {
     return {int(cluster::block_rank() * threads + threadIdx.x),
             int(cluster::num_blocks() * threads)};
 }
@@ -49,14 +49,14 @@ __device__ row_share share_in_cluster(int threads = THREADS) {
 template <class T, class Join>
 __device__ T cluster_reduce(T value, Join join, int threads = THREADS) {
     __shared__ T of_warp[MOST_BLOCKS_A_ROW * WARPS];
-    row_share share = share_in_cluster(threads);
+    thread_team team = cluster_team(threads);
     value = warp_reduce(value, join);
     cluster::sync();
     if (int(threadIdx.x) < threads && lane_index() < int(cluster::num_blocks()))
-        *cluster::map_shared_rank(&of_warp[share.thread / WARP], lane_index()) = value;
+        *cluster::map_shared_rank(&of_warp[team.thread / WARP], lane_index()) = value;
     cluster::sync();
     value = of_warp[lane_index()];
-    for (int warp = WARP + lane_index(); warp < share.threads / WARP; warp += WARP)
+    for (int warp = WARP + lane_index(); warp < team.threads / WARP; warp += WARP)
         value = join(value, of_warp[warp]);
     return warp_reduce(value, join);
 }
@@ -66,11 +66,11 @@ __device__ float logit_at(const gathered &logits, int token) {
         gathered_at(&logits, row_index(), token * sizeof(float)));
 }
 
-/* Calls visit(four logits, the first one's token) for the thread's share of the first `count`
+/* Calls visit(four logits, the first one's token) for the thread's part of the first `count`
  * tokens of the row. The last group may reach past them. */
 template <class Visit>
-__device__ void each_group(const gathered &logits, int count, row_share share, Visit visit) {
-    int first = 4 * share.thread;
+__device__ void each_group(const gathered &logits, int count, thread_team team, Visit visit) {
+    int first = 4 * team.thread;
 #pragma unroll 1
     for (int rank = 0; rank < logits.ranks; rank++) {
         int start = logits.bounds[rank] / sizeof(float),
@@ -78,15 +78,15 @@ __device__ void each_group(const gathered &logits, int count, row_share share, V
         auto *origin = static_cast<const float *>(logits.shards[rank]) +
                        (ptrdiff_t(row_index()) * (end - start) - start);
 #pragma unroll 4
-        for (end = min(end, count); first < end; first += 4 * share.threads)
+        for (end = min(end, count); first < end; first += 4 * team.threads)
             visit(*reinterpret_cast<const float4 *>(origin + first), first);
     }
 }
 
-/* Calls visit(logit, token) for the same share. */
+/* Calls visit(logit, token) for the same tokens. */
 template <class Visit>
-__device__ void each_logit(const gathered &logits, int count, row_share share, Visit visit) {
-    each_group(logits, count, share, [&](float4 group, int first) {
+__device__ void each_logit(const gathered &logits, int count, thread_team team, Visit visit) {
+    each_group(logits, count, team, [&](float4 group, int first) {
         float values[4] = {group.x, group.y, group.z, group.w};
 #pragma unroll
         for (int i = 0; i < 4; i++)
@@ -105,7 +105,7 @@ __device__ uint64_t top_k_cutoff(const gathered &logits, int count, int k) {
     return find_cutoff<THREADS, uint64_t>(
                counts, k,
                [&](auto visit) {
-                   each_logit(logits, count, share_in_block(),
+                   each_logit(logits, count, block_team(),
                               [&](float logit, int token) { visit(choice_rank(logit, token)); });
                })
         .least;
@@ -116,7 +116,7 @@ __device__ float mass_above(const gathered &logits, int count, uint64_t least, f
     int threads = THREADS / cluster::num_blocks();
     float mass = 0;
     if (int(threadIdx.x) < threads)
-        each_logit(logits, count, share_in_cluster(threads), [&](float logit, int token) {
+        each_logit(logits, count, cluster_team(threads), [&](float logit, int token) {
             if (logit > floor && choice_rank(logit, token) >= least)
                 mass += expf((logit - top) / temperature);
         });
@@ -135,7 +135,7 @@ __device__ int choose(const gathered &logits, int count, int greedy, const draw 
     uint64_t key = noise_key(&d);
     for (;;) {
         uint64_t best = 0;
-        each_logit(logits, count, share_in_cluster(), [&](float logit, int token) {
+        each_logit(logits, count, cluster_team(), [&](float logit, int token) {
             float lead = (logit - top) / temperature;
             if (logit > floor && lead >= least_lead && choice_rank(logit, token) >= least)
                 best = max(best, choice_rank(lead + gumbel_noise(key, token), token));
@@ -150,7 +150,7 @@ __device__ int choose(const gathered &logits, int count, int greedy, const draw 
 
 __device__ int choose_among(const gathered &logits, int count, const draw &d) {
     uint64_t best = 0;
-    each_logit(logits, count, share_in_cluster(),
+    each_logit(logits, count, cluster_team(),
                [&](float logit, int token) { best = max(best, choice_rank(logit, token)); });
     return choose(logits, count, choice_index(cluster_reduce(best, by_max{})), d);
 }
@@ -160,7 +160,7 @@ __device__ int choose_among(const gathered &logits, int count, const draw &d) {
 __device__ int choose_adjusted(const sample_job &job, const draw &d) {
     float *adjusted = job.workspace + size_t(row_index()) * job.vocabulary;
     const tally *tallies = job.tallies + size_t(d.slot) * job.vocabulary;
-    each_group(job.logits, job.vocabulary, share_in_cluster(), [&](float4 group, int first) {
+    each_group(job.logits, job.vocabulary, cluster_team(), [&](float4 group, int first) {
         const tally *four = tallies + first;
         *reinterpret_cast<float4 *>(adjusted + first) =
             make_float4(adjusted_logit(group.x, &d, four[0]), adjusted_logit(group.y, &d, four[1]),
@@ -177,7 +177,7 @@ __device__ int choose_masked(const sample_job &job, const draw &d) {
     const uint32_t *mask = mask_of(&job, &d);
     float *masked = job.workspace + size_t(row_index()) * job.vocabulary;
     cluster::sync();
-    each_group(d.adjusted ? job.rewritten : job.logits, job.candidates, share_in_cluster(),
+    each_group(d.adjusted ? job.rewritten : job.logits, job.candidates, cluster_team(),
                [&](float4 group, int first) {
                    auto kept = [&](float logit, int i) {
                        return mask_allows(mask, first + i) ? logit : -INFINITY;
@@ -197,7 +197,7 @@ __device__ void list_alternatives(const gathered &logits, int count, int wanted,
     if (threadIdx.x == 0)
         found = 0;
     uint64_t least = top_k_cutoff(logits, count, wanted);
-    each_logit(logits, count, share_in_block(), [&](float logit, int token) {
+    each_logit(logits, count, block_team(), [&](float logit, int token) {
         if (choice_rank(logit, token) >= least)
             ranks[atomicAdd(&found, 1)] = choice_rank(logit, token);
     });
@@ -224,7 +224,7 @@ __global__ __launch_bounds__(THREADS) void sample_rows(const __grid_constant__ s
         alternatives[place] = {};
     uint64_t best = 0;
     float top = -INFINITY;
-    each_logit(logits, args.vocabulary, share_in_cluster(), [&](float logit, int token) {
+    each_logit(logits, args.vocabulary, cluster_team(), [&](float logit, int token) {
         top = isfinite(logit) ? fmaxf(top, logit) : INFINITY;
         if (token < args.candidates)
             best = max(best, choice_rank(logit, token));

@@ -132,7 +132,7 @@ TEST(a_damaged_or_foreign_record_is_no_verdict) {
 
 TEST(without_a_place_for_the_record_the_cases_run_each_time) {
     setenv("XDG_CACHE_HOME", "/dev/null", 1);
-    assert_fails_with(verdict_remember(&key, NULL), "cannot write /dev/null/lockstep/kernels-");
+    assert_fails_with(verdict_remember(&key, NULL), "cannot create /dev/null/lockstep/kernels-");
     ops.attention = attend_wrongly;
     for (int32_t attempt = 0; attempt < 2; attempt++) {
         assert_fails_with(start(), "disagrees");

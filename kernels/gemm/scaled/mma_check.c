@@ -7,11 +7,11 @@ enum { TRIALS = 64 };
  * is misplaced or misread moves it by a thousand times this tolerance. */
 static const float TOLERANCE = 1e-4F;
 
-/* The trials take these in turn. Small NVFP4 scales include zero and the subnormals, and large ones
- * reach the largest. */
-enum scale_range { SCALES_NEAR_ONE, SCALES_SMALL, SCALES_LARGE, SCALE_RANGES };
+/* The trials take these in turn. A range has 16 scales. Small NVFP4 scales include zero and the
+ * subnormals, and large scales reach the largest that is allowed. */
+enum scale_range { SCALES_MIDDLING, SCALES_SMALL, SCALES_LARGE, SCALE_RANGES };
 static const uint8_t LEAST_SCALES[SCALED_MMAS][SCALE_RANGES] = {
-    [MMA_MXFP8] = {0x76, 0x60, 0x84}, [MMA_NVFP4] = {0x30, 0x00, 0x6F}};
+    [MMA_MXFP8] = {0x70, 0x60, MXFP8_SCALE_LIMIT - 15}, [MMA_NVFP4] = {0x30, 0x00, 0x6F}};
 
 /* No e4m3 code is a NaN. */
 static void fill_trial(struct mma_trial *trial, int32_t number) {
