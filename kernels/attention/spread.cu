@@ -280,7 +280,8 @@ void launch_spread(device *gpu, const attention_args &args, int tiles, int octet
     int rows = args.batch.rows;
     launch(gpu, score_tiles<FORMAT>, dim3(tiles, octets, rows), QUARTERS * WARP, args);
     /* A second wave would fetch the latents again, and not under the kernel before. */
-    int side_by_side = min_i32(max_i32(gpu->multiprocessors / (STRIPS * rows), 1), octets);
+    int side_by_side =
+        min_i32(max_i32(gpu->multiprocessors / (STRIPS * max_i32(rows, 1)), 1), octets);
     launch(gpu, mix_strips<FORMAT>, dim3(STRIPS, side_by_side, rows), RUNS * WARP, args,
            sizeof(typename strip_mixer<FORMAT>::storage));
 }
