@@ -2,6 +2,7 @@
  * registers: a merge, a short row, or one slice of a long row. When there are too few long rows
  * to fill the GPU, and no peaks to go by, they are cut into such slices, whose choices are
  * merged. Nothing is summed, so the cut cannot change a choice. */
+#include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/indexer/cutoff.cuh"
 #include "kernels/rowwise/pieces.cuh"
 
@@ -27,34 +28,37 @@ struct entrants {
         size_t row = blockIdx.x;
         int mine = warp_index() * ITEMS * WARP + lane_index();
         if (GATHERED) {
-            take_candidates(job, mine, [&](int at) {
+            take_candidates(job.stride - mine, [&](int offset) {
                 return reinterpret_cast<const int2 *>(
-                    gathered_at(&job.candidates, row, at * sizeof(candidate)));
+                    gathered_at(&job.candidates, row, (mine + offset) * sizeof(candidate)));
             });
             return;
         }
         if (!job.scores) {
-            auto *whole = static_cast<const int2 *>(job.candidates.shards[0]) + row * job.stride;
-            take_candidates(job, mine, [&](int at) { return whole + at; });
+            auto *first =
+                kept(static_cast<const int2 *>(job.candidates.shards[0]) + row * job.stride + mine);
+            take_candidates(job.stride - mine, [&](int offset) { return first + offset; });
             return;
         }
         /* The scores are read up to the stride, so that they need not wait for the range. */
-        int first = blockIdx.y * job.slice_size, end = min(first + job.slice_size, job.stride);
+        int first = blockIdx.y * job.slice_size + mine;
+        int left = min(job.slice_size - mine, job.stride - first);
+        const float *scores = kept(job.scores + row * job.stride + first);
         pool_range range = job.ranges[row];
 #pragma unroll
         for (int i = 0; i < ITEMS; i++) {
-            int at = first + mine + i * WARP;
-            keys[i] = order_key(at < end ? job.scores[row * job.stride + at] : 0);
-            pools[i] = at < min(end, range.count) ? range.first + at : NO_POOL;
+            keys[i] = order_key(i * WARP < left ? __ldcg(scores + i * WARP) : 0);
+            pools[i] = i * WARP < min(left, range.count - first) ? range.first + first + i * WARP
+                                                                 : NO_POOL;
         }
     }
 
+    /* Both `left` and the offsets count from the lane's first entry. */
     template <class Find>
-    __device__ void take_candidates(const contest_job &job, int mine, Find find) {
+    __device__ void take_candidates(int left, Find find) {
 #pragma unroll
         for (int i = 0; i < ITEMS; i++) {
-            int at = mine + i * WARP;
-            int2 entry = at < job.stride ? *find(at) : int2{NO_POOL, 0};
+            int2 entry = i * WARP < left ? __ldcg(find(i * WARP)) : int2{NO_POOL, 0};
             pools[i] = entry.x;
             keys[i] = order_key(__int_as_float(entry.y));
         }
@@ -85,7 +89,7 @@ __launch_bounds__(THREADS) void choose_in_registers(const __grid_constant__ cont
     prefix earlier = block_prefix<THREADS>(tally);
     int before = __shfl_sync(ALL_LANES, earlier.before, 0);
     int above = before & 0xFFFF, equal = before >> 16;
-    size_t origin = (size_t(blockIdx.x) * gridDim.y + blockIdx.y) * job.k;
+    size_t origin = kept((size_t(blockIdx.x) * gridDim.y + blockIdx.y) * job.k);
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
         bool is_above = mine.pools[i] >= 0 && mine.keys[i] > cut.least;
@@ -99,8 +103,8 @@ __launch_bounds__(THREADS) void choose_in_registers(const __grid_constant__ cont
         }
         if (is_above || (is_equal && equal_before < cut.equal))
             write_chosen(&job.out,
-                         origin + above + __popc(aboves & lanes_below()) +
-                             min(equal_before, cut.equal),
+                         origin + unsigned(above + __popc(aboves & lanes_below()) +
+                                           min(equal_before, cut.equal)),
                          mine.pools[i], key_score(mine.keys[i]));
         above += __popc(aboves);
     }
