@@ -230,9 +230,20 @@ void engine_drain(struct engine *engine) {
         abort_sequences(engine);
 }
 
+/* A reply's last step is often followed by one that was sent ahead. A worker that is stopped in
+ * the middle of it would, under NVIDIA's MPS, fault every other process on its GPU. */
+static void await_last_steps(struct engine *engine) {
+    enum { LAST_STEPS_MS = 250 };
+    int64_t end_ms = monotonic_ms() + LAST_STEPS_MS;
+    while (engine->scheduler != NULL && engine->group.membership->phase == GROUP_STEPPING &&
+           monotonic_ms() < end_ms)
+        event_base_loop(event_get_base(engine->next_step), EVLOOP_ONCE);
+}
+
 void engine_stop(struct engine *engine) {
     engine->stopping = true;
     abort_sequences(engine);
+    await_last_steps(engine);
     settle_lasting_cache(engine);
     membership_end(engine->group.membership);
     group_act(&engine->group);
