@@ -31,11 +31,13 @@ def test_batched_and_drafted_replies_are_the_serial_ones(serve, workload, device
     with serve(tp=ranks, chunk=64, **flags) as server:
         assert together(server, requests) == expected
         counts = metrics(server)
+        # Under load, every step so far may have had prompt rows, and so no graph.
+        generate(server, noise(4, 2), 48, **SAMPLING)
+        assert (metrics(server)["graph_recordings_total"] > 0) == (device == "cuda")
     assert counts['draft_tokens_total{outcome="accepted"}'] > 0
     assert counts['draft_tokens_total{outcome="rejected"}'] > 0
     assert counts["copied_draft_tokens_total"] > 0
     assert counts["steps_ahead_total"] > 0
-    assert (counts["graph_recordings_total"] > 0) == (device == "cuda")
     assert counts["first_token_seconds_count"] == 4
     assert counts["token_gap_seconds_count"] == 36 + 24 + 24 + 20 - 4
     assert counts[f'step_seconds_sum{{rank="{ranks - 1}"}}'] > 0
