@@ -30,7 +30,7 @@ def _run_bench(bench: Path, *words: str) -> str:
 
 
 def time_cluster(bench: Path, folder: Path, cluster: Cluster, preset: str) -> None:
-    profile = _run_bench(bench, *cluster.cases, "--profile", "--precision", preset)
+    profile = _run_bench(bench, *cluster.cases(preset), "--profile", "--precision", preset)
     profile_path(folder, cluster).write_text(profile)
     if preset != "stored":
         return
@@ -55,7 +55,7 @@ def collect(bench: Path, folder: Path, clusters: list[Cluster], ncu: str, preset
         time_cluster(bench, folder, cluster, preset)
         note(f"timed {cluster.sparks} ranks")
     cases = {cluster.prompt_case: dram.STEP_KERNELS for cluster in clusters if ncu != "none"}
-    if ncu == "all":
+    if ncu == "all" and preset == "stored":
         cases |= {cluster.middle_case: dram.KERNELS_THAT_GROW_WITH_POSITION for cluster in clusters}
     for case, kernels in cases.items():
         dram.measure(bench, case, traffic_path(folder, case), ["--precision", preset], kernels)

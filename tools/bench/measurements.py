@@ -3,7 +3,7 @@
     PROMPT_CASE.profile.jsonl   `lockstep-bench --profile --json` on the cases of a cluster
     PROMPT_CASE.links.jsonl     that case's times on simulated links
     CASE.csv                    ncu's DRAM counters
-    balanced/, fast/            the same for those presets of --precision, without the links
+    balanced/, fast/            the same for those presets of --precision, without the links and middles
 
 A cluster has files of its own, so folders from several runs on one kind of GPU can be merged.
 """
@@ -61,7 +61,7 @@ def read_measurements(
     if not profile_path(folder, cluster).exists():
         return None
     profile = read_profile(profile_path(folder, cluster))
-    for case in cluster.cases:
+    for case in cluster.cases(preset):
         if case not in profile.cases:
             raise ProfileError(f"{profile_path(folder, cluster)} does not profile {case}")
     paths = {

@@ -66,9 +66,10 @@ class Cluster:
     best_link: Link
     worst_link: Link
 
-    @property
-    def cases(self) -> tuple[str, ...]:
-        return self.prompt_case, self.middle_case, self.decode_case, self.round_case
+    def cases(self, preset: str) -> list[str]:
+        """The first token of a long prompt is projected for the default preset alone."""
+        middle = [self.middle_case] if preset == "stored" else []
+        return [self.prompt_case, *middle, self.decode_case, self.round_case]
 
 
 CLUSTERS = [
