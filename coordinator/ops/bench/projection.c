@@ -4,7 +4,11 @@
 enum { SHORTEST_PROJECTED_PROMPT = 8192, LONGEST_PROJECTED_PROMPT = 32768 };
 
 static const struct projection PROJECTIONS[PRECISION_PRESETS][MAX_RANKS + 1] = {
-    [PRECISION_STORED] = {[2] = {0, 0, 18, 25}, [3] = {0, 0, 25, 33}, [4] = {3150, 4312, 32, 40}},
+    [PRECISION_STORED] =
+        {[2] = {1845, 2614, 19, 29}, [3] = {2282, 3511, 26, 39}, [4] = {3206, 4339, 33, 45}},
+    [PRECISION_BALANCED] = {[2] = {0, 0, 27, 34}, [3] = {0, 0, 31, 45}, [4] = {3204, 4335, 41, 51}},
+    [PRECISION_FAST] =
+        {[2] = {2062, 3515, 24, 20}, [3] = {0, 0, 29, 23}, [4] = {3806, 6060, 35, 30}},
 };
 
 struct projection projection_for(const struct bench_subject *subject) {
