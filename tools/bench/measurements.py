@@ -3,7 +3,7 @@
     PROMPT_CASE.profile.jsonl   `lockstep-bench --profile --json` on the cases of a cluster
     PROMPT_CASE.links.jsonl     that case's times on simulated links
     CASE.csv                    ncu's DRAM counters
-    balanced/, fast/            the same for those presets of --precision, without the links and middles
+    balanced/, fast/            the same for those presets of --precision, less links and middles
 
 A cluster has files of its own, so folders from several runs on one kind of GPU can be merged.
 """
