@@ -28,7 +28,6 @@ cc_library(
     deps = [
         ":scores",
         "//base",
-        "//base:trim",
         "//coordinator/ops:draft_file",
         "//coordinator/ops:line_endings",
         "//coordinator/ops:number_list",

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/trim.h"
+#include "base/utf8.h"
 #include "coordinator/ops/line_endings.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "coordinator/text/tokenizer/unicode.h"
