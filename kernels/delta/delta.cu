@@ -8,6 +8,7 @@
  * Order of sums: see chunk.cuh. Both kernels run the same code on a chunk. */
 #include "kernels/delta/prepare.cuh"
 #include "kernels/delta/scan.cuh"
+#include "kernels/rowwise/quantise.cuh"
 
 namespace {
 
@@ -36,7 +37,7 @@ class output_rows {
     }
 
     /* sigmoid(x) is (1 + tanh(x / 2)) / 2. */
-    template <delta_rule RULE>
+    template <delta_rule RULE, dtype OUTPUT>
     __device__ void write(const octet &weights) const {
 #pragma unroll
         for (int i = 0; i < ROWS / 2; i++) {
@@ -47,7 +48,10 @@ class output_rows {
             for (int c = 0; c < 8; c++)
                 o[c] *= (RULE == RULE_KDA ? scale : scale * gate[c]) *
                         fmaf(fast_tanh(0.5F * gate[c]), weights[c], weights[c]);
-            if (real(i))
+            if constexpr (OUTPUT == DTYPE_MXFP8)
+                store_mxfp8_run(static_cast<mxfp8_run *>(task.args.output) + offset(i) / RUN_VALUES,
+                                unpack(pack(o)), real(i));
+            else if (real(i))
                 store16(static_cast<bf16 *>(task.args.output) + offset(i), pack(o));
         }
     }
@@ -110,7 +114,7 @@ __device__ void prefetch_tails(const delta_task &task) {
 /* The state is read, and a chunk that lies wholly in the tail buffer is run, under the kernel
  * before.
  */
-template <delta_rule RULE>
+template <delta_rule RULE, dtype OUTPUT>
 __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant__ delta_args args) {
     constexpr int WARP_ROWS = DELTA_CHUNK / TEAM_WARPS;
     auto &shared = shared_as<team_storage>();
@@ -147,7 +151,7 @@ __global__ __launch_bounds__(THREADS) void delta_in_block(const __grid_constant_
         prepared.arrive();
         scanned.await(chunk % 2);
         rows.read(shared.chunk);
-        rows.write<RULE>(weights);
+        rows.write<RULE, OUTPUT>(weights);
     }
 }
 
@@ -196,7 +200,7 @@ __device__ void scan_chunks(const delta_task &task, cluster_storage &shared) {
     });
 }
 
-template <delta_rule RULE>
+template <delta_rule RULE, dtype OUTPUT>
 __device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
     octet weights = norm_weights(task.args);
     for (int chunk = uniform_warp_index() - SCAN_WARPS; chunk < task.chunks; chunk += TEAM_WARPS) {
@@ -210,11 +214,11 @@ __device__ void finish_chunks(const delta_task &task, cluster_storage &shared) {
         __syncwarp();
         if (lane_index() == 0)
             tell_team(shared.room, chunk + SLOTS);
-        rows.write<RULE>(weights);
+        rows.write<RULE, OUTPUT>(weights);
     }
 }
 
-template <delta_rule RULE>
+template <delta_rule RULE, dtype OUTPUT>
 __global__
 __launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_args args) {
     auto &shared = shared_as<cluster_storage>();
@@ -238,26 +242,31 @@ __launch_bounds__(THREADS) void delta_in_cluster(const __grid_constant__ delta_a
     else if (uniform_warp_index() < SCAN_WARPS)
         scan_chunks(task, shared);
     else
-        finish_chunks<RULE>(task, shared);
+        finish_chunks<RULE, OUTPUT>(task, shared);
     __syncwarp();
     cluster_arrive();
     cluster_wait();
     keep_rows<RULE>(task, (blockIdx.x * THREADS + threadIdx.x) / WARP, BLOCKS * THREADS / WARP);
 }
 
-template <delta_rule RULE>
+template <delta_rule RULE, dtype OUTPUT>
 void launch_rule(device *gpu, const delta_args &args) {
     int spans = args.batch.span_count;
     if (args.batch.chunks <= 3 * spans)
-        launch(gpu, delta_in_block<RULE>, dim3(1, args.heads, spans), THREADS, args,
+        launch(gpu, delta_in_block<RULE, OUTPUT>, dim3(1, args.heads, spans), THREADS, args,
                sizeof(team_storage));
     else
-        launch(gpu, delta_in_cluster<RULE>, dim3(BLOCKS, args.heads, spans), THREADS, args,
+        launch(gpu, delta_in_cluster<RULE, OUTPUT>, dim3(BLOCKS, args.heads, spans), THREADS, args,
                sizeof(cluster_storage), BLOCKS);
 }
 
 } // namespace
 
 void delta_cuda(device *gpu, const delta_args *args) {
-    (args->rule == RULE_KDA ? launch_rule<RULE_KDA> : launch_rule<RULE_GATED_DELTANET>)(gpu, *args);
+    if (args->rule == RULE_GATED_DELTANET)
+        launch_rule<RULE_GATED_DELTANET, DTYPE_BF16>(gpu, *args);
+    else if (args->mxfp8_output)
+        launch_rule<RULE_KDA, DTYPE_MXFP8>(gpu, *args);
+    else
+        launch_rule<RULE_KDA, DTYPE_BF16>(gpu, *args);
 }

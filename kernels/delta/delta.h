@@ -19,7 +19,7 @@
 #define KERNELS_DELTA_DELTA_H
 
 #include "kernels/device/batch.h"
-#include "kernels/device/operation.h"
+#include "kernels/rowwise/quantise.h"
 
 #define DELTA_LENGTH_EPS 1e-6F
 
@@ -53,6 +53,9 @@ struct delta_args {
     void *slots;
     size_t slot_stride_bytes;
     void *output; /* [rows][heads * KDA_DIM] */
+    /* With this set, which only KDA allows, a head's output is a run of DTYPE_MXFP8. The kernel has
+     * no registers to spare for two NVFP4 terms. */
+    bool mxfp8_output;
 };
 
 PORTABLE int32_t delta_state_at(const struct span *span, int32_t position) {

@@ -3,6 +3,8 @@
 #include "kernels/device/cpu_math.h"
 #include "kernels/device/device.h"
 
+_Static_assert((int)KDA_DIM == RUN_VALUES, "a head's output is one run");
+
 struct token {
     float qkv[DELTA_FORGET][KDA_DIM], decay[KDA_DIM], beta;
 };
@@ -63,13 +65,17 @@ static void advance(float (*restrict state)[KDA_DIM], const struct token *restri
 
 static void write_output(const struct delta_args *args, float (*state)[KDA_DIM], const float *query,
                          size_t offset) {
-    float *output = (float *)args->output + offset;
+    float output[KDA_DIM];
     const float *gate = (const float *)args->output_gate + offset;
     for (int32_t v = 0; v < KDA_DIM; v++)
         output[v] = dot(state[v], query, KDA_DIM);
     rms_norm(output, output, args->weights.norm, KDA_DIM, args->norm_eps);
     for (int32_t v = 0; v < KDA_DIM; v++)
         output[v] *= args->rule == RULE_KDA ? sigmoid(gate[v]) : silu(gate[v]);
+    if (args->mxfp8_output)
+        runs_encode(DTYPE_MXFP8, output, 1, (struct mxfp8_run *)args->output + offset / RUN_VALUES);
+    else
+        memcpy((float *)args->output + offset, output, sizeof output);
 }
 
 static void run_head(const struct delta_args *args, const struct span *span, int32_t head) {

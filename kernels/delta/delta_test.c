@@ -57,9 +57,10 @@ static struct sequence random_sequence(struct rig *rig, struct problem problem) 
     return s;
 }
 
-/* Each span reads the sequence from its position plus `shift` on. Some steps take two calls. */
-static float *step(struct rig *rig, const struct sequence *s, struct span *spans, int32_t count,
-                   int32_t shift) {
+/* Each span reads the sequence from its position plus `shift` on. Some steps take two calls. The
+ * outputs are left in device memory. */
+static void *run_step(struct rig *rig, const struct sequence *s, struct span *spans, int32_t count,
+                      int32_t shift) {
     struct delta_args args = s->args;
     args.batch = make_batch(rig, spans, count, 1);
     size_t rows = args.batch.rows, heads = args.heads;
@@ -77,7 +78,8 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
     args.inputs = inputs;
     args.output_gate = gate;
     args.betas = put_bytes(rig, betas, rows * heads * sizeof *betas);
-    args.output = poisoned_elements(rig, rows * s->channels);
+    size_t head_bytes = args.mxfp8_output ? RUN_BYTES : KDA_DIM * element_bytes(rig);
+    args.output = poisoned(rig, rows * heads * head_bytes);
 
     for (int32_t cut = spans->position % 3 ? random_int(rig, args.batch.rows) : 0, call = cut == 0;
          call < 2; call++) {
@@ -87,11 +89,19 @@ static float *step(struct rig *rig, const struct sequence *s, struct span *spans
         part.inputs = element_at(rig, inputs, first * s->width);
         part.output_gate = element_at(rig, gate, first * s->channels);
         part.betas += first * heads;
-        part.output = element_at(rig, args.output, first * s->channels);
+        part.output = (char *)args.output + first * heads * head_bytes;
         rig->device.ops->delta(&rig->device, &part);
         assert_ok(device_finish(&rig->device));
     }
-    return get_elements(rig, args.output, rows * s->channels);
+    return args.output;
+}
+
+static float *step(struct rig *rig, const struct sequence *s, struct span *spans, int32_t count,
+                   int32_t shift) {
+    size_t rows = 0;
+    for (int32_t i = 0; i < count; i++)
+        rows += spans[i].rows;
+    return get_elements(rig, run_step(rig, s, spans, count, shift), rows * s->channels);
 }
 
 static int32_t boundary(int32_t position) {
@@ -225,6 +235,20 @@ KERNEL_TEST(delta_gives_the_same_bits_in_steps_of_any_length, ON_BOTH) {
                                    whole + spans[i].position * s.channels,
                                    spans[i].rows * s.channels);
         }
+    }
+}
+
+/* Long spans and short ones have a kernel each, and both may begin inside a chunk. */
+KERNEL_TEST(delta_quantises_its_output_as_quantise_does, ON_BOTH) {
+    enum { TOKENS = 200 };
+    static const int32_t ROWS[] = {85, 1, 4, 110};
+    struct sequence s = random_sequence(rig, (struct problem){RULE_KDA, 3, 3, TOKENS, 0, 0});
+    const float *plain = in_one_step(rig, &s, TOKENS);
+    s.args.mxfp8_output = true;
+    for (size_t i = 0, position = 0; i < COUNT_OF(ROWS); position += ROWS[i++]) {
+        struct span span = final_span(0, (int32_t)position, ROWS[i]);
+        assert_runs_of(rig, DTYPE_MXFP8, run_step(rig, &s, &span, 1, 0),
+                       plain + position * s.channels, ROWS[i] * s.channels);
     }
 }
 

@@ -27,6 +27,7 @@ void check_combine(const struct combine_args *args) {
 void check_delta(const struct delta_args *args) {
     INVARIANT(args->heads == 0 || (args->key_heads > 0 && args->heads % args->key_heads == 0));
     INVARIANT(args->gate_lower_bound >= -5 && args->gate_lower_bound <= 0);
+    INVARIANT(args->rule == RULE_KDA || !args->mxfp8_output);
     INVARIANT(is_aligned(args->inputs) && is_aligned(args->output) && is_aligned(args->slots));
 }
 
@@ -69,11 +70,19 @@ static void check_input_shards(const struct gemm_args *args) {
         INVARIANT(input->bounds[rank] % (has_runs ? RUN_BYTES : 16 * row_bytes / k) == 0);
 }
 
+static void check_output_runs(const struct gemm_args *args) {
+    const struct gemm_problem *p = args->problems;
+    INVARIANT(p->matrix && !p[1].matrix && p->matrix->gated && p->matrix->quantised_inputs);
+    INVARIANT(p->matrix->n % RUN_VALUES == 0 && p->output_stride % 16 == 0);
+}
+
 void check_gemm(const struct gemm_args *args) {
     if (args->input_shards.ranks != 0)
         check_input_shards(args);
     if (args->rotated_input || args->rotate_for)
         check_rotations(args);
+    if (dtype_has_runs(args->run_type))
+        check_output_runs(args);
     INVARIANT(!args->tiles || args->tile_rows == NARROW_TILE_ROWS ||
               args->tile_rows == WIDE_TILE_ROWS);
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args->problems[i].matrix; i++) {
@@ -132,6 +141,8 @@ void check_mhc(const struct mhc_args *args) {
     check_gathered(&args->block_output);
     INVARIANT(args->hidden % 128 == 0 && args->hidden <= MAX_HIDDEN);
     INVARIANT(is_aligned(args->streams) && is_aligned(args->block_input));
+    INVARIANT(!args->input_runs ||
+              (dtype_has_runs(args->run_type) && is_aligned(args->input_runs)));
     INVARIANT(!args->weights || args->weights->fn.format <= FORMAT_F32);
 }
 

@@ -38,7 +38,8 @@ Job job_of(const device *gpu, const gemm_args &args, unsigned chosen) {
                .row_map = args.row_map,
                .tiles = args.tiles,
                .input_shards = args.input_shards,
-               .digest_key = digest_key(&args.input_shards)};
+               .digest_key = digest_key(&args.input_shards),
+               .run_type = args.run_type};
     for (int i = 0; i < MAX_GEMM_PROBLEMS && args.problems[i].matrix; i++) {
         const gemm_problem &p = args.problems[i];
         const matrix &m = *p.matrix;

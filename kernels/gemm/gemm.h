@@ -6,6 +6,7 @@
 #include "kernels/gemm/matrix.h"
 #include "kernels/moe/sort.h"
 #include "kernels/rowwise/assemble.h"
+#include "kernels/rowwise/quantise.h"
 
 enum { MAX_GEMM_PROBLEMS = 6 };
 
@@ -41,7 +42,10 @@ struct gemm_problem {
  * `assemble` would.
  *
  * A matrix with `quantised_inputs` takes rows that `quantise` made. Their stride counts bytes, a
- * shard of them is whole runs, and their problem has no `group_outputs`.
+ * shard of them is whole runs, and their problem has no `group_outputs`. If such a matrix is gated,
+ * and `run_type` has runs, then the output is in those runs, and its stride counts bytes too. The
+ * call then has one problem, whose N is whole runs. A thread block must hold a whole run, so with
+ * few rows it is faster to leave the work to `quantise`.
  *
  * EXL3 experts can have their inputs rotated ahead, which is faster and changes no bit. Such a call
  * has one problem, and tiles of WIDE_TILE_ROWS. With `rotated_input`, its input came from
@@ -59,6 +63,7 @@ struct gemm_args {
     bool rotated_input;
     const struct matrix *rotate_for; /* The struct is the host's. */
     int32_t rotate_from;
+    enum dtype run_type;
 };
 
 #endif

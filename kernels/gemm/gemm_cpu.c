@@ -8,6 +8,7 @@
 
 /* ROWS_AT_ONCE input rows stay in cache while each weight row is decoded once. */
 enum { HEADER_BYTES = 16, OUTPUTS_AT_ONCE = EXL3_RUN, ROWS_AT_ONCE = WIDE_TILE_ROWS };
+_Static_assert((int)OUTPUTS_AT_ONCE == RUN_VALUES, "outputs are quantised a run at a time");
 
 static size_t value_bytes(const struct matrix *matrix) {
     return format_value_bytes(matrix->format, matrix_stored_outputs(matrix), matrix->k);
@@ -103,6 +104,18 @@ static float *find_rows(const struct gemm_args *args, const struct gemm_problem 
     return decoded;
 }
 
+/* The outputs of one row become one run, if the call makes runs. */
+static void store_outputs(const struct gemm_args *args, const struct gemm_problem *problem,
+                          size_t row, struct slice outputs, const float *values) {
+    size_t first = outputs.first, row_start = row * problem->output_stride;
+    if (dtype_has_runs(args->run_type))
+        runs_encode(args->run_type, values, 1,
+                    (char *)problem->output + row_start + first / RUN_VALUES * RUN_BYTES);
+    else
+        memcpy((float *)problem->output + row_start + first, values,
+               outputs.count * sizeof *values);
+}
+
 static void apply(const struct gemm_args *args, const struct gemm_problem *problem,
                   struct expert_tile tile) {
     const struct matrix *matrix = problem->matrix;
@@ -117,15 +130,13 @@ static void apply(const struct gemm_args *args, const struct gemm_problem *probl
         if (matrix->gated)
             multiply(args, problem, tile, rows, HALF_UP, outputs, ups);
         for (int32_t r = 0; r < tile.count; r++) {
-            float *to =
-                (float *)problem->output + (size_t)(tile.first + r) * problem->output_stride;
-            for (int32_t n = 0; n < outputs.count; n++)
-                to[first + n] =
-                    matrix->gated ? swiglu(sums[r][n], ups[r][n], args->swiglu_limit) : sums[r][n];
+            for (int32_t n = 0; matrix->gated && n < outputs.count; n++)
+                sums[r][n] = swiglu(sums[r][n], ups[r][n], args->swiglu_limit);
             if (args->rotate_for)
-                exl3_rotate_run_cpu(to + first, to + first,
+                exl3_rotate_run_cpu(sums[r], sums[r],
                                     exl3_suh(args->rotate_for, tile.expert) + args->rotate_from +
                                         first);
+            store_outputs(args, problem, tile.first + r, outputs, sums[r]);
         }
     }
     free(decoded);

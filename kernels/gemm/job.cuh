@@ -55,6 +55,7 @@ struct gemm_job {
     int tile_count, wave_tiles; /* Only EXL3 reads these. A wave has a tile a multiprocessor. */
     gathered input_shards;
     uint64_t digest_key;
+    dtype run_type; /* Only the scaled kernels read it. */
 };
 
 /* This finds one column of an input that is still in shards. */

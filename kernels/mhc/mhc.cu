@@ -1,7 +1,8 @@
 /* The mHC kernel reads the streams once and writes them once.
  *
  * Tiling: a cluster of eight blocks takes eight rows, and a warp holds one segment of 64 of
- * their columns in registers from the merge to the draw.
+ * their columns in registers from the merge to the draw. A run is wider than a segment, so to be
+ * quantised, row r of the block's input is sent to thread block r.
  *
  * Order of sums: a segment's GEMM with `fn` is one MMA chain, over its two slabs of columns and
  * within each over the streams. A thread block adds its warps' sums in ascending order, and then
@@ -10,6 +11,7 @@
 #include "kernels/device/cuda/pipeline.cuh"
 #include "kernels/gemm/packed.cuh"
 #include "kernels/rowwise/pieces.cuh"
+#include "kernels/rowwise/quantise.cuh"
 
 namespace {
 
@@ -29,7 +31,8 @@ struct storage {
     float of_warp[MAX_WARPS][ROWS][SUMS], of_block[BLOCKS][ROWS][SUMS];
     float drawn_squares[MAX_SEGMENTS][ROWS];
     uint64_t digests[MAX_WARPS];
-    mbarrier summed, drawn;
+    mbarrier summed, drawn, row_sent;
+    uint4 row[]; /* A launch has room for it only if it quantises. */
 };
 
 /* A group is eight columns of a row, in each stream and then in the block's output. */
@@ -114,6 +117,8 @@ class mhc_rows {
         if (holds_columns)
             draw();
         shared.drawn.await(0);
+        if (job.input_runs)
+            quantise_row();
     }
 
   private:
@@ -143,12 +148,14 @@ class mhc_rows {
         if (threadIdx.x == 0) {
             shared.summed.init(1);
             shared.drawn.init(1);
+            shared.row_sent.init(1);
         }
         __syncthreads();
         if (threadIdx.x == 0) {
             shared.summed.arrive_expecting(
                 job.fn ? BLOCKS * (ROWS * (MHC_STREAMS + 1) + MERGE_LOGITS) * sizeof(float) : 0);
             shared.drawn.arrive_expecting(segments * ROWS * sizeof(float));
+            shared.row_sent.arrive_expecting(job.hidden * sizeof(bf16));
         }
         __syncwarp();
         cluster_arrive();
@@ -376,6 +383,24 @@ class mhc_rows {
             add_scaled(input, scale, weighted_drawn[slab]);
             store16(static_cast<bf16 *>(job.block_input) + row * job.hidden + slab_column(slab),
                     pack(input));
+            if (job.input_runs)
+                shared.row_sent.send(lane_g(), &shared.row[slab_column(slab) / OCTET_VALUES],
+                                     pack(input));
+        }
+    }
+
+    __device__ void quantise_row() const {
+        size_t own_row = blockIdx.y * ROWS + blockIdx.x;
+        if (own_row >= size_t(job.rows))
+            return;
+        shared.row_sent.await(0);
+        int octets = job.hidden / OCTET_VALUES;
+#pragma unroll 1
+        for (int first = warp * WARP; first < octets; first += blockDim.x) {
+            int at = min(first + lane_index(), octets - 1);
+            size_t run = (own_row * octets + at) / RUN_OCTETS;
+            store_run(job.run_type, static_cast<char *>(job.input_runs) + run * RUN_BYTES,
+                      unpack(shared.row[at]), first + lane_index() < octets);
         }
     }
 };
@@ -401,6 +426,7 @@ void mhc_cuda(device *gpu, const mhc_args *args) {
     }
     int warps = ceil_div(job.hidden / SEGMENT, BLOCKS);
     bool few = job.rows <= MAX_DECODE_ROWS && warps <= MAX_WARPS / 2;
+    size_t row_bytes = job.input_runs ? job.hidden * sizeof(bf16) : 0;
     launch(gpu, few ? mhc_kernel<true> : mhc_kernel<false>, dim3(BLOCKS, ceil_div(job.rows, ROWS)),
-           warps * WARP, job, sizeof(storage), BLOCKS);
+           warps * WARP, job, sizeof(storage) + row_bytes, BLOCKS);
 }

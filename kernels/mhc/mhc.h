@@ -6,6 +6,7 @@
 
 #include "kernels/gemm/matrix.h"
 #include "kernels/rowwise/assemble.h"
+#include "kernels/rowwise/quantise.h"
 #include "proto/model/limits.h"
 
 enum {
@@ -34,6 +35,8 @@ struct mhc_args {
     const struct mhc_weights *weights;
     const float *norm_weight; /* [hidden] */
     void *block_input;        /* [rows][hidden] */
+    void *input_runs;         /* If this is set, it gets the block's input in runs of `run_type`. */
+    enum dtype run_type;
 
     int32_t rows, hidden, sinkhorn_rounds;
     float norm_eps, hc_eps;

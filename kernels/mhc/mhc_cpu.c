@@ -69,6 +69,9 @@ static void draw_row(const struct mhc_args *args, size_t row, const float *sums)
     for (int i = 0; i < MHC_STREAMS; i++)
         add_scaled(input, pre[i], streams + i * hidden, args->hidden);
     rms_norm(input, input, args->norm_weight, args->hidden, args->norm_eps);
+    int32_t runs = args->hidden / RUN_VALUES;
+    if (args->input_runs)
+        runs_encode(args->run_type, input, runs, (char *)args->input_runs + row * runs * RUN_BYTES);
 }
 
 void mhc_cpu(struct device *device, const struct mhc_args *args) {

@@ -181,6 +181,27 @@ KERNEL_TEST(mhc_gives_a_row_the_same_bits_in_any_batch, ON_BOTH) {
     }
 }
 
+/* At 640 columns a thread block has two segments, and at 384 one, so a run lies in two blocks. */
+KERNEL_TEST(mhc_quantises_its_input_as_quantise_does, ON_BOTH) {
+    static const int32_t SHAPES[][2] = {{128, 1}, {384, 11}, {640, 70}, {4096, 3}, {MAX_HIDDEN, 9}};
+    for (size_t i = 0; i < 2 * COUNT_OF(SHAPES); i++) {
+        size_t hidden = SHAPES[i / 2][0], rows = SHAPES[i / 2][1], count = rows * hidden;
+        void *input = poisoned_elements(rig, count),
+             *runs = poisoned(rig, count / RUN_VALUES * RUN_BYTES);
+        enum dtype type = i % 2 ? DTYPE_MXFP8 : DTYPE_NVFP4_PAIR;
+        struct gathered output = {
+            {random_elements(rig, count, 1)}, {0, hidden * element_bytes(rig)}, .ranks = 1};
+        PERFORM(rig, mhc, .block_output = output,
+                .streams = random_elements(rig, MHC_STREAMS * count, 1),
+                .merges = (struct mhc_merge *)random_floats(rig, rows * MERGE_FLOATS, 2),
+                .norm_weight = random_floats(rig, hidden, 1), .block_input = input,
+                .input_runs = runs, .run_type = type, .rows = (int32_t)rows,
+                .hidden = (int32_t)hidden, .sinkhorn_rounds = ROUNDS, .norm_eps = NORM_EPS,
+                .hc_eps = HC_EPS);
+        assert_runs_of(rig, type, runs, get_elements(rig, input, count), count);
+    }
+}
+
 KERNEL_TEST(mhc_takes_gathered_parts_as_assemble_does, ON_BOTH) {
     enum { HIDDEN = 384 };
     static const int32_t ROWS[] = {1, 11, 70};

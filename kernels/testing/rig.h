@@ -85,6 +85,11 @@ void assert_rows_near(const float *actual, const float *expected, size_t rows, s
 /* A NaN fails. */
 void assert_same_floats(const float *actual, const float *expected, size_t count);
 
+/* The `count` values in device memory are in the runs that `quantise` makes of `values`, which the
+ * device's activation type holds exactly. */
+void assert_runs_of(struct rig *rig, enum dtype type, const void *runs, const float *values,
+                    size_t count);
+
 /* This suits a result that was rounded to bf16 a few times. */
 #define BF16_TOLERANCE 6e-3
 

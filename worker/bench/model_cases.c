@@ -180,7 +180,7 @@ static void time_experts(struct bench *bench, int32_t rows, int32_t among,
                                 .weights = tensor_at(routed.weights, DTYPE_F32, rows, picks)});
     struct tensor x =
         tensor_at(case_noise(bench, NOISE_BF16, (size_t)rows * hidden), DTYPE_BF16, rows, hidden);
-    x = all_gather(&pass, input_for(&pass, &experts->down, experts_up(&pass, experts, x, routing)));
+    x = all_gather(&pass, experts_up(&pass, experts, x, routing));
     x = experts_down(&pass, experts, x, routing);
     x = combine(&pass, x, routing, new_shard(&pass, DTYPE_BF16, rows, pass.sharding->hidden));
     assemble(&pass, all_gather(&pass, x));

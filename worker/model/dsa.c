@@ -25,7 +25,8 @@ struct tensor choose_pools(struct pass *pass, const struct indexer_weights *weig
         rows = spread.bounds[rank + 1] - first;
     } else if (step->index_split == INDEX_SPLIT_POOLS) {
         /* A row's candidates are gathered side by side in rank order, which is pool order. */
-        spread = by_columns((struct shard){.total = 2 * k * pass->list->ranks, .granule = 2 * k},
+        spread = by_columns(DTYPE_I32,
+                            (struct shard){.total = 2 * k * pass->list->ranks, .granule = 2 * k},
                             pass->list->ranks);
     }
     struct tensor chosen =

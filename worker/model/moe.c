@@ -3,7 +3,7 @@
 
 struct tensor dense_block(struct pass *pass, const struct mlp_weights *weights, struct tensor x) {
     x = all_gather(pass, input_for(pass, &weights->gate_up, x));
-    struct tensor hidden = input_for(pass, &weights->down, gemm(pass, &weights->gate_up, x));
+    struct tensor hidden = mlp_up(pass, weights, x);
     return to_row_owners(pass, gemm(pass, &weights->down, all_gather(pass, hidden)));
 }
 
@@ -23,13 +23,13 @@ struct tensor moe_block(struct pass *pass, const struct moe_weights *weights, st
     bool shares_input = shares_quantised_input(weights);
     if (!shares_input || !can_gather_floats(pass->shape->experts))
         x = all_gather(pass, x);
-    struct tensor input = all_gather(pass, input_for(pass, &experts->gate_up, x));
-    struct tensor logits = all_gather(pass, gemm_f32(pass, &weights->router, x));
-    struct tensor shared_hidden = gemm(pass, &shared->gate_up, shares_input ? input : x);
-    shared_hidden = input_for(pass, &shared->down, shared_hidden);
-    struct routing routing = sort_picks(pass, route(pass, weights->router_bias, logits));
-    struct tensor hidden =
-        input_for(pass, &experts->down, experts_up(pass, experts, input, routing));
+    struct tensor input = input_for(pass, &experts->gate_up, x);
+    struct tensor logits = gemm_f32(pass, &weights->router, x);
+    input = all_gather(pass, input);
+    struct tensor shared_hidden = mlp_up(pass, shared, shares_input ? input : x);
+    struct routing routing =
+        sort_picks(pass, route(pass, weights->router_bias, all_gather(pass, logits)));
+    struct tensor hidden = experts_up(pass, experts, input, routing);
     all_gather_pair(pass, &hidden, &shared_hidden);
     struct tensor outputs = experts_down(pass, experts, hidden, routing);
     struct tensor shared_output = gemm(pass, &shared->down, shared_hidden);

@@ -4,7 +4,7 @@
 #ifndef WORKER_PARALLEL_TENSOR_H
 #define WORKER_PARALLEL_TENSOR_H
 
-#include "kernels/device/dtype.h"
+#include "kernels/rowwise/quantise.h"
 #include "worker/parallel/sharding.h"
 
 enum { NO_STORAGE };
@@ -42,6 +42,16 @@ struct tensor {
     struct spread spread;
 };
 
+/* These convert between a count of values, and the columns that hold them in a type. */
+static inline int32_t columns_for(enum dtype type, int32_t values) {
+    INVARIANT(!dtype_has_runs(type) || values % RUN_VALUES == 0);
+    return dtype_has_runs(type) ? values / RUN_VALUES * RUN_BYTES : values;
+}
+
+static inline int32_t values_in(enum dtype type, int32_t columns) {
+    return dtype_has_runs(type) ? columns / RUN_BYTES * RUN_VALUES : columns;
+}
+
 /* Describes memory that is not scratch, such as a cache or one of the step's arrays. */
 static inline struct tensor tensor_at(const void *memory, enum dtype type, int32_t rows,
                                       int32_t columns) {
@@ -67,11 +77,12 @@ static inline struct tensor column_range(struct tensor tensor, int32_t first, in
 }
 
 /* A shard with no granule stands for a whole tensor. */
-static inline struct spread by_columns(struct shard shard, int32_t ranks) {
+static inline struct spread by_columns(enum dtype type, struct shard shard, int32_t ranks) {
     struct spread spread = {.kind = shard.granule && ranks > 1 ? SPREAD_COLUMNS : SPREAD_WHOLE};
     for (int32_t rank = 0; shard.granule && rank < ranks; rank++)
         spread.bounds[rank + 1] =
-            spread.bounds[rank] + slice_of(shard.total, shard.granule, ranks, rank).count;
+            spread.bounds[rank] +
+            columns_for(type, slice_of(shard.total, shard.granule, ranks, rank).count);
     return spread;
 }
 

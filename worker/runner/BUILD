@@ -23,6 +23,7 @@ cc_library(
         "ops/gemm.c",
         "ops/indexer.c",
         "ops/moe.c",
+        "ops/quantise.c",
         "ops/rowwise.c",
         "ops/vision.c",
     ],

@@ -51,8 +51,8 @@ static inline struct tensor new_activations(struct pass *pass, struct tensor lik
 /* Makes this rank's columns of a tensor that is spread as `shard` says. */
 static inline struct tensor new_shard(struct pass *pass, enum dtype type, int32_t rows,
                                       struct shard shard) {
-    struct tensor tensor = new_tensor(pass, type, rows, shard.mine.count);
-    tensor.spread = by_columns(shard, pass->list->ranks);
+    struct tensor tensor = new_tensor(pass, type, rows, columns_for(type, shard.mine.count));
+    tensor.spread = by_columns(type, shard, pass->list->ranks);
     return tensor;
 }
 

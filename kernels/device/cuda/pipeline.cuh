@@ -95,6 +95,14 @@ struct alignas(8) mbarrier {
             : "memory");
     }
 
+    __device__ void send(int block, uint4 *to, uint4 value) {
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], "
+                     "{%1, %2, %3, %4}, [%5];" ::"r"(address_in_block(to, block)),
+                     "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w),
+                     "r"(address_in_block(this, block))
+                     : "memory");
+    }
+
     /* Arrives once this thread's copy_async() calls so far have finished. */
     __device__ void arrive_after_copies() {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))

@@ -41,6 +41,8 @@ static struct operands random_operands(struct rig *rig, enum matrix_format forma
     return made;
 }
 
+static const float SWIGLU_LIMIT = 1.5F;
+
 /* Makes the call, which has one problem, into a fresh output, and returns that. */
 static float *output_of(struct rig *rig, struct gemm_args args) {
     struct gemm_problem *problem = args.problems;
@@ -48,12 +50,28 @@ static float *output_of(struct rig *rig, struct gemm_args args) {
     problem->output = problem->float_output ? poisoned(rig, count * sizeof(float))
                                             : poisoned_elements(rig, count);
     problem->output_stride = problem->matrix->n;
-    args.swiglu_limit = 1.5F;
+    args.swiglu_limit = SWIGLU_LIMIT;
     assert_ok(device_finish(&rig->device));
     rig->device.ops->gemm(&rig->device, &args);
     assert_ok(device_finish(&rig->device));
     return problem->float_output ? get_bytes(rig, problem->output, count * sizeof(float))
                                  : get_elements(rig, problem->output, count);
+}
+
+/* Makes a gated call for each kind of run, and compares that with its plain output. */
+static void check_output_runs(struct rig *rig, struct gemm_args args) {
+    const float *plain = output_of(rig, args);
+    struct gemm_problem *problem = args.problems;
+    problem->output_stride = problem->matrix->n / RUN_VALUES * RUN_BYTES;
+    args.swiglu_limit = SWIGLU_LIMIT;
+    for (args.run_type = DTYPE_MXFP8; args.run_type <= DTYPE_NVFP4_PAIR; args.run_type++) {
+        problem->output = poisoned(rig, (size_t)args.m * problem->output_stride);
+        assert_ok(device_finish(&rig->device));
+        rig->device.ops->gemm(&rig->device, &args);
+        assert_ok(device_finish(&rig->device));
+        assert_runs_of(rig, args.run_type, problem->output, plain,
+                       (size_t)args.m * problem->matrix->n);
+    }
 }
 
 /* Float32 outputs show differences that rounding would hide. */
@@ -118,6 +136,19 @@ KERNEL_TEST(scaled_gemm_gives_any_rows_and_slice_the_same_bits, ON_BOTH) {
     }
 }
 
+/* Where K is one run, a tile's first stage is also the one that its outputs meet in. */
+KERNEL_TEST(scaled_gemm_quantises_its_output_as_quantise_does, ON_BOTH) {
+    static const struct shape SHAPES[] = {
+        {1, 128, 256, true}, {37, 256, 128, true}, {383, 640, 512, true}};
+    size_t shapes = COUNT_OF(SHAPES) - (rig->device.kind == DEVICE_CPU);
+    for (size_t i = 0; i < COUNT_OF(FORMATS) * shapes * 2; i++) {
+        struct operands operands =
+            random_operands(rig, FORMATS[i / 2 / shapes], SHAPES[i / 2 % shapes]);
+        disguise(rig, i % 2 * 2);
+        check_output_runs(rig, call_of(&operands));
+    }
+}
+
 KERNEL_TEST(scaled_gemm_reads_and_digests_shards, ON_BOTH) {
     static const int32_t ROWS[] = {1, 30, 130};
     for (size_t i = 0; i < COUNT_OF(FORMATS) * COUNT_OF(ROWS); i++) {
@@ -149,7 +180,7 @@ enum {
  */
 static void check_experts(struct rig *rig, enum matrix_format format, int32_t height, bool gated) {
     enum { SKIPPED = 2 };
-    struct slice outputs = {0, rig->device.kind == DEVICE_CPU ? 16 : 552};
+    struct slice outputs = {0, (rig->device.kind == DEVICE_CPU ? 128 : 512) + (gated ? 0 : 40)};
     int32_t picks = 2 * height, rows = picks - SKIPPED;
     struct matrix_rows sources[2 * EXPERTS];
     for (size_t i = 0; i < COUNT_OF(sources); i++)
@@ -173,6 +204,8 @@ static void check_experts(struct rig *rig, enum matrix_format format, int32_t he
     grouped.picks = picks;
     grouped.tile_rows = height;
     grouped.first_row = SKIPPED;
+    if (gated)
+        check_output_runs(rig, grouped);
     const float *actual = output_of(rig, grouped);
     for (size_t expert = 0; expert < EXPERTS; expert++) {
         struct matrix alone =

@@ -3,11 +3,13 @@
  * Tiling: as in tile_kernel.cuh, producer warps fill a pipeline and consumer warps multiply, with
  * the weights as the MMA's A operand. A stage holds one run of each of the tile's rows. A consumer
  * warp keeps that run of its one or two strips in registers, and takes the rows eight at a time.
+ * A tall tile of a gated matrix has one run of outputs, which its consumers can quantise.
  *
  * Order of sums: that of scaled_packed.cuh, whatever the tiling. */
 #include "kernels/gemm/scaled/scaled_packed.cuh"
 #include "kernels/gemm/tile_kernel.cuh"
 #include "kernels/gemm/tile_launch.cuh"
+#include "kernels/rowwise/quantise.cuh"
 
 namespace {
 
@@ -103,9 +105,10 @@ class run_producer : panel_producer<Packing, Tiling, run_pipeline<Packing, Tilin
 template <class Packing, class Tiling>
 class run_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
-    using base::job, base::sums, base::scales, base::write;
+    using base::job, base::sums, base::scales, base::swiglu, base::write;
     using pipeline_type = run_pipeline<Packing, Tiling>;
     static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
+    static constexpr bool HOLDS_A_RUN = Tiling::PANELS * PANEL_N / 2 == RUN_VALUES;
 
   public:
     __device__ explicit run_consumer(const packed_job &job) : base(job) {
@@ -119,6 +122,10 @@ class run_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
             int count = place.real() ? tile.rows.count : 0;
             scales = reinterpret_cast<const float2 *>(place.problem.scales)[tile.rows.expert];
             multiply(place.problem, count);
+            if constexpr (HOLDS_A_RUN)
+                if (dtype_has_runs(job.run_type))
+                    return write_runs(tile);
+            release_stage();
             write(place, strip % PANEL_STRIPS, {tile.rows.expert, tile.rows.first, count});
         });
         finish_job(job);
@@ -161,14 +168,63 @@ class run_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
         }
     }
 
+    __device__ void release_stage() {
+        pipeline.emptied[cursor.slot].arrive();
+        cursor.advance();
+    }
+
+    /* The caller releases the last stage. */
     __device__ void multiply(const packed_problem &problem, int count) {
         base::clear();
 #pragma unroll 1
-        for (int left = problem.k / RUN_VALUES; left > 0; left--, cursor.advance()) {
+        for (int left = problem.k / RUN_VALUES;; release_stage()) {
             pipeline.filled[cursor.slot].await(cursor.parity);
             consume(pipeline.stages[cursor.slot], count, problem.gated);
-            pipeline.emptied[cursor.slot].arrive();
+            if (--left == 0)
+                return;
         }
+    }
+
+    /* A row of the tile's outputs in bf16. The padding spreads rows over the banks. */
+    struct output_row {
+        uint32_t pairs[RUN_VALUES / 2], padding[4];
+    };
+
+    /* A lane has two neighbouring outputs of two rows of each octet. */
+    __device__ void deposit_outputs(output_row *rows) const {
+        int pair =
+            ((8 * (strip / PANEL_STRIPS) + lane_g()) * PANEL_STRIPS + strip % PANEL_STRIPS) / 2;
+#pragma unroll
+        for (int i = 0; i < 2 * OCTETS; i++) {
+            auto output = [&](int s) {
+                return swiglu(sums[s][i / 2][i % 2] * scales.x,
+                              sums[s][i / 2][2 + i % 2] * scales.y);
+            };
+            rows[i / 2 * 8 + 2 * lane_t() + i % 2].pairs[pair] = pack_pair(output(0), output(1));
+        }
+    }
+
+    /* Each warp has a part of every row's run, so the outputs meet in the last stage. */
+    __device__ void write_runs(const tile_place &tile) {
+        static_assert(STRIPS == 2 &&
+                      sizeof(output_row[Tiling::BLOCK_M]) <= sizeof(typename pipeline_type::stage));
+        constexpr int THREADS = Tiling::CONSUMER_WARPS * WARP;
+        auto *rows = reinterpret_cast<output_row *>(&pipeline.stages[cursor.slot]);
+        team_sync<THREADS>(1);
+        deposit_outputs(rows);
+        team_sync<THREADS>(1);
+        const packed_problem &problem = job.problems[0];
+        char *runs =
+            static_cast<char *>(problem.output) + tile.first_strip / Tiling::STRIPS * RUN_BYTES;
+#pragma unroll 1
+        for (int first = warp * WARP / RUN_LANES; first < tile.rows.count;
+             first += THREADS / RUN_LANES) {
+            int r = first + lane_index() / RUN_LANES;
+            store_run(job.run_type, runs + size_t(tile.rows.first + r) * problem.output_stride,
+                      unpack(load16(rows[r].pairs + lane_index() % RUN_LANES * 4)),
+                      r < tile.rows.count);
+        }
+        release_stage();
     }
 };
 
@@ -192,10 +248,12 @@ int even_height(const packed_job &job) {
     return 8 * ceil_div(job.m, 8 * ceil_div(job.m, Tiling::BLOCK_M));
 }
 
-/* Tall tiles read the weights the fewest times, but a few of them would leave the GPU idle. */
+/* Tall tiles read the weights the fewest times, but a few of them would leave the GPU idle. Only
+ * they hold a run of outputs, so a call that makes runs takes lower ones of that width instead. */
 template <class Packing>
 void launch_packing(device *gpu, packed_job &job) {
-    if (job.tiles && job.tile_rows == NARROW_TILE_ROWS)
+    bool makes_runs = dtype_has_runs(job.run_type);
+    if (job.tiles && job.tile_rows == NARROW_TILE_ROWS && !makes_runs)
         return launch_as<Packing, low_tiling>(gpu, job, job.tile_rows);
     if (job.tiles)
         return launch_as<Packing, tall_tiling>(gpu, job, job.tile_rows);
@@ -203,6 +261,8 @@ void launch_packing(device *gpu, packed_job &job) {
     if (job.m > low_tiling::BLOCK_M &&
         2 * lay_out(job, tall_tiling::STRIPS, height) >= gpu->multiprocessors)
         return launch_as<Packing, tall_tiling>(gpu, job, height);
+    if (makes_runs)
+        return launch_as<Packing, tall_tiling>(gpu, job, even_height<low_tiling>(job));
     launch_as<Packing, low_tiling>(gpu, job, even_height<low_tiling>(job));
 }
 

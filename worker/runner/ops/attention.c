@@ -1,20 +1,23 @@
 #include "worker/runner/ops/ops.h"
 
-struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights, int32_t layer,
+struct tensor delta_rule(struct pass *pass, const struct kda_weights *weights, int32_t layer,
                          struct tensor inputs, struct tensor betas, struct tensor output_gate) {
-    enum dtype type = pass->activation_type;
-    struct tensor output = new_shard(pass, type, inputs.rows, pass->sharding->kda_outputs);
-    struct delta_args *args = APPEND(
-        pass, delta, .batch = pass->step->batch, .rows = inputs.rows,
-        .beta_stride = (int32_t)betas.stride, .heads = betas.columns, .key_heads = betas.columns,
-        .weights = *weights, .gate_lower_bound = pass->shape->gate_lower_bound,
-        .norm_eps = pass->shape->norm_eps, .slot_stride_bytes = pass->cache->slot_bytes);
+    bool mxfp8_output = input_type(pass, &weights->output) == DTYPE_MXFP8;
+    enum dtype type = pass->activation_type, output_type = mxfp8_output ? DTYPE_MXFP8 : type;
+    struct tensor output = new_shard(pass, output_type, inputs.rows, pass->sharding->kda_outputs);
+    struct delta_args *args =
+        APPEND(pass, delta, .batch = pass->step->batch, .rows = inputs.rows,
+               .beta_stride = (int32_t)betas.stride, .heads = betas.columns,
+               .key_heads = betas.columns, .weights = weights->delta, .mxfp8_output = mxfp8_output,
+               .gate_lower_bound = pass->shape->gate_lower_bound, .norm_eps = pass->shape->norm_eps,
+               .slot_stride_bytes = pass->cache->slot_bytes);
     by_rows(pass, inputs, &args->rows, &args->first_row);
     declare(pass, &args->inputs, READS, inputs, type, delta_width(args));
     declare_strided(pass, &args->betas, READS, betas, DTYPE_F32);
-    declare(pass, &args->output_gate, READS, output_gate, type, output.columns);
+    declare(pass, &args->output_gate, READS, output_gate, type, args->heads * KDA_DIM);
     declare_cache(pass, &args->slots, UPDATES | EARLY, layer, KDA_STATES);
-    declare(pass, &args->output, WRITES, output, type, args->heads * KDA_DIM);
+    declare(pass, &args->output, WRITES, output, output_type,
+            columns_for(output_type, args->heads * KDA_DIM));
     return output;
 }
 

@@ -9,46 +9,11 @@ static const struct matrix *matrix_for(const struct weight *weight, struct tenso
 
 static struct tensor new_output(struct pass *pass, const struct weight *weight, enum dtype type,
                                 struct tensor like) {
-    struct tensor output = new_rows_like(pass, like, type, matrix_for(weight, like)->n);
+    struct tensor output =
+        new_rows_like(pass, like, type, columns_for(type, matrix_for(weight, like)->n));
     if (!like.spread.by_owner)
-        output.spread = by_columns(weight->outputs, pass->list->ranks);
+        output.spread = by_columns(type, weight->outputs, pass->list->ranks);
     return output;
-}
-
-static enum dtype input_type(const struct pass *pass, const struct weight *weight) {
-    return takes_quantised(weight) ? run_type_for(weight->matrix.format) : pass->activation_type;
-}
-
-/* Gives how many values some columns of a tensor hold. */
-static int32_t values_in(struct tensor tensor, int32_t columns) {
-    return dtype_has_runs(tensor.type) ? columns / RUN_BYTES * RUN_VALUES : columns;
-}
-
-/* Row r of the result is made from row `row_map[r]` of x, or from row r if there is no map. */
-static struct tensor quantise(struct pass *pass, enum dtype type, struct tensor x,
-                              const int32_t *row_map, int32_t rows) {
-    int32_t runs = values_in(x, x.columns) / RUN_VALUES;
-    INVARIANT(runs * RUN_VALUES == values_in(x, x.columns));
-    struct tensor output = new_tensor(pass, type, rows, runs * RUN_BYTES);
-    output.spread = x.spread;
-    for (int32_t rank = 0; x.spread.kind == SPREAD_COLUMNS && rank <= pass->list->ranks; rank++)
-        output.spread.bounds[rank] = values_in(x, x.spread.bounds[rank]) / RUN_VALUES * RUN_BYTES;
-    struct quantise_args *args =
-        APPEND(pass, quantise, .row_map = row_map, .rows = rows, .runs = runs,
-               .input_stride = (int32_t)x.stride, .input_type = x.type, .output_type = type);
-    /* The experts' activations have several rows for each of the step's. */
-    int32_t step_rows = step_of(pass, x)->batch.rows;
-    if (!row_map && rows >= step_rows)
-        by_rows(pass, x, &args->rows, NULL);
-    declare_strided(pass, &args->input, READS, x, x.type);
-    declare(pass, &args->output, WRITES, output, type, output.columns);
-    return output;
-}
-
-struct tensor input_for(struct pass *pass, const struct weight *weight, struct tensor x) {
-    if (x.type == input_type(pass, weight))
-        return x;
-    return quantise(pass, input_type(pass, weight), x, NULL, x.rows);
 }
 
 static struct gemm_args *append_gemm(struct pass *pass, int32_t m) {
@@ -59,11 +24,15 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
                         const struct weight *weight, struct tensor x, unsigned x_access,
                         struct tensor output) {
     const struct matrix *matrix = matrix_for(weight, x);
-    int32_t heads = values_in(x, x.columns) / matrix->k;
-    INVARIANT(values_in(x, x.columns) == heads * matrix->k && output.columns == matrix->n);
+    int32_t heads = values_in(x.type, x.columns) / matrix->k;
+    INVARIANT(values_in(x.type, x.columns) == heads * matrix->k &&
+              values_in(output.type, output.columns) == matrix->n);
+    if (dtype_has_runs(output.type))
+        op_list_last(pass->list)->args.gemm.run_type = output.type;
     /* Only a float32 output may have any N, which must be said even where activations are float32.
      */
-    bool float_output = output.type != pass->activation_type || output.columns % 8 != 0;
+    bool float_output = output.type == DTYPE_F32 &&
+                        (output.type != pass->activation_type || output.columns % 8 != 0);
     *problem = (struct gemm_problem){.matrix = matrix,
                                      .input_stride = (int32_t)x.stride,
                                      .output_stride = (int32_t)output.stride,
@@ -77,17 +46,18 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
     } else {
         declare_strided(pass, &problem->input, x_access, x, x.type);
     }
-    declare_strided(pass, &problem->output, WRITES, output,
-                    problem->float_output ? DTYPE_F32 : pass->activation_type);
+    declare_strided(pass, &problem->output, WRITES, output, output.type);
 }
 
 /* Gives a free problem of the last operation, if that is a plain GEMM of this block and of as many
- * rows which does not make x; or else the first problem of a new GEMM. */
-static struct gemm_problem *problem_for(struct pass *pass, struct tensor x) {
+ * rows which does not make x; or else the first problem of a new GEMM. One that makes runs is
+ * alone. */
+static struct gemm_problem *problem_for(struct pass *pass, struct tensor x, struct tensor output) {
     struct op *last = op_list_last(pass->list);
     bool joins = last && last->kind == OP_gemm && last->block == pass->list->block &&
                  last->args.gemm.m == x.rows && last->args.gemm.picks_per_input == 0 &&
                  last->args.gemm.picks == 0 && last->args.gemm.input_shards.ranks == 0 &&
+                 !dtype_has_runs(last->args.gemm.run_type) && !dtype_has_runs(output.type) &&
                  x.spread.kind != SPREAD_GATHERED &&
                  pass->list->storages[x.data.storage].writer != pass->list->op_count - 1;
     for (int32_t i = 0; joins && i < MAX_GEMM_PROBLEMS; i++)
@@ -101,12 +71,12 @@ static struct gemm_problem *problem_for(struct pass *pass, struct tensor x) {
 
 void gemm_into(struct pass *pass, const struct weight *weight, struct tensor x,
                struct tensor output) {
-    INVARIANT(x.spread.kind != SPREAD_COLUMNS && values_in(x, x.columns) == weight->matrix.k);
+    INVARIANT(x.spread.kind != SPREAD_COLUMNS && values_in(x.type, x.columns) == weight->matrix.k);
     INVARIANT(output.rows == x.rows);
     if (output.columns == 0) /* No GEMM will run on this rank, to digest x. */
         x = assemble(pass, x);
     x = input_for(pass, weight, x);
-    set_problem(pass, problem_for(pass, x), weight, x, READS, output);
+    set_problem(pass, problem_for(pass, x, output), weight, x, READS, output);
 }
 
 struct tensor gemm(struct pass *pass, const struct weight *weight, struct tensor x) {
@@ -123,7 +93,7 @@ struct tensor gemm_f32(struct pass *pass, const struct weight *weight, struct te
 
 struct tensor gemm_per_head(struct pass *pass, const struct weight *weight, struct tensor x) {
     struct tensor output = new_output(pass, weight, pass->activation_type, x);
-    set_problem(pass, problem_for(pass, x), weight, x, READS, output);
+    set_problem(pass, problem_for(pass, x, output), weight, x, READS, output);
     return output;
 }
 
@@ -139,6 +109,21 @@ struct tensor gemm_of_rows(struct pass *pass, const struct weight *weight, struc
     args->picks_per_input = 1;
     set_problem(pass, args->problems, weight, x, READS, output);
     return output;
+}
+
+/* With many rows, a block-scaled gate and up quantises its own outputs. With few, the tiles that it
+ * would need are too wide to fill a GPU, and the outputs stay in L2 for `quantise`. */
+static enum dtype hidden_type(const struct pass *pass, const struct mlp_weights *mlp,
+                              bool has_many_rows) {
+    return has_many_rows && takes_quantised(&mlp->gate_up) ? input_type(pass, &mlp->down)
+                                                           : pass->activation_type;
+}
+
+struct tensor mlp_up(struct pass *pass, const struct mlp_weights *mlp, struct tensor x) {
+    struct tensor hidden =
+        new_output(pass, &mlp->gate_up, hidden_type(pass, mlp, x.rows > MAX_DECODE_ROWS), x);
+    gemm_into(pass, &mlp->gate_up, x, hidden);
+    return input_for(pass, &mlp->down, hidden);
 }
 
 /* A microbatch of the experts is as many picks as its rows made, but taken in sorted order. So one
@@ -158,7 +143,8 @@ struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, s
     const struct weight *gate_up = &experts->gate_up;
     x = input_for(pass, gate_up, x);
     bool rotated = rotate_for_experts(pass, &gate_up->matrix, routing, &x);
-    struct tensor hidden = new_output(pass, gate_up, pass->activation_type, routing.order);
+    enum dtype type = hidden_type(pass, experts, routing.tile_rows == WIDE_TILE_ROWS);
+    struct tensor hidden = new_output(pass, gate_up, type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS);
     args->picks_per_input = pass->shape->experts_per_token;
     args->rotated_input = rotated;
@@ -166,13 +152,12 @@ struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, s
     args->rotate_from = gate_up->outputs.mine.first;
     declare(pass, &args->row_map, READS, routing.order, DTYPE_I32, 1);
     set_problem(pass, args->problems, gate_up, x, READS | ALL_ROWS, hidden);
-    return hidden;
+    return input_for(pass, &experts->down, hidden);
 }
 
 struct tensor experts_down(struct pass *pass, const struct mlp_weights *experts,
                            struct tensor hidden, struct routing routing) {
     const struct weight *down = &experts->down;
-    hidden = input_for(pass, down, hidden);
     struct tensor outputs = new_output(pass, down, pass->activation_type, routing.order);
     struct gemm_args *args = append_experts(pass, routing, READS | EARLY);
     args->rotated_input = hidden_is_rotated(experts, routing);

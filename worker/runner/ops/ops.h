@@ -10,9 +10,16 @@ static inline bool takes_quantised(const struct weight *weight) {
     return weight->matrix.quantised_inputs;
 }
 
-/* Gives x in the type that the weight's GEMMs take, which may be x itself. A GEMM does this for
- * itself, so it is for a tensor that is about to be gathered, or that several GEMMs share. */
+/* Gives the type of the rows that the weight's GEMMs take. */
+enum dtype input_type(const struct pass *pass, const struct weight *weight);
+
+/* Gives x in that type, which may be x itself. A GEMM does this for itself, so it is for a tensor
+ * that is about to be gathered, or that several GEMMs share. */
 struct tensor input_for(struct pass *pass, const struct weight *weight, struct tensor x);
+
+/* Row r of the result is made from row `row_map[r]` of x, or from row r if there is no map. */
+struct tensor quantise(struct pass *pass, enum dtype type, struct tensor x, const int32_t *row_map,
+                       int32_t rows);
 
 /* GEMMs compute x times the transposed weight, or its SwiGLU if the weight is gated. The result is
  * spread as the weight's outputs are, unless x has only this rank's rows, which get all outputs.
@@ -28,6 +35,9 @@ struct tensor gemm_per_head(struct pass *pass, const struct weight *weight, stru
 /* Row r of the float32 result is made from row `rows[r]` of x. `rows` is in device memory. */
 struct tensor gemm_of_rows(struct pass *pass, const struct weight *weight, struct tensor x,
                            const int32_t *rows, int32_t count);
+
+/* Applies an MLP's gate and up, and gives the result in the type that its down projection takes. */
+struct tensor mlp_up(struct pass *pass, const struct mlp_weights *mlp, struct tensor x);
 
 /* A pick is one row's choice of one expert. The experts' tensors have a row for each pick, sorted
  * by expert. */
@@ -50,8 +60,9 @@ struct tensor experts_down(struct pass *pass, const struct mlp_weights *experts,
 struct tensor combine(struct pass *pass, struct tensor outputs, struct routing routing,
                       struct tensor sums);
 
-/* `inputs` has q, k, v and the forget gate of this rank's heads side by side. */
-struct tensor delta_rule(struct pass *pass, const struct delta_weights *weights, int32_t layer,
+/* `inputs` has q, k, v and the forget gate of this rank's heads side by side. The result is
+ * already in MXFP8, if o_proj takes that. */
+struct tensor delta_rule(struct pass *pass, const struct kda_weights *weights, int32_t layer,
                          struct tensor inputs, struct tensor betas, struct tensor output_gate);
 
 /* Adds all the step's rows to a layer's KV cache, from each one's latent, index key and gate side
