@@ -16,11 +16,17 @@ namespace {
 // clang-format off
 using low_tiling = tiling<tile_shape{.block_m = 32, .block_n = 64, .block_k = RUN_VALUES,
     .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<4>, .producer_warps = 2, .resident = 2}>;
-using tall_tiling = tiling<tile_shape{.block_m = 96, .block_n = 256, .block_k = RUN_VALUES,
-    .warps_m = 1, .warps_n = 8, .heights = HEIGHTS<12>, .producer_warps = 4, .resident = 1}>;
+template <int ROWS>
+using tiling_of_height = tiling<tile_shape{.block_m = ROWS, .block_n = 256, .block_k = RUN_VALUES,
+    .warps_m = 1, .warps_n = 8, .heights = HEIGHTS<ROWS / 8>, .producer_warps = 4, .resident = 1}>;
 // clang-format on
 
-static_assert(low_tiling::BLOCK_M >= NARROW_TILE_ROWS && tall_tiling::BLOCK_M >= WIDE_TILE_ROWS);
+/* NVFP4 weights are mostly experts, whose tiles are no taller. With more rows their emulated MMAs
+ * would spill. */
+template <class Packing>
+using tall_tiling = tiling_of_height<Packing::BYTES == NVFP4_BLOCK_BYTES ? WIDE_TILE_ROWS : 96>;
+
+static_assert(low_tiling::BLOCK_M >= NARROW_TILE_ROWS);
 
 template <class Packing, class Tiling>
 struct run_pipeline {
@@ -252,17 +258,19 @@ int even_height(const packed_job &job) {
  * they hold a run of outputs, so a call that makes runs takes lower ones of that width instead. */
 template <class Packing>
 void launch_packing(device *gpu, packed_job &job) {
+    using tall = tall_tiling<Packing>;
+    static_assert(tall::BLOCK_M >= WIDE_TILE_ROWS);
     bool makes_runs = dtype_has_runs(job.run_type);
     if (job.tiles && job.tile_rows == NARROW_TILE_ROWS && !makes_runs)
         return launch_as<Packing, low_tiling>(gpu, job, job.tile_rows);
     if (job.tiles)
-        return launch_as<Packing, tall_tiling>(gpu, job, job.tile_rows);
-    int height = even_height<tall_tiling>(job);
+        return launch_as<Packing, tall>(gpu, job, job.tile_rows);
+    int height = even_height<tall>(job);
     if (job.m > low_tiling::BLOCK_M &&
-        2 * lay_out(job, tall_tiling::STRIPS, height) >= gpu->multiprocessors)
-        return launch_as<Packing, tall_tiling>(gpu, job, height);
+        2 * lay_out(job, tall::STRIPS, height) >= gpu->multiprocessors)
+        return launch_as<Packing, tall>(gpu, job, height);
     if (makes_runs)
-        return launch_as<Packing, tall_tiling>(gpu, job, even_height<low_tiling>(job));
+        return launch_as<Packing, tall>(gpu, job, even_height<low_tiling>(job));
     launch_as<Packing, low_tiling>(gpu, job, even_height<low_tiling>(job));
 }
 
