@@ -6,15 +6,18 @@
 
 #include <algorithm>
 
+#include "kernels/gemm/narrow_tile.cuh"
 #include "kernels/gemm/serial_split_k.cuh"
 #include "kernels/gemm/tile_kernel.cuh"
 #include "kernels/gemm/tile_launch.cuh"
 
 // clang-format off
 /* With few rows, speed comes from bytes in flight, so several small tiles share a multiprocessor. */
-using narrow_tiling = tiling<tile_shape{.block_m = NARROW_TILE_ROWS, .block_n = 64, .block_k = 128,
+template <int STAGES>
+using narrow_tiling_of = tiling<tile_shape{.block_m = NARROW_TILE_ROWS, .block_n = 64, .block_k = 128,
     .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<1>, .producer_warps = 2, .resident = 4,
-    .has_weight_warp = true}>;
+    .most_stages = STAGES}>;
+using narrow_tiling = narrow_tiling_of<8>;
 using decode_tiling = tiling<tile_shape{.block_m = 32, .block_n = 64, .block_k = 128,
     .warps_m = 1, .warps_n = 4, .heights = HEIGHTS<2, 4>, .producer_warps = 2, .resident = 1}>;
 /* A warp decodes all the weights that it multiplies, so with quantised ones it takes twice the rows
@@ -48,7 +51,7 @@ struct tile_launcher {
 
     void launch_fastest() {
         if (job.tiles && job.tile_rows == NARROW_TILE_ROWS)
-            return launch_as<narrow_tiling>(job.tile_rows);
+            return launch_streamed_experts();
         if (job.tiles)
             return launch_as<expert_tiling<Packing>>(job.tile_rows);
         if (job.input_shards.ranks ? launch_split_k<true>() : launch_split_k<false>())
@@ -58,6 +61,18 @@ struct tile_launcher {
         consider<square_tiling<Packing>>();
         consider<wide_tiling<Packing>>();
         (this->*best.launch)(best.tile_rows);
+    }
+
+    /* Three or four tiles a multiprocessor have bytes enough in flight with short pipelines, which
+     * leave room for the next kernel to start beside them. */
+    void launch_streamed_experts() {
+        constexpr int FEW_STAGES = 4;
+        int deep =
+            ceil_div(lay_out(job, narrow_tiling::STRIPS, job.tile_rows), gpu->multiprocessors);
+        if constexpr (tile_pipeline<Packing, narrow_tiling>::STAGES > FEW_STAGES)
+            if (deep == 3 || deep == 4)
+                return launch_as<narrow_tiling_of<FEW_STAGES>>(job.tile_rows);
+        launch_as<narrow_tiling>(job.tile_rows);
     }
 
     /* Returns false if K is too short to split, or if there are so many strips that tiles keep the
@@ -119,8 +134,11 @@ struct tile_launcher {
 
     template <class Tiling>
     void launch_as(int tile_rows) {
-        launch_tiles<Tiling>(gpu, job, tile_rows, gemm_tiles<Packing, Tiling>,
-                             sizeof(tile_pipeline<Packing, Tiling>));
+        constexpr size_t SHARED_BYTES = sizeof(tile_pipeline<Packing, Tiling>);
+        if constexpr (Tiling::BLOCK_M == NARROW_TILE_ROWS)
+            launch_tiles<Tiling>(gpu, job, tile_rows, gemm_narrow<Packing, Tiling>, SHARED_BYTES);
+        else
+            launch_tiles<Tiling>(gpu, job, tile_rows, gemm_tiles<Packing, Tiling>, SHARED_BYTES);
     }
 };
 

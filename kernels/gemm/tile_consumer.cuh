@@ -49,43 +49,44 @@ __device__ inline void digest_tile_rows(const packed_job &job, const tile_place 
         digest_many_rows<Tiling>(job, tile, warp);
 }
 
+/* This is the part of a consumer warp that multiplies a tile's stages. */
 template <class Packing, class Tiling>
-class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
+class tile_multiplier : protected tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
     using base = tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS>;
-    using base::job, base::sums, base::scales, base::write;
+    using base::sums;
     using pipeline_type = tile_pipeline<Packing, Tiling>;
     using stage_type = pipeline_type::stage;
-    static constexpr int STRIPS = Tiling::WARP_STRIPS, OCTETS = Tiling::OCTETS;
+    static constexpr int STRIPS = Tiling::WARP_STRIPS;
     static constexpr int STEPS = pipeline_type::WHOLE_LAPS ? pipeline_type::STAGES : 1;
 
-  public:
-    __device__ explicit tile_consumer(const packed_job &job) : base(job) {
-    }
-
-    __device__ void run() {
-        await_job_inputs(job);
-        each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
-            digest_tile_rows<Tiling>(job, tile, warp);
-            /* The compiler then knows that the warp is whole, and its main loop does not yield. */
-            __syncwarp();
-            panel_place place = tile.panel_of(job, strip);
-            int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
-            int first = warp / Tiling::WARPS_N * octets * 8;
-            int count = place.real() ? min(tile.rows.count - first, 8 * octets) : 0;
-            scales = reinterpret_cast<const float2 *>(place.problem.scales)[tile.rows.expert];
-            multiply<OCTETS>(place.problem, first, count);
-            write(place, (tile.first_strip + strip) % PANEL_STRIPS,
-                  {tile.rows.expert, tile.rows.first + first, count});
-        });
-        finish_job(job);
-    }
-
-  private:
+  protected:
     pipeline_type &pipeline = shared_as<pipeline_type>();
     pipeline_cursor<pipeline_type::STAGES> cursor;
     const int warp = uniform_warp_index();
     const int strip = warp % Tiling::WARPS_N * STRIPS;
 
+    __device__ explicit tile_multiplier(const packed_job &job) : base(job) {
+    }
+
+    /* The warp takes HEIGHT octets of the tile's rows, from `first` on. */
+    template <int HEIGHT>
+    __device__ void multiply(const packed_problem &problem, int first) {
+        base::clear();
+        int place = pipeline_type::place_of(first + lane_g(), lane_t() * (Packing::K / PAIR_K));
+#pragma unroll 1
+        for (int left = problem.k / Tiling::BLOCK_K; left > 0; left -= STEPS) {
+            if constexpr (pipeline_type::WHOLE_LAPS)
+                cursor.slot = 0;
+#pragma unroll
+            for (int step = 0; step < STEPS; step++, cursor.advance()) {
+                pipeline.filled[cursor.slot].await(cursor.parity);
+                consume<HEIGHT>(pipeline.stages[cursor.slot], place, problem.gated);
+                pipeline.emptied[cursor.slot].arrive();
+            }
+        }
+    }
+
+  private:
     __device__ step_pair decode(const stage_type &stage, int own_strip, int pair,
                                 bool gated) const {
         constexpr int BLOCK_PAIRS = Packing::K / PAIR_K;
@@ -123,28 +124,45 @@ class tile_consumer : tile_sums<Tiling::WARP_STRIPS, Tiling::OCTETS> {
             }
         }
     }
+};
 
+template <class Packing, class Tiling>
+class tile_consumer : tile_multiplier<Packing, Tiling> {
+    using base = tile_multiplier<Packing, Tiling>;
+    using base::job, base::scales, base::write, base::warp, base::strip;
+
+  public:
+    __device__ explicit tile_consumer(const packed_job &job) : base(job) {
+    }
+
+    __device__ void run() {
+        await_job_inputs(job);
+        each_tile<Tiling>(job, [&](const tile_place &tile, bool) {
+            digest_tile_rows<Tiling>(job, tile, warp);
+            /* The compiler then knows that the warp is whole, and its main loop does not yield. */
+            __syncwarp();
+            panel_place place = tile.panel_of(job, strip);
+            int octets = ceil_div(tile.rows.count, 8 * Tiling::WARPS_M);
+            int first = warp / Tiling::WARPS_N * octets * 8;
+            int count = place.real() ? min(tile.rows.count - first, 8 * octets) : 0;
+            scales = reinterpret_cast<const float2 *>(place.problem.scales)[tile.rows.expert];
+            multiply_rows<Tiling::OCTETS>(place.problem, first, count);
+            write(place, (tile.first_strip + strip) % PANEL_STRIPS,
+                  {tile.rows.expert, tile.rows.first + first, count});
+        });
+        finish_job(job);
+    }
+
+  private:
     /* Runs the code of the least height that holds `count` rows. Rows past them hold anything. */
     template <int HEIGHT>
-    __device__ void multiply(const packed_problem &problem, int first, int count) {
+    __device__ void multiply_rows(const packed_problem &problem, int first, int count) {
         if constexpr (HEIGHT > 0) {
             constexpr int LOWER = Tiling::template NEXT_LOWER<HEIGHT>;
             if (count <= 8 * LOWER)
-                return multiply<LOWER>(problem, first, count);
+                return multiply_rows<LOWER>(problem, first, count);
         }
-        base::clear();
-        int place = pipeline_type::place_of(first + lane_g(), lane_t() * (Packing::K / PAIR_K));
-#pragma unroll 1
-        for (int left = problem.k / Tiling::BLOCK_K; left > 0; left -= STEPS) {
-            if constexpr (pipeline_type::WHOLE_LAPS)
-                cursor.slot = 0;
-#pragma unroll
-            for (int step = 0; step < STEPS; step++, cursor.advance()) {
-                pipeline.filled[cursor.slot].await(cursor.parity);
-                consume<HEIGHT>(pipeline.stages[cursor.slot], place, problem.gated);
-                pipeline.emptied[cursor.slot].arrive();
-            }
-        }
+        base::template multiply<HEIGHT>(problem, first);
     }
 };
 

@@ -6,6 +6,13 @@
 
 constexpr int LAP_K = 128;
 
+/* Some rows of an input, unless that is in shards. `origin` is in row 0. */
+struct input_rows {
+    const bf16 *origin;
+    int stride;
+    expert_tile rows;
+};
+
 /* A producer thread copies one piece from each of COPIES rows, which lie ROW_GAP apart in the tile.
  * The next two classes say where it finds them: in a whole input, or in shards. `column` counts
  * from the start of a lap of LAP_K columns. */
@@ -13,16 +20,18 @@ template <int COPIES, int ROW_GAP>
 struct whole_rows {
     const bf16 *inputs[COPIES];
 
-    __device__ whole_rows(const packed_job &job, const tile_place &tile, int row,
+    __device__ whole_rows(const packed_job &job, const input_rows &from, int row,
                           int first_column) {
-        panel_place first = tile.panel_of(job, 0);
-        const bf16 *origin = first.inputs() + first_column;
+        uint32_t sources[COPIES];
 #pragma unroll
         for (int i = 0; i < COPIES; i++) {
-            int source = tile.rows.first + min(row + i * ROW_GAP, tile.rows.count - 1);
-            if (job.row_map)
-                source = job.row_map[source] / job.picks_per_input;
-            inputs[i] = kept(origin + size_t(source) * first.problem.input_stride);
+            int source = from.rows.first + min(row + i * ROW_GAP, from.rows.count - 1);
+            sources[i] = job.row_map ? job.row_map[source] : source;
+        }
+#pragma unroll
+        for (int i = 0; i < COPIES; i++) {
+            size_t source = job.row_map ? sources[i] / job.picks_per_input : sources[i];
+            inputs[i] = kept(from.origin + first_column + source * from.stride);
         }
     }
 
@@ -45,8 +54,8 @@ struct sharded_rows {
     const bf16 *input;
     int row, lap_column, gap_bytes, shard_end = 0;
 
-    __device__ sharded_rows(const packed_job &, const tile_place &tile, int row, int first_column)
-        : row(tile.rows.first + row), lap_column(first_column) {
+    __device__ sharded_rows(const packed_job &, const input_rows &from, int row, int first_column)
+        : row(from.rows.first + row), lap_column(first_column) {
     }
 
     __device__ void seek(const packed_job &job, int column) {
@@ -74,10 +83,8 @@ struct sharded_rows {
 template <class Packing, class Tiling, class pipeline_type>
 class panel_producer {
   protected:
-    /* This many threads fetch rows. */
-    static constexpr int THREADS = WARP * (Tiling::PRODUCER_WARPS - Tiling::HAS_WEIGHT_WARP),
+    static constexpr int THREADS = WARP * Tiling::PRODUCER_WARPS,
                          ARRIVALS = THREADS + Tiling::PANELS;
-    static_assert(!Tiling::HAS_WEIGHT_WARP || Tiling::PANELS == 1);
 
     const packed_job &job;
     pipeline_type &pipeline = shared_as<pipeline_type>();
@@ -99,13 +106,9 @@ class panel_producer {
         return ahead;
     }
 
-    __device__ void await_free_stage() {
-        pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
-    }
-
     /* Waits until the cursor's stage is free, and fetches its weights. */
     __device__ void begin_stage() {
-        await_free_stage();
+        pipeline.emptied[cursor.slot].await(cursor.parity ^ 1);
         /* The consumers' last loads from the stage may still be queued. */
         fence_before_bulk();
         fetch_weights(cursor.slot);
@@ -152,9 +155,6 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
     __device__ void run() {
         if (job.late_tiles)
             await_job_inputs(job);
-        if (Tiling::HAS_WEIGHT_WARP && uniform_warp_index() == Tiling::CONSUMER_WARPS)
-            return each_tile<Tiling>(
-                job, [&](const tile_place &tile, bool first) { load_weights(tile, first); });
         if (job.input_shards.ranks)
             load_tiles<sharded_rows<COPIES, ROWS_AT_ONCE>>();
         else
@@ -164,31 +164,12 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
     }
 
   private:
-    __device__ int steps_of(const tile_place &tile) const {
-        return tile.panel_of(job, 0).problem.k / Tiling::BLOCK_K;
-    }
-
-    __device__ void load_weights(const tile_place &tile, bool early) {
-        int steps = steps_of(tile), ahead = base::begin_tile(tile, steps, early);
-#pragma unroll 1
-        for (int step = 0; step < steps; step++, cursor.advance()) {
-            if (step >= ahead)
-                base::begin_stage();
-            /* Only one lane arrives, and the others must not fall a phase behind it. */
-            __syncwarp();
-        }
-    }
-
     template <class Rows>
     __device__ void load(const tile_place &tile, bool early) {
-        int steps = steps_of(tile), ahead = 0;
-        if constexpr (!Tiling::HAS_WEIGHT_WARP)
-            ahead = base::begin_tile(tile, steps, early);
-        else if (early && !job.late_tiles)
-            await_job_inputs(job);
-        int piece = thread % ROW_PIECES,
-            row = (thread - WARP * Tiling::HAS_WEIGHT_WARP) / ROW_PIECES;
-        Rows inputs(job, tile, row, 8 * piece);
+        panel_place first = tile.panel_of(job, 0);
+        int steps = first.problem.k / Tiling::BLOCK_K, ahead = base::begin_tile(tile, steps, early);
+        int piece = thread % ROW_PIECES, row = thread / ROW_PIECES;
+        Rows inputs(job, {first.inputs(), first.problem.input_stride, tile.rows}, row, 8 * piece);
         int place = kept(pipeline_type::place_of(row, piece));
         int rows_left = kept(tile.rows.count - row);
 #pragma unroll 1
@@ -199,9 +180,7 @@ class tile_producer : panel_producer<Packing, Tiling, tile_pipeline<Packing, Til
             for (int column = 0; column < LAP_K;
                  column += Tiling::BLOCK_K, step++, cursor.advance()) {
                 inputs.seek(job, column);
-                if constexpr (Tiling::HAS_WEIGHT_WARP)
-                    base::await_free_stage();
-                else if (step >= ahead)
+                if (step >= ahead)
                     base::begin_stage();
                 uint4 *to = pipeline.stages[cursor.slot].inputs[0][0] + place;
 #pragma unroll

@@ -3,6 +3,7 @@
 #ifndef KERNELS_GEMM_TILING_CUH
 #define KERNELS_GEMM_TILING_CUH
 
+#include <algorithm>
 #include <bit>
 
 #include "kernels/device/cuda/pipeline.cuh"
@@ -33,10 +34,8 @@ struct tile_shape {
     /* Bit i says that there is code for a warp with 8 i rows, so that a low tile does less work. */
     unsigned heights;
     int producer_warps;
-    int resident; /* This many thread blocks should fit a multiprocessor. */
-    /* The first producer warp fetches the weights, and the others the rows. That suits low tiles,
-     * whose stages are multiplied faster than one warp can issue both. */
-    bool has_weight_warp;
+    int resident;        /* This many thread blocks should fit a multiprocessor. */
+    int most_stages = 8; /* The pipeline has as many as fit, up to this. */
 };
 
 /* A consumer warp multiplies WARP_STRIPS strips of 16 weight rows by up to OCTETS times 8 rows. */
@@ -49,7 +48,7 @@ struct tiling {
                          WARP_STRIPS = STRIPS / WARPS_N, OCTETS = BLOCK_M / WARPS_M / 8;
     static constexpr int CONSUMER_WARPS = WARPS_M * WARPS_N,
                          THREADS = WARP * (CONSUMER_WARPS + PRODUCER_WARPS);
-    static constexpr bool HAS_WEIGHT_WARP = SHAPE.has_weight_warp;
+    static constexpr size_t MOST_STAGES = SHAPE.most_stages;
     /* The pipeline's stages may take this much. */
     static constexpr int SHARED_BYTES = RESIDENT == 1 ? MAX_SHARED_BYTES - 256 : 48 * 1024;
     static_assert(HEIGHTS >> OCTETS == 1);
@@ -79,7 +78,8 @@ struct tile_pipeline {
         uint4 inputs[PAIRS / LINE_PAIRS][Tiling::BLOCK_M][LINE_PIECES];
         uint8_t weights[Tiling::PANELS][BLOCKS][Packing::BYTES];
     };
-    static constexpr int STAGES = Tiling::SHARED_BYTES / sizeof(stage);
+    static constexpr int STAGES =
+        std::min(Tiling::SHARED_BYTES / sizeof(stage), Tiling::MOST_STAGES);
     static_assert(STAGES >= 2);
     /* K is a multiple of 128. If that is one lap of the pipeline, each step's stage is known at
      * compile time. */
@@ -127,6 +127,7 @@ __device__ inline panel_place panel_at(const packed_job &job, int panel) {
 
 struct tile_place {
     int first_strip;
+    int entry;           /* An expert's tile has this place in the sort's list. */
     bool unused = false; /* All later tiles are then unused too. */
     expert_tile rows;    /* These count from the call's first row. A tile with none is skipped. */
 
@@ -134,12 +135,8 @@ struct tile_place {
      * whose inputs then stay in L2; or they share an expert's rows. */
     __device__ tile_place(const packed_job &job, int strips, int index) {
         if (job.tiles) {
-            expert_tile whole = fresh_tile(job, index / job.n_tiles);
-            int first = max(whole.first - job.first_row, 0);
+            entry = index / job.n_tiles;
             first_strip = index % job.n_tiles * strips;
-            unused = whole.count == 0;
-            rows = {whole.expert, first,
-                    min(whole.first + whole.count - job.first_row, job.m) - first};
             return;
         }
         int band = index / (job.band_tiles * job.n_tiles),
@@ -148,6 +145,15 @@ struct tile_place {
         int first = (band * job.band_tiles + within % height) * job.tile_rows;
         first_strip = within / height * strips;
         rows = {0, first, min(job.tile_rows, job.m - first)};
+    }
+
+    /* Completes an expert's tile, once the list can be read. */
+    __device__ void find_expert(const packed_job &job) {
+        if (!job.tiles)
+            return;
+        expert_tile whole = fresh_tile(job, entry);
+        unused = whole.count == 0;
+        rows = clip_tile(whole, job.first_row, job.m);
     }
 
     __device__ panel_place panel_of(const packed_job &job, int strip) const {
@@ -169,6 +175,7 @@ __device__ inline void each_tile(const packed_job &job, Visit visit) {
         if (index >= tiles)
             return;
         tile_place tile(job, Tiling::STRIPS, index);
+        tile.find_expert(job);
         if (tile.unused)
             return;
         if (int upper = min(8 * ceil_div(tile.rows.count, 16), tile.rows.count); shared) {
