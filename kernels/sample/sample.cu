@@ -67,19 +67,25 @@ __device__ float logit_at(const gathered &logits, int token) {
 }
 
 /* Calls visit(four logits, the first one's token) for the thread's part of the first `count`
- * tokens of the row. The last group may reach past them. */
+ * tokens of the row. The last group may reach past them. A visit has branches, which no load
+ * would pass, so several groups are loaded first. */
 template <class Visit>
 __device__ void each_group(const gathered &logits, int count, thread_team team, Visit visit) {
-    int first = 4 * team.thread;
+    constexpr int LOADS = 4;
+    int step = 4 * team.threads;
 #pragma unroll 1
-    for (int rank = 0; rank < logits.ranks; rank++) {
-        int start = logits.bounds[rank] / sizeof(float),
-            end = logits.bounds[rank + 1] / sizeof(float);
-        auto *origin = static_cast<const float *>(logits.shards[rank]) +
-                       (ptrdiff_t(row_index()) * (end - start) - start);
-#pragma unroll 4
-        for (end = min(end, count); first < end; first += 4 * team.threads)
-            visit(*reinterpret_cast<const float4 *>(origin + first), first);
+    for (int first = 4 * team.thread; first < count; first += LOADS * step) {
+        float4 groups[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+            int token = first + i * step < count ? first + i * step : first;
+            groups[i] = *reinterpret_cast<const float4 *>(
+                gathered_at(&logits, row_index(), token * sizeof(float)));
+        }
+#pragma unroll
+        for (int i = 0; i < LOADS; i++)
+            if (first + i * step < count)
+                visit(groups[i], first + i * step);
     }
 }
 
@@ -116,9 +122,15 @@ __device__ float mass_above(const gathered &logits, int count, uint64_t least, f
     int threads = THREADS / cluster::num_blocks();
     float mass = 0;
     if (int(threadIdx.x) < threads)
-        each_logit(logits, count, cluster_team(threads), [&](float logit, int token) {
-            if (logit > floor && choice_rank(logit, token) >= least)
-                mass += expf((logit - top) / temperature);
+        each_group(logits, count, cluster_team(threads), [&](float4 group, int first) {
+        /* Adding a zero changes no bit, and without branches the four terms overlap. */
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                float logit = (&group.x)[i], term = expf((logit - top) / temperature);
+                bool counts = (first + i < count) & (logit > floor) &
+                              (choice_rank(logit, first + i) >= least);
+                mass += counts ? term : 0;
+            }
         });
     return cluster_reduce(mass, by_sum{}, threads);
 }
