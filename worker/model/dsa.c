@@ -51,12 +51,13 @@ struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, in
     low.low_rank = gemm(pass, &weights->query_a, x);
     low.head_weights = gemm_f32(pass, &weights->indexer.head_weights, x);
     fill_kv_cache(pass, weights, layer, x, &low.low_rank);
+    /* The queries share a launch with the indexer's, and their keys then run beside its select. */
+    struct tensor queries = gemm(pass, &weights->query_b, low.low_rank);
     struct tensor picks = {0};
     if (step_of(pass, x)->selects)
         picks = exchange_choices(pass, choose_pools(pass, &weights->indexer, layer, low));
 
     /* The heads' key matrices are absorbed into the queries, so attention works on the latents. */
-    struct tensor queries = gemm(pass, &weights->query_b, low.low_rank);
     queries = gemm_per_head(pass, &weights->keys, queries);
     struct tensor attended = sparse_mla(pass, layer, queries, picks);
     attended = gemm_per_head(pass, &weights->values, attended);

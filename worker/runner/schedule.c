@@ -53,8 +53,8 @@ static enum start_rule start_rule_for(const struct schedule *self, const struct 
     int32_t count = self->count;
     if (count == 0 || conflicts_with_running(self, launch, EARLY))
         return START_AFTER;
-    bool follows_gemm = self->launches[count - 1].op->kind == OP_gemm;
-    if (is_dense_gemm(launch->op) && follows_gemm && !conflicts_with_running(self, launch, 0))
+    bool follows_kernel = !op_is_collective(self->launches[count - 1].op);
+    if (is_dense_gemm(launch->op) && follows_kernel && !conflicts_with_running(self, launch, 0))
         return START_BESIDE;
     return START_EARLY;
 }

@@ -25,7 +25,7 @@ static const struct step_spec STEPS[] = {
     {{1, 0}, 1, 0, INDEX_SPLIT_NONE, false},  {{19, 14}, 2, 0, INDEX_SPLIT_NONE, true},
     {{3, 2}, 1, 0, INDEX_SPLIT_POOLS, true},
 };
-enum { DECODE_STEP = 2 };
+enum { LONG_STEP = 1, DECODE_STEP = 2 };
 
 static void prepare(struct runner *runner, struct step_spec spec) {
     struct segment segments[2];
@@ -286,8 +286,29 @@ TEST(collectives_overlap_and_a_decode_step_starts_every_kernel_early) {
         assert_true(census[i].overlapped_collectives >= census[i].split_collectives);
     assert_true(census[0].split_collectives > 0);
     assert_int_equal(census[DECODE_STEP].starts[START_AFTER], 1);
-    /* These are the shared experts' down projections. */
-    assert_int_equal(census[DECODE_STEP].starts[START_BESIDE], 2);
+    /* These are the shared experts' down projections, and DSA's keys beside its indexer. */
+    assert_int_equal(census[DECODE_STEP].starts[START_BESIDE], 3);
+}
+
+/* Only the head, which takes a few of the last mHC's rows, leaves that work to `quantise`. */
+TEST(a_long_step_is_quantised_by_mhc_kda_and_the_gates) {
+    struct toy_rank rank;
+    toy_rank_open_at(&rank, 2, NARROW, false, preset_precision(PRECISION_FAST));
+    prepare(rank.runner, STEPS[LONG_STEP]);
+    derive(rank.runner, forward);
+    const struct op_list *list = &rank.runner->list;
+    int32_t checked = 0;
+    for (const struct op *op = list->ops; op < list->ops + list->op_count; op++) {
+        if (op->kind != OP_quantise || op->args.quantise.row_map)
+            continue;
+        int32_t input = list->operands[op->first_operand].tensor.data.storage;
+        const struct op *writer = &list->ops[list->storages[input].writer];
+        assert_true(writer->kind != OP_mhc && writer->kind != OP_delta);
+        assert_false(writer->kind == OP_gemm && writer->args.gemm.problems[0].matrix->gated);
+        checked++;
+    }
+    assert_true(checked > 0);
+    toy_rank_close(&rank);
 }
 
 int main(void) {
@@ -299,6 +320,7 @@ int main(void) {
         cmocka_unit_test(an_early_start_against_a_writer_is_caught),
         cmocka_unit_test(no_operation_starts_early_against_one_whose_writes_it_reads),
         cmocka_unit_test(collectives_overlap_and_a_decode_step_starts_every_kernel_early),
+        cmocka_unit_test(a_long_step_is_quantised_by_mhc_kda_and_the_gates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
