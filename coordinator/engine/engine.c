@@ -231,20 +231,27 @@ void engine_drain(struct engine *engine) {
 }
 
 /* A reply's last step is often followed by one that was sent ahead. A worker that is stopped in
- * the middle of it would, under NVIDIA's MPS, fault every other process on its GPU. */
-static void await_last_steps(struct engine *engine) {
-    enum { LAST_STEPS_MS = 250 };
-    int64_t end_ms = monotonic_ms() + LAST_STEPS_MS;
-    while (engine->scheduler != NULL && engine->group.membership->phase == GROUP_STEPPING &&
-           monotonic_ms() < end_ms)
+ * the middle of it would, under NVIDIA's MPS, fault every other process on its GPU. A cache that
+ * lasts needs the labels of the last replies too, and is worth a longer wait. */
+static void await_workers(struct engine *engine) {
+    enum { LAST_STEPS_MS = 250, LASTING_CACHE_MS = 10000 };
+    const struct membership *group = engine->group.membership;
+    if (engine->scheduler == NULL)
+        return;
+    bool lasts = cache_lasts(engine);
+    if (lasts)
+        step_soon(engine);
+    int64_t end_ms = monotonic_ms() + (lasts ? LASTING_CACHE_MS : LAST_STEPS_MS);
+    while (monotonic_ms() < end_ms &&
+           (group->phase == GROUP_STEPPING ||
+            (lasts && group->phase == GROUP_IDLE && has_orders_under_way(engine))))
         event_base_loop(event_get_base(engine->next_step), EVLOOP_ONCE);
 }
 
 void engine_stop(struct engine *engine) {
     engine->stopping = true;
     abort_sequences(engine);
-    await_last_steps(engine);
-    settle_lasting_cache(engine);
+    await_workers(engine);
     membership_end(engine->group.membership);
     group_act(&engine->group);
     scheduler_free(engine->scheduler);

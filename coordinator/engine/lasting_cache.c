@@ -1,12 +1,9 @@
 /* Carries the orders and news by which the prefix cache outlasts this coordinator. */
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "base/host/memory.h"
 #include "base/log.h"
 #include "coordinator/engine/state.h"
-
-enum { SETTLE_MS = 10000 };
 
 bool cache_lasts(const struct engine *engine) {
     const struct membership *group = engine->group.membership;
@@ -49,7 +46,7 @@ void adopt_holdings(struct engine *engine, int32_t donor) {
 }
 
 /* A point is also pending while it is gathered, and while its label is on the way. */
-static bool has_orders_under_way(const struct engine *engine) {
+bool has_orders_under_way(const struct engine *engine) {
     bool under_way = engine->scheduler != NULL && scheduler_has_unlabelled(engine->scheduler);
     for (int32_t rank = 0; rank < engine->group.membership->count; rank++)
         under_way |= engine->lasting.orders_taken[rank] < engine->lasting.orders_sent;
@@ -101,19 +98,4 @@ void send_cache_orders(struct engine *engine, bool plan_follows) {
         membership_order(group, &orders);
         group_act(&engine->group);
     }
-}
-
-static bool is_serving(const struct membership *group) {
-    return group->phase == GROUP_IDLE || group->phase == GROUP_STEPPING;
-}
-
-void settle_lasting_cache(struct engine *engine) {
-    const struct membership *group = engine->group.membership;
-    if (engine->scheduler == NULL || !cache_lasts(engine))
-        return;
-    step_soon(engine);
-    for (int64_t end_ms = monotonic_ms() + SETTLE_MS;
-         is_serving(group) && (group->phase == GROUP_STEPPING || has_orders_under_way(engine)) &&
-         monotonic_ms() < end_ms;)
-        event_base_loop(event_get_base(engine->next_step), EVLOOP_ONCE);
 }

@@ -129,8 +129,8 @@ void adopt_holdings(struct engine *engine, int32_t donor);
 /* See scheduler_orders(). A rank may be lost on the way. */
 void send_cache_orders(struct engine *engine, bool plan_follows);
 
-/* Runs the loop until the workers have the labels of the last replies, or for a few seconds. */
-void settle_lasting_cache(struct engine *engine);
+/* Says whether the workers have yet to get or finish some order. */
+bool has_orders_under_way(const struct engine *engine);
 
 struct disk_report report_disks(const struct engine *engine);
 
