@@ -13,7 +13,7 @@ from tests.support.quantised_oracle import QuantisedOracle
 from tests.support.random_checkpoint import SHAPES, random_prompt, write_random_checkpoint
 from tests.support.scripted import control_endpoint, remote_worker
 from tests.support.server import REQUEST_SECONDS, Server
-from tools.checkpoint.shape import DSA_MOE, KDA_DENSE
+from tools.checkpoint.shape import DSA_MOE, KDA_DENSE, KDA_MOE
 
 # Three ranks divide these widths unevenly, and with 8-bit activations the fourth has no share of an
 # expert. Four heads and eight experts let the rows' owners run the small projections.
@@ -73,6 +73,19 @@ def test_every_matrix_may_have_quantised_inputs_of_its_own_kind(install, device,
         flags = FLAGS | division | {"model": folder, "device": device, "activations": "8bit"}
         with Server(install, **flags) as server:
             replies.append(generate(server, PROMPT, 4))
+    assert replies[0] == replies[1]
+
+
+def test_scratch_holds_a_full_chunk_whoever_quantises_the_experts(install, device, tmp_path):
+    """Tiled experts quantise their own outputs, and streamed ones need room for them in bf16 too.
+    These experts are so wide that their block takes the most scratch."""
+    shape = replace(SHAPE, layers=(KDA_MOE,), mtp=False, experts=4, expert_width=2048)
+    folder, replies = write_random_checkpoint(tmp_path, shape, "nvfp4"), []
+    for form in ("tiled", "streamed"):
+        flags = {"model": folder, "device": device, "chunk": 32, "expert_form": form}
+        with Server(install, **FLAGS | PRECISIONS["fast"] | flags) as server:
+            replies.append(generate(server, PROMPT, 2))
+            assert metrics(server)["recoveries_total"] == 0
     assert replies[0] == replies[1]
 
 

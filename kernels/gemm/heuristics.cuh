@@ -1,6 +1,6 @@
-/* These heuristics choose between serial split-K and the tilings of tile_kernel.cuh, and launch
- * their choice. No choice changes a bit of the result. Each format compiles them in a file of
- * its own. */
+/* These heuristics choose between serial split-K, narrow_tile.cuh and the tilings of
+ * tile_kernel.cuh, and launch their choice. No choice changes a bit of the result. Each format
+ * compiles them in a file of its own. */
 #ifndef KERNELS_GEMM_HEURISTICS_CUH
 #define KERNELS_GEMM_HEURISTICS_CUH
 

@@ -4,10 +4,9 @@
 #ifndef KERNELS_GEMM_PREFETCH_H
 #define KERNELS_GEMM_PREFETCH_H
 
-#include "kernels/gemm/matrix.h"
-#include "kernels/moe/sort.h"
+#include "kernels/gemm/gemm.h"
 
-enum { MAX_PREFETCHED = 6 };
+enum { MAX_PREFETCHED = 1 + MAX_GEMM_PROBLEMS }; /* an mHC's matrix, and the next GEMM's */
 
 struct prefetch_args {
     const struct matrix *matrices[MAX_PREFETCHED]; /* the structs are the host's; NULL ends them */

@@ -1,4 +1,4 @@
-/* Every kernel that makes runs writes them with this function, so all give the same bytes. */
+/* Every kernel that makes runs writes them with these functions, so all give the same bytes. */
 #ifndef KERNELS_ROWWISE_QUANTISE_CUH
 #define KERNELS_ROWWISE_QUANTISE_CUH
 

@@ -51,7 +51,7 @@ struct tensor dsa_block(struct pass *pass, const struct dsa_weights *weights, in
     low.low_rank = gemm(pass, &weights->query_a, x);
     low.head_weights = gemm_f32(pass, &weights->indexer.head_weights, x);
     fill_kv_cache(pass, weights, layer, x, &low.low_rank);
-    /* The queries share a launch with the indexer's, and their keys then run beside its select. */
+    /* The queries come before the indexer, so that their keys can run beside its select. */
     struct tensor queries = gemm(pass, &weights->query_b, low.low_rank);
     struct tensor picks = {0};
     if (step_of(pass, x)->selects)

@@ -111,17 +111,19 @@ struct tensor gemm_of_rows(struct pass *pass, const struct weight *weight, struc
     return output;
 }
 
-/* With many rows, a block-scaled gate and up quantises its own outputs. With few, the tiles that it
- * would need are too wide to fill a GPU, and the outputs stay in L2 for `quantise`. */
-static enum dtype hidden_type(const struct pass *pass, const struct mlp_weights *mlp,
-                              bool has_many_rows) {
-    return has_many_rows && takes_quantised(&mlp->gate_up) ? input_type(pass, &mlp->down)
-                                                           : pass->activation_type;
+/* Makes the output of a gate and up. With many rows, a block-scaled one quantises that itself. With
+ * few, the tiles that it would need are too wide to fill a GPU, and the outputs stay in L2 for
+ * `quantise`. Scratch is planned from the largest steps, so they take the room for that too. */
+static struct tensor new_hidden(struct pass *pass, const struct mlp_weights *mlp,
+                                struct tensor like, bool has_many_rows) {
+    struct tensor plain = new_output(pass, &mlp->gate_up, pass->activation_type, like);
+    if (has_many_rows && takes_quantised(&mlp->gate_up) && takes_quantised(&mlp->down))
+        return new_output(pass, &mlp->gate_up, input_type(pass, &mlp->down), like);
+    return plain;
 }
 
 struct tensor mlp_up(struct pass *pass, const struct mlp_weights *mlp, struct tensor x) {
-    struct tensor hidden =
-        new_output(pass, &mlp->gate_up, hidden_type(pass, mlp, x.rows > MAX_DECODE_ROWS), x);
+    struct tensor hidden = new_hidden(pass, mlp, x, x.rows > MAX_DECODE_ROWS);
     gemm_into(pass, &mlp->gate_up, x, hidden);
     return input_for(pass, &mlp->down, hidden);
 }
@@ -143,8 +145,8 @@ struct tensor experts_up(struct pass *pass, const struct mlp_weights *experts, s
     const struct weight *gate_up = &experts->gate_up;
     x = input_for(pass, gate_up, x);
     bool rotated = rotate_for_experts(pass, &gate_up->matrix, routing, &x);
-    enum dtype type = hidden_type(pass, experts, routing.tile_rows == WIDE_TILE_ROWS);
-    struct tensor hidden = new_output(pass, gate_up, type, routing.order);
+    struct tensor hidden =
+        new_hidden(pass, experts, routing.order, routing.tile_rows == WIDE_TILE_ROWS);
     struct gemm_args *args = append_experts(pass, routing, READS);
     args->picks_per_input = pass->shape->experts_per_token;
     args->rotated_input = rotated;
