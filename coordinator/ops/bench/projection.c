@@ -5,10 +5,11 @@ enum { SHORTEST_PROJECTED_PROMPT = 8192, LONGEST_PROJECTED_PROMPT = 32768 };
 
 static const struct projection PROJECTIONS[PRECISION_PRESETS][MAX_RANKS + 1] = {
     [PRECISION_STORED] =
-        {[2] = {1845, 2614, 19, 29}, [3] = {2282, 3511, 26, 39}, [4] = {3206, 4339, 33, 45}},
-    [PRECISION_BALANCED] = {[2] = {0, 0, 27, 34}, [3] = {0, 0, 31, 45}, [4] = {3204, 4335, 41, 51}},
+        {[2] = {1845, 2614, 19, 29}, [3] = {2282, 3511, 26, 39}, [4] = {3206, 4339, 33, 46}},
+    [PRECISION_BALANCED] =
+        {[2] = {1844, 2613, 27, 34}, [3] = {2280, 3508, 30, 46}, [4] = {3204, 4335, 41, 51}},
     [PRECISION_FAST] =
-        {[2] = {2062, 3515, 24, 20}, [3] = {0, 0, 29, 23}, [4] = {3806, 6060, 35, 30}},
+        {[2] = {2105, 3626, 24, 19}, [3] = {2692, 4791, 29, 22}, [4] = {3880, 6205, 36, 29}},
 };
 
 struct projection projection_for(const struct bench_subject *subject) {
