@@ -271,11 +271,11 @@ def documented_projection(ranks, precision):
     def figures(row):
         cells = re.search(rf"^\| `{precision}`: {row}[^|]*\|(.*)", page, re.MULTILINE)[1]
         found = re.findall(r"\d+", cells.split("|")[ranks - 2].replace(",", ""))
-        return [int(figure) for figure in found] or [None, None]
+        return [int(figure) for figure in found]
 
     names = ("prefill_least", "prefill_most", "stream_without_drafts", "stream_with_drafts")
     values = figures("prefill") + figures("one stream")
-    return {"sparks": ranks, **dict(zip(names, values, strict=True))} if any(values) else None
+    return {"sparks": ranks, **dict(zip(names, values, strict=True))}
 
 
 def bench_scripted_ranks(install, tp, offer=OFFER, code=0, **flags):

@@ -94,14 +94,11 @@ static void put_projection(struct buffer *out, const struct bench_subject *subje
         put_json(out, ",\n'projection':null");
         return;
     }
-    bool has_prefill = projection.prefill_most > 0;
-    bool has_decode = projection.stream_without_drafts > 0;
-    put_json(out, ",\n'projection':{'sparks':%d", subject->ranks);
-    put_number_or_null(out, "prefill_least", has_prefill, projection.prefill_least);
-    put_number_or_null(out, "prefill_most", has_prefill, projection.prefill_most);
-    put_number_or_null(out, "stream_without_drafts", has_decode, projection.stream_without_drafts);
-    put_number_or_null(out, "stream_with_drafts", has_decode, projection.stream_with_drafts);
-    put_json(out, "}");
+    put_json(out,
+             ",\n'projection':{'sparks':%d,'prefill_least':%d,'prefill_most':%d,"
+             "'stream_without_drafts':%d,'stream_with_drafts':%d}",
+             subject->ranks, projection.prefill_least, projection.prefill_most,
+             projection.stream_without_drafts, projection.stream_with_drafts);
 }
 
 static void put_rank_profile(struct buffer *out, const struct breakdown *breakdown, int32_t rank) {

@@ -53,8 +53,7 @@ static void note_omissions(const struct bench_results *results, struct notes *no
 }
 
 static void note_projection(const struct bench_subject *subject, struct notes *notes) {
-    struct projection projection = projection_for(subject);
-    if (!projects_anything(projection)) {
+    if (!projects_anything(projection_for(subject))) {
         if (subject->has_real_shape && subject->ranks > 1)
             note(notes, "There is no projection yet for this precision.");
         return;
@@ -62,9 +61,8 @@ static void note_projection(const struct bench_subject *subject, struct notes *n
     note(notes,
          "The projection is no measurement. It was worked out for %d DGX Sparks from runs on "
          "another GPU, with NVFP4 experts%s. Its prefill is a step of 8192 rows at position 24576. "
-         "Its stream is at position 32768 with one-shot gathers, and keeps 75%% of its drafts.%s",
-         subject->ranks, subject->url != NULL ? " and the default --precision" : "",
-         projection.prefill_most > 0 ? "" : " Prefill has no projection yet on this many.");
+         "Its stream is at position 32768 with one-shot gathers, and keeps 75%% of its drafts.",
+         subject->ranks, subject->url != NULL ? " and the default --precision" : "");
 }
 
 void list_notes(const struct bench_results *results, struct notes *notes) {

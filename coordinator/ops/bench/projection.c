@@ -22,10 +22,10 @@ struct projection projection_for(const struct bench_subject *subject) {
 }
 
 bool projects_prefill(struct projection projection, const struct prefill_result *prefill) {
-    return projection.prefill_most > 0 && prefill->tokens >= SHORTEST_PROJECTED_PROMPT &&
+    return projects_anything(projection) && prefill->tokens >= SHORTEST_PROJECTED_PROMPT &&
            prefill->tokens <= LONGEST_PROJECTED_PROMPT;
 }
 
 bool projects_decode(struct projection projection, const struct decode_result *decode) {
-    return projection.stream_without_drafts > 0 && decode->streams == 1;
+    return projects_anything(projection) && decode->streams == 1;
 }

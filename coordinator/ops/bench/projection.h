@@ -5,7 +5,7 @@
 
 #include "coordinator/ops/bench/results.h"
 
-/* The figures are in tokens a second, and 0 where there is no projection yet. */
+/* The figures are in tokens a second, and all 0 where there is no projection. */
 struct projection {
     int32_t prefill_least, prefill_most;
     int32_t stream_without_drafts, stream_with_drafts;
@@ -16,7 +16,7 @@ struct projection {
 struct projection projection_for(const struct bench_subject *subject);
 
 static inline bool projects_anything(struct projection projection) {
-    return projection.prefill_most > 0 || projection.stream_without_drafts > 0;
+    return projection.prefill_most > 0;
 }
 
 /* These say whether the projection has a figure to stand beside a measurement. */
