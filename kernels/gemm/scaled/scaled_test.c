@@ -178,9 +178,10 @@ enum {
 
 /* The call begins inside the first tile, as a later microbatch does, and takes its rows backwards.
  */
-static void check_experts(struct rig *rig, enum matrix_format format, int32_t height, bool gated) {
+static void check_experts(struct rig *rig, enum matrix_format format, int32_t height, bool gated,
+                          int32_t width) {
     enum { SKIPPED = 2 };
-    struct slice outputs = {0, (rig->device.kind == DEVICE_CPU ? 128 : 512) + (gated ? 0 : 40)};
+    struct slice outputs = {0, width};
     int32_t picks = 2 * height, rows = picks - SKIPPED;
     struct matrix_rows sources[2 * EXPERTS];
     for (size_t i = 0; i < COUNT_OF(sources); i++)
@@ -204,7 +205,7 @@ static void check_experts(struct rig *rig, enum matrix_format format, int32_t he
     grouped.picks = picks;
     grouped.tile_rows = height;
     grouped.first_row = SKIPPED;
-    if (gated)
+    if (gated && width % RUN_VALUES == 0)
         check_output_runs(rig, grouped);
     const float *actual = output_of(rig, grouped);
     for (size_t expert = 0; expert < EXPERTS; expert++) {
@@ -219,10 +220,16 @@ static void check_experts(struct rig *rig, enum matrix_format format, int32_t he
 }
 
 KERNEL_TEST(scaled_gemm_gives_experts_the_bits_of_dense_products, ON_BOTH) {
-    size_t disguises = rig->device.kind == DEVICE_CPU ? 1 : DISGUISES;
+    bool on_cpu = rig->device.kind == DEVICE_CPU;
+    size_t disguises = on_cpu ? 1 : DISGUISES;
     for (size_t i = 0; i < 2 * COUNT_OF(FORMATS) * disguises; i++) {
         disguise(rig, i / 6);
-        check_experts(rig, FORMATS[i % 3], i % 2 ? WIDE_TILE_ROWS : NARROW_TILE_ROWS, i % 4 < 2);
+        int32_t height = i % 2 ? WIDE_TILE_ROWS : NARROW_TILE_ROWS;
+        bool gated = i % 4 < 2;
+        /* The first width ends inside a panel, and the second is whole runs. */
+        check_experts(rig, FORMATS[i % 3], height, gated, on_cpu ? 16 : 552);
+        if (gated)
+            check_experts(rig, FORMATS[i % 3], height, gated, on_cpu ? 128 : 512);
         release_all(rig);
     }
 }

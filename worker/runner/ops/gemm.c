@@ -46,7 +46,9 @@ static void set_problem(struct pass *pass, struct gemm_problem *problem,
     } else {
         declare_strided(pass, &problem->input, x_access, x, x.type);
     }
-    declare_strided(pass, &problem->output, WRITES, output, output.type);
+    enum dtype plain_type = float_output ? DTYPE_F32 : pass->activation_type;
+    declare_strided(pass, &problem->output, WRITES, output,
+                    dtype_has_runs(output.type) ? output.type : plain_type);
 }
 
 /* Gives a free problem of the last operation, if that is a plain GEMM of this block and of as many
