@@ -27,12 +27,7 @@ class narrow_tile : tile_multiplier<Packing, Tiling> {
     }
 
     __device__ void run() {
-        if (threadIdx.x < pipeline.STAGES) {
-            pipeline.filled[threadIdx.x].init(WARP + 1);
-            pipeline.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
-            fence_before_bulk();
-        }
-        __syncthreads();
+        open_pipeline<Tiling>(pipeline, WARP + 1);
         if (warp < Tiling::CONSUMER_WARPS)
             multiply_strip();
         else if (warp == Tiling::CONSUMER_WARPS)

@@ -15,13 +15,7 @@
 /* Gives each warp of a thread block its role, and the registers for it. */
 template <class Tiling, class Pipeline, class Producer, class Consumer>
 __device__ __forceinline__ void run_warps(const packed_job &job) {
-    auto &pipeline = shared_as<Pipeline>();
-    if (threadIdx.x < pipeline.STAGES) {
-        pipeline.filled[threadIdx.x].init(Producer::ARRIVALS);
-        pipeline.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
-        fence_before_bulk();
-    }
-    __syncthreads();
+    open_pipeline<Tiling>(shared_as<Pipeline>(), Producer::ARRIVALS);
     constexpr bool CROWDED = Tiling::CONSUMER_WARPS == 8;
     /* Three warps share 3 x 168 registers. A producer of tall tiles holds more rows' addresses. */
     constexpr int PRODUCER_REGISTERS = Tiling::BLOCK_M > WIDE_TILE_ROWS ? 56 : 40;

@@ -89,6 +89,17 @@ struct tile_pipeline {
     mbarrier filled[STAGES], emptied[STAGES];
 };
 
+/* Every thread of the block calls this first. A stage is full after `producer_arrivals`. */
+template <class Tiling, class Pipeline>
+__device__ inline void open_pipeline(Pipeline &pipeline, int producer_arrivals) {
+    if (threadIdx.x < pipeline.STAGES) {
+        pipeline.filled[threadIdx.x].init(producer_arrivals);
+        pipeline.emptied[threadIdx.x].init(Tiling::CONSUMER_WARPS * WARP);
+        fence_before_bulk();
+    }
+    __syncthreads();
+}
+
 /* This names a panel of a problem. The panel may lie past the problem's last, as padding. */
 struct panel_place {
     const packed_problem &problem;

@@ -56,8 +56,7 @@ KERNEL_TEST(quantise_gives_the_bytes_of_the_reference, ON_CUDA) {
     for (size_t number = 0, bytes; number < 3; number++) {
         const uint8_t *actual = results_of(rig, number, &bytes);
         const uint8_t *expected = results_of(rig->reference, number, &bytes);
-        for (size_t i = 0; i < bytes; i++)
-            assert_int_equal(i << 8 | actual[i], i << 8 | expected[i]);
+        assert_same_bytes(actual, expected, bytes);
     }
 }
 

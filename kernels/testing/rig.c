@@ -179,12 +179,16 @@ void assert_same_floats(const float *actual, const float *expected, size_t count
             fail_msg("value %zu of %zu is %a, not %a", i, count, actual[i], expected[i]);
 }
 
+void assert_same_bytes(const uint8_t *actual, const uint8_t *expected, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        assert_int_equal(i << 8 | actual[i], i << 8 | expected[i]);
+}
+
 void assert_runs_of(struct rig *rig, enum dtype type, const void *runs, const float *values,
                     size_t count) {
     size_t bytes = count / RUN_VALUES * RUN_BYTES;
     const uint8_t *actual = get_bytes(rig, runs, bytes);
     uint8_t *expected = host_zeros(rig, bytes, 1);
     runs_encode(type, values, (int32_t)(count / RUN_VALUES), expected);
-    for (size_t i = 0; i < bytes; i++)
-        assert_int_equal(i << 8 | actual[i], i << 8 | expected[i]);
+    assert_same_bytes(actual, expected, bytes);
 }

@@ -85,6 +85,9 @@ void assert_rows_near(const float *actual, const float *expected, size_t rows, s
 /* A NaN fails. */
 void assert_same_floats(const float *actual, const float *expected, size_t count);
 
+/* A failure shows the place of the first wrong byte, above that byte. */
+void assert_same_bytes(const uint8_t *actual, const uint8_t *expected, size_t bytes);
+
 /* The `count` values in device memory are in the runs that `quantise` makes of `values`, which the
  * device's activation type holds exactly. */
 void assert_runs_of(struct rig *rig, enum dtype type, const void *runs, const float *values,
